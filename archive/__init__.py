@@ -1,0 +1,1 @@
+"""Remembers: the records, the store, the FAISS index and the NetworkX lineage."""

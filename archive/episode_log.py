@@ -1,0 +1,49 @@
+"""Stored tasks and episodes of all three splits. The search never imports this module."""
+
+from collections.abc import Iterable
+
+from archive.database import Database
+from archive.episodes import Episode, Split, Task
+from archive.records import Pairing
+
+
+class EpisodeLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add_tasks(self, split: Split, tasks: Iterable[Task]) -> None:
+        self._database.write(
+            "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?)",
+            ((task.id, split, task.model_dump_json()) for task in tasks),
+        )
+
+    def task(self, key: str) -> Task:
+        rows = self._database.rows("SELECT record FROM tasks WHERE id = ?", key)
+        return Task.model_validate_json(rows[0][0])
+
+    def tasks(self, split: Split) -> list[Task]:
+        rows = self._database.rows("SELECT record FROM tasks WHERE split = ? ORDER BY rowid", split)
+        return [Task.model_validate_json(row[0]) for row in rows]
+
+    def add(self, episode: Episode) -> None:
+        self._database.write(
+            "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?)",
+            [(episode.id, episode.pairing.id, episode.split, episode.model_dump_json())],
+        )
+
+    def get(self, key: str) -> Episode | None:
+        return next(iter(self._where("id = ?", key)), None)
+
+    def starting_with(self, prefix: str) -> list[Episode]:
+        return self._where("substr(id, 1, ?) = ? LIMIT 5", len(prefix), prefix)
+
+    def of(self, pairing: Pairing, split: Split) -> list[Episode]:
+        return self._where("pairing = ? AND split = ? ORDER BY rowid", pairing.id, split)
+
+    def count_unscored(self) -> int:
+        sql = "SELECT count(*) FROM episodes WHERE json_extract(record, '$.score') IS NULL"
+        return self._database.rows(sql)[0][0]
+
+    def _where(self, condition: str, *values: object) -> list[Episode]:
+        rows = self._database.rows(f"SELECT record FROM episodes WHERE {condition}", *values)
+        return [Episode.model_validate_json(row[0]) for row in rows]

@@ -1,0 +1,100 @@
+"""Tasks, and the record of one pairing's attempt at one of them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from archive.records import Pairing, Record, content_id
+
+Split = Literal["train", "dev", "test"]
+EpisodeOutcome = Literal[
+    "answered",
+    # The harness's own doing: it scores zero, and is not tried again.
+    "crashed",
+    "timed_out",
+    "over_limit",
+    # Nobody's doing: there is no score, and the task leaves every comparison with this episode.
+    "outage",
+    "suite_error",
+]
+
+
+class Task(Record):
+    """Only `prompt` and `inputs` ever reach a harness."""
+
+    prompt: str
+    inputs: dict[str, Any] = {}
+    answer: str
+    group: str
+    subset: str | None = None
+
+    @property
+    def id(self) -> str:
+        return content_id("task", self.prompt, self.inputs, self.answer)
+
+
+class Sampled(Record):
+    """A local model call's tokens, exactly as they were served and sampled."""
+
+    prompt_ids: list[int]
+    completion_ids: list[int]
+
+
+class ModelCall(Record):
+    kind: Literal["model"] = "model"
+    request: dict[str, Any]
+    text: str = ""
+    tool_calls: list[dict[str, Any]] = []
+    finish_reason: str = "stop"
+    error: str | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    usd: float = 0.0
+    compute_s: float = 0.0  # its share of the local engine's time
+    served_by: str | None = None  # the checkpoint that the local engine says it used
+    sampled: Sampled | None = None
+
+
+class ToolCall(Record):
+    kind: Literal["tool"] = "tool"
+    name: str
+    arguments: Any
+    result: Any
+    error: bool = False  # an unknown tool or bad arguments
+
+
+class ExamplesCall(Record):
+    kind: Literal["examples"] = "examples"
+    query: str
+    tasks: list[str]
+
+
+Step = Annotated[ModelCall | ToolCall | ExamplesCall, Field(discriminator="kind")]
+
+
+class Episode(Record):
+    id: str
+    pairing: Pairing
+    task: str
+    split: Split
+    repeat: int = 0
+    temperature: float | None = None  # set when the engine overrode it, to sample for training
+    outcome: EpisodeOutcome
+    answer: str = ""
+    score: float | None
+    feedback: str = ""
+    malformed: bool = False
+    steps: list[Step] = []
+    seconds: float = 0.0  # its share of the wall time of the batch that it ran in
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return [step for step in self.steps if isinstance(step, ModelCall)]
+
+    @property
+    def tokens(self) -> int:
+        return sum(call.prompt_tokens + call.completion_tokens for call in self.model_calls)
+
+    @property
+    def usd(self) -> float:
+        return sum(call.usd for call in self.model_calls)

@@ -1,0 +1,21 @@
+"""The errors that cross package boundaries, named for whose problem they are."""
+
+
+class CoevoError(Exception):
+    """Base of every error that coevo raises on purpose."""
+
+
+class InputError(CoevoError):
+    """A file, setting or argument is wrong. The message says where, and what to try."""
+
+
+class Stopped(CoevoError):
+    """The campaign cannot go on for now. The same command continues it."""
+
+
+class BudgetSpent(CoevoError):
+    """The next piece of work does not fit in the budget. The message names the unit."""
+
+
+class AttemptFailed(CoevoError):
+    """One attempt produced nothing. It is recorded and the campaign goes on."""

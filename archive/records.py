@@ -1,0 +1,131 @@
+"""What the search knows: harnesses, checkpoints, pairings and attempts."""
+
+import hashlib
+import json
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+OperatorName = Literal["seed", "mutate", "crossover", "select", "merge", "sft"]
+MergeMethod = Literal["linear", "slerp", "ties", "dare_ties"]
+Outcome = Literal[
+    "unfinished",  # under way, or cut short by the budget or a stop; continued with the run
+    "scored",  # a seed, which has no parent to be compared with
+    "improved",
+    "not_improved",
+    "raced_out",  # dropped before the end of dev, being too far behind its parent
+    "duplicate",
+    "invalid",  # failed a check before any dev episode
+    "failed",  # the operator produced nothing
+]
+ID_LENGTH = 16
+
+
+def content_id(*parts: Any) -> str:
+    """A name that changes whenever any of the JSON-serialisable parts does."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:ID_LENGTH]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def changed(self, **fields: Any) -> Self:
+        return self.model_copy(update=fields)
+
+
+class Spend(Record):
+    episodes: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+    seconds: float = 0.0
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(**{unit: amount + getattr(other, unit) for unit, amount in self})
+
+    def __mul__(self, factor: float) -> "Spend":
+        return Spend(**{unit: type(amount)(amount * factor) for unit, amount in self})
+
+    def __sub__(self, other: "Spend") -> "Spend":
+        return Spend(**{unit: amount - getattr(other, unit) for unit, amount in self})
+
+
+class Harness(Record):
+    """A tree of text files, keyed by relative POSIX path."""
+
+    files: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return content_id("harness", self.files)
+
+
+class Training(Record):
+    episodes: list[str]
+    rows: int
+    losses: list[float]
+
+
+class MergeRecipe(Record):
+    method: MergeMethod
+    weights: list[float]  # one for each parent, in order
+    density: float = 1.0
+    seed: int = 0
+
+
+class Checkpoint(Record):
+    id: str
+    kind: Literal["base", "adapter", "merge", "hosted"]
+    source: str | None = None  # base: the hub id or folder; hosted: the LiteLLM model
+    parents: list[str] = []
+    applies_to: str | None = None  # adapter: the checkpoint that holds the full weights
+    training: Training | None = None
+    recipe: MergeRecipe | None = None
+
+
+class Pairing(Record):
+    harness: str
+    checkpoint: str
+
+    @property
+    def id(self) -> str:
+        return content_id("pairing", self.harness, self.checkpoint)
+
+
+class Attempt(Record):
+    """One use of an operator. Its dev figures are aggregates, so a proposer may see them."""
+
+    id: str
+    number: int
+    operator: OperatorName
+    parents: list[str] = []  # attempts; the child races against the first
+    outcome: Outcome = "unfinished"
+    pairing: Pairing | None = None
+    hypothesis: str = ""
+    edit: str | None = None  # a short name that similar edits share
+    detail: str = ""
+    brief: str | None = None
+    reply: str | None = None
+    dev_score: float | None = None
+    dev_n: int = 0
+    dev_gain: float | None = None  # over the first parent, on the same tasks
+    mismatch_rate: float | None = None
+    spent: Spend = Spend()
+
+    @property
+    def complete(self) -> bool:
+        """Whether it was scored on the whole of dev, so that its score compares with others."""
+        return self.outcome in ("scored", "improved", "not_improved")
+
+    @property
+    def child(self) -> Pairing:
+        if self.pairing is None:
+            raise ValueError(f"attempt {self.id} produced no pairing")
+        return self.pairing
+
+
+class Note(Record):
+    """What the index holds: an attempt's design, or the failures that it set out to fix."""
+
+    attempt: str
+    kind: Literal["design", "failure"]
+    text: str

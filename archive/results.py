@@ -1,0 +1,79 @@
+"""The run as a whole: what it started with, where it stands, and what the frozen test said."""
+
+from typing import Any, Literal
+
+from archive.records import Record
+
+Verdict = Literal["gain", "no_demonstrated_gain", "regression"]
+
+
+class Estimate(Record):
+    """A plain mean and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Cells(Record):
+    baseline: Estimate
+    model_only: Estimate
+    harness_only: Estimate
+    both: Estimate
+
+
+class Controls(Record):
+    """Two ways to answer that need no model."""
+
+    constant_answer: str
+    constant: Estimate
+    nearest: Estimate
+
+
+class FourCells(Record):
+    n: int
+    unscored: int
+    cells: Cells
+    gain: Estimate
+    interaction: Estimate
+    controls: Controls
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.gain.low > 0:
+            return "gain"
+        return "regression" if self.gain.high < 0 else "no_demonstrated_gain"
+
+
+class Opening(Record):
+    """Written before the first test episode, so that a look at the test is never forgotten."""
+
+    number: int
+    baseline: str  # attempts
+    winner: str
+    result: FourCells | None = None
+
+
+class RunState(Record):
+    phase: str = "starting"
+    stop_reason: str | None = None
+    ended_under: str | None = None  # the settings that the search ended under
+    warnings: list[str] = []
+
+
+class Example(Record):
+    prompt: str
+    answer: str
+
+
+class Setup(Record):
+    """What a run was started with. It is written before the first episode."""
+
+    campaign: dict[str, Any]  # the settings, with paths made absolute
+    identity: dict[str, str]  # what may not change when the run continues, the test included
+    tasks: dict[str, int]
+    priced: bool  # whether the policy's price is known
+    notes: list[str]
+    dev_controls: Controls
+    tools_source: str | None
+    example_pool: list[Example] | None = None  # None if it is the train tasks as labelled

@@ -1,0 +1,90 @@
+"""The search's memory. It holds no task and no episode: those are in the episode log."""
+
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from archive.database import Database
+from archive.records import Attempt, Checkpoint, Harness, Note, content_id
+from archive.results import Opening, RunState, Setup
+
+R = TypeVar("R", bound=BaseModel)
+
+
+class Table(Generic[R]):
+    """Records of one type, by id, in the order that they were first written."""
+
+    def __init__(self, database: Database, name: str, record: type[R]) -> None:
+        self._database, self._name, self._record = database, name, record
+
+    def put(self, key: str, record: R) -> None:
+        self._database.write(
+            f"INSERT INTO {self._name} VALUES (?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            [(key, record.model_dump_json())],
+        )
+
+    def get(self, key: str) -> R | None:
+        rows = self._database.rows(f"SELECT record FROM {self._name} WHERE id = ?", key)
+        return self._record.model_validate_json(rows[0][0]) if rows else None
+
+    def __getitem__(self, key: str) -> R:
+        record = self.get(key)
+        if record is None:
+            raise KeyError(f"{key} is not in {self._name}")
+        return record
+
+    def all(self) -> list[R]:
+        rows = self._database.rows(f"SELECT record FROM {self._name} ORDER BY rowid")
+        return [self._record.model_validate_json(row[0]) for row in rows]
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.harnesses = Table(database, "harnesses", Harness)
+        self.checkpoints = Table(database, "checkpoints", Checkpoint)
+        self.attempts = Table(database, "attempts", Attempt)
+        self.notes = Table(database, "notes", Note)
+        self.openings = Table(database, "openings", Opening)
+        self._state = Table(database, "meta", RunState)
+        self._setup = Table(database, "meta", Setup)
+
+    @property
+    def setup(self) -> Setup | None:
+        return self._setup.get("setup")
+
+    def set_setup(self, setup: Setup) -> None:
+        self._setup.put("setup", setup)
+
+    @property
+    def state(self) -> RunState:
+        return self._state.get("state") or RunState()
+
+    def set_state(self, **fields: object) -> None:
+        self._state.put("state", self.state.changed(**fields))
+
+    def warn(self, message: str) -> None:
+        if message not in self.state.warnings:
+            self.set_state(warnings=[*self.state.warnings, message])
+
+    def add_harness(self, harness: Harness) -> str:
+        self.harnesses.put(harness.id, harness)
+        return harness.id
+
+    def save(self, attempt: Attempt) -> Attempt:
+        self.attempts.put(attempt.id, attempt)
+        return attempt
+
+    def next_attempt(self, **fields: object) -> Attempt:
+        attempt = Attempt.model_validate({"id": "", "number": len(self.attempts.all()), **fields})
+        return self.save(attempt.changed(id=content_id(attempt.model_dump())[:8]))
+
+
+def leader(attempts: list[Attempt]) -> Attempt | None:
+    """The best of those scored on the whole of dev. A tie goes to the earlier, simpler one."""
+    complete = [attempt for attempt in attempts if attempt.complete]
+    return max(complete, key=lambda attempt: attempt.dev_score or 0.0, default=None)
+
+
+def baseline(attempts: list[Attempt]) -> Attempt | None:
+    return leader([attempt for attempt in attempts if attempt.operator == "seed"])

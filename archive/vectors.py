@@ -1,0 +1,64 @@
+"""Embeddings, stored so that a continued run does not compute them again, and searched by FAISS."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archive.database import Database
+from archive.records import content_id
+
+Vectors = NDArray[np.float32]  # one unit-length row for each text
+Embed = Callable[[Sequence[str]], Vectors]
+_BATCH = 512
+
+
+class StoredEmbedder:
+    def __init__(self, database: Database, model: str, embed: Embed) -> None:
+        self._database, self._model, self._embed = database, model, embed
+
+    def __call__(self, texts: Sequence[str]) -> Vectors:
+        found: dict[str, bytes] = {}
+        for text in texts:
+            for row in self._database.rows(
+                "SELECT vector FROM vectors WHERE id = ?", self._key(text)
+            ):
+                found[text] = row[0]
+        # By length, so that a batch holds little padding.
+        missing = sorted(set(texts) - set(found), key=lambda text: (len(text), text))
+        for start in range(0, len(missing), _BATCH):
+            batch = missing[start : start + _BATCH]
+            found |= {t: v.tobytes() for t, v in zip(batch, self._embed(batch), strict=True)}
+            self._database.write(
+                "INSERT OR IGNORE INTO vectors VALUES (?, ?)",
+                [(self._key(text), found[text]) for text in batch],
+            )
+        return np.stack([np.frombuffer(found[text], dtype=np.float32) for text in texts])
+
+    def _key(self, text: str) -> str:
+        return content_id("vector", self._model, text)
+
+
+class TextIndex:
+    """Exact cosine search over texts, which are known by the order in which they were added."""
+
+    def __init__(self, embed: Embed, texts: Sequence[str] = ()) -> None:
+        import faiss
+
+        self._embed = embed
+        self._new_index = faiss.IndexFlatIP
+        self._index: faiss.IndexFlatIP | None = None
+        self.add(texts)
+
+    def add(self, texts: Sequence[str]) -> None:
+        if texts:
+            vectors = self._embed(texts)
+            if self._index is None:
+                self._index = self._new_index(vectors.shape[1])
+            self._index.add(vectors)
+
+    def nearest(self, query: str, k: int) -> list[tuple[int, float]]:
+        if self._index is None or k <= 0:
+            return []
+        similarities, rows = self._index.search(self._embed([query]), min(k, self._index.ntotal))
+        return list(zip(rows[0].tolist(), similarities[0].tolist(), strict=True))

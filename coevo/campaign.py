@@ -1,0 +1,149 @@
+"""A campaign from end to end: search, fix the winner on dev, open the frozen test."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from archive.errors import AttemptFailed, BudgetSpent, InputError, Stopped
+from archive.index import DesignIndex
+from archive.records import Harness, Pairing, Spend, content_id
+from archive.results import Example
+from archive.store import baseline, leader
+from coevo.config import Campaign, parse_campaign
+from coevo.engine import Engine, start_engine
+from coevo.preflight import check_budget, read_inputs, read_seeds
+from coevo.run_folder import Run
+from evaluators.arena import Arena
+from evaluators.examples import ExamplePool
+from evaluators.frozen import FrozenTest
+from harness_gen.builtin.proposer import BuiltinProposer
+from harness_gen.command import CommandProposer
+from harness_gen.proposal import Proposer
+from meta_agent.graph import run_search
+from meta_agent.search import Sampling, Search
+from meta_agent.steps import add_seeds
+from model_ops.jobs import SftSettings
+
+_OWN_EXAMPLE_TASKS = 100
+
+
+def _proposer(engine: Engine) -> Proposer:
+    settings = engine.campaign.proposer
+    if settings.kind == "command":
+        return CommandProposer(settings.command, settings.timeout_s, engine.runner.ledger)
+    return BuiltinProposer()
+
+
+def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
+    """Own successes are gathered once, by the first seed, so that every score has the same pool."""
+    runner, kind, train = (
+        engine.runner,
+        engine.campaign.harness.examples,
+        engine.inputs.splits.train,
+    )
+    setup = runner.store.setup
+    assert setup is not None
+    if kind == "labelled":
+        return
+    if setup.example_pool is None:
+        solved = []
+        if kind == "own" and seed is not None:
+            engine.progress.phase("gathering the seed's own successes")
+            harness, tasks = runner.store.add_harness(seed), train[:_OWN_EXAMPLE_TASKS]
+            pairing = Pairing(harness=harness, checkpoint=engine.policy.start.id)
+            played = zip(tasks, runner.run(pairing, tasks, "train"), strict=True)
+            solved = [Example(prompt=t.prompt, answer=e.answer) for t, e in played if e.score == 1]
+        setup = setup.changed(example_pool=solved)
+        runner.store.set_setup(setup)
+    by_prompt = {task.prompt: task for task in train}
+    pool = [by_prompt[e.prompt].changed(answer=e.answer) for e in setup.example_pool or []]
+    runner.examples = ExamplePool(pool, engine.embed)
+
+
+def _search(engine: Engine, seeds: dict[str, Harness], test: bool) -> None:
+    campaign, runner, splits = engine.campaign, engine.runner, engine.inputs.splits
+    store, sft = runner.store, campaign.sft.model_dump()
+    settings = content_id(campaign.model_dump(mode="json"), [seed.id for seed in seeds.values()])
+    if store.state.ended_under == settings:
+        return
+    search = Search(
+        store=store,
+        ledger=runner.ledger,
+        arena=Arena(runner, splits.train, splits.dev),
+        index=DesignIndex(store, engine.embed),
+        proposer=_proposer(engine),
+        checkpoints=engine.policy.checkpoints,
+        policy=campaign.policy.name,
+        operators=list(campaign.search.operators),
+        sampling=Sampling(**{key: sft[key] for key in Sampling.model_fields}),
+        sft=SftSettings(**{key: sft[key] for key in SftSettings.model_fields}),
+        seed=campaign.seed,
+        test_size=len(splits.test) if test else 0,
+        on_phase=engine.progress.phase,
+        on_attempt=engine.progress.attempt,
+    )
+    store.set_state(phase="searching", stop_reason=None, ended_under=None)
+    add_seeds(search, seeds, engine.policy.start.id)
+    reason = run_search(search)
+    if leader(store.attempts.all()) is None:
+        raise BudgetSpent(reason.removeprefix("budget_"))
+    store.set_state(stop_reason=reason, ended_under=settings)
+
+
+def _test(engine: Engine) -> None:
+    runner = engine.runner
+    attempts = runner.store.attempts.all()
+    start, winner = baseline(attempts), leader(attempts)
+    if start is None or winner is None:
+        raise InputError("No pairing has been scored on dev yet. Continue with `coevo run` first.")
+    engine.progress.phase("testing")
+    runner.store.set_state(phase="testing")
+    runner.ledger.open_account("test")
+    runner.ledger.held_back = Spend()
+    # Time was kept for the test, but a test cut off by the clock would waste the whole search.
+    runner.ledger.caps.pop("seconds", None)
+    FrozenTest(runner, engine.labelled, engine.inputs.splits.test).open(start, winner)
+
+
+@contextmanager
+def _recording_the_end(engine: Engine) -> Iterator[None]:
+    store, ledger = engine.runner.store, engine.runner.ledger
+    phase, reason = "stopped", "error"
+    try:
+        yield
+        phase = "done"
+    except KeyboardInterrupt:
+        reason = "interrupted"
+        raise
+    except BudgetSpent as unit:
+        reason = f"budget_{unit}"
+        work = "the test was finished" if store.state.phase == "testing" else "a seed was scored"
+        raise Stopped(f"budget.{unit} ran out before {work}. Raise it.") from None
+    except AttemptFailed as error:  # a worker failed outside any attempt
+        raise Stopped(str(error)) from error
+    finally:
+        ledger.charge(Spend())
+        if phase == "stopped" and store.state.ended_under is None:
+            store.set_state(stop_reason=reason)
+        store.set_state(phase=phase)
+
+
+def run_campaign(campaign: Campaign, run: Path, *, test: bool, progress: bool) -> None:
+    inputs = read_inputs(campaign)
+    seeds = read_seeds(campaign, inputs)
+    check_budget(campaign, inputs.splits, len(seeds), test)
+    with start_engine(campaign, inputs, run, progress) as engine, _recording_the_end(engine):
+        _fill_example_pool(engine, next(iter(seeds.values())))
+        _search(engine, seeds, test)
+        if test:
+            _test(engine)
+
+
+def open_test(run: Path, *, progress: bool) -> None:
+    """Asked for by name, the test is billed but is not held to the search's budget."""
+    campaign = parse_campaign(Run(run).settings, run / "campaign.toml")
+    with start_engine(campaign, read_inputs(campaign), run, progress) as engine:
+        engine.runner.ledger.caps.clear()
+        with _recording_the_end(engine):
+            _fill_example_pool(engine, None)
+            _test(engine)

@@ -1,0 +1,141 @@
+"""The `coevo` command."""
+
+import json
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import coevo
+from coevo.render import attempt_text, attempts_text, report_text
+from coevo.report import summarise
+from coevo.text import printable
+
+app = typer.Typer(
+    help="Evolve an LLM agent's harness and weights together, and test the gain.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write, or to continue.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _print(text: str) -> None:
+    print(printable(text))
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+@contextmanager
+def _continuable() -> Iterator[None]:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise coevo.Stopped("Interrupted.") from None
+
+
+@app.command()
+def demo(
+    out: Out = Path("runs/demo"),
+    seed: Annotated[int | None, typer.Option(min=0, help="Draws the tasks and the search.")] = None,
+) -> None:
+    """Run a whole small campaign on built-in tasks and a local model."""
+    from coevo.demo import write_demo
+
+    run(write_demo(out, seed), out)
+
+
+@app.command()
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A campaign.toml.")],
+    out: Out,
+    no_test: Annotated[bool, typer.Option("--no-test", help="Leave the test closed.")] = False,
+) -> None:
+    """Search, then open the frozen test. The same command continues a run."""
+    with _continuable():
+        coevo.run(file, out, test=not no_test)
+    report(out)
+
+
+@app.command()
+def test(folder: RunFolder) -> None:
+    """Open the frozen test for the pairing that is best on dev."""
+    from coevo.campaign import open_test
+
+    with _continuable():
+        open_test(folder, progress=True)
+    report(folder)
+
+
+@app.command()
+def ls(folder: RunFolder, as_json: AsJson = False) -> None:
+    """List every attempt. A star marks the best."""
+    from archive.store import leader
+
+    attempts = coevo.open(folder).attempts()
+    if as_json:
+        _print_json([summarise(attempt).model_dump() for attempt in attempts])
+    else:
+        best = leader(attempts)
+        _print(
+            attempts_text(attempts, best and best.id, shutil.get_terminal_size((200, 0)).columns)
+        )
+
+
+@app.command()
+def show(
+    folder: RunFolder,
+    name: Annotated[str, typer.Argument(metavar="[ID]", help="An id, a prefix or best.")] = "best",
+    as_json: AsJson = False,
+) -> None:
+    """Show one attempt: its hypothesis, scores, cost and changes."""
+    opened = coevo.open(folder)
+    attempt = opened.attempt(name)
+    if as_json:
+        files = opened.harness(attempt.id).files if attempt.pairing else None
+        more = {"brief": attempt.brief, "reply": attempt.reply, "files": files}
+        _print_json(summarise(attempt).model_dump() | more)
+    else:
+        _print(attempt_text(opened, attempt))
+
+
+@app.command()
+def report(folder: RunFolder, as_json: AsJson = False) -> None:
+    """Say whether the agent got better, and what that cost."""
+    result = coevo.open(folder).report()
+    if as_json:
+        _print_json(result.model_dump())
+    else:
+        _print(report_text(result))
+
+
+@app.command()
+def export(
+    folder: RunFolder,
+    to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+) -> None:
+    """Write the best pairing so far to a folder, from which it runs alone."""
+    _print(f"Exported. {coevo.open(folder).export(to) / 'README.md'} says how to run it.")
+
+
+def main() -> None:
+    try:
+        app()
+    except coevo.InputError as error:
+        print(printable(str(error)), file=sys.stderr)
+        sys.exit(2)
+    except coevo.Stopped as error:
+        print(f"{printable(str(error))}\nThe same command continues the run.", file=sys.stderr)
+        sys.exit(3)

@@ -1,0 +1,149 @@
+"""Assembles the parts of a running campaign around its run folder, and takes them down again."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive.database import Database
+from archive.episode_log import EpisodeLog
+from archive.errors import InputError
+from archive.ledger import Ledger
+from archive.records import content_id
+from archive.results import Setup
+from archive.store import Store
+from archive.vectors import Embed, StoredEmbedder
+from coevo.config import Campaign
+from coevo.policy import Policy, hosted_policy, local_policy
+from coevo.preflight import Inputs
+from coevo.progress import Progress
+from evaluators.broker import Limits
+from evaluators.controls import score_controls
+from evaluators.examples import ExamplePool
+from evaluators.runner import Runner
+from evaluators.sandbox.confine import missing_isolation
+from evaluators.sandbox.pool import Sandbox
+from model_ops.embeddings import WorkerEmbedder
+from model_ops.gateway import Gateway
+from model_ops.weights import fetch_model
+from model_ops.worker import Worker
+
+
+@dataclass(frozen=True)
+class Engine:
+    campaign: Campaign
+    inputs: Inputs
+    policy: Policy
+    runner: Runner
+    embed: Embed
+    labelled: ExamplePool  # all of train, with its reference answers
+    progress: Progress
+
+
+@contextmanager
+def _locked(run: Path) -> Iterator[None]:
+    try:
+        run.mkdir(parents=True, exist_ok=True)
+        lock = (run / "lock").open("w")
+    except OSError as error:
+        raise InputError(f"{run} cannot be written: {error.strerror}. Choose another.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{run} is being run by another process. Wait, or stop it.") from None
+        yield
+
+
+def _check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> None:
+    store = Store(database)
+    before = store.setup.identity if store.setup else identity
+    if changed := [name for name in identity if before.get(name) != identity[name]]:
+        if any(attempt.dev_n for attempt in store.attempts.all()):
+            raise InputError(
+                f"{run} cannot be continued, because these have changed since it started: "
+                f"{', '.join(changed)}. Restore them, or start a new run with another --out."
+            )
+        database.start_over()
+
+
+def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
+    runner, splits = engine.runner, engine.inputs.splits
+    store, campaign = runner.store, engine.campaign.model_dump(mode="json")
+    campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
+    if setup := store.setup:
+        store.set_setup(setup.changed(campaign=campaign))
+        return
+    store.checkpoints.put(engine.policy.start.id, engine.policy.start)
+    runner.log.add_tasks("train", splits.train)
+    runner.log.add_tasks("dev", splits.dev)
+    if reason := missing_isolation():
+        store.warn(f"Harnesses ran without a sandbox: {reason}.")
+    store.set_setup(
+        Setup(
+            campaign=campaign,
+            identity=identity,
+            tasks={"train": len(splits.train), "dev": len(splits.dev), "test": len(splits.test)},
+            priced=engine.policy.provider.price is not None,
+            notes=splits.notes,
+            dev_controls=score_controls(runner.suite, engine.labelled, splits.dev),
+            tools_source=runner.suite.tools_source(),
+        )
+    )
+
+
+@contextmanager
+def start_engine(campaign: Campaign, inputs: Inputs, run: Path, progress: bool) -> Iterator[Engine]:
+    with ExitStack() as stack:
+        stack.enter_context(_locked(run))
+        database = stack.enter_context(closing(Database(run, writable=True)))
+        store, ledger = Store(database), Ledger(database, campaign.budget.caps)
+        display = stack.enter_context(Progress(store, ledger, visible=progress))
+        log, settings = run / "workers.log", campaign.harness
+        server = stack.enter_context(closing(Worker("model_ops.local.server", log)))
+        builder = stack.enter_context(closing(Worker("model_ops.local.builder", log)))
+        sandbox = stack.enter_context(closing(Sandbox(settings.memory_mb, log)))
+        server.start()
+
+        display.phase("loading models")
+        embedder = campaign.search.embedder
+        embed = StoredEmbedder(database, embedder, WorkerEmbedder(server, fetch_model(embedder)))
+        if campaign.policy.model:
+            policy = hosted_policy(campaign.policy, ledger)
+        else:
+            policy = local_policy(campaign.policy, ledger, store, run, server, builder)
+        limits = Limits(
+            timeout_s=settings.timeout_s,
+            max_calls=settings.max_calls,
+            max_tokens=campaign.max_tokens,
+            memory_mb=settings.memory_mb,
+        )
+        identity = inputs.identity | {
+            "seed": str(campaign.seed),
+            "the policy model": policy.start.id,
+            "search.embedder": embedder,
+            "harness.examples": settings.examples,
+            "the limits in [harness]": content_id(limits.model_dump()),
+        }
+        _check_unchanged(database, run, identity)
+
+        labelled = ExamplePool(inputs.splits.train, embed)
+        runner = Runner(
+            suite=inputs.suite,
+            store=store,
+            log=EpisodeLog(database),
+            ledger=ledger,
+            sandbox=sandbox,
+            gateway=Gateway(policy.provider, ledger),
+            examples=labelled if settings.examples == "labelled" else ExamplePool([], embed),
+            limits=limits,
+            concurrency=policy.concurrency,
+            seed=campaign.seed,
+            on_episode=display.episodes,
+        )
+        engine = Engine(campaign, inputs, policy, runner, embed, labelled, display)
+        display.phase(f"indexing {len(labelled.tasks):,} train tasks")
+        _record_setup(engine, identity)
+        labelled.build()
+        yield engine

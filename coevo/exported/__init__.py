@@ -1,0 +1,1 @@
+"""Runs an exported agent. It needs neither coevo nor the run folder."""

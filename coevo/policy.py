@@ -1,0 +1,52 @@
+"""Connects a campaign's [policy] to a provider, and to the means of changing its weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive.errors import InputError
+from archive.ledger import Ledger
+from archive.records import Checkpoint, content_id
+from archive.store import Store
+from coevo.config import PolicySettings
+from model_ops.checkpoints import Checkpoints
+from model_ops.jobs import Weights
+from model_ops.providers import HostedProvider, LocalProvider, Price, Provider
+from model_ops.weights import fetch_model, folder_id
+from model_ops.worker import Worker
+
+
+@dataclass(frozen=True)
+class Policy:
+    start: Checkpoint
+    provider: Provider
+    checkpoints: Checkpoints | None
+    concurrency: int
+
+
+def hosted_policy(settings: PolicySettings, ledger: Ledger) -> Policy:
+    given = settings.usd_per_million_tokens
+    price = Price(given[0] / 1e6, given[1] / 1e6) if given else None
+    provider = HostedProvider(settings.name, settings.api_base, price)
+    if "usd" in ledger.caps and provider.price is None:
+        raise InputError(
+            f'budget.usd cannot be kept: the price of "{settings.name}" is not known. Set '
+            "policy.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of budget."
+        )
+    start = Checkpoint(id=content_id("hosted", settings.name), kind="hosted", source=settings.name)
+    return Policy(start, provider, None, settings.concurrency or 8)
+
+
+def local_policy(
+    settings: PolicySettings,
+    ledger: Ledger,
+    store: Store,
+    run: Path,
+    server: Worker,
+    builder: Worker,
+) -> Policy:
+    folder = fetch_model(settings.name)
+    base = Weights(id=folder_id(folder), model=folder)
+    checkpoints = Checkpoints(store, ledger, run, base, server, builder)
+    start = Checkpoint(id=base.id, kind="base", source=settings.name)
+    provider = LocalProvider(server, checkpoints.weights)
+    return Policy(start, provider, checkpoints, settings.concurrency or 48)

@@ -1,0 +1,71 @@
+"""What is read and checked before any process starts or any folder is made."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive.errors import InputError
+from archive.records import Harness, content_id
+from coevo.config import TEMPLATE_PREFIX, Campaign
+from evaluators.sandbox.confine import missing_isolation
+from evaluators.splits import Splits, make_splits
+from evaluators.suite import Suite
+from evaluators.suites import SUITES
+from harness_gen.checks import static_problem
+from harness_gen.files import read_harness
+from harness_gen.templates import build_template, default_templates
+from meta_agent.budget import test_episodes
+
+
+@dataclass(frozen=True)
+class Inputs:
+    suite: Suite
+    splits: Splits
+
+    @property
+    def identity(self) -> dict[str, str]:
+        splits = {"train": self.splits.train, "dev": self.splits.dev, "test": self.splits.test}
+        fingerprints = {
+            f"the {name} tasks": content_id([(task.id, task.group) for task in tasks])
+            for name, tasks in splits.items()
+        }
+        return fingerprints | {"the scorer": self.suite.version}
+
+
+def read_inputs(campaign: Campaign) -> Inputs:
+    if (reason := missing_isolation()) and campaign.proposer.kind != "builtin":
+        if not campaign.harness.allow_unsandboxed:
+            raise InputError(
+                f"This system cannot sandbox a harness ({reason}), and the proposer writes new "
+                "code. Set harness.allow_unsandboxed = true to run that code with your own rights."
+            )
+    suite = SUITES[campaign.suite.name](campaign.suite)
+    splits = make_splits(suite, campaign.suite, campaign.seed)
+    suite.fit(splits.train)
+    return Inputs(suite, splits)
+
+
+def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
+    train, hosted = inputs.splits.train, campaign.policy.model is not None
+    defaults = [TEMPLATE_PREFIX + name for name in default_templates(train, hosted)]
+    seeds = {}
+    for seed in campaign.harness.seeds or defaults:
+        if seed.startswith(TEMPLATE_PREFIX):
+            name = seed.removeprefix(TEMPLATE_PREFIX)
+            seeds[seed] = build_template(name, inputs.suite.instruction, train, hosted)
+        else:
+            seeds[seed] = read_harness(Path(seed))
+            if problem := static_problem(seeds[seed]):
+                raise InputError(f"{seed}: {problem}")
+    return seeds
+
+
+def check_budget(campaign: Campaign, splits: Splits, seeds: int, test: bool) -> None:
+    trains = campaign.policy.checkpoint is not None and "sft" in campaign.search.operators
+    for_test = test_episodes(len(splits.test), trains) if test else 0
+    for_seeds = seeds * (len(splits.dev) + 2)
+    if campaign.budget.episodes and campaign.budget.episodes < for_test + for_seeds:
+        raise InputError(
+            f"budget.episodes = {campaign.budget.episodes} is too small: the test needs "
+            f"{for_test} and scoring the seeds on dev {for_seeds}, before any search. Raise it, "
+            "or lower suite.test_size and suite.dev_size."
+        )

@@ -1,0 +1,73 @@
+"""The live display on stderr: phase, best score, budget left and time left."""
+
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from archive.ledger import Ledger
+from archive.records import Attempt
+from archive.store import Store, leader
+from coevo.text import duration, one_line, percent, points
+
+_QUIET_S = 30  # between status lines, where there is no terminal to redraw
+
+
+class Progress:
+    def __init__(self, store: Store, ledger: Ledger, *, visible: bool) -> None:
+        self._store, self._ledger = store, ledger
+        self._console = Console(stderr=True, quiet=not visible, soft_wrap=True)
+        self._phase, self._count = "starting", ""
+        self._best = leader(store.attempts.all())
+        self._printed_at = time.monotonic()
+        self._live = Live(console=self._console, get_renderable=self._status, transient=True)
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def phase(self, phase: str) -> None:
+        self._phase, self._count = phase, ""
+        self._report(now=":" not in phase or "training" in phase)
+
+    def episodes(self, done: int, total: int) -> None:
+        self._count = f" {done}/{total}"
+        self._report()
+
+    def attempt(self, attempt: Attempt) -> None:
+        self._best = leader(self._store.attempts.all())
+        figures = f"{percent(attempt.dev_score):>6} {points(attempt.dev_gain):>5}"
+        said = attempt.hypothesis if attempt.dev_n else attempt.detail
+        line = f"{attempt.id}  {attempt.operator:<9} {figures}  {attempt.outcome:<12}  "
+        style = "green" if attempt.outcome == "improved" else ""
+        self._console.print(Text(line + one_line(said, 110), style=style))
+
+    def _report(self, now: bool = False) -> None:
+        if not self._console.is_terminal and (
+            now or time.monotonic() > self._printed_at + _QUIET_S
+        ):
+            self._printed_at = time.monotonic()
+            self._console.print(self._status())
+
+    def _status(self) -> Text:
+        spent, caps = self._ledger.spent, dict(self._ledger.caps)
+        parts = [self._phase + self._count]
+        if self._best:
+            parts.append(f"best on dev {percent(self._best.dev_score)}")
+        times = []
+        for unit, cap in caps.items():
+            used = getattr(spent, unit)
+            left = max(cap - used, 0)
+            if unit != "seconds":
+                parts.append(f"${left:,.2f} left" if unit == "usd" else f"{left:,.0f} {unit} left")
+            if used and (self._best or unit == "seconds"):
+                times.append(spent.seconds * left / used)
+        if times:
+            parts.append(f"about {duration(min(times))} left")
+        return Text(f"[{duration(spent.seconds)}] " + " | ".join(parts), style="dim")

@@ -1,0 +1,150 @@
+"""The text of `report`, `ls` and `show`."""
+
+import difflib
+
+from archive.records import Attempt, Checkpoint, Harness, Spend
+from coevo.report import Report
+from coevo.run_folder import Run
+from coevo.text import duration, gain_with_interval, one_line, percent, points, score_with_interval
+
+_VERDICTS = {
+    "gain": "The evolved agent beats the seed",
+    "no_demonstrated_gain": "The evolved agent is not shown to beat the seed",
+    "regression": "The evolved agent is worse than the seed",
+}
+_STOP_REASONS = {
+    "barren": "ten attempts in a row produced nothing to score",
+    "perfect_dev_score": "a pairing solved all of dev",
+    "no_operator_applies": "no operator had anything left to try",
+    "interrupted": "it was interrupted",
+    "error": "of an error",
+}
+
+
+def _spend(spent: Spend, priced: bool = True) -> str:
+    dollars = f"${spent.usd:,.2f}" if priced else "price unknown"
+    return f"{spent.episodes:,} episodes, {spent.tokens:,} tokens, {dollars}, {duration(spent.seconds)}"
+
+
+def _scores(report: Report) -> list[str]:
+    test, controls = report.test, report.controls
+    rows = [(name.replace("_", " "), cell) for name, cell in test.cells] if test else []
+    rows += [("best constant", controls.constant), ("nearest train answer", controls.nearest)]
+    heading = f"On {controls.split}"
+    lines = [f"  {heading:<22} score  95% interval"]
+    lines += [f"  {name:<22}{score_with_interval(score)}" for name, score in rows]
+    if test and "weights" in report.evolves:
+        lines.append(f"  interaction            {gain_with_interval(test.interaction)}")
+    return lines
+
+
+def _facts(report: Report) -> list[tuple[str, str]]:
+    evolved = " and ".join(report.evolves) or "nothing"
+    if report.evolves == ["harness"]:
+        evolved = "the harness alone; the model's weights were not changed"
+    facts = [
+        ("Policy", report.policy),
+        ("Evolved", evolved),
+        ("Tasks", f"{report.suite}: " + ", ".join(f"{n:,} {s}" for s, n in report.tasks.items())),
+    ]
+    if report.best and report.baseline:
+        scores = (
+            f"{percent(report.best.dev_score)} on dev (seed {percent(report.baseline.dev_score)})"
+        )
+        facts.append(("Best", f"{report.best.id}, {scores}, of {report.attempts} attempts"))
+    facts.append(("Spent", _spend(report.spent, report.priced)))
+    if reason := report.stop_reason:
+        why = _STOP_REASONS.get(reason, f"the search used its share of {reason.replace('_', '.')}")
+        facts.append(("Stopped", f"because {why}"))
+    facts += [("Note", note) for note in report.notes]
+    return facts + [("Warning", warning) for warning in report.warnings]
+
+
+def report_text(report: Report) -> str:
+    if report.test and report.verdict:
+        verdict = (
+            f"Verdict: {report.verdict.replace('_', ' ')}\n{_VERDICTS[report.verdict]} on "
+            f"{report.test.n} unseen tasks: {gain_with_interval(report.test.gain)}."
+        )
+    elif report.phase == "done":
+        verdict = "No verdict yet. `coevo test` opens the frozen test for the best pairing."
+    else:
+        verdict = f"No verdict yet: the run is {report.phase}."
+    facts = [f"{name:<9}{text}" for name, text in _facts(report)]
+    return "\n".join([verdict, "", *_scores(report), "", *facts])
+
+
+def attempts_text(attempts: list[Attempt], best: str | None, width: int) -> str:
+    rows = [["", "id", "operator", "parents", "outcome", "dev", "gain", "n"]]
+    rows += [
+        [
+            "*" * (a.id == best),
+            a.id,
+            a.operator,
+            ",".join(a.parents) or "-",
+            a.outcome,
+            percent(a.dev_score),
+            points(a.dev_gain),
+            str(a.dev_n),
+        ]
+        for a in attempts
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    notes = [
+        "hypothesis",
+        *(a.hypothesis if a.dev_n else a.detail or a.hypothesis for a in attempts),
+    ]
+    lines = []
+    for row, note in zip(rows, notes, strict=True):
+        cells = [
+            c.rjust(w) if at > 4 else c.ljust(w)
+            for at, (c, w) in enumerate(zip(row, widths, strict=True))
+        ]
+        start = " ".join(cells) + "  "
+        lines.append((start + one_line(note, max(width - len(start), 30))).rstrip())
+    return "\n".join(lines)
+
+
+def harness_diff(before: Harness, after: Harness) -> str:
+    lines: list[str] = []
+    for name in sorted(before.files.keys() | after.files.keys(), key=lambda n: ("/" in n, n)):
+        old, new = (harness.files.get(name, "").splitlines() for harness in (before, after))
+        lines += difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")
+    return "\n".join(lines)
+
+
+def _checkpoint(checkpoint: Checkpoint) -> str:
+    parents = " and ".join(checkpoint.parents)
+    if training := checkpoint.training:
+        losses = f"loss {training.losses[0]:.3f} to {training.losses[-1]:.3f}"
+        return (
+            f"{checkpoint.id}, a LoRA trained from {parents} on {training.rows} replies, {losses}"
+        )
+    if recipe := checkpoint.recipe:
+        return f"{checkpoint.id}, a {recipe.method} merge of {parents}, weights {recipe.weights}"
+    return f"{checkpoint.id}, {checkpoint.source}"
+
+
+def attempt_text(run: Run, attempt: Attempt) -> str:
+    gain = (
+        f", {points(attempt.dev_gain)} points on its parent" if attempt.dev_gain is not None else ""
+    )
+    facts = {
+        "Attempt": f"{attempt.id}, {attempt.operator}, {attempt.outcome.replace('_', ' ')}",
+        "Parents": ", ".join(attempt.parents),
+        "Hypothesis": attempt.hypothesis,
+        "Detail": attempt.detail,
+        "Dev": attempt.dev_n and f"{percent(attempt.dev_score)} on {attempt.dev_n} tasks{gain}",
+        "Mismatch": attempt.mismatch_rate is not None
+        and f"{attempt.mismatch_rate:.1%} of model turns",
+        "Spent": _spend(attempt.spent),
+    }
+    code = ""
+    if attempt.pairing:
+        harness = run.harness(attempt.id)
+        facts["Harness"] = f"{harness.id}: {', '.join(harness.files)}"
+        facts["Checkpoint"] = _checkpoint(run.checkpoint(attempt.id))
+        before = run.harness(attempt.parents[0]) if attempt.parents else Harness(files={})
+        code = harness_diff(before, harness)
+    lines = [f"{name:<12}{text}" for name, text in facts.items() if text]
+    return "\n".join([*lines, "", code]).rstrip()

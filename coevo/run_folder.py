@@ -1,0 +1,96 @@
+"""Reads a run folder, also while its campaign is running. It never writes to it."""
+
+from __future__ import annotations
+
+import weakref
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from archive.database import Database
+from archive.episode_log import EpisodeLog
+from archive.episodes import Episode, Task
+from archive.errors import InputError
+from archive.ledger import spent_on
+from archive.records import Attempt, Checkpoint, Harness
+from archive.results import Setup
+from archive.store import Store, leader
+from coevo.report import Report, build_report
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Run:
+    """Wherever an attempt is asked for, give its id, a prefix of it, or `best`."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path)
+        self._database = Database(self.path)
+        self._store, self._log = Store(self._database), EpisodeLog(self._database)
+        weakref.finalize(self, self._database.close)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def _setup(self) -> Setup:
+        if (setup := self._store.setup) is None:
+            raise InputError(f"{self.path} has not got past its set-up. Wait, or run it again.")
+        return setup
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The campaign that it was last run with, defaults included."""
+        return self._setup.campaign
+
+    def report(self) -> Report:
+        spent = spent_on(self._database)
+        return build_report(self._store, self._setup, spent, self._log.count_unscored())
+
+    def attempts(self) -> list[Attempt]:
+        return self._store.attempts.all()
+
+    def attempt(self, name: str = "best") -> Attempt:
+        attempts = self.attempts()
+        if name == "best":
+            if (best := leader(attempts)) is None:
+                raise InputError(f"{self.path} has no pairing scored on dev yet.")
+            return best
+        found = [attempt for attempt in attempts if attempt.id.startswith(name)]
+        if len(found) != 1:
+            problem = f"{len(found)} attempts" if found else "no attempt"
+            raise InputError(f'{self.path} has {problem} starting with "{name}". See `coevo ls`.')
+        return found[0]
+
+    def harness(self, attempt: str = "best") -> Harness:
+        return self._store.harnesses[self._with_child(attempt).child.harness]
+
+    def checkpoint(self, attempt: str = "best") -> Checkpoint:
+        return self._store.checkpoints[self._with_child(attempt).child.checkpoint]
+
+    def episodes(self, attempt: str = "best", split: str = "dev") -> list[Episode]:
+        if split not in ("train", "dev", "test"):
+            raise InputError(f'There is no split "{split}". Use train, dev or test.')
+        return self._log.of(self._with_child(attempt).child, split)  # type: ignore[arg-type]
+
+    def task(self, episode: Episode) -> Task:
+        return self._log.task(episode.task)
+
+    def lineage(self) -> nx.DiGraph[str]:
+        """Harnesses, checkpoints and pairings, with edges from parents to children."""
+        from archive.lineage import lineage
+
+        return lineage(self._store)
+
+    def export(self, to: str | PathLike[str]) -> Path:
+        """Write the best pairing so far to a new folder, from which it runs without coevo."""
+        from coevo.export import export
+
+        return export(self, self._database, self._setup, Path(to))
+
+    def _with_child(self, name: str) -> Attempt:
+        attempt = self.attempt(name)
+        if attempt.pairing is None:
+            raise InputError(f"Attempt {attempt.id} produced no pairing. {attempt.detail}")
+        return attempt

@@ -1,0 +1,38 @@
+"""How figures and stored text are written for a terminal."""
+
+import re
+
+from archive.results import Estimate
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Tasks and models write this text, and must not be able to steer the terminal."""
+    return _CONTROL.sub("", text)
+
+
+def one_line(text: str, most: int) -> str:
+    line = " ".join(printable(text).split())
+    return line if len(line) <= most else line[: most - 3] + "..."
+
+
+def percent(score: float | None) -> str:
+    return "-" if score is None else f"{score:.1%}"
+
+
+def points(gain: float | None) -> str:
+    return "" if gain is None else f"{100 * gain:+.1f}"
+
+
+def score_with_interval(score: Estimate) -> str:
+    return f"{score.value:6.1%}  ({100 * score.low:.1f} to {100 * score.high:.1f})"
+
+
+def gain_with_interval(gain: Estimate) -> str:
+    return f"{points(gain.value)} points ({points(gain.low)} to {points(gain.high)})"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s"

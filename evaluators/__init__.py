@@ -1,0 +1,1 @@
+"""Scores: suites, splits, the sandbox, episodes, races, statistics and the frozen test."""

@@ -1,0 +1,70 @@
+"""All that the search may do with tasks: read train, and get bare scores on dev."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from archive.episodes import Episode, Task
+from archive.records import Pairing, Spend
+from evaluators.mismatch import mismatch_rate
+from evaluators.runner import Runner
+from evaluators.suite import Toolbox
+
+Scores = list[float | None]  # by position in dev; None where an episode could not be scored
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A train task and an episode on it."""
+
+    task: Task
+    episode: Episode
+
+    @property
+    def solved(self) -> bool:
+        return self.episode.score == 1
+
+
+class Arena:
+    def __init__(self, runner: Runner, train: Sequence[Task], dev: Sequence[Task]) -> None:
+        self.train = list(train)
+        self.dev_size = len(dev)
+        self._runner, self._dev = runner, list(dev)
+
+    @property
+    def has_examples(self) -> bool:
+        return bool(self._runner.examples.tasks)
+
+    def tools(self, task: Task) -> Toolbox:
+        return self._runner.suite.tools(task)
+
+    def run_train(
+        self,
+        pairing: Pairing,
+        tasks: Sequence[Task],
+        repeat: int = 0,
+        temperature: float | None = None,
+    ) -> list[Trace]:
+        episodes = self._runner.run(pairing, tasks, "train", repeat, temperature)
+        return [Trace(task, episode) for task, episode in zip(tasks, episodes, strict=True)]
+
+    def dev_scores(self, pairing: Pairing, n: int | None = None) -> Scores:
+        """Scores on the first n dev tasks, which are the same for every pairing."""
+        return [episode.score for episode in self._runner.run(pairing, self._dev[:n], "dev")]
+
+    def mismatch_rate(self, pairing: Pairing) -> float | None:
+        return mismatch_rate(self._runner.log.of(pairing, "dev"))
+
+    def cost(self, pairing: Pairing, episodes: int) -> Spend:
+        """What that many new episodes should cost, going by the pairing's episodes on dev."""
+        seen = self._runner.log.of(pairing, "dev")
+        if not seen:
+            return Spend(episodes=episodes)
+        # Wall time understates it wherever the local engine remembered a reply.
+        computing = fmean(sum(call.compute_s for call in e.model_calls) for e in seen)
+        return Spend(
+            episodes=episodes,
+            tokens=round(episodes * fmean(e.tokens for e in seen)),
+            usd=episodes * fmean(e.usd for e in seen),
+            seconds=episodes * max(computing, fmean(e.seconds for e in seen)),
+        )

@@ -1,0 +1,132 @@
+"""Runs episodes, or finds them already run, and commits each as it finishes."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from archive.episode_log import EpisodeLog
+from archive.episodes import Episode, Split, Task
+from archive.errors import Stopped
+from archive.ledger import Ledger
+from archive.records import Harness, Pairing, Spend, content_id
+from archive.store import Store
+from evaluators.broker import Broker, Limits
+from evaluators.examples import ExamplePool
+from evaluators.parallel import as_finished
+from evaluators.sandbox.pool import Sandbox
+from evaluators.suite import Suite, SuiteError
+from model_ops.gateway import Gateway, Outage
+
+_OUTAGES_TO_STOP = 8
+
+
+@dataclass(frozen=True)
+class _Job:
+    id: str
+    pairing: Pairing
+    harness: Harness
+    task: Task
+    split: Split
+    repeat: int
+    temperature: float | None
+
+
+@dataclass
+class Runner:
+    suite: Suite
+    store: Store
+    log: EpisodeLog
+    ledger: Ledger
+    sandbox: Sandbox
+    gateway: Gateway
+    examples: ExamplePool
+    limits: Limits
+    concurrency: int
+    seed: int
+    on_episode: Callable[[int, int], None] = lambda done, total: None
+
+    def run(
+        self,
+        pairing: Pairing,
+        tasks: Sequence[Task],
+        split: Split,
+        repeat: int = 0,
+        temperature: float | None = None,
+    ) -> list[Episode]:
+        """One episode for each task, in order. Those already in the log cost nothing."""
+        harness = self.store.harnesses[pairing.harness]
+        setting = (self.suite.version, self.examples.id, self.limits.model_dump(), self.seed)
+        keys = [content_id(pairing.id, task.id, setting, repeat, temperature) for task in tasks]
+        stored = (self.log.get(key) for key in keys)
+        found = {e.id: e for e in stored if e and e.outcome != "outage"}
+        jobs = [
+            _Job(key, pairing, harness, task, split, repeat, temperature)
+            for key, task in zip(keys, tasks, strict=True)
+            if key not in found
+        ]
+        if jobs:
+            found |= {episode.id: episode for episode in self._run_all(jobs)}
+        return [found[key] for key in keys]
+
+    def _run_all(self, jobs: list[_Job]) -> list[Episode]:
+        self.ledger.require(Spend(episodes=len(jobs)))
+        finished: list[Episode] = []
+        last, outages = time.monotonic(), 0
+        for episode in as_finished(self._run_one, jobs, self.concurrency):
+            now = time.monotonic()
+            finished.append(episode.changed(seconds=now - last))
+            last = now
+            self.log.add(finished[-1])
+            self.ledger.charge(Spend(episodes=1))
+            self.on_episode(len(finished), len(jobs))
+            outages += episode.outcome == "outage"
+            if outages >= min(_OUTAGES_TO_STOP, len(jobs)) and 2 * outages > len(finished):
+                raise Stopped(f"The model keeps failing: {episode.feedback}")
+        return finished
+
+    def _run_one(self, job: _Job) -> Episode:
+        episode = self._play(job)
+        return self._play(job) if episode.outcome == "suite_error" else episode
+
+    def _play(self, job: _Job) -> Episode:
+        self.ledger.require(Spend())
+        broker = Broker(
+            gateway=self.gateway,
+            checkpoint=job.pairing.checkpoint,
+            task=job.task,
+            tools=self.suite.tools(job.task),
+            examples=self.examples,
+            limits=self.limits,
+            # Not from the task's id, which is a hash of its answer too and would reach the harness.
+            seed=int(content_id(self.seed, job.task.prompt, job.repeat)[:12], 16),
+            seeds_sampling=self.store.checkpoints[job.pairing.checkpoint].kind != "hosted",
+            temperature=job.temperature,
+        )
+        episode = Episode(
+            id=job.id,
+            pairing=job.pairing,
+            task=job.task.id,
+            split=job.split,
+            repeat=job.repeat,
+            temperature=job.temperature,
+            outcome="answered",
+            score=None,
+        )
+        try:
+            with self.sandbox.episode() as channel:
+                outcome, text = broker.serve(channel, job.harness)
+            if outcome == "answered":
+                episode = episode.changed(answer=text)
+                episode = episode.changed(**vars(self.suite.grade(job.task, text)))
+            else:
+                episode = episode.changed(outcome=outcome, score=0.0, feedback=text)
+        except Outage as error:
+            episode = episode.changed(outcome="outage", feedback=str(error))
+        except SuiteError as error:
+            episode = episode.changed(outcome="suite_error", feedback=str(error))
+        # Token ids are kept only where they may be trained on.
+        steps = [
+            step.changed(sampled=None) if step.kind == "model" and job.split != "train" else step
+            for step in broker.steps
+        ]
+        return episode.changed(steps=steps)

@@ -1,0 +1,1 @@
+"""Runs each episode's harness in a fresh, confined process."""

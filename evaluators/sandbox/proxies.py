@@ -1,0 +1,78 @@
+"""What a harness is handed. Each of them only passes messages to the broker.
+
+This file is copied into exports, and so imports nothing from coevo.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+
+Ask = Callable[[dict[str, Any]], Any]
+
+
+@dataclass
+class Task:
+    prompt: str
+    inputs: dict[str, Any]
+
+
+@dataclass
+class Example:
+    prompt: str
+    answer: str
+
+
+@dataclass
+class Tools:
+    schemas: list[dict[str, Any]]
+    _ask: Ask
+
+    def call(self, name: str, arguments: dict[str, Any] | str | None = None) -> Any:
+        return self._ask({"kind": "tool", "name": name, "arguments": arguments or {}})
+
+    def examples(self, query: str, k: int = 3) -> list[Example]:
+        return [Example(**row) for row in self._ask({"kind": "examples", "query": query, "k": k})]
+
+
+def _as_stream(completion: dict[str, Any]) -> str:
+    choices = []
+    for choice in completion["choices"]:
+        delta = choice.pop("message")
+        for index, call in enumerate(delta.get("tool_calls", [])):
+            call["index"] = index
+        choices.append(choice | {"delta": delta})
+    chunk = completion | {"object": "chat.completion.chunk", "choices": choices}
+    return f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+
+
+def completion(replies: list[dict[str, Any]]) -> dict[str, Any]:
+    """OpenAI's response, from each reply's text, tool calls, finish reason and token counts."""
+    choices = []
+    for index, reply in enumerate(replies):
+        message = {"role": "assistant", "content": reply["text"]}
+        if reply["tool_calls"]:
+            message["tool_calls"] = reply["tool_calls"]
+        choices.append(
+            {"index": index, "message": message, "finish_reason": reply["finish_reason"]}
+        )
+    read, written = replies[0]["prompt_tokens"], sum(r["completion_tokens"] for r in replies)
+    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    header = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": "policy"}
+    return header | {"choices": choices, "usage": usage}
+
+
+def respond(ask: Ask, request: httpx2.Request) -> httpx2.Response:
+    if not request.url.path.endswith("/chat/completions"):
+        error = {"message": "A harness can call only chat.completions."}
+        return httpx2.Response(400, json={"error": error})
+    body = json.loads(request.read())
+    reply = ask({"kind": "chat", "body": body})
+    if "error" in reply:
+        return httpx2.Response(400, json=reply)  # a status that clients do not retry
+    if body.get("stream"):
+        headers = {"content-type": "text/event-stream"}
+        return httpx2.Response(200, text=_as_stream(reply), headers=headers)
+    return httpx2.Response(200, json=reply)

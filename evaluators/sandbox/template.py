@@ -1,0 +1,156 @@
+"""The warm process from which episodes are forked. It never sees a task, a harness or a key."""
+
+import asyncio
+import contextlib
+import gc
+import importlib
+import inspect
+import os
+import random
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+import httpx2
+import openai
+
+from evaluators.sandbox import confine, proxies
+from evaluators.sandbox.pool import ORDER
+from model_ops.channel import Channel
+
+_OUR_PACKAGES = ("evaluators", "model_ops")
+
+
+def _asking(channel: Channel) -> proxies.Ask:
+    one_at_a_time = threading.Lock()
+
+    def ask(message: dict[str, Any]) -> Any:
+        with one_at_a_time:
+            channel.send(message)
+            return channel.receive()
+
+    return ask
+
+
+def _route_openai(ask: proxies.Ask) -> None:
+    """Send the requests of every OpenAI client in this process to the broker, not to a socket."""
+
+    async def respond_async(_: object, request: httpx2.Request) -> httpx2.Response:
+        return proxies.respond(ask, request)
+
+    transports: Any = httpx2
+    transports.HTTPTransport.handle_request = lambda _, request: proxies.respond(ask, request)
+    transports.AsyncHTTPTransport.handle_async_request = respond_async
+
+
+def _warm_client() -> openai.OpenAI:
+    """The client imports and builds most of itself at its first call, so make that call here."""
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": ""}}
+    usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+    _route_openai(lambda _: {"choices": [choice], "usage": usage})
+    client = openai.OpenAI(max_retries=0)
+    client.chat.completions.create(model="policy", messages=[{"role": "user", "content": ""}])
+    return client
+
+
+def _call_harness(job: dict[str, Any], client: openai.OpenAI, ask: proxies.Ask) -> str:
+    for name, text in job["files"].items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(text.encode())
+    for name in [name for name in sys.modules if name.partition(".")[0] in _OUR_PACKAGES]:
+        del sys.modules[name]  # the harness may have modules of the same names
+    sys.path.insert(0, str(Path.cwd()))
+    random.seed(job["seed"])
+    _route_openai(ask)
+    task, tools = proxies.Task(job["prompt"], job["inputs"]), proxies.Tools(job["schemas"], ask)
+    answer = importlib.import_module("harness").run(task, client, tools)
+    if inspect.iscoroutine(answer):
+        answer = asyncio.run(answer)
+    if not isinstance(answer, str):
+        raise TypeError(f"run must return a str, not {type(answer).__name__}")
+    return answer
+
+
+def _harness_traceback(error: BaseException, scratch: str) -> str:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if scratch in f.filename]
+    lines = traceback.format_list(frames[-5:]) + traceback.format_exception_only(error)
+    return "".join(lines).replace(f"{scratch}/", "").strip()
+
+
+def _episode(
+    channel: Channel, client: openai.OpenAI, scratch: str, readable: list[str] | None
+) -> None:
+    os.setsid()
+    Path(scratch).mkdir()
+    os.chdir(scratch)
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = scratch
+    confine.limit_resources(int(sys.argv[2]))
+    if readable is not None:
+        confine.isolate(scratch, readable)
+    # The template's log is in the run folder, and a harness may not write there.
+    silence = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(silence, 1)
+    os.dup2(silence, 2)
+    channel.send(os.getpid())
+    job, ask = channel.receive(), _asking(channel)
+    try:
+        result = {"kind": "answer", "text": _call_harness(job, client, ask)}
+    except BaseException as error:
+        result = {"kind": "crash", "text": _harness_traceback(error, scratch)}
+    channel.send(result)
+
+
+def _end(pid: int, root: str) -> None:
+    # It has not been waited for, so the id cannot have passed to another process.
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    shutil.rmtree(f"{root}/{pid}", ignore_errors=True)
+
+
+def _exit_after(work: Any, *arguments: Any) -> NoReturn:
+    try:
+        work(*arguments)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv[1]))
+    readable = None if confine.missing_isolation() else confine.readable_folders()
+    client = _warm_client()
+    root = str(Path(tempfile.mkdtemp(prefix="coevo-episodes-")).resolve())
+    gc.freeze()
+    running = set()
+    try:
+        while True:
+            order, descriptors, _, _ = socket.recv_fds(control, ORDER.size, 1)
+            if not order:
+                break  # the engine has gone, however it went
+            if descriptors:
+                with socket.socket(fileno=descriptors[0]) as connection:
+                    if (pid := os.fork()) == 0:
+                        control.close()
+                        scratch = f"{root}/{os.getpid()}"
+                        _exit_after(_episode, Channel(connection), client, scratch, readable)
+                running.add(pid)
+            elif (pid := ORDER.unpack(order)[0]) in running:
+                running.remove(pid)
+                _end(pid, root)
+    finally:
+        for pid in running:
+            _end(pid, root)
+        shutil.rmtree(root, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

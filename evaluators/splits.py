@@ -1,0 +1,97 @@
+"""Divides a suite's tasks into train, dev and test, keeping each group on one side."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from random import Random
+
+from networkx.utils import UnionFind
+
+from archive.episodes import Task
+from archive.errors import InputError
+from archive.records import content_id
+from evaluators.scorers import words
+from evaluators.settings import SuiteSettings
+from evaluators.suite import Suite
+
+# For a split that has no file and no size: its share of the data, and the most tasks.
+_DEFAULT_SIZES = {"test": (0.25, 200), "dev": (0.2, 100)}
+
+
+@dataclass
+class Splits:
+    train: list[Task]
+    dev: list[Task]
+    test: list[Task]
+    notes: list[str] = field(default_factory=list)
+
+
+def _regrouped(files: dict[str, list[Task]]) -> dict[str, list[Task]]:
+    """Join groups that share a text, whatever its case and punctuation, and drop repeated rows."""
+    joined = UnionFind()
+    for tasks in files.values():
+        for task in tasks:
+            joined.union(f"group {task.group}", f"text {' '.join(words(task.prompt))}")
+    names: dict[str, str] = {}
+    for members in joined.to_sets():
+        names |= dict.fromkeys(members, content_id(min(members)))
+    return {
+        split: list({t.id: t.changed(group=names[f"group {t.group}"]) for t in tasks}.values())
+        for split, tasks in files.items()
+    }
+
+
+def _draw(tasks: list[Task], size: int, random: Random) -> list[Task]:
+    """Whole groups at random, up to the size; or the smallest group, if none fits."""
+    by_group = defaultdict(list)
+    for task in tasks:
+        by_group[task.group].append(task)
+    groups = [by_group[name] for name in sorted(by_group)]
+    random.shuffle(groups)
+    drawn: list[Task] = []
+    for group in groups:
+        if len(drawn) + len(group) <= size:
+            drawn += group
+    return drawn or min(groups, key=len, default=[])
+
+
+def _without(tasks: list[Task], held_out: list[Task]) -> list[Task]:
+    groups = {task.group for task in held_out}
+    return [task for task in tasks if task.group not in groups]
+
+
+def _shuffled(tasks: list[Task], random: Random) -> list[Task]:
+    return random.sample(sorted(tasks, key=lambda task: task.id), len(tasks))
+
+
+def make_splits(suite: Suite, settings: SuiteSettings, seed: int) -> Splits:
+    """Each split is in random order, so any first part of it is a fair sample."""
+    paths = {"train": settings.data or settings.train, "dev": settings.dev, "test": settings.test}
+    read = {name: [t for path in paths[name] for t in suite.read(path)] for name in paths}
+    tasks = _regrouped(read)
+    notes = []
+    if repeated := sum(len(read[name]) - len(tasks[name]) for name in read):
+        notes.append(f"Rows left out because they repeat another exactly: {repeated}.")
+
+    random, total, overlap = Random(seed), len(tasks["train"]), 0
+    for name, size in (("test", settings.test_size), ("dev", settings.dev_size)):
+        if paths[name]:
+            tasks[name] = _draw(tasks[name], size or len(tasks[name]), random)
+        else:
+            share, most = _DEFAULT_SIZES[name]
+            tasks[name] = _draw(tasks["train"], size or min(round(share * total), most), random)
+            tasks["train"] = _without(tasks["train"], tasks[name])
+        for other in ("train", "dev") if name == "test" else ("train",):
+            kept = _without(tasks[other], tasks[name])
+            overlap += len(tasks[other]) - len(kept)
+            tasks[other] = kept
+    if overlap:
+        notes.append(f"Rows left out because their text or group is also held out: {overlap}.")
+
+    if empty := [name for name in tasks if not tasks[name]]:
+        files = ", ".join(str(path) for path in paths[empty[0]] or paths["train"])
+        raise InputError(
+            f"{files}: no tasks are left for {' or '.join(empty)} once each group is kept in one "
+            "split. Add rows that differ, or lower suite.dev_size and suite.test_size."
+        )
+    train, dev, test = (_shuffled(tasks[name], random) for name in ("train", "dev", "test"))
+    return Splits(train, dev, test, notes)

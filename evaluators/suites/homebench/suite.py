@@ -1,0 +1,86 @@
+"""HomeBench's instructions and its measure of success."""
+
+import re
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+from archive.episodes import Task
+from archive.errors import InputError
+from evaluators.rows import Row, read_rows
+from evaluators.settings import ExistingPath, SuiteSettings
+from evaluators.suite import Grade, Suite, Toolbox
+from evaluators.suites.homebench import tools
+from evaluators.suites.homebench.homes import HOMES_FILE, read_homes
+
+REFUSAL = "error_input"
+_WELL_FORMED = re.compile(rf"{REFUSAL}|\w+(\.\w+){{1,2}}\(.*")
+
+
+class HomeBenchSettings(SuiteSettings):
+    homes: ExistingPath | None = None
+
+
+def _items(text: str) -> list[str]:
+    return [item for item in text.replace(" ", "").replace("\n", "").split(",") if item]
+
+
+def calls_in(answer: str) -> list[str]:
+    """The official reading: whatever is inside every pair of braces, split on commas."""
+    return _items(",".join(re.findall(r"\{([^}]*)\}", answer[: answer.rfind("}") + 1])))
+
+
+def _subset(row: Row) -> str:
+    kind = row.text("type")
+    if kind.endswith("mix"):
+        return "MM"
+    return ("V" if kind.endswith("normal") else "I") + ("M" if kind.startswith("multi") else "S")
+
+
+class HomeBench(Suite):
+    settings_type = HomeBenchSettings
+    version = "homebench/1"
+    instruction = (
+        "You control a smart home. Turn the user's request into calls of the form "
+        "room.device.method(argument), one for each action, separated by commas and enclosed in "
+        f"braces. Write {REFUSAL} for an action whose device or setting the home does not have. "
+        "Reply with the calls only."
+    )
+
+    def __init__(self, settings: HomeBenchSettings) -> None:
+        self._homes_file = settings.homes
+        self._read_homes = cache(read_homes)
+
+    def read(self, path: Path) -> list[Task]:
+        """A folder means its train and valid files. The test file is read only when named."""
+        if path.is_dir():
+            files = sorted([*path.glob("train*.jsonl"), *path.glob("valid*.jsonl")])
+            if not files:
+                raise InputError(f"{path} has no train*.jsonl or valid*.jsonl. Name the files.")
+            return [task for file in files for task in self.read(file)]
+        homes = self._read_homes(self._homes_file or path.with_name(HOMES_FILE))
+        return [self._task(row, homes) for row in read_rows(path)]
+
+    def _task(self, row: Row, homes: dict[str, str]) -> Task:
+        if (home := row.text("home_id")) not in homes:
+            raise InputError(f"{row.place}: home {home} is not in the homes file. Add it there.")
+        return Task(
+            prompt=row.text("input"),
+            inputs={"home": homes[home]},
+            answer="{" + ",".join(_items(row.text("output").replace("'''", ""))) + "}",
+            group=row.text("input"),
+            subset=_subset(row),
+        )
+
+    def score(self, task: Task, answer: str) -> Grade:
+        calls = calls_in(answer)
+        if Counter(calls) == Counter(calls_in(task.answer)):
+            return Grade(1.0)
+        malformed = not calls or not all(_WELL_FORMED.match(call) for call in calls)
+        return Grade(0.0, f"Expected: {task.answer}", malformed)
+
+    def tools(self, task: Task) -> Toolbox:
+        return Toolbox(tools.SCHEMAS, tools.functions(task.inputs))
+
+    def tools_source(self) -> str:
+        return Path(tools.__file__).read_text()

@@ -1,0 +1,1 @@
+"""Writes harnesses: templates, briefs, proposers, patching and checks."""

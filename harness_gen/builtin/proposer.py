@@ -1,0 +1,39 @@
+"""Chooses among the ideas: by the diagnosis, corrected by how similar attempts turned out."""
+
+from collections.abc import Sequence
+from random import Random
+
+from archive.errors import AttemptFailed
+from archive.index import Recalled
+from harness_gen.brief import Brief
+from harness_gen.builtin.ideas import SOURCES, Idea
+from harness_gen.proposal import Proposal
+
+_GUESS_WEIGHT = 1.0  # the diagnosis counts for as much as one measurement on the same failures
+_BROKEN = -0.1  # what an edit that failed its checks counts as
+_JITTER = 0.005
+
+
+def worth(idea: Idea, recalled: Sequence[Recalled]) -> float:
+    total, weight = _GUESS_WEIGHT * idea.expected_gain, _GUESS_WEIGHT
+    for memory in recalled:
+        attempt, closeness = memory.attempt, max(memory.similarity, 0.0) ** 2
+        gain = _BROKEN if attempt.dev_gain is None else attempt.dev_gain
+        if attempt.edit == idea.edit:
+            total, weight = total + closeness * gain, weight + closeness
+        elif attempt.edit and idea.edit == f"remove:{attempt.edit.partition(':')[0]}":
+            total, weight = total - closeness * gain, weight + closeness
+    return total / weight
+
+
+class BuiltinProposer:
+    def propose(self, brief: Brief, random: Random) -> Proposal:
+        ideas = [idea for source in SOURCES for idea in source(brief)]
+        ideas.sort(key=lambda idea: -worth(idea, brief.recalled) - random.gauss(0, _JITTER))
+        for idea in ideas:
+            harness = idea.apply()
+            if harness.id not in brief.tried:
+                return Proposal(harness, idea.hypothesis, idea.edit)
+        raise AttemptFailed(
+            "The builtin proposer has tried every edit that it has for this parent."
+        )

@@ -1,0 +1,41 @@
+"""Limits the answer to those that train has, or to those of the nearest train tasks."""
+
+import difflib
+import re
+from typing import Any
+
+from .wrapping import Request, Run, rewriting
+
+CHOICES: list[str] = []
+NEIGHBOURS = 0  # if not zero, the choices are the answers of this many nearest train tasks
+
+
+def closest(answer: str, choices: list[str]) -> str:
+    """For providers that ignore the constraint: the choice named last, or else the most alike."""
+    text = answer.strip().casefold()
+    if answer.strip() in choices:
+        return answer.strip()
+    named = [
+        (match.end(), len(choice), choice)
+        for choice in choices
+        for match in re.finditer(rf"(?<!\w){re.escape(choice.casefold())}(?!\w)", text)
+    ]
+    if named:
+        return max(named)[2]
+    return max(choices, key=lambda c: difflib.SequenceMatcher(None, text, c.casefold()).ratio())
+
+
+def known_choices(run: Run) -> Run:
+    def edited(task: Any, client: Any, tools: Any) -> str:
+        nearby = tools.examples(task.prompt, NEIGHBOURS) if NEIGHBOURS else []
+        choices = list(dict.fromkeys(example.answer for example in nearby)) or CHOICES
+
+        def constrain(request: Request) -> Request:
+            if request.get("tools") or request.get("response_format"):
+                return request
+            extra = (request.get("extra_body") or {}) | {"structured_outputs": {"choice": choices}}
+            return request | {"extra_body": extra}
+
+        return closest(run(task, rewriting(client, constrain), tools), choices)
+
+    return edited

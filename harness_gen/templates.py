@@ -1,0 +1,86 @@
+"""Seed harnesses in the manner of published baselines: an instruction and a few fixed examples."""
+
+import json
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from archive.episodes import Task
+from archive.records import Harness
+from harness_gen.files import ENTRY
+
+TEMPLATES = ("few_shot", "few_shot_with_context")
+_EXAMPLES = 4
+_LONG_CONTEXT = 2000  # characters
+
+_SOURCE = '''"""An instruction, a few fixed examples and one call to the model."""
+
+INSTRUCTION = (
+{instruction}
+)
+EXAMPLES = [
+{examples}
+]
+MAX_TOKENS = {max_tokens}
+
+
+def run(task, client, tools):
+    messages = [{{"role": "system", "content": INSTRUCTION}}]
+    for prompt, answer in EXAMPLES:
+        messages.append({{"role": "user", "content": prompt}})
+        messages.append({{"role": "assistant", "content": answer}})
+{request}
+    reply = client.chat.completions.create(
+        model="policy", messages=messages, max_tokens=MAX_TOKENS, temperature=0
+    )
+    return (reply.choices[0].message.content or "").strip()
+'''
+_BARE_REQUEST = """    messages.append({"role": "user", "content": task.prompt})"""
+_REQUEST_WITH_CONTEXT = """\
+    context = "".join(f"{name}:\\n{value}\\n\\n" for name, value in task.inputs.items())
+    messages.append({"role": "user", "content": context + task.prompt})"""
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _fixed_examples(train: Sequence[Task]) -> list[Task]:
+    """With different answers, in turn from each sizeable subset; the commonest subset ends it."""
+    sizes = Counter(task.subset for task in train)
+    subsets = [name for name, size in sizes.most_common() if size >= 0.05 * len(train)] or [*sizes]
+    lengths = sorted(len(task.prompt) for task in train)
+    longest = 2 * lengths[len(lengths) // 2]
+    chosen: list[Task] = []
+    for subset in subsets * _EXAMPLES:
+        answers = {task.answer for task in chosen}
+        fresh = [task for task in train if task.subset == subset and task.answer not in answers]
+        if fresh and len(chosen) < _EXAMPLES:
+            chosen.append(min(fresh, key=lambda task: max(len(task.prompt), longest)))
+    return chosen[::-1]
+
+
+def build_template(name: str, instruction: str, train: Sequence[Task], hosted: bool) -> Harness:
+    lines = textwrap.wrap(
+        instruction, 88, expand_tabs=False, replace_whitespace=False, drop_whitespace=False,
+        break_on_hyphens=False,
+    )  # fmt: skip
+    examples = [
+        f"    ({_literal(t.prompt)}, {_literal(t.answer)})," for t in _fixed_examples(train)
+    ]
+    # Room for the longest answer; and for a hosted model, room to think first.
+    max_tokens = max(len(task.answer) for task in train) // 2 + (2048 if hosted else 32)
+    source = _SOURCE.format(
+        instruction="\n".join(f"    {_literal(line)}" for line in lines),
+        examples="\n".join(examples),
+        max_tokens=max_tokens,
+        request=_BARE_REQUEST if name == "few_shot" else _REQUEST_WITH_CONTEXT,
+    )
+    return Harness(files={ENTRY: source})
+
+
+def default_templates(train: Sequence[Task], hosted: bool) -> list[str]:
+    """The tasks' context is tried too, unless it is too long to search with on a local model."""
+    size = fmean(sum(len(str(value)) for value in task.inputs.values()) for task in train)
+    return list(TEMPLATES if size and (hosted or size < _LONG_CONTEXT) else TEMPLATES[:1])

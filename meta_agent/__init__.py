@@ -1,0 +1,1 @@
+"""Decides: the LangGraph graph, the choice of parent and operator, curation and budget."""

@@ -1,0 +1,97 @@
+"""The loop, as a LangGraph graph.
+
+Its state holds only ids. The store is the one truth, so there is no checkpointer: a continued
+run starts at `choose`, finds the unfinished attempt, and passes over the work already done.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+from langgraph.graph import END, START, StateGraph
+
+from archive.errors import AttemptFailed, BudgetSpent
+from archive.index import Recalled
+from archive.records import Attempt
+from meta_agent import steps
+from meta_agent.operators import OPERATORS
+from meta_agent.schedule import SearchOver
+from meta_agent.search import Search
+
+
+class State(TypedDict, total=False):
+    attempt: str
+    recalled: dict[str, float]  # attempt ids, with their similarity
+    stop_reason: str
+
+
+def build_graph(search: Search) -> Any:
+    attempts = search.store.attempts
+
+    def choose(state: State) -> State:
+        try:
+            return {"attempt": steps.begin(search).id, "recalled": {}}
+        except SearchOver as reason:
+            return {"stop_reason": str(reason)}
+
+    def recall(attempt: Attempt, state: State) -> State:
+        return {"recalled": {r.attempt.id: r.similarity for r in steps.recall(search, attempt)}}
+
+    def apply(attempt: Attempt, state: State) -> None:
+        recalled = [Recalled(attempts[key], near) for key, near in state["recalled"].items()]
+        steps.apply(search, attempt, recalled)
+
+    def after_choosing(state: State) -> str:
+        if "stop_reason" in state:
+            return END
+        attempt = attempts[state["attempt"]]
+        if attempt.pairing:
+            return "check"
+        return "diagnose" if OPERATORS[attempt.operator].reads_failures else "apply"
+
+    def unless_ended(following: str) -> Callable[[State], str]:
+        return lambda s: following if attempts[s["attempt"]].outcome == "unfinished" else "record"
+
+    path: dict[str, Callable[[Attempt, State], State | None]] = {
+        "diagnose": lambda attempt, _: steps.diagnose(search, attempt),
+        "recall": recall,
+        "apply": apply,
+        "check": lambda attempt, _: steps.check(search, attempt),
+        "race": lambda attempt, _: steps.race_on_dev(search, attempt),
+    }
+    graph = StateGraph(State)
+    graph.add_node("choose", choose)
+    graph.add_edge(START, "choose")
+    graph.add_conditional_edges("choose", after_choosing, ["diagnose", "apply", "check", END])
+    for name, following in zip(path, [*list(path)[1:], "record"], strict=True):
+        graph.add_node(name, _node(search, name, path[name]))
+        graph.add_conditional_edges(name, unless_ended(following), [*{following, "record"}])
+    graph.add_node("record", lambda state: steps.record(search, attempts[state["attempt"]]))
+    graph.add_edge("record", "choose")
+    return graph.compile()
+
+
+def _node(
+    search: Search, name: str, step: Callable[[Attempt, State], State | None]
+) -> Callable[[State], State | None]:
+    """A step that fails ends its attempt, not the campaign."""
+
+    def node(state: State) -> State | None:
+        attempt = search.store.attempts[state["attempt"]]
+        search.on_phase(f"{attempt.operator}: {name}")
+        try:
+            return step(attempt, state)
+        except AttemptFailed as error:
+            latest = search.store.attempts[attempt.id]
+            search.store.save(latest.changed(outcome="failed", detail=str(error)))
+            return None
+
+    return node
+
+
+def run_search(search: Search) -> str:
+    """Search until there is a reason to stop, and return it."""
+    try:
+        return build_graph(search).invoke({}, {"recursion_limit": sys.maxsize})["stop_reason"]
+    except BudgetSpent as unit:
+        return f"budget_{unit}"

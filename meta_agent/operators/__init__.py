@@ -1,0 +1,27 @@
+"""The operators, in the order in which untried ones get their first turn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from archive.index import Recalled
+from archive.records import Attempt
+from meta_agent.operators import crossover, merge, mutate, select, sft
+from meta_agent.search import Search
+
+
+@dataclass(frozen=True)
+class Operator:
+    # Given a parent and the archive, best first: all of the parents, or None if it does not apply.
+    parents: Callable[[Search, Attempt, list[Attempt]], list[Attempt] | None]
+    # Returns the attempt with its child pairing and hypothesis, or raises AttemptFailed.
+    apply: Callable[[Search, Attempt, list[Recalled]], Attempt]
+    reads_failures: bool = False
+
+
+OPERATORS = {
+    "mutate": Operator(mutate.parents, mutate.apply, reads_failures=True),
+    "crossover": Operator(crossover.parents, crossover.apply),
+    "sft": Operator(sft.parents, sft.apply),
+    "merge": Operator(merge.parents, merge.apply),
+    "select": Operator(select.parents, select.apply),
+}

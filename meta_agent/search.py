@@ -1,0 +1,55 @@
+"""What the graph and the operators work with. Test tasks are not among it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+
+from pydantic import Field
+
+from archive.index import DesignIndex
+from archive.ledger import Ledger
+from archive.records import Attempt, Record
+from archive.store import Store
+from evaluators.arena import Arena
+from harness_gen.answer_form import AnswerForm, learn_form
+from harness_gen.proposal import Proposer
+from model_ops.checkpoints import Checkpoints
+from model_ops.jobs import SftSettings
+
+
+class Sampling(Record):
+    """How a pairing is sampled on train for SFT."""
+
+    max_tasks: int = Field(default=512, gt=0)
+    retries: int = Field(default=3, ge=0)  # further samples of a task that it failed
+    temperature: float = Field(default=0.9, gt=0, le=2)
+
+
+@dataclass
+class Search:
+    store: Store
+    ledger: Ledger
+    arena: Arena
+    index: DesignIndex
+    proposer: Proposer
+    checkpoints: Checkpoints | None  # None for a hosted model, whose weights cannot change
+    policy: str
+    operators: list[str]
+    sampling: Sampling
+    sft: SftSettings
+    seed: int
+    test_size: int  # to keep budget for; 0 if the run will not open the test
+    on_phase: Callable[[str], None] = lambda phase: None
+    on_attempt: Callable[[Attempt], None] = lambda attempt: None
+
+    @cached_property
+    def form(self) -> AnswerForm:
+        return learn_form(self.arena.train)
+
+    def random(self, purpose: str, number: int) -> Random:
+        """Made anew for each decision, so that a continued run decides as it would have."""
+        return Random(f"{self.seed}/{purpose}/{number}")
+
+    def parents_of(self, attempt: Attempt) -> list[Attempt]:
+        return [self.store.attempts[parent] for parent in attempt.parents]

@@ -1,0 +1,80 @@
+"""JSON messages over a socket, and how to start a Python process at its other end."""
+
+import json
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+_HEADER = struct.Struct("!I")
+_SOURCE_ROOT = Path(__file__).resolve().parent.parent
+
+
+class Channel:
+    def __init__(self, connection: socket.socket, max_bytes: int = 1 << 31) -> None:
+        self.connection = connection
+        self._max_bytes = max_bytes
+        self._sending = threading.Lock()
+
+    def send(self, message: Any) -> None:
+        body = json.dumps(message).encode()
+        with self._sending:
+            self.connection.sendall(_HEADER.pack(len(body)) + body)
+
+    def receive(self, timeout_s: float | None = None) -> Any:
+        """Raises EOFError if the other end has gone, TimeoutError, or ValueError for junk."""
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        (size,) = _HEADER.unpack(self._read(_HEADER.size, deadline))
+        if size > self._max_bytes:
+            raise ValueError(
+                f"a message of {size:,} bytes is over the limit of {self._max_bytes:,}"
+            )
+        return json.loads(self._read(size, deadline))
+
+    def _read(self, size: int, deadline: float | None) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            if deadline is not None:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError
+                self.connection.settimeout(left)
+            try:
+                chunk = self.connection.recv(size - len(data))
+            except ConnectionError as error:
+                raise EOFError from error
+            if not chunk:
+                raise EOFError
+            data += chunk
+        return bytes(data)
+
+
+def start_module(
+    module: str, environment: Mapping[str, str], log: IO[bytes], *arguments: str
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Run one of coevo's modules with a socket's descriptor as its first argument.
+
+    It gets a session of its own, so Ctrl-C reaches only the engine, which decides what stops.
+    """
+    ours, theirs = socket.socketpair()
+    # The root goes last: in an installed copy it is site-packages, which must not hide the
+    # standard library.
+    start = (
+        f"import sys, runpy; sys.path.append({str(_SOURCE_ROOT)!r}); "
+        f"runpy.run_module({module!r}, run_name='__main__')"
+    )
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", start, str(theirs.fileno()), *arguments],
+            pass_fds=[theirs.fileno()],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    return process, ours

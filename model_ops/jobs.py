@@ -1,0 +1,112 @@
+"""What the engine asks of its model workers, and what they answer."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from archive.episodes import Sampled
+from archive.records import MergeRecipe, Record
+
+
+class Weights(Record):
+    """Where a checkpoint's files are."""
+
+    id: str
+    model: Path
+    adapter: Path | None = None
+
+
+class Constraint(Record):
+    """Limits a reply to one of some strings, or to a regular expression. The form is vLLM's."""
+
+    choice: list[str] | None = Field(default=None, min_length=1)
+    regex: str | None = None
+
+
+class ChatRequest(Record, extra="ignore"):
+    """The fields of a chat completion that a harness may set. All others are dropped."""
+
+    messages: list[dict[str, Any]] = Field(min_length=1)
+    max_tokens: int | None = Field(default=None, gt=0)
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    stop: str | list[str] | None = None
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**63)
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    response_format: dict[str, Any] | None = None
+    reasoning_effort: str | None = None
+    structured_outputs: Constraint | None = None
+
+
+class Generate(Record):
+    weights: Weights
+    request: ChatRequest
+
+
+class Generated(Record):
+    text: str
+    tool_calls: list[dict[str, Any]]
+    finish_reason: Literal["stop", "length", "tool_calls"]
+    sampled: Sampled
+    served_by: str
+    compute_s: float
+
+
+class Probe(Record):
+    """Asks for the log-probability of each completion token, under the weights as served."""
+
+    weights: Weights
+    row: Sampled
+
+
+class Probed(Record):
+    logprobs: list[float]
+
+
+class EmbedTexts(Record):
+    model: Path
+    texts: list[str]
+
+
+class Embedded(Record):
+    float32_base64: str
+
+
+class Unload(Record):
+    """Frees the served model's memory, so that training or merging can have it."""
+
+
+class Done(Record):
+    pass
+
+
+class SftSettings(Record):
+    rank: int = Field(default=16, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    top_layers: float = Field(default=0.5, gt=0, le=1)  # the share of layers that get a LoRA
+    epochs: int = Field(default=1, gt=0)
+    batch_size: int = Field(default=6, gt=0)
+
+
+class Train(Record):
+    parent: Weights
+    rows: list[Sampled]
+    settings: SftSettings
+    seed: int
+    max_seconds: float | None
+    out: Path
+
+
+class Trained(Record):
+    losses: list[float]
+    tokens: int
+    logprobs: list[float]  # of the first row, under the weights in the trainer's memory
+
+
+class Merge(Record):
+    parents: list[Weights]
+    base: Weights
+    recipe: MergeRecipe
+    out: Path

@@ -1,0 +1,1 @@
+"""Code that runs inside model workers. The engine's process never imports it."""

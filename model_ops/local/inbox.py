@@ -1,0 +1,52 @@
+"""A worker's end of its channel to the engine."""
+
+import os
+import queue
+import socket
+import sys
+import threading
+import traceback
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from model_ops import jobs
+from model_ops.channel import Channel
+from model_ops.worker import RequestRefused
+
+
+@dataclass(frozen=True)
+class Ticket:
+    job: BaseModel
+    number: int
+    channel: Channel
+
+    def answer(self, reply: BaseModel) -> None:
+        self.channel.send([self.number, "ok", reply.model_dump(mode="json")])
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, RequestRefused):
+            self.channel.send([self.number, "refused", str(error)])
+        else:
+            traceback.print_exception(error)
+            self.channel.send([self.number, "error", f"{type(error).__name__}: {error}"])
+
+
+def open_inbox() -> queue.SimpleQueue[Ticket]:
+    """Jobs as they arrive. The process ends at once if the engine goes, even mid-training."""
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    tickets: queue.SimpleQueue[Ticket] = queue.SimpleQueue()
+
+    def read() -> None:
+        try:
+            while True:
+                number, name, body = channel.receive()
+                tickets.put(Ticket(getattr(jobs, name).model_validate(body), number, channel))
+        except EOFError:
+            pass
+        except Exception:
+            traceback.print_exc()
+        os._exit(0)
+
+    threading.Thread(target=read, daemon=True).start()
+    return tickets

@@ -1,0 +1,68 @@
+"""Merges checkpoints with mergekit."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from mergekit.config import MergeConfiguration
+from mergekit.io.tasks import LoaderCache
+from mergekit.merge import run_merge
+from mergekit.options import MergeOptions
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from archive.records import MergeRecipe
+from model_ops.jobs import Done, Merge, Weights
+
+
+def _full_weights(weights: Weights, scratch: Path) -> Path:
+    """Fold the adapter in here, in fp32: mergekit would cache its own folding by path."""
+    if weights.adapter is None:
+        return weights.model
+    model = AutoModelForCausalLM.from_pretrained(weights.model, dtype=torch.float32)
+    folded = PeftModel.from_pretrained(model, weights.adapter).merge_and_unload()
+    folded.save_pretrained(scratch / weights.id)
+    return scratch / weights.id
+
+
+def _reference(folder: Path) -> dict[str, Any]:
+    # Spelt out, because mergekit reads "+" and "@" in a plain string as syntax.
+    return {"model": {"path": str(folder)}}
+
+
+def _configuration(recipe: MergeRecipe, parents: list[Path], base: Path) -> dict[str, Any]:
+    models = [
+        {"model": _reference(parent), "parameters": {"weight": weight}}
+        for parent, weight in zip(parents, recipe.weights, strict=True)
+    ]
+    config: dict[str, Any] = {"merge_method": recipe.method, "models": models, "dtype": "float32"}
+    if recipe.method == "slerp":
+        return config | {
+            "models": [{"model": _reference(parent)} for parent in parents],
+            "base_model": _reference(parents[0]),
+            "parameters": {"t": recipe.weights[1]},
+        }
+    if recipe.method in ("ties", "dare_ties"):
+        return config | {"base_model": _reference(base), "parameters": {"density": recipe.density}}
+    return config
+
+
+def merge(job: Merge) -> Done:
+    parents = [_full_weights(parent, job.out.parent) for parent in job.parents]
+    config = MergeConfiguration.model_validate(_configuration(job.recipe, parents, job.base.model))
+    options = MergeOptions(
+        random_seed=job.recipe.seed,
+        cuda=torch.cuda.is_available(),
+        copy_tokenizer=False,  # mergekit only logs a failed copy
+        write_model_card=False,
+        quiet=True,
+    )
+    try:
+        run_merge(config, str(job.out), options)
+    finally:
+        LoaderCache().loaders.clear()  # a singleton, holding open files that are about to go
+    AutoTokenizer.from_pretrained(job.base.model).save_pretrained(job.out)
+    if (generation := job.base.model / "generation_config.json").exists():
+        shutil.copyfile(generation, job.out / generation.name)
+    return Done()

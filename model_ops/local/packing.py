@@ -1,0 +1,131 @@
+"""Runs many sequences as one flat row, with no padding and each shared prefix computed once.
+
+The model is transformers' own. Only its attention is replaced, by one that is told which keys
+each query may see. Serving and training both use it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AttentionInterface
+
+_NAME = "coevo_packed"
+
+
+@dataclass
+class Block:
+    """Neighbouring queries of the row, and the keys that they attend to."""
+
+    queries: slice
+    keys: torch.Tensor  # positions in the row, or slots in the pool
+    distance: torch.Tensor  # [query, key]: how far back the key is; negative where it is hidden
+
+    def __post_init__(self) -> None:
+        self._masks: dict[int | None, torch.Tensor] = {}
+
+    def mask(self, window: int | None, heads_per_key: int, dtype: torch.dtype) -> torch.Tensor:
+        if window not in self._masks:
+            hidden = self.distance < 0
+            if window is not None:
+                hidden |= self.distance >= window
+            additive = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
+            self._masks[window] = additive.repeat(heads_per_key, 1)
+        return self._masks[window]
+
+
+def causal_block(start: int, count: int, keys: torch.Tensor) -> Block:
+    """The last `count` tokens of one sequence, whose whole history is `keys`."""
+    positions = torch.arange(len(keys), device=keys.device, dtype=torch.int32)
+    return Block(slice(start, start + count), keys, positions[-count:, None] - positions)
+
+
+class KeyValuePool:
+    """Keys and values by slot. Its pages are not touched until they are used."""
+
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._layers: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def store(
+        self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        if layer not in self._layers:
+            self._layers[layer] = (
+                key.new_empty(self._slots, *key.shape[1:]),
+                value.new_empty(self._slots, *value.shape[1:]),
+            )
+        keys, values = self._layers[layer]
+        return keys.index_copy_(0, slots, key), values.index_copy_(0, slots, value)
+
+
+@dataclass
+class Layout:
+    blocks: list[Block]
+    pool: KeyValuePool | None = None
+    slots: torch.Tensor | None = None  # where in the pool each token of the row goes
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    layout: Layout,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    heads, key_heads = query.shape[1], key.shape[1]
+    keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)  # [token, head, feature]
+    if layout.pool is not None:
+        keys, values = layout.pool.store(module.layer_idx, layout.slots, keys, values)
+    outputs = []
+    for block in layout.blocks:
+        # Heads that share a key are stacked as further queries, so no key is copied for them.
+        stacked = query[:, :, block.queries].reshape(1, key_heads, -1, query.shape[-1])
+        output = torch.nn.functional.scaled_dot_product_attention(
+            stacked,
+            keys.index_select(0, block.keys).transpose(0, 1)[None],
+            values.index_select(0, block.keys).transpose(0, 1)[None],
+            attn_mask=block.mask(sliding_window, heads // key_heads, query.dtype),
+            scale=scaling,
+        )
+        outputs.append(output.reshape(heads, -1, output.shape[-1]).transpose(0, 1))
+    return torch.cat(outputs)[None], None
+
+
+def pack_rows(rows: list[list[int]], shared: int, device: torch.device) -> dict[str, Any]:
+    """Model inputs for rows whose first `shared` tokens are the same, laid out with those once."""
+    tokens, positions = rows[0][:shared], list(range(shared))
+    prefix = torch.arange(shared, device=device)
+    blocks = [causal_block(0, shared, prefix)] if shared else []
+    for row in rows:
+        start, own = len(tokens), len(row) - shared
+        keys = torch.cat([prefix, torch.arange(start, start + own, device=device)])
+        blocks.append(causal_block(start, own, keys))
+        tokens = tokens + row[shared:]
+        positions += range(shared, len(row))
+    return {
+        "input_ids": torch.tensor([tokens], device=device),
+        "position_ids": torch.tensor([positions], device=device),
+        "layout": Layout(blocks),
+    }
+
+
+@torch.no_grad()
+def use_packed_attention(model: Any) -> None:
+    """Switch the model over, having checked on two packed rows that its outputs do not change."""
+    rows = [list(range(10, 18)), [*range(10, 14), *range(30, 34)]]
+    expected = model(torch.tensor(rows[1:], device=model.device), use_cache=False).logits[0, -1]
+    AttentionInterface.register(_NAME, _attend)
+    model.set_attn_implementation(_NAME)
+    actual = model(**pack_rows(rows, 4, model.device), use_cache=False).logits[0, -1]
+    tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
+    if (actual - expected).norm() > tolerance * expected.norm():
+        raise ValueError(
+            f"the local engine cannot run the {model.config.model_type} architecture, whose "
+            "layers are not all plain attention. Serve it elsewhere and set policy.model."
+        )

@@ -1,0 +1,71 @@
+"""One request while it is being generated."""
+
+from typing import Literal
+
+import torch
+
+from archive.episodes import Sampled
+from model_ops.jobs import ChatRequest, Generated
+from model_ops.local.chat import ChatFormat
+from model_ops.local.dialect import constrained, split_tool_calls, stop_position
+from model_ops.local.prefix_cache import Node
+from model_ops.worker import RequestRefused
+
+
+class Sequence:
+    def __init__(self, request: ChatRequest, chat: ChatFormat, context: int) -> None:
+        self.prompt = chat.prompt(request)
+        if len(self.prompt) >= context:
+            raise RequestRefused(
+                f"The prompt has {len(self.prompt):,} tokens, and the model's context holds "
+                f"{context:,}."
+            )
+        self.max_tokens = min(request.max_tokens or context, context - len(self.prompt))
+        self.completion: list[int] = []
+        self.compute_s = 0.0
+        self.path: list[Node] = []
+        self.slots = torch.empty(0, dtype=torch.long)
+        self.finish_reason: Literal["stop", "length"] | None = None
+        self._request, self._chat = request, chat
+        self._matcher = chat.matcher(request)
+        self._random = torch.Generator().manual_seed(request.seed or 0)
+
+    def sample(self, logits: torch.Tensor) -> None:
+        if self._matcher is not None:
+            logits = constrained(logits, self._matcher)
+        token = self._draw(logits)
+        self.completion.append(token)
+        if token in self._chat.stop_ids or (self._request.stop and self._stop_at() is not None):
+            self.finish_reason = "stop"
+        elif len(self.completion) >= self.max_tokens:
+            self.finish_reason = "length"
+        elif self._matcher is not None:
+            self._matcher.consume_token(token)
+
+    def _draw(self, logits: torch.Tensor) -> int:
+        temperature, top_p = self._request.temperature, self._request.top_p
+        if not temperature or temperature < 1e-4:
+            return int(logits.numpy().argmax())
+        weights = torch.softmax(logits / temperature, dim=-1)
+        if top_p is not None and top_p < 1:
+            ordered, order = weights.sort(descending=True)
+            weights[order[ordered.cumsum(0) - ordered >= top_p]] = 0
+        cumulative = weights.double().cumsum(0)
+        point = torch.rand(1, generator=self._random, dtype=torch.double) * cumulative[-1]
+        return int(torch.searchsorted(cumulative, point, right=True))
+
+    def _stop_at(self) -> int | None:
+        return stop_position(self._chat.text(self.completion), self._request.stop)
+
+    def result(self, served_by: str) -> Generated:
+        assert self.finish_reason is not None
+        text = self._chat.text(self.completion)[: self._stop_at()]
+        text, calls = split_tool_calls(text) if self._request.tools else (text, [])
+        return Generated(
+            text=text,
+            tool_calls=calls,
+            finish_reason="tool_calls" if calls else self.finish_reason,
+            sampled=Sampled(prompt_ids=self.prompt, completion_ids=self.completion),
+            served_by=served_by,
+            compute_s=self.compute_s,
+        )

@@ -1,0 +1,44 @@
+"""The serving worker: generation and embeddings."""
+
+import base64
+import queue
+from functools import cache
+from pathlib import Path
+
+from model_ops.jobs import Embedded, EmbedTexts
+from model_ops.local.encoder import Encoder
+from model_ops.local.engine import Engine
+from model_ops.local.inbox import Ticket, open_inbox
+from model_ops.local.loading import best_device
+
+
+@cache
+def _encoder(folder: Path) -> Encoder:
+    return Encoder(folder, best_device())
+
+
+def _embed(ticket: Ticket, job: EmbedTexts) -> None:
+    try:
+        vectors = _encoder(job.model)(job.texts)
+    except Exception as error:
+        ticket.fail(error)
+    else:
+        ticket.answer(Embedded(float32_base64=base64.b64encode(vectors.tobytes()).decode()))
+
+
+def main() -> None:
+    tickets, engine = open_inbox(), Engine()
+    while True:
+        try:
+            ticket = tickets.get(block=not engine.busy)
+        except queue.Empty:
+            engine.step()
+            continue
+        if isinstance(ticket.job, EmbedTexts):
+            _embed(ticket, ticket.job)
+        else:
+            engine.submit(ticket)
+
+
+if __name__ == "__main__":
+    main()
