@@ -31,11 +31,11 @@ class EpisodeLog:
             [(episode.id, episode.pairing.id, episode.split, episode.model_dump_json())],
         )
 
+    def remove(self, pairing: Pairing) -> None:
+        self._database.write("DELETE FROM episodes WHERE pairing = ?", [(pairing.id,)])
+
     def get(self, key: str) -> Episode | None:
         return next(iter(self._where("id = ?", key)), None)
-
-    def starting_with(self, prefix: str) -> list[Episode]:
-        return self._where("substr(id, 1, ?) = ? LIMIT 5", len(prefix), prefix)
 
     def of(self, pairing: Pairing, split: Split) -> list[Episode]:
         return self._where("pairing = ? AND split = ? ORDER BY rowid", pairing.id, split)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from archive.records import Pairing, Record, content_id
+from archive.records import Pairing, Record, Spend, content_id
 
 Split = Literal["train", "dev", "test"]
 EpisodeOutcome = Literal[
@@ -38,6 +38,7 @@ class Sampled(Record):
 
     prompt_ids: list[int]
     completion_ids: list[int]
+    logprob: float = 0.0  # of the whole completion, before any temperature or constraint
 
 
 class ModelCall(Record):
@@ -96,5 +97,6 @@ class Episode(Record):
         return sum(call.prompt_tokens + call.completion_tokens for call in self.model_calls)
 
     @property
-    def usd(self) -> float:
-        return sum(call.usd for call in self.model_calls)
+    def cost(self) -> Spend:
+        usd = sum(call.usd for call in self.model_calls)
+        return Spend(episodes=1, tokens=self.tokens, usd=usd, seconds=self.seconds)

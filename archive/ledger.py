@@ -85,6 +85,15 @@ class Ledger:
                 raise BudgetSpent("minutes" if unit == "seconds" else unit)
 
     @contextmanager
+    def lifting(self, *units: str) -> Iterator[None]:
+        caps = self.caps
+        self.caps = {unit: cap for unit, cap in caps.items() if unit not in units}
+        try:
+            yield
+        finally:
+            self.caps = caps
+
+    @contextmanager
     def reserve(self, at_most: Spend) -> Iterator[None]:
         """Hold room for a call's worst case, waiting for calls in flight if they hold the rest."""
         with self._changed:

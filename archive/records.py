@@ -14,6 +14,7 @@ Outcome = Literal[
     "improved",
     "not_improved",
     "raced_out",  # dropped before the end of dev, being too far behind its parent
+    "too_costly",  # it led on dev, but the budget could not have paid for testing it
     "duplicate",
     "invalid",  # failed a check before any dev episode
     "failed",  # the operator produced nothing

@@ -18,9 +18,8 @@ def run(
     Raises InputError for bad input, and Stopped if the run was cut short but can be continued.
     """
     from coevo.campaign import run_campaign
-    from coevo.config import load_campaign
 
-    run_campaign(load_campaign(Path(campaign)), Path(out), test=test, progress=progress)
+    run_campaign(Path(campaign), Path(out), test=test, progress=progress)
     return Run(out)
 
 

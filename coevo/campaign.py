@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from archive.errors import AttemptFailed, BudgetSpent, InputError, Stopped
+from archive.errors import BudgetSpent, InputError, Stopped
 from archive.index import DesignIndex
 from archive.records import Harness, Pairing, Spend, content_id
 from archive.results import Example
 from archive.store import baseline, leader
-from coevo.config import Campaign, parse_campaign
+from coevo.config import load_campaign, parse_campaign
 from coevo.engine import Engine, start_engine
-from coevo.preflight import check_budget, read_inputs, read_seeds
+from coevo.preflight import OWN_EXAMPLE_TASKS, check_budget, read_inputs, read_seeds
 from coevo.run_folder import Run
 from evaluators.arena import Arena
 from evaluators.examples import ExamplePool
@@ -23,8 +23,6 @@ from meta_agent.graph import run_search
 from meta_agent.search import Sampling, Search
 from meta_agent.steps import add_seeds
 from model_ops.jobs import SftSettings
-
-_OWN_EXAMPLE_TASKS = 100
 
 
 def _proposer(engine: Engine) -> Proposer:
@@ -45,11 +43,11 @@ def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
     assert setup is not None
     if kind == "labelled":
         return
-    if setup.example_pool is None:
+    if setup.example_pool is None or not any(a.dev_n for a in runner.store.attempts.all()):
         solved = []
         if kind == "own" and seed is not None:
             engine.progress.phase("gathering the seed's own successes")
-            harness, tasks = runner.store.add_harness(seed), train[:_OWN_EXAMPLE_TASKS]
+            harness, tasks = runner.store.add_harness(seed), train[:OWN_EXAMPLE_TASKS]
             pairing = Pairing(harness=harness, checkpoint=engine.policy.start.id)
             played = zip(tasks, runner.run(pairing, tasks, "train"), strict=True)
             solved = [Example(prompt=t.prompt, answer=e.answer) for t, e in played if e.score == 1]
@@ -101,8 +99,8 @@ def _test(engine: Engine) -> None:
     runner.ledger.open_account("test")
     runner.ledger.held_back = Spend()
     # Time was kept for the test, but a test cut off by the clock would waste the whole search.
-    runner.ledger.caps.pop("seconds", None)
-    FrozenTest(runner, engine.labelled, engine.inputs.splits.test).open(start, winner)
+    with runner.ledger.lifting("seconds"):
+        FrozenTest(runner, engine.labelled, engine.inputs.splits.test).open(start, winner)
 
 
 @contextmanager
@@ -117,10 +115,10 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
         raise
     except BudgetSpent as unit:
         reason = f"budget_{unit}"
-        work = "the test was finished" if store.state.phase == "testing" else "a seed was scored"
-        raise Stopped(f"budget.{unit} ran out before {work}. Raise it.") from None
-    except AttemptFailed as error:  # a worker failed outside any attempt
-        raise Stopped(str(error)) from error
+        advice = "a seed was scored. Raise it"
+        if store.state.phase == "testing":
+            advice = "the test was done. Raise it, or use `coevo test`, which is not held to it"
+        raise Stopped(f"budget.{unit} ran out before {advice}.") from None
     finally:
         ledger.charge(Spend())
         if phase == "stopped" and store.state.ended_under is None:
@@ -128,12 +126,15 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
         store.set_state(phase=phase)
 
 
-def run_campaign(campaign: Campaign, run: Path, *, test: bool, progress: bool) -> None:
+def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
+    campaign = load_campaign(file)
     inputs = read_inputs(campaign)
     seeds = read_seeds(campaign, inputs)
-    check_budget(campaign, inputs.splits, len(seeds), test)
+    check_budget(campaign, file, inputs.splits, len(seeds), test)
     with start_engine(campaign, inputs, run, progress) as engine, _recording_the_end(engine):
         _fill_example_pool(engine, next(iter(seeds.values())))
+        if test and any(o.result is None for o in engine.runner.store.openings.all()[-1:]):
+            _test(engine)  # an interrupted opening is finished before the winner can change
         _search(engine, seeds, test)
         if test:
             _test(engine)
@@ -143,7 +144,7 @@ def open_test(run: Path, *, progress: bool) -> None:
     """Asked for by name, the test is billed but is not held to the search's budget."""
     campaign = parse_campaign(Run(run).settings, run / "campaign.toml")
     with start_engine(campaign, read_inputs(campaign), run, progress) as engine:
-        engine.runner.ledger.caps.clear()
-        with _recording_the_end(engine):
+        ledger = engine.runner.ledger
+        with _recording_the_end(engine), ledger.lifting(*ledger.caps):
             _fill_example_pool(engine, None)
             _test(engine)

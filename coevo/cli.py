@@ -38,7 +38,8 @@ def _print_json(value: Any) -> None:
 
 @contextmanager
 def _continuable() -> Iterator[None]:
-    for number in (signal.SIGINT, signal.SIGTERM):
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
+    for number in (signal.SIGINT, signal.SIGTERM, *hangup):
         signal.signal(number, signal.default_int_handler)
     try:
         yield
@@ -90,7 +91,9 @@ def ls(folder: RunFolder, as_json: AsJson = False) -> None:
     else:
         best = leader(attempts)
         _print(
-            attempts_text(attempts, best and best.id, shutil.get_terminal_size((200, 0)).columns)
+            attempts_text(
+                attempts, best.id if best else None, shutil.get_terminal_size((200, 0)).columns
+            )
         )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     ValidationError,
@@ -26,10 +27,15 @@ from harness_gen.templates import TEMPLATES
 from meta_agent.search import Sampling
 from model_ops.jobs import SftSettings
 
+
+def _not_boolean(value: Any) -> Any:
+    return str(value) if isinstance(value, bool) else value  # which would pass for 1 or 0
+
+
 TEMPLATE_PREFIX = "template:"
 Operator = Literal["mutate", "crossover", "select", "merge", "sft"]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Count = Annotated[int, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 
 
 def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
@@ -154,9 +160,10 @@ class Campaign(Record):
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:
-        if self.policy.checkpoint and set(self.budget.caps) == {"usd"}:
+        free = self.policy.checkpoint or self.policy.usd_per_million_tokens == (0, 0)
+        if free and set(self.budget.caps) == {"usd"}:
             raise ValueError(
-                "a local checkpoint costs no dollars, so budget.usd would never end the search. "
+                "this policy costs no dollars, so budget.usd would never end the search. "
                 "Add episodes, tokens or minutes"
             )
         return self

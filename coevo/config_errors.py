@@ -16,9 +16,9 @@ def _line_of(keys: list[str], text: str) -> int | None:
         if header := re.match(r"\s*\[\s*([\w.-]+)\s*\]", line):
             section = header[1]
             found = number if keys[:1] == [section] else found
-        elif key := re.match(r"\s*([\w.-]+)\s*=", line):
-            if f"{section}.{key[1]}".lstrip(".") == ".".join(keys):
-                return number
+        key = re.match(r"\s*([\w.-]+)\s*=", line)
+        if key and f"{section}.{key[1]}".lstrip(".") == ".".join(keys):
+            return number
     return found
 
 
@@ -39,7 +39,8 @@ def _unknown_key(keys: list[str], model: type[BaseModel]) -> str:
     sections, here = _sections(model), ".".join(keys[:-1])
     homes = [name for name, known in sections.items() if keys[-1] in known]
     if homes:
-        place = f"under [{homes[0]}]" if homes[0] else "at the top, before any section"
+        listed = " or ".join(f"[{home}]" for home in homes)
+        place = f"under {listed}" if homes[0] else "at the top, before any section"
         return f'unknown key "{".".join(keys)}". It belongs {place}.'
     return f'unknown key "{".".join(keys)}". {_suggestion(keys[-1], sections[here])}'
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from archive.errors import InputError
 from evaluators.suites.homebench.generator import generate
 
-_TASKS = 800
+_TASKS = 460
 _CAMPAIGN = """\
 seed = {seed}
 
@@ -13,7 +13,7 @@ seed = {seed}
 name = "homebench"
 data = "data"
 dev_size = 64
-test_size = 120
+test_size = 100
 
 [policy]
 checkpoint = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,7 +25,7 @@ minutes = 19
 
 
 def write_demo(run: Path, seed: int | None) -> Path:
-    """The campaign file, inside the run folder. One that is there already is kept, edits and all."""
+    """The campaign file, inside the run folder. One that is there already is kept."""
     file = run / "campaign" / "campaign.toml"
     if file.exists():
         if seed is not None and not file.read_text().startswith(f"seed = {seed}\n"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from archive.database import Database
 from archive.episode_log import EpisodeLog
-from archive.errors import InputError
+from archive.errors import InputError, Stopped
 from archive.ledger import Ledger
 from archive.records import content_id
 from archive.results import Setup
@@ -27,7 +27,7 @@ from evaluators.sandbox.pool import Sandbox
 from model_ops.embeddings import WorkerEmbedder
 from model_ops.gateway import Gateway
 from model_ops.weights import fetch_model
-from model_ops.worker import Worker
+from model_ops.worker import Worker, WorkerError
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,15 @@ def _locked(run: Path) -> Iterator[None]:
         except BlockingIOError:
             raise InputError(f"{run} is being run by another process. Wait, or stop it.") from None
         yield
+
+
+@contextmanager
+def _stopping_if_a_worker_fails() -> Iterator[None]:
+    """Outside any attempt, as when indexing or testing."""
+    try:
+        yield
+    except WorkerError as error:
+        raise Stopped(str(error)) from error
 
 
 def _check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> None:
@@ -97,6 +106,7 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
 def start_engine(campaign: Campaign, inputs: Inputs, run: Path, progress: bool) -> Iterator[Engine]:
     with ExitStack() as stack:
         stack.enter_context(_locked(run))
+        stack.enter_context(_stopping_if_a_worker_fails())
         database = stack.enter_context(closing(Database(run, writable=True)))
         store, ledger = Store(database), Ledger(database, campaign.budget.caps)
         display = stack.enter_context(Progress(store, ledger, visible=progress))

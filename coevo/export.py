@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from coevo.run_folder import Run
 
 _RUNTIME = {
-    "coevo.exported": ("__init__", "agent", "local_model"),
+    "coevo.exported": ("__init__", "agent"),
     "evaluators.sandbox": ("proxies",),
-    "model_ops.local": ("dialect", "encoder", "loading"),
+    "model_ops.local": ("dialect", "encoder", "loading", "standalone"),
 }
 _RUN_PY = """from pathlib import Path
 

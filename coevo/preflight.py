@@ -15,6 +15,8 @@ from harness_gen.files import read_harness
 from harness_gen.templates import build_template, default_templates
 from meta_agent.budget import test_episodes
 
+OWN_EXAMPLE_TASKS = 100
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -32,16 +34,26 @@ class Inputs:
 
 
 def read_inputs(campaign: Campaign) -> Inputs:
-    if (reason := missing_isolation()) and campaign.proposer.kind != "builtin":
-        if not campaign.harness.allow_unsandboxed:
-            raise InputError(
-                f"This system cannot sandbox a harness ({reason}), and the proposer writes new "
-                "code. Set harness.allow_unsandboxed = true to run that code with your own rights."
-            )
+    needs_sandbox = campaign.proposer.kind != "builtin" and not campaign.harness.allow_unsandboxed
+    if needs_sandbox and (reason := missing_isolation()):
+        raise InputError(
+            f"This system cannot sandbox a harness ({reason}), and the proposer writes new code. "
+            "Set harness.allow_unsandboxed = true to run that code with your own rights."
+        )
     suite = SUITES[campaign.suite.name](campaign.suite)
     splits = make_splits(suite, campaign.suite, campaign.seed)
     suite.fit(splits.train)
     return Inputs(suite, splits)
+
+
+def _refuse_data_inside(seed: Path, campaign: Campaign) -> None:
+    suite = campaign.suite
+    for data in (*suite.data, *suite.train, *suite.dev, *suite.test):
+        if data.is_relative_to(seed):
+            raise InputError(
+                f"{data} is inside the seed harness {seed}, so the harness could read the "
+                "answers. Keep the harness in a folder of its own."
+            )
 
 
 def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
@@ -53,19 +65,22 @@ def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
             name = seed.removeprefix(TEMPLATE_PREFIX)
             seeds[seed] = build_template(name, inputs.suite.instruction, train, hosted)
         else:
+            _refuse_data_inside(Path(seed), campaign)
             seeds[seed] = read_harness(Path(seed))
             if problem := static_problem(seeds[seed]):
                 raise InputError(f"{seed}: {problem}")
     return seeds
 
 
-def check_budget(campaign: Campaign, splits: Splits, seeds: int, test: bool) -> None:
+def check_budget(campaign: Campaign, file: Path, splits: Splits, seeds: int, test: bool) -> None:
     trains = campaign.policy.checkpoint is not None and "sft" in campaign.search.operators
     for_test = test_episodes(len(splits.test), trains) if test else 0
     for_seeds = seeds * (len(splits.dev) + 2)
+    if campaign.harness.examples == "own":
+        for_seeds += min(len(splits.train), OWN_EXAMPLE_TASKS)
     if campaign.budget.episodes and campaign.budget.episodes < for_test + for_seeds:
         raise InputError(
-            f"budget.episodes = {campaign.budget.episodes} is too small: the test needs "
+            f"{file}: budget.episodes = {campaign.budget.episodes} is too small: the test needs "
             f"{for_test} and scoring the seeds on dev {for_seeds}, before any search. Raise it, "
             "or lower suite.test_size and suite.dev_size."
         )

@@ -23,7 +23,8 @@ _STOP_REASONS = {
 
 def _spend(spent: Spend, priced: bool = True) -> str:
     dollars = f"${spent.usd:,.2f}" if priced else "price unknown"
-    return f"{spent.episodes:,} episodes, {spent.tokens:,} tokens, {dollars}, {duration(spent.seconds)}"
+    counts = f"{spent.episodes:,} episodes, {spent.tokens:,} tokens"
+    return f"{counts}, {dollars}, {duration(spent.seconds)}"
 
 
 def _scores(report: Report) -> list[str]:

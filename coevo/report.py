@@ -104,6 +104,7 @@ def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Rep
         warnings += _doubts(result, len(openings))
     elif openings and best and openings[-1].winner != best.id:
         warnings.append(f"The test was opened for an earlier winner, {openings[-1].winner}.")
+    warnings += [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
     if unscored:
         warnings.append(f"{unscored} episodes have no score, after outages or scorer errors.")
     minutes = setup.campaign["budget"]["minutes"]

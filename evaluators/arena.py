@@ -52,6 +52,9 @@ class Arena:
         """Scores on the first n dev tasks, which are the same for every pairing."""
         return [episode.score for episode in self._runner.run(pairing, self._dev[:n], "dev")]
 
+    def forget(self, pairing: Pairing) -> None:
+        self._runner.log.remove(pairing)
+
     def mismatch_rate(self, pairing: Pairing) -> float | None:
         return mismatch_rate(self._runner.log.of(pairing, "dev"))
 
@@ -65,6 +68,6 @@ class Arena:
         return Spend(
             episodes=episodes,
             tokens=round(episodes * fmean(e.tokens for e in seen)),
-            usd=episodes * fmean(e.usd for e in seen),
+            usd=episodes * fmean(e.cost.usd for e in seen),
             seconds=episodes * max(computing, fmean(e.seconds for e in seen)),
         )

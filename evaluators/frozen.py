@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from archive.episodes import Task
 from archive.errors import Stopped
-from archive.records import Attempt, Pairing
+from archive.records import Attempt, Pairing, Spend
 from archive.results import Cells, Estimate, FourCells, Opening
 from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
@@ -33,6 +33,9 @@ class FrozenTest:
         earlier = openings.all()
         opening = earlier[-1] if earlier else None
         if opening is None or (opening.baseline, opening.winner) != (baseline.id, winner.id):
+            cells = set(four_pairings(baseline.child, winner.child).values())
+            new = [pairing for pairing in cells if not self._runner.log.of(pairing, "test")]
+            self._runner.ledger.require(Spend(episodes=len(new) * len(self._tasks)))
             opening = Opening(number=len(earlier) + 1, baseline=baseline.id, winner=winner.id)
             openings.put(str(opening.number), opening)
         if opening.result is None:

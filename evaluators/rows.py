@@ -15,6 +15,13 @@ from archive.errors import InputError
 _DELIMITERS = ",;\t"
 
 
+class _Decimal(float):
+    """Remembers how it was written: 1.10 is not the same answer as 1.1."""
+
+    def __init__(self, written: str) -> None:
+        self.written = written
+
+
 def _column_key(name: str) -> str:
     return name.strip().casefold()
 
@@ -38,6 +45,8 @@ class Row:
 
     def text(self, column: str) -> str:
         value = self.value(column)
+        if isinstance(value, _Decimal):
+            return value.written
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         if value is None or not text.strip():
             raise InputError(
@@ -82,8 +91,7 @@ def _json_lines(path: Path) -> Iterator[Row]:
             continue
         place = f"{path} line {number}"
         try:
-            # Decimals stay as they were written: 1.10 is not the same answer as 1.1.
-            values = json.loads(line, parse_float=str)
+            values = json.loads(line, parse_float=_Decimal)
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "it is too large or too deeply nested")
             raise InputError(

@@ -1,8 +1,9 @@
 """Runs episodes, or finds them already run, and commits each as it finishes."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, Split, Task
@@ -17,7 +18,8 @@ from evaluators.sandbox.pool import Sandbox
 from evaluators.suite import Suite, SuiteError
 from model_ops.gateway import Gateway, Outage
 
-_OUTAGES_TO_STOP = 8
+_OUTAGES_TO_STOP = 8  # in a row
+_OUTAGES_TO_GIVE_UP = 2  # of one episode; a continued run tries it again
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Runner:
     concurrency: int
     seed: int
     on_episode: Callable[[int, int], None] = lambda done, total: None
+    _outages: Counter[str] = field(default_factory=Counter)
+    _outages_in_a_row: int = 0
 
     def run(
         self,
@@ -58,7 +62,7 @@ class Runner:
         setting = (self.suite.version, self.examples.id, self.limits.model_dump(), self.seed)
         keys = [content_id(pairing.id, task.id, setting, repeat, temperature) for task in tasks]
         stored = (self.log.get(key) for key in keys)
-        found = {e.id: e for e in stored if e and e.outcome != "outage"}
+        found = {e.id: e for e in stored if e and not self._worth_retrying(e)}
         jobs = [
             _Job(key, pairing, harness, task, split, repeat, temperature)
             for key, task in zip(keys, tasks, strict=True)
@@ -68,10 +72,22 @@ class Runner:
             found |= {episode.id: episode for episode in self._run_all(jobs)}
         return [found[key] for key in keys]
 
+    def _worth_retrying(self, episode: Episode) -> bool:
+        return episode.outcome == "outage" and self._outages[episode.id] < _OUTAGES_TO_GIVE_UP
+
+    def _count_outages(self, episode: Episode) -> None:
+        if episode.outcome != "outage":
+            self._outages_in_a_row = 0
+            return
+        self._outages[episode.id] += 1
+        self._outages_in_a_row += self._outages[episode.id] == 1
+        if self._outages_in_a_row >= _OUTAGES_TO_STOP:
+            raise Stopped(f"The model keeps failing: {episode.feedback}")
+
     def _run_all(self, jobs: list[_Job]) -> list[Episode]:
         self.ledger.require(Spend(episodes=len(jobs)))
         finished: list[Episode] = []
-        last, outages = time.monotonic(), 0
+        last = time.monotonic()
         for episode in as_finished(self._run_one, jobs, self.concurrency):
             now = time.monotonic()
             finished.append(episode.changed(seconds=now - last))
@@ -79,9 +95,7 @@ class Runner:
             self.log.add(finished[-1])
             self.ledger.charge(Spend(episodes=1))
             self.on_episode(len(finished), len(jobs))
-            outages += episode.outcome == "outage"
-            if outages >= min(_OUTAGES_TO_STOP, len(jobs)) and 2 * outages > len(finished):
-                raise Stopped(f"The model keeps failing: {episode.feedback}")
+            self._count_outages(episode)
         return finished
 
     def _run_one(self, job: _Job) -> Episode:

@@ -27,7 +27,7 @@ class Splits:
 
 def _regrouped(files: dict[str, list[Task]]) -> dict[str, list[Task]]:
     """Join groups that share a text, whatever its case and punctuation, and drop repeated rows."""
-    joined = UnionFind()
+    joined: UnionFind[str] = UnionFind()
     for tasks in files.values():
         for task in tasks:
             joined.union(f"group {task.group}", f"text {' '.join(words(task.prompt))}")

@@ -54,7 +54,8 @@ class CommandProposer:
                 process = subprocess.Popen(
                     self.command,
                     cwd=scratch / "harness",
-                    env=os.environ | {"COEVO_BRIEF": str(scratch / "brief.md")},
+                    env=os.environ
+                    | {"COEVO_BRIEF": str(scratch / "brief.md"), "PWD": str(scratch / "harness")},
                     stdin=subprocess.DEVNULL,
                     stdout=out,
                     stderr=err,

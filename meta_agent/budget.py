@@ -1,6 +1,5 @@
 """Keeps the test's share of the budget out of the search's reach."""
 
-from archive.errors import BudgetSpent
 from archive.records import Attempt, Spend
 from archive.store import baseline, leader
 from meta_agent.search import Search
@@ -27,16 +26,12 @@ def hold_back_for_test(search: Search) -> None:
     search.ledger.held_back = _test_cost(search, search.store.attempts.all())
 
 
-def require_testable(search: Search, child: Attempt) -> None:
+def if_testable(search: Search, child: Attempt) -> Attempt:
     """A child may take the lead only if what is left of the budget can pay for testing it."""
-    others = [attempt for attempt in search.store.attempts.all() if attempt.id != child.id]
-    if not search.test_size or not child.parents or leader([*others, child]) is not child:
-        return
-    try:
-        search.ledger.require(_test_cost(search, [*others, child]) - search.ledger.held_back)
-    except BudgetSpent:
-        search.store.warn(
-            f"Attempt {child.id} led on dev at {child.dev_score:.1%}, but the budget had too "
-            "little left to test it. Raise the budget to let it count."
-        )
-        raise
+    attempts = [a for a in search.store.attempts.all() if a.id != child.id] + [child]
+    if not search.test_size or not child.parents or leader(attempts) is not child:
+        return child
+    if search.ledger.affords(_test_cost(search, attempts) - search.ledger.held_back):
+        return child
+    detail = "It led on dev, but too little budget was left to test it. Raise it to let it count."
+    return child.changed(outcome="too_costly", detail=detail)

@@ -1,24 +1,29 @@
 """Decides which model calls of a solved episode are fit to train on."""
 
+import math
 import re
 
 from archive.episodes import Episode, ModelCall, Sampled, ToolCall
 from evaluators.arena import Trace
 from harness_gen.edits.check_with_tool import rejects
 
+_ALWAYS_KEPT = 24
 _WRAPPING = " \t\r\n{}[]\"'`*."
 _BOUNDARY = r"[,;|\n{}\[\]]"
 
 
 def _stands_in(reply: str, answer: str) -> bool:
-    """Whether the reply is the answer, a whole part of it, or reasoning that ends with it."""
-    reply, answer = (re.sub(r", +", ",", text).strip(_WRAPPING) for text in (reply, answer))
+    """Whether the reply is the answer, a whole part of it, reasoning that concludes with it, or
+    JSON that holds it."""
+    reply, answer = (
+        re.sub(r", +", ",", text.casefold()).strip(_WRAPPING) for text in (reply, answer)
+    )
     if not reply or not answer:
         return False
     if re.search(rf"(?:^|{_BOUNDARY})\s*{re.escape(reply)}\s*(?:$|{_BOUNDARY})", answer):
         return True
-    # After a comma it is the end of a list, the rest of which the harness threw away.
-    return reply.endswith(answer) and bool(re.fullmatch(r"[^\w,;|.-]", reply[-len(answer) - 1]))
+    concludes = rf"(?:[:=\n]|\bis|\bare)[\s*`\"'{{\[]*{re.escape(answer)}$"
+    return bool(re.search(concludes, reply)) or f'": "{answer}"' in f'{reply}"'
 
 
 def _tools_after(episode: Episode, call: ModelCall) -> list[ToolCall]:
@@ -58,13 +63,16 @@ def kept_calls(episode: Episode) -> list[ModelCall]:
     return kept
 
 
-def training_rows(traces: list[Trace]) -> dict[str, list[Sampled]]:
-    """By episode: one row for each distinct kept call of a verified train episode."""
-    rows: dict[str, list[Sampled]] = {}
-    seen = set()
+def training_rows(traces: list[Trace], share: float = 1.0) -> list[tuple[str, Sampled]]:
+    """The distinct kept calls of verified train episodes, each with its episode's id.
+
+    Only the share that the model was least sure of is returned: a reply that it would give
+    anyway costs as much to train on as any other, and teaches it next to nothing.
+    """
+    rows: dict[tuple[int, ...], tuple[str, Sampled]] = {}
     for episode in (trace.episode for trace in traces if trace.solved):
         for call in kept_calls(episode):
-            if call.sampled and (key := call.sampled.model_dump_json()) not in seen:
-                seen.add(key)
-                rows.setdefault(episode.id, []).append(call.sampled)
-    return rows
+            if row := call.sampled:
+                rows.setdefault((*row.prompt_ids, *row.completion_ids), (episode.id, row))
+    ranked = sorted(rows.values(), key=lambda found: found[1].logprob)
+    return ranked[: max(math.ceil(share * len(ranked)), _ALWAYS_KEPT)]

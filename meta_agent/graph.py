@@ -91,6 +91,7 @@ def _node(
 
 def run_search(search: Search) -> str:
     """Search until there is a reason to stop, and return it."""
+    steps.reconsider_costly(search)
     try:
         return build_graph(search).invoke({}, {"recursion_limit": sys.maxsize})["stop_reason"]
     except BudgetSpent as unit:

@@ -37,18 +37,19 @@ def _order(search: Search, attempts: list[Attempt], random: Random) -> list[str]
     return [name for name in enabled if name not in tried] + sorted(draws, key=draws.__getitem__)
 
 
-def _check_not_over(attempts: list[Attempt]) -> None:
+def _check_not_over(search: Search, attempts: list[Attempt]) -> None:
     best = leader(attempts)
     if best is not None and best.dev_score == 1:
         raise SearchOver("perfect_dev_score")
-    recent = attempts[-_BARREN:]
+    recent = attempts[search.inherited :][-_BARREN:]
     if len(recent) == _BARREN and not any(attempt.dev_n for attempt in recent):
+        search.store.warn(f"The last of {_BARREN} barren attempts ended so: {recent[-1].detail}")
         raise SearchOver("barren")
 
 
 def choose(search: Search) -> tuple[str, list[Attempt]]:
     attempts = search.store.attempts.all()
-    _check_not_over(attempts)
+    _check_not_over(search, attempts)
     random, scores = search.random("choose", len(attempts)), standings(attempts)
     archive = sorted((a for a in attempts if a.id in scores), key=lambda a: -scores[a.id])
     for name in _order(search, attempts, random):

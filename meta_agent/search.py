@@ -22,8 +22,9 @@ class Sampling(Record):
     """How a pairing is sampled on train for SFT."""
 
     max_tasks: int = Field(default=512, gt=0)
-    retries: int = Field(default=3, ge=0)  # further samples of a task that it failed
-    temperature: float = Field(default=0.9, gt=0, le=2)
+    retries: int = Field(default=4, ge=0)  # further samples of a task that it failed
+    temperature: float = Field(default=1.0, gt=0, le=2)
+    keep: float = Field(default=0.5, gt=0, le=1)  # the share of verified replies to train on
 
 
 @dataclass
@@ -42,6 +43,9 @@ class Search:
     test_size: int  # to keep budget for; 0 if the run will not open the test
     on_phase: Callable[[str], None] = lambda phase: None
     on_attempt: Callable[[Attempt], None] = lambda attempt: None
+
+    def __post_init__(self) -> None:
+        self.inherited = len(self.store.attempts.all())  # from before the run was continued
 
     @cached_property
     def form(self) -> AnswerForm:

@@ -2,13 +2,13 @@
 
 from statistics import fmean
 
-from archive.errors import InputError
+from archive.errors import InputError, Stopped
 from archive.index import Recalled
 from archive.records import Attempt, Harness, Note, Outcome, Pairing
 from evaluators.race import RaceResult, race
 from harness_gen.checks import static_problem
 from meta_agent.briefing import diagnose_parent, smoke_tasks
-from meta_agent.budget import hold_back_for_test, require_testable
+from meta_agent.budget import hold_back_for_test, if_testable
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import choose
 from meta_agent.search import Search
@@ -25,8 +25,16 @@ def add_seeds(search: Search, seeds: dict[str, Harness], checkpoint: str) -> Non
             known[pairing] = search.store.next_attempt(
                 operator="seed", pairing=pairing, hypothesis=name
             )
-        elif known[pairing].outcome == "invalid" and not known[pairing].parents:
+        elif known[pairing].outcome in ("invalid", "failed") and not known[pairing].parents:
+            search.arena.forget(pairing)  # the user may have installed what it lacked
             search.store.save(known[pairing].changed(outcome="unfinished", detail=""))
+
+
+def reconsider_costly(search: Search) -> None:
+    """The budget may have been raised. Their episodes are cached, so a second look is free."""
+    for attempt in search.store.attempts.all():
+        if attempt.outcome == "too_costly":
+            search.store.save(attempt.changed(outcome="unfinished", detail=""))
 
 
 def begin(search: Search) -> Attempt:
@@ -64,7 +72,9 @@ def _problem(search: Search, attempt: Attempt) -> tuple[Outcome, str] | None:
     if problem := static_problem(search.store.harnesses[harness]):
         return "invalid", problem
     episodes = [t.episode for t in search.arena.run_train(attempt.child, smoke_tasks(search))]
-    if all(episode.outcome != "answered" for episode in episodes):
+    if not attempt.parents and all(episode.outcome == "outage" for episode in episodes):
+        raise Stopped(f"The model cannot be reached: {episodes[0].feedback}")
+    if all(episode.outcome not in ("answered", "outage") for episode in episodes):
         return "invalid", f"It failed on the first train tasks. {episodes[0].feedback}"
     return None
 
@@ -96,8 +106,7 @@ def race_on_dev(search: Search, attempt: Attempt) -> None:
         dev_gain=result.gain,
         mismatch_rate=search.arena.mismatch_rate(attempt.child),
     )
-    require_testable(search, scored)
-    search.store.save(scored)
+    search.store.save(if_testable(search, scored))
 
 
 def _rescore_on_common_tasks(search: Search) -> None:

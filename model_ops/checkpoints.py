@@ -54,25 +54,25 @@ class Checkpoints:
     def train(
         self,
         parent: str,
-        rows: list[Sampled],
-        episodes: list[str],
+        sourced: list[tuple[str, Sampled]],  # each row with its episode's id
         settings: SftSettings,
+        *,
         seed: int,
+        max_seconds: float | None,
     ) -> Checkpoint:
         """Train a LoRA. A parent that is an adapter is trained further, so adapters never stack."""
         weights = self.weights(parent)
+        episodes, rows = list(dict(sourced)), [row for _, row in sourced]
         before = self._probe(weights, rows[0])
         tokens = settings.epochs * sum(len(r.prompt_ids) + len(r.completion_ids) for r in rows)
         self._ledger.require(Spend(tokens=tokens))
-        seconds = self._ledger.left().get("seconds")
         with self._building() as out:
             job = Train(
                 parent=weights,
                 rows=rows,
                 settings=settings,
                 seed=seed,
-                # Whatever happens, leave time to score the result.
-                max_seconds=None if seconds is None else 0.7 * seconds,
+                max_seconds=max_seconds,
                 out=out,
             )
             trained = self._builder.call(job, Trained)

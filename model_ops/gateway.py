@@ -18,6 +18,8 @@ _BACKOFF_S = (1, 2, 4, 8, 15, 30)
 _WORKER_TRIES = 2
 _REQUEST_FAULTS = (400, 413, 422)
 _ACCOUNT_FAULTS = (401, 402, 403, 404)
+# Some providers report these with the status of a bad request, which would score zero.
+_UNPAID = re.compile(r"credit balance|API.key.(not valid|invalid|expired)", re.IGNORECASE)
 
 
 class Outage(Exception):
@@ -66,14 +68,15 @@ class Gateway:
             except Exception as error:  # LiteLLM gives every provider's errors a status code
                 status = getattr(error, "status_code", None)
                 message = without_keys(str(error))[:500]
+                if status in _ACCOUNT_FAULTS or _UNPAID.search(message):
+                    raise Stopped(
+                        f"The provider refused the call ({message}). Check the key, the credit and "
+                        "the model's name."
+                    ) from None
                 if status in _REQUEST_FAULTS:
                     raise RequestRefused(message) from None
-                if status in _ACCOUNT_FAULTS:
-                    raise Stopped(
-                        f"The provider refused the call ({message}). Check the key and the "
-                        "model's name."
-                    ) from None
                 if tries >= len(_BACKOFF_S):
                     raise Outage(message) from None
             self._sleep(_BACKOFF_S[tries])
+            self._ledger.require(Spend())
             tries += 1

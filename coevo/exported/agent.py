@@ -67,7 +67,7 @@ class Agent:
 
     @cached_property
     def _local_model(self) -> Any:
-        from coevo.exported.local_model import LocalModel
+        from model_ops.local.standalone import LocalModel
 
         weights, adapter = self._folder / "model", self._folder / "adapter"
         source = weights if weights.exists() else self._settings["model"]

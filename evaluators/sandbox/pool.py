@@ -19,6 +19,7 @@ _INHERITED = ("TMPDIR", "LD_LIBRARY_PATH")
 _ENVIRONMENT = {
     "OPENAI_API_KEY": "sandbox",
     "OPENAI_BASE_URL": "http://broker.invalid/v1",
+    "SSL_CERT_DIR": os.devnull,  # a new client would read the system's certificates, and fail
     "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",

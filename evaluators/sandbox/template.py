@@ -24,7 +24,7 @@ from evaluators.sandbox import confine, proxies
 from evaluators.sandbox.pool import ORDER
 from model_ops.channel import Channel
 
-_OUR_PACKAGES = ("evaluators", "model_ops")
+_OUR_PACKAGES = ("evaluators", "model_ops", "archive")
 
 
 def _asking(channel: Channel) -> proxies.Ask:

@@ -30,7 +30,7 @@ def without_abstentions(tools: Any, form: ListForm) -> Any:
     return Changed(tools, examples=examples)
 
 
-def told_of(client: Any, answer: str, objections: dict[str, Any]) -> Any:
+def told_of(answer: str, objections: dict[str, Any]) -> Any:
     complaint = " ".join(f"{item} was rejected: {why}" for item, why in objections.items())
     turns = [
         {"role": "assistant", "content": answer},
@@ -40,7 +40,7 @@ def told_of(client: Any, answer: str, objections: dict[str, Any]) -> Any:
     def add_feedback(request: Request) -> Request:
         return request | {"messages": [*request["messages"], *turns]}
 
-    return rewriting(client, add_feedback)
+    return rewriting(add_feedback)
 
 
 def check_with_tool(run: Run) -> Run:
@@ -57,7 +57,8 @@ def check_with_tool(run: Run) -> Run:
         objections = objections_to(answer)
         for _ in range(RETRIES):
             if objections:
-                answer = run(task, told_of(client, answer, objections), inner_tools)
+                with told_of(answer, objections):
+                    answer = run(task, client, inner_tools)
                 objections = objections_to(answer)
         if objections and ABSTENTION:
             return form.join([ABSTENTION if i in objections else i for i in form.items(answer)])

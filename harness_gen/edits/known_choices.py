@@ -36,6 +36,7 @@ def known_choices(run: Run) -> Run:
             extra = (request.get("extra_body") or {}) | {"structured_outputs": {"choice": choices}}
             return request | {"extra_body": extra}
 
-        return closest(run(task, rewriting(client, constrain), tools), choices)
+        with rewriting(constrain):
+            return closest(run(task, client, tools), choices)
 
     return edited

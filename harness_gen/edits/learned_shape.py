@@ -16,6 +16,7 @@ def constrain(request: Request) -> Request:
 
 def learned_shape(run: Run) -> Run:
     def edited(task: Any, client: Any, tools: Any) -> str:
-        return run(task, rewriting(client, constrain), tools)
+        with rewriting(constrain):
+            return run(task, client, tools)
 
     return edited

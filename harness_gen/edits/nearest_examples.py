@@ -22,6 +22,7 @@ def nearest_examples(run: Run) -> Run:
                     return request | {"messages": messages[:at] + turns + messages[at:]}
             return request
 
-        return run(task, rewriting(client, add_examples), tools)
+        with rewriting(add_examples):
+            return run(task, client, tools)
 
     return edited

@@ -11,9 +11,9 @@ TEMPERATURE = 0.7
 
 def vote(run: Run) -> Run:
     def edited(task: Any, client: Any, tools: Any) -> str:
-        sampling = rewriting(client, lambda request: request | {"temperature": TEMPERATURE})
-        # The first answer is the harness's usual one, and it wins a tie.
-        answers = [run(task, sampling if number else client, tools) for number in range(VOTES)]
+        answers = [run(task, client, tools)]  # the harness's usual answer, which wins a tie
+        with rewriting(lambda request: request | {"temperature": TEMPERATURE}):
+            answers += [run(task, client, tools) for _ in range(VOTES - 1)]
         return Counter(answer.strip() for answer in answers).most_common(1)[0][0]
 
     return edited

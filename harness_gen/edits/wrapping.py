@@ -1,10 +1,14 @@
-"""Lets an edit change what the harness beneath it is given."""
+"""Lets an edit change what the harness beneath it is given, and what it sends to the model."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 Run = Callable[[Any, Any, Any], str]
 Request = dict[str, Any]
+
+_rewrites: list[Callable[[Request], Request]] = []
 
 
 class Changed:
@@ -18,11 +22,31 @@ class Changed:
         return getattr(self._original, name)
 
 
-def rewriting(client: Any, rewrite: Callable[[Request], Request]) -> Any:
-    """The same client, with each chat request passed through `rewrite` on its way out."""
+def _rewritten(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def send(completions: Any, **request: Any) -> Any:
+        for rewrite in reversed(_rewrites):
+            request = rewrite(request)
+        return method(completions, **request)
 
-    def create(**request: Any) -> Any:
-        return client.chat.completions.create(**rewrite(request))
+    return send
 
-    completions = Changed(client.chat.completions, create=create)
-    return Changed(client, chat=Changed(client.chat, completions=completions))
+
+@functools.cache
+def _intercept_requests() -> None:
+    # On the classes, because a harness may build clients of its own.
+    from openai.resources.chat import AsyncCompletions, Completions
+
+    for kind in (Completions, AsyncCompletions):
+        kind.create, kind.parse = _rewritten(kind.create), _rewritten(kind.parse)
+
+
+@contextmanager
+def rewriting(rewrite: Callable[[Request], Request]) -> Iterator[None]:
+    """Pass every chat request of this process through `rewrite`. So: one task at a time."""
+    _intercept_requests()
+    _rewrites.append(rewrite)
+    try:
+        yield
+    finally:
+        _rewrites.pop()

@@ -24,10 +24,8 @@ def _recipe(
     """The next way to merge these two that has not been tried, with a trained one first."""
     stored = search.store.checkpoints
     pair = [stored[first.child.checkpoint], stored[second.child.checkpoint]]
-    if pair[0].id in (pair[1].id, *pair[1].parents) and pair[1].kind != "adapter":
-        return None  # the same, or a merge that holds the first already
-    if pair[0].kind == "merge" and pair[1].id in pair[0].parents:
-        return None
+    if any(one.kind == "merge" and other.id in one.parents for one, other in (pair, pair[::-1])):
+        return None  # it holds the other already
     ids = [checkpoint.id for checkpoint in sorted(pair, key=lambda c: c.kind == "base")]
     uses = sum(
         {parent.child.checkpoint for parent in search.parents_of(attempt)} == set(ids)
@@ -43,8 +41,11 @@ def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Att
         return None
     best_under: dict[str, Attempt] = {}
     for attempt in archive:
-        best_under.setdefault(attempt.child.checkpoint, attempt)
-    if best_under[parent.child.checkpoint].id != parent.id:
+        # A merge that gained nothing holds nothing that its parents lack.
+        merged = search.store.checkpoints[attempt.child.checkpoint].kind == "merge"
+        if attempt.outcome == "improved" or not merged:
+            best_under.setdefault(attempt.child.checkpoint, attempt)
+    if parent not in best_under.values():
         return None
     others = [
         other

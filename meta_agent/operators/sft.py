@@ -6,6 +6,7 @@ from statistics import fmean
 from archive.episodes import Task
 from archive.errors import AttemptFailed
 from archive.index import Recalled
+from archive.ledger import Caps
 from archive.records import Attempt, Pairing, Spend
 from evaluators.arena import Trace
 from meta_agent.curation import kept_calls, training_rows
@@ -13,9 +14,10 @@ from meta_agent.search import Search
 
 _BATCH = 32
 _FEWEST_ROWS = 4
-_SHARE = 0.65  # of the budget that is left; the rest scores the child, merges and re-pairs it
+_SHARES = (0.35, 0.7)  # the least and the most of what is left that one round may take
+_LOADING = Spend(seconds=45)  # of libraries and checkpoints
 _SETTLED_AFTER = 0.3  # of the search's budget
-_TRAINING_OVER_SERVING = 1.8  # the time to train on a call, against the time to serve it
+_TRAINING_OVER_SERVING = 3.0  # the time to train on a call, against the time to serve it
 
 
 def _harness_has_settled(search: Search) -> bool:
@@ -29,7 +31,8 @@ def _harness_has_settled(search: Search) -> bool:
 def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
     if search.checkpoints is None or not parent.complete or not parent.dev_score:
         return None
-    least = search.arena.cost(parent.child, search.arena.dev_size + 2 * _BATCH)
+    batch = min(_BATCH, len(search.arena.train), search.sampling.max_tasks)
+    least = search.arena.cost(parent.child, search.arena.dev_size + 2 * batch)
     return [parent] if _harness_has_settled(search) and search.ledger.affords(least) else None
 
 
@@ -55,7 +58,7 @@ def _sample(search: Search, pairing: Pairing, tasks: list[Task]) -> list[Trace]:
 
 
 def _training_cost(search: Search, traces: list[Trace]) -> Spend:
-    rows = [row for rows in training_rows(traces).values() for row in rows]
+    rows = [row for _, row in training_rows(traces, search.sampling.keep)]
     # First tries only: a retry finds its prompt in the cache.
     first = [c for t in traces if not t.episode.repeat for c in kept_calls(t.episode)]
     serving_s = fmean(call.compute_s for call in first) if first else 0.0
@@ -64,25 +67,40 @@ def _training_cost(search: Search, traces: list[Trace]) -> Spend:
     return one_epoch * search.sft.epochs
 
 
+def _allowance(search: Search, pairing: Pairing, billed: Spend) -> Caps:
+    """What is left, less the cost of scoring the child and of a first merge and selection."""
+    tried = {attempt.operator for attempt in search.store.attempts.all()}
+    races = 1 + len({"merge", "select"}.intersection(search.operators) - tried)
+    after = search.arena.cost(pairing, races * search.arena.dev_size) * 1.1 + _LOADING
+    allowance = {}
+    for unit, left in search.ledger.left().items():
+        whole = left + getattr(billed, unit)
+        allowance[unit] = min(
+            max(whole - getattr(after, unit), _SHARES[0] * whole), _SHARES[1] * whole
+        )
+    return allowance
+
+
 def _sample_within_budget(search: Search, attempt: Attempt, pairing: Pairing) -> list[Trace]:
+    # From the attempt's start and from stored episodes, so a continued run samples the same.
+    allowance = _allowance(search, pairing, search.ledger.account_total())
     traces: list[Trace] = []
     for done, tasks in enumerate(_batches(search, attempt), start=1):
         traces += _sample(search, pairing, tasks)
-        spent = search.ledger.account_total()
-        with_one_more = (spent + _training_cost(search, traces)) * ((done + 0.5) / done)
-        if any(
-            getattr(with_one_more, unit) > _SHARE * (left + getattr(spent, unit))
-            for unit, left in search.ledger.left().items()
-        ):
+        cost = sum((trace.episode.cost for trace in traces), _training_cost(search, traces))
+        with_more = cost * ((done + 0.5) / done)
+        if any(getattr(with_more, unit) > most for unit, most in allowance.items()):
+            break
+        if not training_rows(traces):
             break
     return traces
 
 
 def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
     (parent,) = search.parents_of(attempt)
+    search.on_phase("sft: sampling train")
     traces = _sample_within_budget(search, attempt, parent.child)
-    by_episode = training_rows(traces)
-    rows = [row for rows in by_episode.values() for row in rows]
+    rows = training_rows(traces, search.sampling.keep)
     if len(rows) < _FEWEST_ROWS:
         raise AttemptFailed(
             f"{len(traces)} train episodes gave only {len(rows)} verified replies to train on."
@@ -90,10 +108,14 @@ def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt
     search.on_phase(f"sft: training on {len(rows)} replies")
     assert search.checkpoints is not None
     checkpoint = search.checkpoints.train(
-        parent.child.checkpoint, rows, list(by_episode), search.sft, search.seed + attempt.number
+        parent.child.checkpoint,
+        rows,
+        search.sft,
+        seed=search.seed + attempt.number,
+        max_seconds=_allowance(search, parent.child, Spend()).get("seconds"),
     )
     return attempt.changed(
         pairing=parent.child.changed(checkpoint=checkpoint.id),
         hypothesis=f"Training on {len(rows)} of its own verified replies makes them likelier.",
-        detail=f"{len(by_episode)} of {len(traces)} sampled train episodes were admitted.",
+        detail=f"{sum(t.solved for t in traces)} of {len(traces)} sampled episodes were verified.",
     )

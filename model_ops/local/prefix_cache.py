@@ -1,4 +1,4 @@
-"""Which pool slot holds each token's keys: a trie over tokens, evicted least recently used first."""
+"""Which pool slot holds each token's keys: a trie, evicted least recently used first."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field

@@ -22,7 +22,7 @@ class Sequence:
             )
         self.max_tokens = min(request.max_tokens or context, context - len(self.prompt))
         self.completion: list[int] = []
-        self.compute_s = 0.0
+        self.compute_s = self._logprob = 0.0
         self.path: list[Node] = []
         self.slots = torch.empty(0, dtype=torch.long)
         self.finish_reason: Literal["stop", "length"] | None = None
@@ -31,9 +31,8 @@ class Sequence:
         self._random = torch.Generator().manual_seed(request.seed or 0)
 
     def sample(self, logits: torch.Tensor) -> None:
-        if self._matcher is not None:
-            logits = constrained(logits, self._matcher)
-        token = self._draw(logits)
+        token = self._draw(logits if self._matcher is None else constrained(logits, self._matcher))
+        self._logprob += float(logits[token] - logits.logsumexp(0))
         self.completion.append(token)
         if token in self._chat.stop_ids or (self._request.stop and self._stop_at() is not None):
             self.finish_reason = "stop"
@@ -65,7 +64,9 @@ class Sequence:
             text=text,
             tool_calls=calls,
             finish_reason="tool_calls" if calls else self.finish_reason,
-            sampled=Sampled(prompt_ids=self.prompt, completion_ids=self.completion),
+            sampled=Sampled(
+                prompt_ids=self.prompt, completion_ids=self.completion, logprob=self._logprob
+            ),
             served_by=served_by,
             compute_s=self.compute_s,
         )

@@ -37,7 +37,7 @@ def collate(rows: list[dict[str, list[int]]], device: Any = "cpu") -> dict[str, 
     """One flat row, holding the prompts' common start once."""
     # Each row keeps at least its last prompt token, which predicts its first label.
     prompts = [row["input_ids"][: row["labels"].count(IGNORED) - 1] for row in rows]
-    shared = len(os.path.commonprefix(prompts))  # type: ignore[type-var]  # noqa: RUF071
+    shared = len(os.path.commonprefix(prompts))  # noqa: RUF071
     labels = [IGNORED] * shared + [label for row in rows for label in row["labels"][shared:]]
     inputs = pack_rows([row["input_ids"] for row in rows], shared, device)
     return inputs | {"labels": torch.tensor([labels], device=device)}
@@ -59,6 +59,16 @@ class _Collator:
     def __call__(self, rows: list[dict[str, list[int]]]) -> dict[str, Any]:
         self.tokens += sum(len(row["input_ids"]) for row in rows)
         return collate(rows, self._model.device)
+
+
+class _Trainer(SFTTrainer):
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
+        """Logits only where there is a label. On a CPU, TRL's fused head takes far longer."""
+        labels = inputs["labels"][0]
+        at = (labels != IGNORED).nonzero()[:, 0]
+        given = {name: value for name, value in inputs.items() if name != "labels"}
+        logits = model(**given, logits_to_keep=at - 1, use_cache=False).logits[0]
+        return torch.nn.functional.cross_entropy(logits.float(), labels[at])
 
 
 def _trainable(job: Train) -> Any:
@@ -124,7 +134,7 @@ def train(job: Train) -> Trained:
     speed_up_frozen_layers(model)
     collator, config = _Collator(model), _config(job, model)
     config._n_gpu = min(config.n_gpu, 1)  # a flat row cannot be scattered over several GPUs
-    trainer = SFTTrainer(
+    trainer = _Trainer(
         model=model,
         args=config,
         train_dataset=Dataset.from_list([labelled(row) for row in job.rows]),

@@ -12,7 +12,7 @@ from evaluators.suites.homebench.suite import REFUSAL
 
 Home = dict[tuple[str, str], list[str]]  # the settings that each room's device has
 _HOMES = 20
-_IMPOSSIBLE = 0.2  # the share of actions that the home cannot carry out
+_IMPOSSIBLE = 0.17  # the share of actions that the home cannot carry out
 _COMPOUND = 0.12  # the share of instructions with two actions
 
 

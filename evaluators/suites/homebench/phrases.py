@@ -75,8 +75,8 @@ SETTING = [
     "set the {setting} of {it} to {value}",
     "change the {setting} of {it} to {value}",
     "put {it} on {setting} {value}",
-    "I want a {setting} of {value} on {it}",
-    "make {value} the {setting} for {it}",
+    "I want the {setting} at {value} on {it}",
+    "make the {setting} {value} for {it}",
     "for {it}, use {value} as the {setting}",
     "adjust {it} so its {setting} is {value}",
 ]

@@ -1,4 +1,4 @@
-"""Answers chat requests with a local checkpoint, one at a time."""
+"""Answers chat requests with a local checkpoint, one at a time, for exports."""
 
 from pathlib import Path
 from typing import Any

@@ -1,0 +1,42 @@
+import pytest
+
+from archive.database import Database
+from archive.errors import BudgetSpent
+from archive.ledger import Ledger, spent_on
+from archive.records import Spend
+from evaluators.parallel import as_finished
+
+
+def test_spend_and_time_carry_over_a_restart(tmp_path):
+    database, now = Database(tmp_path, writable=True), [0.0]
+    first = Ledger(database, {}, lambda: now[0])
+    first.open_account("a")
+    now[0] = 30.0
+    first.charge(Spend(episodes=2, tokens=50))
+    now[0] = 1000.0  # the time between runs is not billed
+    second = Ledger(database, {"tokens": 60, "seconds": 40}, lambda: now[0])
+    assert second.left() == {"tokens": 10, "seconds": 10}
+    assert spent_on(database, "a") == Spend(episodes=2, tokens=50, seconds=30)
+    now[0] += 11
+    with pytest.raises(BudgetSpent, match="minutes"):
+        second.require(Spend())
+
+
+def test_the_share_held_back_cannot_be_spent(tmp_path):
+    ledger = Ledger(Database(tmp_path, writable=True), {"episodes": 10})
+    ledger.held_back = Spend(episodes=8)
+    ledger.require(Spend(episodes=2))
+    with pytest.raises(BudgetSpent, match="episodes"):
+        ledger.require(Spend(episodes=3))
+
+
+def test_calls_side_by_side_fill_the_cap_without_passing_it(tmp_path):
+    ledger = Ledger(Database(tmp_path, writable=True), {"tokens": 100})
+
+    def call(_):
+        with ledger.reserve(Spend(tokens=30)):
+            ledger.charge(Spend(tokens=10))
+
+    with pytest.raises(BudgetSpent):
+        list(as_finished(call, range(50), 8))
+    assert ledger.spent.tokens == 80

@@ -1,0 +1,105 @@
+import sqlite3
+
+import networkx as nx
+import pytest
+
+from archive.database import FILE_NAME, FORMAT_VERSION, Database
+from archive.errors import InputError
+from archive.index import DesignIndex
+from archive.lineage import lineage
+from archive.records import Checkpoint, Harness, Note, Pairing
+from archive.store import Store, baseline, leader
+from archive.vectors import StoredEmbedder
+from tests.rig import embed_words
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(Database(tmp_path, writable=True))
+
+
+def test_a_harness_is_named_by_its_content_alone():
+    one = Harness(files={"harness.py": "a", "prompt.txt": "b"})
+    assert one.id == Harness(files={"prompt.txt": "b", "harness.py": "a"}).id
+    assert one.id != Harness(files={"harness.py": "a", "prompt.txt": "b "}).id
+    assert one.id != Harness(files={"harness.py": "a", "other.txt": "b"}).id
+
+
+def test_a_reader_sees_records_while_the_writer_is_open(store, tmp_path):
+    attempt = store.next_attempt(operator="seed", hypothesis="first")
+    assert Store(Database(tmp_path)).attempts.all() == [attempt]
+
+
+def test_a_newer_format_is_refused(store, tmp_path):
+    sqlite3.connect(tmp_path / FILE_NAME).execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    with pytest.raises(InputError, match="Upgrade coevo"):
+        Database(tmp_path)
+
+
+def test_a_file_that_is_not_a_database_is_named(tmp_path):
+    (tmp_path / FILE_NAME).write_text("not a database, though it is long enough to look like one")
+    with pytest.raises(InputError, match=FILE_NAME):
+        Database(tmp_path)
+
+
+def test_a_score_on_part_of_dev_never_leads(store):
+    seed = store.next_attempt(operator="seed", outcome="scored", dev_score=0.4)
+    child = store.next_attempt(operator="mutate", outcome="improved", dev_score=0.5)
+    store.next_attempt(operator="mutate", outcome="raced_out", dev_score=0.9)
+    assert leader(store.attempts.all()) == child
+    assert baseline(store.attempts.all()) == seed
+
+
+def test_lineage_gives_merges_and_crossovers_several_parents(store):
+    for key, kind, parents in [
+        ("c0", "base", []),
+        ("c1", "adapter", ["c0"]),
+        ("c2", "merge", ["c1", "c0"]),
+    ]:
+        store.checkpoints.put(key, Checkpoint(id=key, kind=kind, parents=parents))
+
+    def add(operator, harness, checkpoint, *parents):
+        pairing = Pairing(harness=harness, checkpoint=checkpoint)
+        return store.next_attempt(
+            operator=operator, pairing=pairing, parents=[p.id for p in parents]
+        )
+
+    seed = add("seed", "h0", "c0")
+    left, right = add("mutate", "h1", "c0", seed), add("mutate", "h2", "c0", seed)
+    crossed = add("crossover", "h3", "c0", left, right)
+    trained = add("sft", "h3", "c1", crossed)
+    merged = add("merge", "h3", "c2", trained, crossed)
+    add("mutate", "h0", "c0", left)  # an edit that only undoes another
+
+    graph = lineage(store)
+    assert nx.is_directed_acyclic_graph(graph)
+    assert set(graph.predecessors("h3")) == {"h1", "h2"}
+    assert set(graph.predecessors("c2")) == {"c0", "c1"}
+    assert set(graph.predecessors(merged.child.id)) == {
+        trained.child.id,
+        crossed.child.id,
+        "h3",
+        "c2",
+    }
+
+
+def test_the_index_is_rebuilt_from_the_store_and_recalls_by_meaning(store):
+    index = DesignIndex(store, embed_words)
+    for text in ("replies were cut off", "labels were invented", "the harness crashed"):
+        attempt = store.next_attempt(operator="mutate", outcome="improved", hypothesis=text)
+        index.add(Note(attempt=attempt.id, kind="failure", text=text))
+    recalled = DesignIndex(store, embed_words).recall("many invented labels", 2)
+    assert recalled[0].attempt.hypothesis == "labels were invented"
+    assert recalled[0].similarity > recalled[1].similarity
+
+
+def test_a_text_is_embedded_once(tmp_path):
+    asked = []
+    embed = StoredEmbedder(
+        Database(tmp_path, writable=True),
+        "m",
+        lambda texts: asked.extend(texts) or embed_words(texts),
+    )
+    embed(["one", "two", "one"])
+    assert (embed(["three", "two"]) == embed_words(["three", "two"])).all()
+    assert asked == ["one", "two", "three"]

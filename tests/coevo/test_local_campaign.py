@@ -1,0 +1,82 @@
+"""One tiny campaign in which the real small model is served, trained and merged."""
+
+import csv
+import itertools
+
+import pytest
+
+import coevo
+from model_ops.weights import fetch_model
+from tests.coevo.campaigns import cli, run_exported
+from tests.rig import SMALL_MODEL
+
+CAMPAIGN = f"""
+[suite]
+name = "table"
+data = "things.csv"
+input = "text"
+target = "label"
+instruction = "Name the colour."
+dev_size = 6
+test_size = 4
+
+[policy]
+checkpoint = "{SMALL_MODEL}"
+
+[search]
+operators = ["sft", "merge", "select"]
+
+[sft]
+max_tasks = 10
+retries = 1
+
+[budget]
+episodes = 51
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    colours, things = ["red", "blue", "green"], ["hat", "car", "cup", "door", "pen", "bus", "box"]
+    rows = [(f"a {colour} {thing}", colour) for colour, thing in itertools.product(colours, things)]
+    # No model can solve these, so dev is not saturated.
+    rows += [(f"item {number}", colours[number % 3]) for number in range(9)]
+    with (folder / "things.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
+    (folder / "campaign.toml").write_text(CAMPAIGN)
+    cli("run", folder / "campaign.toml", "--out", folder / "run")
+    return coevo.open(folder / "run")
+
+
+def test_a_trained_and_a_merged_checkpoint_are_the_ones_that_are_scored(run):
+    attempts = [attempt for attempt in run.attempts() if attempt.dev_n]
+    assert [attempt.operator for attempt in attempts[:3]] == ["seed", "sft", "merge"]
+    assert len({attempt.child.checkpoint for attempt in attempts}) == len(attempts)
+    for attempt in attempts:
+        served = {call.served_by for e in run.episodes(attempt.id) for call in e.model_calls}
+        assert served == {attempt.child.checkpoint}
+    assert run.report().test.n == 4 and run.report().spent.episodes <= 51
+
+
+def test_training_used_only_the_parents_own_verified_train_episodes(run):
+    from tokenizers import Tokenizer
+
+    seed, trained = run.attempts()[:2]
+    own = {episode.id: episode for episode in run.episodes(seed.id, "train")}
+    used = [own[key] for key in run.checkpoint(trained.id).training.episodes]
+    assert len(used) >= 4 and all(episode.score == 1 for episode in used)
+
+    tokenizer = Tokenizer.from_file(str(fetch_model(SMALL_MODEL) / "tokenizer.json"))
+    rows = [call.sampled for episode in used for call in episode.model_calls]
+    text = "".join(tokenizer.decode(row.prompt_ids + row.completion_ids) for row in rows)
+    held_out = [
+        run.task(e).prompt for split in ("dev", "test") for e in run.episodes(seed.id, split)
+    ]
+    assert len(held_out) == 10 and run.task(used[0]).prompt in text
+    assert not [prompt for prompt in held_out if prompt in text]
+
+
+def test_the_export_gives_a_recorded_answer(run, tmp_path):
+    episode = run.episodes("best")[0]
+    assert run_exported(run.export(tmp_path / "agent"), run.task(episode).prompt) == episode.answer

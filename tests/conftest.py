@@ -1,0 +1,32 @@
+import os
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from evaluators.sandbox.pool import Sandbox
+from tests.rig import Rig
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    with closing(Sandbox(1024, tmp_path_factory.mktemp("sandbox") / "log")) as started:
+        yield started
+
+
+@pytest.fixture
+def rig(tmp_path, sandbox):
+    return partial(Rig, tmp_path, sandbox)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("COEVO_DATA", "data")).resolve()
+    if not (folder / "homebench").is_dir():
+        pytest.skip("set COEVO_DATA to the folder of public benchmarks")
+    return folder

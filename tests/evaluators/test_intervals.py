@@ -1,0 +1,31 @@
+from random import Random
+
+import pytest
+
+from evaluators.intervals import difference_interval, score_interval
+
+
+def test_a_few_tasks_that_all_agree_prove_little():
+    assert score_interval([1.0] * 10, range(10)).low < 0.75
+    assert score_interval([0.0] * 10, range(10)).high > 0.25
+    assert difference_interval([1.0] * 3, range(3)).low < 0
+
+
+def test_copies_within_a_group_add_no_certainty():
+    scores = [1.0, 0.0, 1.0, 1.0, 0.0] * 4
+    once = score_interval(scores, range(20))
+    copied = score_interval(scores * 5, list(range(20)) * 5)
+    assert (copied.low, copied.high) == pytest.approx((once.low, once.high))
+
+
+@pytest.mark.parametrize(
+    ("groups", "size", "wins", "losses"),
+    [(15, 1, 0.2, 0.2), (100, 1, 0.25, 0.05), (25, 4, 0.3, 0.1)],
+)
+def test_the_gains_interval_covers_the_truth(groups, size, wins, losses):
+    random, covered = Random(0), 0
+    for _ in range(500):
+        by_group = random.choices([1, -1, 0], [wins, losses, 1 - wins - losses], k=groups)
+        interval = difference_interval(by_group * size, list(range(groups)) * size)
+        covered += interval.low <= wins - losses <= interval.high
+    assert 0.93 <= covered / 500 < 0.995

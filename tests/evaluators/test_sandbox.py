@@ -1,0 +1,143 @@
+import os
+import socket
+import textwrap
+
+import pytest
+
+from archive.records import Harness
+from evaluators.sandbox.confine import missing_isolation
+from tests.rig import DIRECT, task
+
+isolated = pytest.mark.skipif(
+    bool(missing_isolation()), reason=f"no sandbox: {missing_isolation()}"
+)
+
+
+def harness(body):
+    return "def run(task, client, tools):\n" + textwrap.indent(textwrap.dedent(body), "    ")
+
+
+def test_a_harness_sees_the_request_and_context_and_nothing_else(rig):
+    episode = rig().play(harness("return repr(vars(task))"), task("Ask", "hidden", inputs={"a": 1}))
+    assert episode.answer == "{'prompt': 'Ask', 'inputs': {'a': 1}}"
+
+
+def test_the_client_is_a_real_one_and_the_broker_writes_the_transcript(rig):
+    source = "import openai\n" + DIRECT.replace(
+        "    reply", "    assert type(client) is openai.OpenAI\n    reply", 1
+    )
+    episode = rig().play(source)
+    assert (episode.score, episode.tokens) == (1, 10)
+    assert episode.steps[0].request["messages"] == [{"role": "user", "content": "Well?"}]
+
+
+def test_own_clients_streams_threads_and_installed_packages_work(rig):
+    source = """
+    import asyncio, concurrent.futures, numpy, openai
+    ask = {"model": "gpt-x", "messages": [{"role": "user", "content": "Hi"}]}
+    chunks = openai.OpenAI().chat.completions.create(stream=True, **ask)
+    said = ["".join(chunk.choices[0].delta.content for chunk in chunks)]
+    replies = [asyncio.run(openai.AsyncOpenAI().chat.completions.create(**ask))]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        replies += pool.map(lambda n: client.chat.completions.create(n=n, **ask), [1, 2])
+    said += [choice.message.content for reply in replies for choice in reply.choices]
+    return " ".join(said) + str(numpy.ones(3).sum())
+    """
+    episode = rig().play(harness(source))
+    assert episode.answer == "yes yes yes yes yes3.0", episode.feedback
+
+
+def test_a_harness_may_have_files_and_modules_named_like_ours(rig):
+    files = {
+        "harness.py": harness("import evaluators\nreturn evaluators.WORD + open('p/a.txt').read()"),
+        "evaluators.py": "WORD = 'y'",
+        "p/a.txt": "es",
+    }
+    assert rig().play(Harness(files=files)).score == 1
+
+
+@isolated
+@pytest.mark.parametrize(
+    "action",
+    [
+        "open({secret!r}).read()",
+        "open({secret!r}, 'w').write('x')",
+        "os.listdir(os.path.dirname({secret!r}))",
+        "os.chmod({secret!r}, 0o777)",
+        "open('/proc/{engine}/environ').read()",
+        "socket.create_connection(('127.0.0.1', {port}))",
+        "os.kill({engine}, 0)",
+        "os.fork()",
+        "os.execv(sys.executable, ['python', '-V'])",
+    ],
+)
+def test_a_harness_cannot_reach_out(rig, tmp_path, action):
+    secret = tmp_path / "answers.csv"
+    secret.write_text("answers")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        line = action.format(secret=str(secret), engine=os.getpid(), port=server.getsockname()[1])
+        episode = rig().play(harness(f"import os, socket, sys\n{line}\nreturn 'yes'"))
+    assert (episode.outcome, episode.score) == ("crashed", 0)
+    assert "PermissionError" in episode.feedback
+    assert secret.read_text() == "answers"
+
+
+def test_the_engines_environment_is_not_inherited(rig):
+    names = rig().play(harness("import os\nreturn ' '.join(os.environ)")).answer.split()
+    assert "PYTEST_VERSION" in os.environ and "PYTEST_VERSION" not in names
+
+
+def test_nothing_is_left_for_the_next_episode(rig):
+    source = """
+    import builtins, os
+    seen = os.path.exists("note") or hasattr(builtins, "note")
+    builtins.note = open("note", "w")
+    return str(seen)
+    """
+    engine = rig()
+    assert [engine.play(harness(source), task(text)).answer for text in "ab"] == ["False", "False"]
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome", "said"),
+    [
+        ("while True: pass", "timed_out", "over 1 s"),
+        ("import os; os._exit(1)", "crashed", "without an answer"),
+        ("return 1 / 0", "crashed", 'File "harness.py", line 2'),
+        ("return None", "crashed", "not NoneType"),
+        ("return 'x' * 200_000", "over_limit", "characters"),
+        ("tools.examples('q', 'many')", "crashed", "cannot be read"),
+        pytest.param(
+            "return str(len(bytearray(8 << 30)))", "crashed", "MemoryError", marks=isolated
+        ),
+    ],
+)
+def test_a_harness_that_misbehaves_scores_zero(rig, body, outcome, said):
+    episode = rig(timeout_s=1 if outcome == "timed_out" else 30).play(harness(body))
+    assert (episode.outcome, episode.score) == (outcome, 0)
+    assert said in episode.feedback
+
+
+def test_calls_without_end_are_cut_off_even_if_errors_are_swallowed(rig):
+    source = """
+    while True:
+        try:
+            client.chat.completions.create(model="m", messages=[{"role": "user", "content": "x"}])
+        except Exception:
+            pass
+    """
+    engine = rig(max_calls=3)
+    assert engine.play(harness(source)).outcome == "over_limit"
+    assert len(engine.provider.requests) == 3
+
+
+def test_only_known_fields_reach_the_provider(rig):
+    extra = 'model="policy", max_tokens=9999, extra_body={"api_base": "elsewhere"}'
+    engine = rig()
+    engine.play(DIRECT.replace('model="policy"', extra))
+    sent = engine.provider.requests[0].model_dump(exclude_none=True)
+    assert sent.keys() == {"messages", "max_tokens"} and sent["max_tokens"] == 64
+
+
+def test_text_that_is_not_unicode_can_still_be_stored(rig):
+    assert rig().play(harness(r"return 'a\ud800'")).answer == "a?"

@@ -1,0 +1,128 @@
+import csv
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from archive.errors import InputError
+from evaluators.scorers import SCORERS
+from evaluators.splits import make_splits
+from evaluators.suites.table import Table, TableSettings
+from tests.rig import table, task
+
+
+def read(folder, name, content, **settings):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [(t.prompt, t.answer) for t in table(folder, **settings).read(folder / name)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'text,label\n"one,\ntwo",007\nNA,1.10\n'),
+        ("a.csv", '\ufeffText ;LABEL\r\n\r\n"one,\r\ntwo";007\r\n;\r\nNA;1.10'),
+        ("a.tsv", 'text\tlabel\n"one,\ntwo"\t007\nNA\t1.10\n'.encode("utf-16")),
+        ("a.jsonl", '{"text": "one,\\ntwo", "label": "007"}\n\n{"label": 1.10, "text": "NA"}'),
+    ],
+)
+def test_values_stay_the_text_that_was_written(tmp_path, name, content):
+    assert read(tmp_path, name, content) == [("one,\ntwo", "007"), ("NA", "1.10")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", 'text,label\n"a\nb",x\nc,\n', 'a.csv line 4: no value in column "label"'),
+        ("a.csv", "text,lable\na,b\n", 'no column "label".*Did you mean "lable"'),
+        ("a.csv", "text,label\na,b,c\n", "line 2: 3 values under a header of 2"),
+        ("a.csv", 'text,label\n"a,b\nc,d\n', "line 2: broken quoting"),
+        ("a.csv", "text,label,text\na,b,c\n", 'two columns are named "text"'),
+        ("a.csv", "text,label\ncafé,b\n".encode("cp1252"), "line 2: this is not UTF-8"),
+        ("a.csv", "text,label\n", "has no rows"),
+        ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": ', "line 2: not valid JSON"),
+        ("a.jsonl", "[1]", "line 1: not a JSON object"),
+        ("a.xls", "", "not a .csv"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_line_and_the_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("scorer", "target", "answer", "score"),
+    [
+        ("exact", "a_b", " a_b\n", 1),
+        ("exact", "a_b", "a_b.", 0),
+        ("contains", "New York", "It is new york.", 1),
+        ("contains", "10", "105", 0),
+        ("numeric", "1234.5", "3 boxes, so $1,234.50.", 1),
+        ("numeric", "3", "3 or maybe 4", 0),
+        ("numeric", "-2", "It is 2", 0),
+        ("token_f1", "the red fox", "red fox runs far", pytest.approx(4 / 7)),
+        ("token_f1", "the red fox", "", 0),
+    ],
+)
+def test_scorers(scorer, target, answer, score):
+    assert SCORERS[scorer](task("q", target), answer).score == score
+
+
+def test_numbers_inside_json_values_stay_numbers(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "q", "label": {"total": 1.5}, "rate": 2.5}')
+    (one,) = table(tmp_path, context="rate").read(tmp_path / "a.jsonl")
+    assert (one.answer, one.inputs) == ('{"total": 1.5}', {"rate": 2.5})
+    assert '"rate":2.5' in one.model_dump_json()
+
+
+def test_the_users_scorer_is_loaded_by_path_and_versioned_by_content(tmp_path):
+    (tmp_path / "evaluators.py").write_text("def judge(task, answer): return 0.5, task.answer")
+    suite = table(tmp_path, scorer="evaluators.py:judge")
+    grade = suite.grade(task("q", "gold"), "a")
+    assert (grade.score, grade.feedback) == (0.5, "gold")
+    (tmp_path / "evaluators.py").write_text("def judge(task, answer): return True")
+    assert table(tmp_path, scorer="evaluators.py:judge").version != suite.version
+
+
+def split(folder, seed=0, **values):
+    common = {"name": "table", "input": "text", "target": "label"}
+    settings = TableSettings.model_validate(common | values, context=folder)
+    return make_splits(Table(settings), settings, seed)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 200), st.integers(0, 200), st.booleans()), max_size=40),
+    st.integers(0, 9),
+)
+def test_no_group_and_no_text_is_in_two_splits(tmp_path_factory, extra, seed):
+    folder = tmp_path_factory.mktemp("split")
+    rows = [(f"alone {n}", f"alone {n}") for n in range(10)]
+    rows += [(f"TEXT {text}!" if loud else f"text {text}", f"g{g}") for text, g, loud in extra]
+    with (folder / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
+    splits = split(folder, seed, data="a.csv", group="label")
+    sides = [splits.train, splits.dev, splits.test]
+    for key in (lambda t: t.answer, lambda t: t.prompt.lower().strip("!")):
+        seen = [set(map(key, side)) for side in sides]
+        assert sum(map(len, seen)) == len(set.union(*seen))
+    assert sum(map(len, sides)) == len(set(rows))
+
+
+def test_given_files_are_kept_apart_and_the_overlap_is_reported(tmp_path):
+    for name, numbers in (("train", range(30)), ("test", range(27, 35))):
+        lines = [json.dumps({"text": f"q {n}", "label": "x"}) for n in numbers]
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
+    splits = split(tmp_path, train="train.jsonl", test="test.jsonl", dev_size=5)
+    assert (len(splits.train), len(splits.dev), len(splits.test)) == (22, 5, 8)
+    assert splits.notes == ["Rows left out because their text or group is also held out: 3."]
+
+
+def test_too_little_data_is_an_error(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\na,x\nA,y\n")
+    with pytest.raises(InputError, match=r"a\.csv: no tasks are left"):
+        split(tmp_path, data="a.csv")
+
+
+def test_banking77_is_read_whole(public_data):
+    tasks = table(public_data, target="category").read(public_data / "banking77" / "train.csv")
+    assert (len(tasks), len({t.answer for t in tasks})) == (10_003, 77)

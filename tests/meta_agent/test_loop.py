@@ -1,0 +1,170 @@
+from collections import Counter
+from random import Random
+
+import pytest
+
+from archive.episodes import ModelCall, Sampled
+from archive.errors import InputError
+from archive.index import DesignIndex
+from archive.records import Attempt, Checkpoint, Harness, content_id
+from archive.store import leader
+from harness_gen.proposal import Proposal
+from meta_agent.graph import run_search
+from meta_agent.parents import pick_parent
+from meta_agent.steps import add_seeds
+from tests.rig import DIRECT, TOPICS, Rig, embed_words, table, tickets
+
+SEED = {"seed": Harness(files={"harness.py": DIRECT})}
+
+
+def planted_tasks(count, mark):
+    """Topic 5 is never solved. With five labels, no edit just copies a neighbour's answer."""
+    return [t.changed(answer=t.answer.replace("5", "1")) for t in tickets(count, mark)]
+
+
+class PlantedModel:
+    """Knows topic 0 unaided, 1 and 2 from examples, 3 if constrained, and 4 once trained."""
+
+    price = None
+
+    def complete(self, checkpoint, request):
+        prompt = request.messages[-1]["content"]
+        topic = TOPICS.index(prompt.split()[-1])
+        shown, held = len(request.messages) > 1, request.structured_outputs is not None
+        knows = [True, shown, shown, held, checkpoint != "base", False][topic]
+        text = f"team_{topic if knows else 0}"
+        sent = "".join(message["content"] for message in request.messages)
+        sampled = Sampled(prompt_ids=list(sent.encode()), completion_ids=list(text.encode()))
+        return ModelCall(request=request.model_dump(exclude_none=True), text=text, sampled=sampled)
+
+
+class PlantedCheckpoints:
+    def __init__(self, store):
+        self.store, self.trained_on = store, []
+        store.checkpoints.put("base", Checkpoint(id="base", kind="base"))
+
+    def _add(self, **fields):
+        checkpoint = Checkpoint(id=content_id(len(self.store.checkpoints.all())), **fields)
+        self.store.checkpoints.put(checkpoint.id, checkpoint)
+        return checkpoint
+
+    def train(self, parent, rows, *_, **__):
+        self.trained_on += [bytes(row.prompt_ids + row.completion_ids).decode() for _, row in rows]
+        return self._add(kind="adapter", parents=[parent])
+
+    def merge(self, parents, recipe):
+        return self._add(kind="merge", parents=parents, recipe=recipe)
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory, sandbox):
+    engine = Rig(
+        tmp_path_factory.mktemp("planted"),
+        sandbox,
+        train=planted_tasks(24, "TRAIN"),
+        caps={"episodes": 480},
+    )
+    engine.runner.gateway._provider, embedded = PlantedModel(), []
+    index = DesignIndex(engine.store, lambda texts: embedded.extend(texts) or embed_words(texts))
+    checkpoints = PlantedCheckpoints(engine.store)
+    search = engine.search(
+        planted_tasks(12, "HELDOUT"), checkpoints=checkpoints, index=index, test_size=10
+    )
+    add_seeds(search, SEED, "base")
+    return search, run_search(search), embedded
+
+
+def test_all_five_operators_score_a_child_and_the_winner_has_both_halves(planted):
+    attempts = planted[0].store.attempts.all()
+    scored = {attempt.operator for attempt in attempts if attempt.dev_n}
+    assert scored == {"seed", "mutate", "crossover", "select", "merge", "sft"}
+    assert leader(attempts).dev_score == pytest.approx(5 / 6)
+
+
+def test_the_search_ends_on_its_budget_with_the_tests_share_unspent(planted):
+    search, reason, _ = planted
+    assert reason == "budget_episodes"
+    assert 400 < search.ledger.spent.episodes <= 480 - 4 * 10
+    assert sum(a.spent.episodes for a in search.store.attempts.all() if a.complete) > 300
+
+
+def test_no_dev_text_reaches_a_brief_the_index_or_training(planted):
+    search, _, embedded = planted
+    briefs = "".join(attempt.brief or "" for attempt in search.store.attempts.all())
+    trained_on = "".join(search.checkpoints.trained_on)
+    assert "TRAIN" in briefs and "TRAIN" in trained_on and embedded
+    assert "HELDOUT" not in briefs + trained_on + "".join(embedded)
+
+
+def test_parents_come_from_the_whole_archive_and_mostly_from_the_best():
+    archive = [
+        Attempt(id="seed", number=0, operator="seed", outcome="scored", dev_score=0.2),
+        Attempt(
+            id="best",
+            number=1,
+            operator="mutate",
+            outcome="improved",
+            dev_score=0.6,
+            parents=["seed"],
+        ),
+        # High on the easy tasks that it saw, but behind its parent on those.
+        Attempt(
+            id="out",
+            number=2,
+            operator="mutate",
+            outcome="raced_out",
+            dev_score=0.9,
+            dev_gain=-0.1,
+            parents=["best"],
+        ),
+    ]
+    picks = Counter(pick_parent(archive, archive, Random(n)).id for n in range(500))
+    assert picks["best"] > 350 and picks["out"] > picks["seed"] > 0
+
+
+class Listed:
+    def __init__(self, *sources):
+        self.sources = list(sources)
+
+    def propose(self, brief, random):
+        source = self.sources.pop(0) if self.sources else DIRECT
+        return Proposal(Harness(files={"harness.py": source}), "A guess")
+
+
+def test_broken_and_unchanged_proposals_cost_no_dev_episode_and_end_the_search(rig):
+    engine = rig(train=tickets(6), caps={"episodes": 1000})
+    proposer = Listed("def run(:", "x = 1", "def run(task, client, tools): raise OSError")
+    search = engine.search(tickets(6, "dev"), proposer=proposer)
+    add_seeds(search, SEED, "hosted")
+    assert run_search(search) == "barren"
+    outcomes = [attempt.outcome for attempt in engine.store.attempts.all()]
+    assert outcomes == ["scored", *["invalid"] * 3, *["duplicate"] * 7]
+    assert engine.ledger.spent.episodes == 6 + 6 + 2
+
+
+def test_a_task_without_a_score_counts_for_no_contender(rig, tmp_path):
+    scorer = "def score(task, answer): return 1 / (answer != 'boom') * (answer == task.answer)"
+    (tmp_path / "mine.py").write_text(scorer)
+    dodging = "def run(task, client, tools): return 'boom' if '7001' in task.prompt else 'team_0'"
+    engine = rig(
+        lambda _: "team_0",
+        suite=table(tmp_path, scorer="mine.py"),
+        train=tickets(1),
+        caps={"episodes": 99},
+    )
+    search = engine.search(tickets(6, "dev"), proposer=Listed(dodging))
+    add_seeds(search, SEED, "hosted")
+    run_search(search)
+    seed, child = engine.store.attempts.all()[:2]
+    assert (seed.dev_score, seed.dev_n) == (child.dev_score, child.dev_n) == (0.2, 5)
+
+
+def test_a_seed_that_crashes_is_bad_input(rig):
+    search = rig(train=tickets(6), caps={"episodes": 99}).search(tickets(6, "dev"))
+    add_seeds(
+        search,
+        {"mine/": Harness(files={"harness.py": "import missing_package\n" + DIRECT})},
+        "hosted",
+    )
+    with pytest.raises(InputError, match=r"(?s)mine/ does not work.*missing_package"):
+        run_search(search)

@@ -1,0 +1,138 @@
+import json
+import re
+
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM, MistralConfig
+
+from model_ops.jobs import Weights
+from model_ops.local.batch import Batch
+from model_ops.local.chat import ChatFormat
+from model_ops.local.dialect import split_tool_calls
+from model_ops.local.engine import Engine
+from model_ops.local.packing import pack_rows, use_packed_attention
+from model_ops.local.prefix_cache import PrefixCache
+from model_ops.local.sequence import Sequence
+from model_ops.local.served import ServedModel
+from model_ops.weights import fetch_model, folder_id
+from model_ops.worker import RequestRefused
+from tests.model_ops.serving import ask, serve
+from tests.rig import SMALL_MODEL
+
+
+def greedy(model, prompt, count):
+    tokens = torch.tensor([prompt])
+    output = model.generate(
+        tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=count, do_sample=False
+    )
+    return output[0, len(prompt) :].tolist()
+
+
+def test_the_real_model_batched_gives_the_tokens_of_plain_generate():
+    folder = fetch_model(SMALL_MODEL)
+    weights = Weights(id=folder_id(folder), model=folder)
+    questions = ["What is the capital of France?", "What is two and two?", "Hi"]
+    replies = serve(Engine(), *(ask(weights, question) for question in questions))
+    reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    for reply in replies:
+        assert reply.sampled.completion_ids == greedy(reference, reply.sampled.prompt_ids, 8)
+    assert "Paris" in replies[0].text
+
+
+def test_a_shared_prefix_is_computed_once_and_eviction_changes_no_token(tiny):
+    model = ServedModel(tiny.model).model
+    chat, batch = ChatFormat(tiny.model, model), Batch(model, slots=150)
+    jobs = [
+        ask(tiny, f"item {n} " * (n % 4 + 1), "rule " * 50, max_tokens=n % 5 + 2) for n in range(20)
+    ]
+    sequences = [Sequence(job.request, chat, 256) for job in jobs]
+    waiting, widest = list(sequences), 0
+    while waiting or len(batch):
+        while waiting and batch.admit(waiting[0]):
+            waiting.pop(0)
+        widest = max(widest, len(batch))
+        batch.step()
+    reference = AutoModelForCausalLM.from_pretrained(tiny.model)
+    for sequence in sequences:
+        assert sequence.completion == greedy(reference, sequence.prompt, sequence.max_tokens)
+    assert widest > 2
+    assert 150 < batch.computed_tokens < sum(len(s.prompt) for s in sequences) - 19 * 50 + 100
+
+
+def test_packed_attention_keeps_a_sliding_window():
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 64}
+    config = MistralConfig(num_attention_heads=4, num_key_value_heads=2, sliding_window=3, **sizes)
+    model, row = AutoModelForCausalLM.from_config(config).eval(), list(range(1, 12))
+    expected = model(torch.tensor([row])).logits
+    use_packed_attention(model)
+    actual = model(**pack_rows([row], 5, model.device), use_cache=False).logits
+    assert torch.allclose(actual, expected, atol=1e-5)
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), max_size=30))
+def test_a_slot_that_the_cache_calls_known_holds_that_very_prefix(prompts):
+    cache, contents, held = PrefixCache(12), {}, []
+    for prompt in prompts:
+        while cache.slots_needed(prompt) > cache.available:
+            cache.release(held.pop(0)[1])
+        path = []
+        known = cache.extend(path, prompt)
+        for depth in range(known, len(prompt)):
+            contents[path[depth].slot] = prompt[: depth + 1]
+        held.append((prompt, path))
+        for tokens, nodes in held:
+            assert [contents[node.slot] for node in nodes] == [
+                tokens[: depth + 1] for depth in range(len(tokens))
+            ]
+
+
+def test_sampling_depends_on_the_seed_and_not_on_the_batch(tiny):
+    one, other = (ask(tiny, "Go", temperature=1, top_p=0.9, seed=seed) for seed in (1, 2))
+    together = serve(Engine(), other, ask(tiny, "Something else"), one)
+    assert serve(Engine(), one)[0].text == together[2].text != together[0].text
+
+
+def test_constraints_hold_even_for_a_random_model(tiny):
+    schema = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}
+    as_json = {
+        "type": "json_schema",
+        "json_schema": {
+            "schema": schema
+            | {"additionalProperties": False, "x-guidance": {"whitespace_flexible": False}}
+        },
+    }
+    choice, pattern, structured = serve(
+        Engine(),
+        ask(tiny, "Pick", structured_outputs={"choice": ['say "hi"', "café"]}, max_tokens=20),
+        ask(tiny, "Shape", structured_outputs={"regex": r"\{[ab]{3}\}"}),
+        ask(tiny, "JSON", response_format=as_json, max_tokens=20),
+    )
+    assert choice.text in ('say "hi"', "café") and choice.finish_reason == "stop"
+    assert re.fullmatch(r"\{[ab]{3}\}", pattern.text)
+    assert json.loads(structured.text)["a"] in (1, 2)
+
+
+def test_a_stop_string_ends_the_reply_and_is_left_out(tiny):
+    (reply,) = serve(
+        Engine(), ask(tiny, "Go", structured_outputs={"regex": "one two"}, stop=[" t"])
+    )
+    assert (reply.text, reply.finish_reason) == ("one", "stop")
+
+
+def test_a_bad_request_fails_alone(tiny):
+    long, broken, fine = serve(
+        Engine(),
+        ask(tiny, "word " * 300),
+        ask(tiny, "Go", structured_outputs={"regex": "("}),
+        ask(tiny, "Go"),
+    )
+    assert isinstance(long, RequestRefused) and "context holds 256" in str(long)
+    assert isinstance(broken, RequestRefused)
+    assert fine.finish_reason == "length"
+
+
+def test_tool_calls_are_read_from_the_text_only_if_well_formed():
+    text, calls = split_tool_calls('So.<tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>')
+    assert (text, calls[0]["function"]) == ("So.", {"name": "f", "arguments": '{"x": 1}'})
+    assert split_tool_calls("<tool_call>f(1)</tool_call>") == ("<tool_call>f(1)</tool_call>", [])

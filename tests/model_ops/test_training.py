@@ -1,0 +1,142 @@
+import shutil
+
+import pytest
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from archive.episodes import Sampled
+from archive.records import MergeRecipe
+from model_ops.jobs import Merge, Probe
+from model_ops.local.engine import Engine
+from model_ops.local.merge import merge
+from model_ops.local.onednn import speed_up_frozen_layers
+from model_ops.local.packing import use_packed_attention
+from model_ops.local.sft import IGNORED, collate, labelled
+from tests.model_ops.serving import ask, serve
+
+
+@pytest.fixture(scope="module")
+def replies(tiny):
+    jobs = [ask(tiny, f"Say {w}", structured_outputs={"choice": [w]}, max_tokens=30) for w in WORDS]
+    return serve(Engine(), *jobs)
+
+
+@pytest.fixture(scope="module")
+def rows(replies):
+    return [reply.sampled for reply in replies]
+
+
+@pytest.fixture(scope="module")
+def adapters(train_adapter, rows):
+    return train_adapter(rows[:2]), train_adapter(rows[2:])
+
+
+WORDS = ["red", "green and blue", "a cat", "42"]
+
+
+def folded(weights):
+    model = AutoModelForCausalLM.from_pretrained(weights.model)
+    if weights.adapter:
+        model = PeftModel.from_pretrained(model, weights.adapter).merge_and_unload()
+    return model
+
+
+def test_labels_cover_exactly_the_sampled_completion_and_its_stop_token(tiny, rows):
+    tokenizer = AutoTokenizer.from_pretrained(tiny.model)
+    for word, row in zip(WORDS, rows, strict=True):
+        example = labelled(row)
+        pairs = list(zip(example["input_ids"], example["labels"], strict=True))
+        assert all(label in (IGNORED, token) for token, label in pairs)
+        trained_on = [token for token, label in pairs if label != IGNORED]
+        masked = [token for token, label in pairs if label == IGNORED]
+        assert trained_on == row.completion_ids
+        assert tokenizer.decode(trained_on) == f"{word}<|im_end|>"
+        assert tokenizer.decode(masked).endswith(f"Say {word}<|im_end|>\n<|im_start|>assistant\n")
+    packed = collate([labelled(row) for row in rows])["labels"][0].tolist()
+    assert [t for t in packed if t != IGNORED] == [t for row in rows for t in row.completion_ids]
+
+
+def test_a_packed_batch_has_the_loss_and_gradient_of_its_rows_run_apart(tiny, rows):
+    def summed_loss(batches, prepare):
+        model = AutoModelForCausalLM.from_pretrained(tiny.model).requires_grad_(False)
+        watched = model.model.layers[0].self_attn.k_proj.weight.requires_grad_(True)
+        prepare(model)
+        loss = sum(model(**b, use_cache=False, num_items_in_batch=1).loss for b in batches)
+        loss.backward()
+        return loss.item(), watched.grad
+
+    examples = [labelled(row) for row in [*rows, rows[0]]]
+    apart = [{key: torch.tensor([value]) for key, value in row.items()} for row in examples]
+    packed = collate(examples)
+    expected = summed_loss(apart, lambda model: None)
+    actual = summed_loss([packed], lambda m: (use_packed_attention(m), speed_up_frozen_layers(m)))
+    assert packed["input_ids"].numel() < 0.7 * sum(len(row["input_ids"]) for row in examples)
+    assert actual[0] == pytest.approx(expected[0], rel=1e-5)
+    assert torch.allclose(actual[1], expected[1], atol=1e-3)
+
+
+def test_each_adapter_is_served_as_it_was_trained_whatever_came_before(tiny, rows, adapters):
+    (first, one), (second, two) = adapters
+    order = [(tiny, 0), (first, 0), (second, 2), (first, 0), (tiny, 0)]
+    base, *served, base_again = serve(Engine(), *(Probe(weights=w, row=rows[r]) for w, r in order))
+    for probed, trained in zip(served, (one, two, one), strict=True):
+        assert probed.logprobs == pytest.approx(trained.logprobs, abs=1e-4)
+    assert base == base_again
+    assert sum(served[0].logprobs) > sum(base.logprobs) + 1
+
+
+def test_no_cached_prefix_or_reply_crosses_from_one_checkpoint_to_another(tiny, adapters):
+    adapter = adapters[0][0]
+    before, after = serve(Engine(), ask(tiny, "Say red"), ask(adapter, "Say red"))
+    (alone,) = serve(Engine(), ask(adapter, "Say red"))
+    assert after.text == alone.text != before.text
+    assert after.sampled.logprob == pytest.approx(alone.sampled.logprob, abs=1e-4)
+    assert (before.served_by, after.served_by) == (tiny.id, adapter.id)
+
+
+def test_an_adapter_is_trained_further_and_the_same_job_gives_the_same_files(
+    train_adapter, rows, adapters
+):
+    first, result = adapters[0]
+    assert train_adapter(rows[:2])[0].id == first.id
+    assert train_adapter(rows[:2], first)[1].losses[0] < result.losses[0]
+
+
+def test_files_that_changed_on_disk_are_not_served(adapters, tmp_path):
+    swapped = shutil.copytree(adapters[1][0].adapter, tmp_path / "adapter")
+    job = Probe(
+        weights=adapters[0][0].changed(adapter=swapped),
+        row=Sampled(prompt_ids=[5], completion_ids=[6]),
+    )
+    assert "have changed on disk" in str(serve(Engine(), job)[0])
+
+
+@pytest.mark.parametrize("with_base", [False, True])
+def test_a_linear_merge_is_the_weighted_sum_of_its_parents(tiny, adapters, tmp_path, with_base):
+    parents = [adapters[0][0], tiny if with_base else adapters[1][0]]
+    recipe = MergeRecipe(method="linear", weights=[0.7, 0.3])
+    merge(Merge(parents=parents, base=tiny, recipe=recipe, out=tmp_path / "out"))
+    merged = AutoModelForCausalLM.from_pretrained(tmp_path / "out").state_dict()
+    first, second = (folded(parent).state_dict() for parent in parents)
+    assert merged.keys() == first.keys()
+    assert any(not torch.allclose(first[name], second[name], atol=1e-3) for name in first)
+    for name, tensor in merged.items():
+        assert torch.allclose(tensor, 0.7 * first[name] + 0.3 * second[name], atol=1e-6), name
+
+
+@pytest.mark.parametrize("method", ["slerp", "ties", "dare_ties"])
+def test_other_merges_are_new_weights_and_repeatable(tiny, adapters, tmp_path, method):
+    parents = [weights for weights, _ in adapters]
+    recipe, name = (
+        MergeRecipe(method=method, weights=[0.5, 0.5], density=0.6),
+        "model.layers.1.mlp.up_proj.weight",
+    )
+    results = []
+    for out in (tmp_path / "a" / "out", tmp_path / "b" / "out"):
+        merge(Merge(parents=parents, base=tiny, recipe=recipe, out=out))
+        results.append(load_file(next(out.glob("*.safetensors")))[name])
+    assert torch.equal(*results)
+    for weights in (*parents, tiny):
+        assert not torch.allclose(results[0], folded(weights).state_dict()[name], atol=1e-4)

@@ -1,0 +1,173 @@
+"""Real stores, sandboxes and runners around a scripted model."""
+
+import json
+import re
+import threading
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+
+from archive.database import Database
+from archive.episode_log import EpisodeLog
+from archive.episodes import ModelCall, Task
+from archive.index import DesignIndex
+from archive.ledger import Ledger
+from archive.records import Checkpoint, Harness, Pairing
+from archive.store import Store
+from evaluators.arena import Arena
+from evaluators.broker import Limits
+from evaluators.examples import ExamplePool
+from evaluators.runner import Runner
+from evaluators.suites.table import Table, TableSettings
+from harness_gen.builtin.proposer import BuiltinProposer
+from meta_agent.search import Sampling, Search
+from model_ops.gateway import Gateway
+from model_ops.jobs import SftSettings
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DIRECT = """def run(task, client, tools):
+    reply = client.chat.completions.create(
+        model="policy", messages=[{"role": "user", "content": task.prompt}]
+    )
+    return reply.choices[0].message.content
+"""
+
+
+def embed_words(texts):
+    """Stands in for the embedding model: texts are near if they share words."""
+    vectors = np.full((len(texts), 256), 1e-6, dtype=np.float32)
+    for row, text in enumerate(texts):
+        for word in re.findall(r"[a-z]+", text.lower()):
+            vectors[row, zlib.crc32(word.encode()) % 256] += 1
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def task(prompt, answer="yes", **fields):
+    return Task(prompt=prompt, answer=answer, **{"group": prompt, **fields})
+
+
+def table(folder, **settings):
+    values = {"name": "table", "data": str(folder), "input": "text", "target": "label"}
+    return Table(TableSettings.model_validate(values | settings, context=folder))
+
+
+class Scripted:
+    """A provider whose replies come from a function of the request."""
+
+    price = None
+
+    def __init__(self, reply):
+        self.reply, self.requests = reply, []
+
+    def complete(self, checkpoint, request):
+        self.requests.append(request)
+        sent = request.model_dump(exclude_none=True)
+        return ModelCall(
+            request=sent, text=self.reply(request), prompt_tokens=7, completion_tokens=3
+        )
+
+
+class Rig:
+    def __init__(self, folder, sandbox, reply=None, *, suite=None, train=(), caps=None, **limits):
+        self.database = Database(folder, writable=True)
+        self.store, self.train = Store(self.database), list(train)
+        self.store.checkpoints.put("hosted", Checkpoint(id="hosted", kind="hosted", source="x"))
+        self.provider = Scripted(reply or (lambda request: "yes"))
+        self.ledger = Ledger(self.database, caps or {})
+        defaults = {"timeout_s": 30, "max_calls": 20, "max_tokens": 64, "memory_mb": 2048}
+        self.runner = Runner(
+            suite=suite or table(folder),
+            store=self.store,
+            log=EpisodeLog(self.database),
+            ledger=self.ledger,
+            sandbox=sandbox,
+            gateway=Gateway(self.provider, self.ledger, sleep=lambda seconds: None),
+            examples=ExamplePool(self.train, embed_words),
+            limits=Limits(**defaults | limits),
+            concurrency=4,
+            seed=0,
+        )
+
+    def pairing(self, harness):
+        if isinstance(harness, str):
+            harness = Harness(files={"harness.py": harness})
+        return Pairing(harness=self.store.add_harness(harness), checkpoint="hosted")
+
+    def play(self, harness, one_task=None):
+        return self.runner.run(self.pairing(harness), [one_task or task("Well?")], "train")[0]
+
+    def search(self, dev, **fields):
+        defaults = {
+            "store": self.store,
+            "ledger": self.ledger,
+            "arena": Arena(self.runner, self.train, dev),
+            "index": DesignIndex(self.store, embed_words),
+            "proposer": BuiltinProposer(),
+            "checkpoints": None,
+            "policy": "scripted",
+            "operators": ["mutate", "crossover", "select", "merge", "sft"],
+            "sampling": Sampling(),
+            "sft": SftSettings(),
+            "seed": 0,
+            "test_size": 0,
+        }
+        return Search(**defaults | fields)
+
+
+class ModelServer(ThreadingHTTPServer):
+    """An OpenAI-compatible server on loopback. `reply` returns text, or an HTTP status."""
+
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, reply):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.reply, self.bodies = reply, []
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        pass  # a client that was killed mid-call
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.bodies.append(body)
+        reply = self.server.reply(body["messages"])
+        choice = {"index": 0, "finish_reason": "stop"}
+        answer = {
+            "id": "x",
+            "choices": [choice | {"message": {"role": "assistant", "content": reply}}],
+            "usage": {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10},
+        }
+        failed = isinstance(reply, int)
+        refusal = {"error": {"message": f"Refused {self.headers['authorization']}"}}
+        data = json.dumps(refusal if failed else answer).encode()
+        self.send_response(reply if failed else 200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+TOPICS = ["card", "loan", "fraud", "refund", "travel", "fees"]
+
+
+def tickets(count, mark="ticket"):
+    """Each has a number that appears nowhere else."""
+    return [task(f"{mark} {7000 + n}x on {TOPICS[n % 6]}", f"team_{n % 6}") for n in range(count)]
+
+
+def copies_the_last_example(messages):
+    """A model that is only as good as the example before the request."""
+    answers = [message["content"] for message in messages if message["role"] == "assistant"]
+    return answers[-1] if answers else "I do not know."
