@@ -12,7 +12,7 @@ import time
 
 import psutil
 
-SAMPLE_S = 2
+SAMPLE_S = 5
 
 
 def memory(root: psutil.Process) -> int:

@@ -24,6 +24,7 @@ from evaluators.rows import read_text
 from evaluators.settings import OneOrMore, SuiteSettings, beside_campaign, existing
 from evaluators.suites import SUITES
 from harness_gen.templates import TEMPLATES
+from meta_agent.operators import OPERATORS
 from meta_agent.search import Sampling
 from model_ops.jobs import SftSettings
 
@@ -33,7 +34,6 @@ def _not_boolean(value: Any) -> Any:
 
 
 TEMPLATE_PREFIX = "template:"
-Operator = Literal["mutate", "crossover", "select", "merge", "sft"]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 
@@ -116,10 +116,17 @@ class HarnessSettings(Record):
 
 
 class SearchSettings(Record):
-    operators: list[Operator] = ["mutate", "crossover", "select", "merge", "sft"]
+    operators: list[str] = list(OPERATORS)
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
 
     _located = field_validator("embedder")(_folder_or_hub_id)
+
+    @field_validator("operators")
+    @classmethod
+    def _known(cls, names: list[str]) -> list[str]:
+        if unknown := [name for name in names if name not in OPERATORS]:
+            raise ValueError(f'there is no operator "{unknown[0]}". Use {", ".join(OPERATORS)}')
+        return names
 
 
 class TrainingSettings(Sampling, SftSettings):

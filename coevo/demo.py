@@ -12,8 +12,8 @@ seed = {seed}
 [suite]
 name = "homebench"
 data = "data"
-dev_size = 64
-test_size = 100
+dev_size = 48
+test_size = 96
 
 [policy]
 checkpoint = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -19,6 +19,7 @@ class Progress:
     def __init__(self, store: Store, ledger: Ledger, *, visible: bool) -> None:
         self._store, self._ledger = store, ledger
         self._console = Console(stderr=True, quiet=not visible, soft_wrap=True)
+        self._caps = dict(ledger.caps)  # the ledger lifts some of them during the test
         self._phase, self._count = "starting", ""
         self._best = leader(store.attempts.all())
         self._printed_at = time.monotonic()
@@ -56,7 +57,7 @@ class Progress:
             self._console.print(self._status())
 
     def _status(self) -> Text:
-        spent, caps = self._ledger.spent, dict(self._ledger.caps)
+        spent, caps = self._ledger.spent, self._caps
         parts = [self._phase + self._count]
         if self._best:
             parts.append(f"best on dev {percent(self._best.dev_score)}")

@@ -8,7 +8,7 @@ from archive.records import Pairing
 from evaluators.arena import Arena
 from evaluators.intervals import standard_error
 
-_FIRST_BATCH = 32
+_FIRST_BATCH = 24
 # Dropping a good child costs little, since the archive keeps it as a possible parent.
 _STANDARD_ERRORS_BEHIND = 1.3
 
@@ -24,7 +24,7 @@ class RaceResult:
 
 def _stages(total: int) -> Iterator[int]:
     size = _FIRST_BATCH
-    while size * 1.5 <= total:
+    while size * 2 <= total:
         yield size
         size *= 2
     yield total

@@ -3,7 +3,7 @@
 from random import Random
 
 from archive.ledger import Caps
-from archive.records import Attempt
+from archive.records import Attempt, Spend
 from archive.store import leader
 from meta_agent.operators import OPERATORS
 from meta_agent.parents import pick_parent, standings
@@ -52,6 +52,7 @@ def choose(search: Search) -> tuple[str, list[Attempt]]:
     _check_not_over(search, attempts)
     random, scores = search.random("choose", len(attempts)), standings(attempts)
     archive = sorted((a for a in attempts if a.id in scores), key=lambda a: -scores[a.id])
+    unaffordable = Spend()
     for name in _order(search, attempts, random):
         first_use = all(attempt.operator != name for attempt in attempts)
         candidates = list(archive)
@@ -59,7 +60,12 @@ def choose(search: Search) -> tuple[str, list[Attempt]]:
             # An operator's first use is on the best parent that it applies to: a fair trial.
             parent = candidates[0] if first_use else pick_parent(candidates, attempts, random)
             if parents := OPERATORS[name].parents(search, parent, archive):
-                search.ledger.require(search.arena.cost(parent.child, search.arena.dev_size))
-                return name, parents
+                race = search.arena.cost(parent.child, search.arena.dev_size)
+                if first_use and not search.ledger.affords(race):
+                    unaffordable = race  # a cheaper parent can still give it its turn
+                else:
+                    search.ledger.require(race)
+                    return name, parents
             candidates.remove(parent)
+    search.ledger.require(unaffordable)
     raise SearchOver("no_operator_applies")

@@ -14,10 +14,10 @@ from meta_agent.search import Search
 
 _BATCH = 32
 _FEWEST_ROWS = 4
-_SHARES = (0.35, 0.7)  # the least and the most of what is left that one round may take
-_LOADING = Spend(seconds=45)  # of libraries and checkpoints
+_SHARES = (0.35, 0.75)  # the least and the most of what is left that one round may take
+_LOADING = Spend(seconds=60)  # of libraries and checkpoints
 _SETTLED_AFTER = 0.3  # of the search's budget
-_TRAINING_OVER_SERVING = 3.0  # the time to train on a call, against the time to serve it
+_TRAINING_OVER_SERVING = 2.6  # the time to train on a call, against the time to serve it
 
 
 def _harness_has_settled(search: Search) -> bool:

@@ -88,7 +88,7 @@ def test_a_child_far_behind_is_dropped_early_and_a_good_one_runs_all_of_dev(rig)
     arena, parent = Arena(engine.runner, [], TASKS), engine.pairing(answering("n % 2"))
     worse = race(arena, engine.pairing(answering("False")), parent)
     better = race(arena, engine.pairing(answering("True")), parent)
-    assert (worse.finished, worse.n, worse.gain) == (False, 32, -0.5)
+    assert (worse.finished, worse.n, worse.gain) == (False, 24, -0.5)
     assert (better.finished, better.n, better.gain) == (True, 70, 0.5)
 
 

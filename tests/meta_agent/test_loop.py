@@ -8,6 +8,7 @@ from archive.errors import InputError
 from archive.index import DesignIndex
 from archive.records import Attempt, Checkpoint, Harness, content_id
 from archive.store import leader
+from harness_gen.patching import add_edit
 from harness_gen.proposal import Proposal
 from meta_agent.graph import run_search
 from meta_agent.parents import pick_parent
@@ -70,7 +71,9 @@ def planted(tmp_path_factory, sandbox):
     search = engine.search(
         planted_tasks(12, "HELDOUT"), checkpoints=checkpoints, index=index, test_size=10
     )
-    add_seeds(search, SEED, "base")
+    plain, labels = SEED["seed"], [f"team_{n}" for n in range(5)]
+    halves = add_edit(plain, "nearest_examples"), add_edit(plain, "known_choices", CHOICES=labels)
+    add_seeds(search, SEED | {half.id: half for half in halves}, "base")
     return search, run_search(search), embedded
 
 

@@ -20,7 +20,7 @@ def _home(random: Random) -> Home:
     return {
         (room, device): [name for name in DEVICES[device].settings if random.random() < 0.8]
         for room in ROOMS
-        for device in random.sample(list(DEVICES), 4)
+        for device in random.sample(list(DEVICES), 5)
     }
 
 

@@ -2,19 +2,22 @@
 
 from dataclasses import dataclass
 
+# Names are short, because on a CPU a campaign's cost is the length of its prompts.
 ROOMS = {
     "kitchen": ["kitchen"],
-    "living_room": ["living room", "living room", "lounge"],
-    "master_bedroom": ["master bedroom", "master bedroom", "main bedroom"],
-    "guest_bedroom": ["guest bedroom", "guest bedroom", "guest room"],
-    "study_room": ["study room", "study"],
-    "dining_room": ["dining room"],
+    "lounge": ["lounge", "lounge", "living room"],
+    "bedroom": ["bedroom"],
+    "office": ["office", "office", "study"],
     "bathroom": ["bathroom"],
-    "corridor": ["corridor", "corridor", "hallway"],
-    "balcony": ["balcony"],
+    "hall": ["hall", "hallway"],
+    "basement": ["basement", "basement", "cellar"],
+    "attic": ["attic"],
     "garage": ["garage"],
-    "foyer": ["foyer"],
-    "store_room": ["store room", "storage room"],
+    "porch": ["porch"],
+    "library": ["library"],
+    "studio": ["studio"],
+    "gym": ["gym"],
+    "shed": ["shed"],
 }
 
 
@@ -28,26 +31,26 @@ class Device:
 _POWER = ["turn_on", "turn_off"]
 _PERCENT = range(5, 101, 5)
 _SPEEDS = ["auto", "low", "medium", "high"]
+_DEGREES = range(16, 31)
 
 DEVICES = {
-    "light": Device(["light", "light", "lamp"], _POWER, {"brightness": _PERCENT}),
-    "air_conditioner": Device(
-        ["air conditioner", "air conditioner", "AC"],
+    "light": Device(
+        ["light", "light", "lamp"],
         _POWER,
-        {"temperature": range(16, 31), "mode": ["cool", "heat", "dry"], "fan_speed": _SPEEDS},
+        {"brightness": _PERCENT, "color": ["red", "blue", "green", "white"]},
     ),
-    "heating": Device(["heating", "heater"], _POWER, {"temperature": range(16, 31)}),
-    "fan": Device(["fan"], _POWER, {"speed": _SPEEDS, "swing": ["up", "middle", "down"]}),
-    "curtain": Device(["curtain", "curtains"], ["open", "close"], {"degree": _PERCENT}),
-    "humidifier": Device(
-        ["humidifier"], _POWER, {"intensity": _PERCENT, "mode": ["auto", "sleep"]}
+    "cooler": Device(
+        ["cooler", "cooler", "AC"], _POWER, {"temperature": _DEGREES, "speed": _SPEEDS}
     ),
-    "aromatherapy": Device(
-        ["aromatherapy", "aromatherapy diffuser"],
-        _POWER,
-        {"intensity": _PERCENT, "interval": range(10, 61, 5)},
+    "heater": Device(
+        ["heater", "heating"], _POWER, {"temperature": _DEGREES, "mode": ["eco", "boost", "night"]}
     ),
-    "media_player": Device(["media player", "player"], ["play", "pause"], {"volume": _PERCENT}),
+    "fan": Device(["fan"], _POWER, {"speed": _SPEEDS, "timer": range(10, 61, 10)}),
+    "curtain": Device(["curtain", "curtains"], ["open", "close"], {"position": _PERCENT}),
+    "window": Device(["window"], ["open", "close"], {"position": _PERCENT}),
+    "camera": Device(["camera"], _POWER, {"zoom": range(1, 9), "mode": ["day", "night"]}),
+    "radio": Device(["radio"], ["play", "pause"], {"volume": _PERCENT, "channel": range(1, 10)}),
+    "tv": Device(["TV", "TV", "television"], _POWER, {"volume": _PERCENT, "channel": range(1, 10)}),
 }
 
 # {it} is a device with its room, as in "the kitchen fan" or "the fan in the kitchen".
