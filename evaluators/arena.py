@@ -42,11 +42,11 @@ class Arena:
         self,
         pairing: Pairing,
         tasks: Sequence[Task],
-        repeat: int = 0,
+        repeats: Sequence[int] = (0,),
         temperature: float | None = None,
     ) -> list[Trace]:
-        episodes = self._runner.run(pairing, tasks, "train", repeat, temperature)
-        return [Trace(task, episode) for task, episode in zip(tasks, episodes, strict=True)]
+        episodes = self._runner.run(pairing, tasks, "train", repeats, temperature)
+        return [Trace(tasks[at // len(repeats)], episode) for at, episode in enumerate(episodes)]
 
     def dev_scores(self, pairing: Pairing, n: int | None = None) -> Scores:
         """Scores on the first n dev tasks, which are the same for every pairing."""

@@ -1,5 +1,6 @@
 """Runs episodes, or finds them already run, and commits each as it finishes."""
 
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -54,18 +55,19 @@ class Runner:
         pairing: Pairing,
         tasks: Sequence[Task],
         split: Split,
-        repeat: int = 0,
+        repeats: Sequence[int] = (0,),
         temperature: float | None = None,
     ) -> list[Episode]:
-        """One episode for each task, in order. Those already in the log cost nothing."""
+        """For each task in order, one episode for each repeat. Those in the log cost nothing."""
         harness = self.store.harnesses[pairing.harness]
         setting = (self.suite.version, self.examples.id, self.limits.model_dump(), self.seed)
-        keys = [content_id(pairing.id, task.id, setting, repeat, temperature) for task in tasks]
+        wanted = list(itertools.product(tasks, repeats))
+        keys = [content_id(pairing.id, t.id, setting, repeat, temperature) for t, repeat in wanted]
         stored = (self.log.get(key) for key in keys)
         found = {e.id: e for e in stored if e and not self._worth_retrying(e)}
         jobs = [
             _Job(key, pairing, harness, task, split, repeat, temperature)
-            for key, task in zip(keys, tasks, strict=True)
+            for key, (task, repeat) in zip(keys, wanted, strict=True)
             if key not in found
         ]
         if jobs:

@@ -30,6 +30,7 @@ class AnswerForm:
     item_pattern: str | None  # if the items of an answer have a regular shape
     abstention: str | None  # an item that stands apart from the rest and recurs throughout
     splitter: str | None  # cuts a request into as many parts as its answer has items
+    compound_share: float  # of train, whose answers have several items
 
     @property
     def any_item(self) -> str | None:
@@ -140,4 +141,5 @@ def learn_form(train: Sequence[Task]) -> AnswerForm:
         item_pattern=None if labels else _item_pattern([i for i in items if i != abstention]),
         abstention=abstention,
         splitter=_splitter(train, lists) if lists.separator else None,
+        compound_share=fmean(len(lists.items(answer)) > 1 for answer in answers),
     )

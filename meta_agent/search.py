@@ -22,9 +22,9 @@ class Sampling(Record):
     """How a pairing is sampled on train for SFT."""
 
     max_tasks: int = Field(default=512, gt=0)
-    retries: int = Field(default=4, ge=0)  # further samples of a task that it failed
-    temperature: float = Field(default=1.0, gt=0, le=2)
-    keep: float = Field(default=0.5, gt=0, le=1)  # the share of verified replies to train on
+    retries: int = Field(default=6, ge=0)  # further samples of a task that it failed
+    temperature: float = Field(default=1.5, gt=0, le=2)
+    keep: float = Field(default=0.4, gt=0, le=1)  # the share of verified replies to train on
 
 
 @dataclass

@@ -84,10 +84,10 @@ class Done(Record):
 
 class SftSettings(Record):
     rank: int = Field(default=16, gt=0)
-    learning_rate: float = Field(default=1e-3, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)  # None: by the model's width
     top_layers: float = Field(default=0.5, gt=0, le=1)  # the share of layers that get a LoRA
     epochs: int = Field(default=1, gt=0)
-    batch_size: int = Field(default=6, gt=0)
+    batch_size: int = Field(default=5, gt=0)
 
 
 class Train(Record):

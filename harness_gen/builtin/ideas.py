@@ -88,7 +88,9 @@ def split_request(brief: Brief) -> Iterator[Idea]:
     form = brief.form
     if form.splitter:
         hypothesis = "The model can do the parts of a compound request one at a time."
-        gain = 0.4 * brief.diagnosis.share("compound")
+        # The diagnosis holds too few compound tasks to say how common they are; train does not.
+        seen = [t for t in brief.diagnosis.traces if len(form.lists.items(t.task.answer)) > 1]
+        gain = 0.6 * form.compound_share * fmean([True, *(not trace.solved for trace in seen)])
         settings = {"BOUNDARY": form.splitter, "LIST_FORM": tuple(form.lists)}
         yield _adding(brief, "split_request", hypothesis, gain, **settings)
 

@@ -13,6 +13,7 @@ from meta_agent.curation import kept_calls, training_rows
 from meta_agent.search import Search
 
 _BATCH = 32
+_RETRIES_AT_ONCE = 3
 _FEWEST_ROWS = 4
 _SHARES = (0.35, 0.75)  # the least and the most of what is left that one round may take
 _LOADING = Spend(seconds=60)  # of libraries and checkpoints
@@ -47,13 +48,18 @@ def _batches(search: Search, attempt: Attempt) -> Iterator[list[Task]]:
 
 def _sample(search: Search, pairing: Pairing, tasks: list[Task]) -> list[Trace]:
     """Each task as the pairing would do it; those that it fails, again with some randomness."""
-    latest = traces = search.arena.run_train(pairing, tasks)
-    for repeat in range(1, search.sampling.retries + 1):
-        failed = [trace.task for trace in latest if not trace.solved]
-        if not search.ledger.affords(Spend(episodes=len(failed) + search.arena.dev_size)):
+    traces = search.arena.run_train(pairing, tasks)
+    repeats = range(1, search.sampling.retries + 1)
+    # Several at a time: they share a cached prompt, and a failure turned right teaches the most.
+    for start in range(0, len(repeats), _RETRIES_AT_ONCE):
+        solved = {trace.task.id for trace in traces if trace.solved}
+        failed = [task for task in tasks if task.id not in solved]
+        now = repeats[start : start + _RETRIES_AT_ONCE]
+        if not search.ledger.affords(
+            Spend(episodes=len(failed) * len(now) + search.arena.dev_size)
+        ):
             break
-        latest = search.arena.run_train(pairing, failed, repeat, search.sampling.temperature)
-        traces = traces + latest
+        traces += search.arena.run_train(pairing, failed, now, search.sampling.temperature)
     return traces
 
 

@@ -20,6 +20,8 @@ from model_ops.local.onednn import speed_up_frozen_layers
 from model_ops.local.packing import pack_rows, use_packed_attention
 
 IGNORED = -100
+# 2e-3 for a 135M model, where it was tuned; and the customary 3e-4 for one of width 4096.
+_RATE_TIMES_WIDTH = 1.15
 # Above this many tokens x layers x width in a batch, activations are recomputed, not kept.
 # It is about 2 GB of them in fp32.
 _KEPT_ACTIVATIONS = 20_000_000
@@ -97,11 +99,12 @@ def _too_large_to_keep(job: Train, model: Any) -> bool:
 
 
 def _config(job: Train, model: Any) -> SFTConfig:
+    width = model.config.get_text_config().hidden_size
     return SFTConfig(
         output_dir=str(job.out.parent / "trainer"),
         num_train_epochs=job.settings.epochs,
         per_device_train_batch_size=job.settings.batch_size,
-        learning_rate=job.settings.learning_rate,
+        learning_rate=job.settings.learning_rate or _RATE_TIMES_WIDTH / width,
         lr_scheduler_type="linear",
         seed=job.seed,
         bf16=best_dtype() == torch.bfloat16,

@@ -25,7 +25,7 @@ def test_a_finished_episode_is_never_run_or_billed_again(rig):
     first = engine.runner.run(pairing, TASKS[:3], "dev")
     assert engine.runner.run(pairing, TASKS[:5], "dev")[:3] == first
     assert len(engine.provider.requests) == engine.ledger.spent.episodes == 5
-    engine.runner.run(pairing, TASKS[:1], "dev", repeat=1)
+    engine.runner.run(pairing, TASKS[:1], "dev", repeats=[0, 1])
     assert len(engine.provider.requests) == 6
 
 

@@ -3,21 +3,19 @@
 from dataclasses import dataclass
 
 # Names are short, because on a CPU a campaign's cost is the length of its prompts.
+# As in real homes, people call some rooms and devices by other names than the system does.
 ROOMS = {
     "kitchen": ["kitchen"],
-    "lounge": ["lounge", "lounge", "living room"],
     "bedroom": ["bedroom"],
-    "office": ["office", "office", "study"],
-    "bathroom": ["bathroom"],
-    "hall": ["hall", "hallway"],
-    "basement": ["basement", "basement", "cellar"],
-    "attic": ["attic"],
     "garage": ["garage"],
+    "hall": ["hall", "hallway"],
     "porch": ["porch"],
-    "library": ["library"],
-    "studio": ["studio"],
     "gym": ["gym"],
-    "shed": ["shed"],
+    "lounge": ["living room"],
+    "office": ["study"],
+    "basement": ["cellar"],
+    "attic": ["loft"],
+    "shed": ["workshop"],
 }
 
 
@@ -35,13 +33,11 @@ _DEGREES = range(16, 31)
 
 DEVICES = {
     "light": Device(
-        ["light", "light", "lamp"],
+        ["light", "lamp"],
         _POWER,
         {"brightness": _PERCENT, "color": ["red", "blue", "green", "white"]},
     ),
-    "cooler": Device(
-        ["cooler", "cooler", "AC"], _POWER, {"temperature": _DEGREES, "speed": _SPEEDS}
-    ),
+    "cooler": Device(["AC"], _POWER, {"temperature": _DEGREES, "speed": _SPEEDS}),
     "heater": Device(
         ["heater", "heating"], _POWER, {"temperature": _DEGREES, "mode": ["eco", "boost", "night"]}
     ),
