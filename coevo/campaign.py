@@ -34,12 +34,8 @@ def _proposer(engine: Engine) -> Proposer:
 
 def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
     """Own successes are gathered once, by the first seed, so that every score has the same pool."""
-    runner, kind, train = (
-        engine.runner,
-        engine.campaign.harness.examples,
-        engine.inputs.splits.train,
-    )
-    setup = runner.store.setup
+    runner, train = engine.runner, engine.inputs.splits.train
+    setup, kind = runner.store.setup, engine.campaign.harness.examples
     assert setup is not None
     if kind == "labelled":
         return

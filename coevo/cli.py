@@ -1,5 +1,6 @@
 """The `coevo` command."""
 
+import io
 import json
 import shutil
 import signal
@@ -134,6 +135,8 @@ def export(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a task's text may not fit the locale
     try:
         app()
     except coevo.InputError as error:

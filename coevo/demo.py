@@ -13,7 +13,7 @@ seed = {seed}
 name = "homebench"
 data = "data"
 dev_size = 48
-test_size = 96
+test_size = 80
 
 [policy]
 checkpoint = "HuggingFaceTB/SmolLM2-135M-Instruct"

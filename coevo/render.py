@@ -43,6 +43,8 @@ def _facts(report: Report) -> list[tuple[str, str]]:
     evolved = " and ".join(report.evolves) or "nothing"
     if report.evolves == ["harness"]:
         evolved = "the harness alone; the model's weights were not changed"
+    elif report.best and report.baseline and report.best.checkpoint == report.baseline.checkpoint:
+        evolved += ", but the best pairing keeps the base weights"
     facts = [
         ("Policy", report.policy),
         ("Evolved", evolved),

@@ -12,26 +12,39 @@ def test_episodes(tasks: int, trains: bool) -> int:
     return tasks * (4 if trains else 2)
 
 
-def _test_cost(search: Search, attempts: list[Attempt]) -> Spend:
+def _harness_cost(search: Search, harness: str, episodes: int, attempts: list[Attempt]) -> Spend:
+    """Averaged over the checkpoints that it has run under, as one race's timing is noisy."""
+    costs = [
+        search.arena.cost(a.child, episodes)
+        for a in attempts
+        if a.complete and a.child.harness == harness
+    ]
+    return sum(costs, Spend()) * (1 / len(costs))
+
+
+def _test_cost(search: Search, attempts: list[Attempt], margin: float) -> Spend:
     trains = search.checkpoints is not None and "sft" in search.operators
     episodes = test_episodes(search.test_size, trains)
     cost = Spend()
     for attempt in (baseline(attempts), leader(attempts)):
         if attempt is not None:
-            cost += search.arena.cost(attempt.child, episodes // 2) * _MARGIN
-    return cost.changed(episodes=episodes)
+            cost += _harness_cost(search, attempt.child.harness, episodes // 2, attempts)
+    return (cost * margin).changed(episodes=episodes)
 
 
 def hold_back_for_test(search: Search) -> None:
-    search.ledger.held_back = _test_cost(search, search.store.attempts.all())
+    search.ledger.held_back = _test_cost(search, search.store.attempts.all(), _MARGIN)
 
 
 def if_testable(search: Search, child: Attempt) -> Attempt:
-    """A child may take the lead only if what is left of the budget can pay for testing it."""
-    attempts = [a for a in search.store.attempts.all() if a.id != child.id] + [child]
-    if not search.test_size or not child.parents or leader(attempts) is not child:
+    """A dearer harness may take the lead only if what is left can pay for testing it."""
+    others = [attempt for attempt in search.store.attempts.all() if attempt.id != child.id]
+    best, attempts = leader(others), [*others, child]
+    if not search.test_size or not child.parents or best is None or leader(attempts) is not child:
         return child
-    if search.ledger.affords(_test_cost(search, attempts) - search.ledger.held_back):
+    if best.child.harness == child.child.harness:
+        return child  # its test is the one that has been kept for all along
+    if search.ledger.affords(_test_cost(search, attempts, 1.0) - search.ledger.held_back):
         return child
     detail = "It led on dev, but too little budget was left to test it. Raise it to let it count."
     return child.changed(outcome="too_costly", detail=detail)

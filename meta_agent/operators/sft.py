@@ -46,6 +46,13 @@ def _batches(search: Search, attempt: Attempt) -> Iterator[list[Task]]:
     return (tasks[start : start + _BATCH] for start in range(0, len(tasks), _BATCH))
 
 
+def _afterwards(search: Search, pairing: Pairing) -> Spend:
+    """The cost of scoring the child, and of a first merge and selection."""
+    tried = {attempt.operator for attempt in search.store.attempts.all()}
+    races = 1 + len({"merge", "select"}.intersection(search.operators) - tried)
+    return search.arena.cost(pairing, races * search.arena.dev_size) * 1.2 + _LOADING
+
+
 def _sample(search: Search, pairing: Pairing, tasks: list[Task]) -> list[Trace]:
     """Each task as the pairing would do it; those that it fails, again with some randomness."""
     traces = search.arena.run_train(pairing, tasks)
@@ -55,9 +62,8 @@ def _sample(search: Search, pairing: Pairing, tasks: list[Task]) -> list[Trace]:
         solved = {trace.task.id for trace in traces if trace.solved}
         failed = [task for task in tasks if task.id not in solved]
         now = repeats[start : start + _RETRIES_AT_ONCE]
-        if not search.ledger.affords(
-            Spend(episodes=len(failed) * len(now) + search.arena.dev_size)
-        ):
+        episodes = len(failed) * len(now) + _afterwards(search, pairing).episodes
+        if not search.ledger.affords(Spend(episodes=episodes)):
             break
         traces += search.arena.run_train(pairing, failed, now, search.sampling.temperature)
     return traces
@@ -74,16 +80,12 @@ def _training_cost(search: Search, traces: list[Trace]) -> Spend:
 
 
 def _allowance(search: Search, pairing: Pairing, billed: Spend) -> Caps:
-    """What is left, less the cost of scoring the child and of a first merge and selection."""
-    tried = {attempt.operator for attempt in search.store.attempts.all()}
-    races = 1 + len({"merge", "select"}.intersection(search.operators) - tried)
-    after = search.arena.cost(pairing, races * search.arena.dev_size) * 1.1 + _LOADING
+    after = _afterwards(search, pairing)
     allowance = {}
     for unit, left in search.ledger.left().items():
         whole = left + getattr(billed, unit)
-        allowance[unit] = min(
-            max(whole - getattr(after, unit), _SHARES[0] * whole), _SHARES[1] * whole
-        )
+        spare = whole - getattr(after, unit)
+        allowance[unit] = min(max(spare, _SHARES[0] * whole), _SHARES[1] * whole)
     return allowance
 
 
@@ -94,7 +96,7 @@ def _sample_within_budget(search: Search, attempt: Attempt, pairing: Pairing) ->
     for done, tasks in enumerate(_batches(search, attempt), start=1):
         traces += _sample(search, pairing, tasks)
         cost = sum((trace.episode.cost for trace in traces), _training_cost(search, traces))
-        with_more = cost * ((done + 0.5) / done)
+        with_more = cost * ((done + 0.8) / done)
         if any(getattr(with_more, unit) > most for unit, most in allowance.items()):
             break
         if not training_rows(traces):

@@ -182,6 +182,16 @@ def test_a_refused_key_stops_the_run_and_the_same_call_continues_it(tmp_path, se
     assert coevo.run(file, tmp_path / "run", progress=False).report().test.n == 18
 
 
+def test_an_interrupted_test_is_continued_as_the_same_opening(tmp_path, server, embedded):
+    file = write_campaign(tmp_path, server.url, 60)
+    server.reply = lambda messages: 401 if "TEST" in messages[-1]["content"] else "team_0"
+    with pytest.raises(coevo.Stopped):
+        coevo.run(file, tmp_path / "run", progress=False)
+    assert coevo.open(tmp_path / "run").report().verdict is None
+    server.reply = lambda messages: "team_0"
+    assert coevo.run(file, tmp_path / "run", progress=False).report().test.opened == 1
+
+
 @pytest.mark.parametrize(("examples", "answer"), [("labelled", "24"), ("own", "4"), ("none", "0")])
 def test_the_example_pool_is_what_the_setting_says(tmp_path, server, embedded, examples, answer):
     file = write_campaign(tmp_path, server.url, 40)

@@ -162,6 +162,21 @@ def test_a_task_without_a_score_counts_for_no_contender(rig, tmp_path):
     assert (seed.dev_score, seed.dev_n) == (child.dev_score, child.dev_n) == (0.2, 5)
 
 
+def test_a_leader_too_costly_to_test_waits_for_a_larger_budget(rig):
+    wordy = DIRECT.replace("model=", "n=15, model=").replace(
+        "reply.choices[0].message.content", "'team_0'"
+    )
+    engine = rig(train=tickets(2), caps={"tokens": 5000})
+    search = engine.search(tickets(6, "dev"), proposer=Listed(wordy), test_size=40)
+    add_seeds(search, SEED, "hosted")
+    run_search(search)
+    seed, child, *later = engine.store.attempts.all()
+    assert (child.outcome, child.dev_n, leader([seed, child])) == ("too_costly", 6, seed) and later
+    engine.ledger.caps["tokens"] = 50_000
+    run_search(search)
+    assert leader(engine.store.attempts.all()).id == child.id
+
+
 def test_a_seed_that_crashes_is_bad_input(rig):
     search = rig(train=tickets(6), caps={"episodes": 99}).search(tickets(6, "dev"))
     add_seeds(
