@@ -48,7 +48,7 @@ def test_tools_answer_from_the_home_and_never_from_the_answer(generated):
     assert tools.call("get_device", {"device": device}) == blind.call(
         "get_device", {"device": device}
     )
-    for call in ("attic.light.turn_on()", f"{device}.explode()", "nonsense"):
+    for call in ("dungeon.light.turn_on()", f"{device}.explode()", "nonsense"):
         assert blind.call("check_call", {"call": call}).result["possible"] is False
     assert tools.call("check_call", {"call": 3}).error and tools.call("nothing", {}).error
 
