@@ -17,6 +17,8 @@ CREATE TABLE meta (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE harnesses (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE checkpoints (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE attempts (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE turns (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE inherited_designs (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE notes (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE openings (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE tasks (id TEXT PRIMARY KEY, split TEXT NOT NULL, record TEXT NOT NULL);
@@ -73,9 +75,11 @@ class Database:
 
     def start_over(self) -> None:
         """Forget a false start. What it cost stays on the bill."""
-        tables = ("meta", "harnesses", "checkpoints", "attempts", "notes", "tasks", "episodes")
+        tables = [
+            row[0] for row in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+        ]
         with self._lock, self._connection:
-            for table in tables:
+            for table in set(tables) - {"ledger", "vectors", "openings"}:
                 self._connection.execute(f"DELETE FROM {table}")
 
     def close(self) -> None:

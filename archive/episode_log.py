@@ -40,6 +40,16 @@ class EpisodeLog:
     def of(self, pairing: Pairing, split: Split) -> list[Episode]:
         return self._where("pairing = ? AND split = ? ORDER BY rowid", pairing.id, split)
 
+    def solved_by(self, pairing: Pairing, split: Split) -> dict[str, bool]:
+        """By task, at the first try."""
+        rows = self._database.rows(
+            "SELECT json_extract(record, '$.task'), json_extract(record, '$.score') FROM episodes "
+            "WHERE pairing = ? AND split = ? AND json_extract(record, '$.repeat') = 0",
+            pairing.id,
+            split,
+        )
+        return {task: score == 1 for task, score in rows if score is not None}
+
     def count_unscored(self) -> int:
         sql = "SELECT count(*) FROM episodes WHERE json_extract(record, '$.score') IS NULL"
         return self._database.rows(sql)[0][0]

@@ -1,5 +1,7 @@
 """The errors that cross package boundaries, named for whose problem they are."""
 
+from archive.records import Outcome
+
 
 class CoevoError(Exception):
     """Base of every error that coevo raises on purpose."""
@@ -19,3 +21,7 @@ class BudgetSpent(CoevoError):
 
 class AttemptFailed(CoevoError):
     """One attempt produced nothing. It is recorded and the campaign goes on."""
+
+    def __init__(self, detail: str, outcome: Outcome = "failed") -> None:
+        super().__init__(detail)
+        self.outcome = outcome

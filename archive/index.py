@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 
-from archive.records import Attempt, Note
+from archive.designs import design_of
+from archive.records import Attempt, Design, Note
 from archive.store import Store
 from archive.vectors import Embed, TextIndex
+
+_NEARLY_THE_SAME = 0.95  # cosine similarity
 
 
 @dataclass(frozen=True)
 class Recalled:
     attempt: Attempt
+    diff: str
     similarity: float
 
 
@@ -26,12 +30,27 @@ class DesignIndex:
             self._notes.append(note)
             self._store.notes.put(key, note)
 
+    def recalled(self, attempt: str, similarity: float) -> Recalled:
+        design = self._design(attempt)
+        return Recalled(design.attempt, design.diff, similarity)
+
     def recall(self, query: str, k: int) -> list[Recalled]:
         """Up to k finished attempts, most similar first."""
-        found: dict[str, Recalled] = {}
-        # Each attempt has up to two notes, and the one under way may have one already.
-        for row, similarity in self._index.nearest(query, 2 * k + 2):
-            attempt = self._store.attempts[self._notes[row].attempt]
-            if attempt.outcome != "unfinished":
-                found.setdefault(attempt.id, Recalled(attempt, similarity))
-        return list(found.values())[:k]
+        found: dict[str, float] = {}
+        # Each attempt has up to two notes, and those under way may have one already.
+        for row, similarity in self._index.nearest(query, 3 * k):
+            found.setdefault(self._notes[row].attempt, similarity)
+        recalled = (self.recalled(*item) for item in found.items())
+        return [memory for memory in recalled if memory.attempt.outcome != "unfinished"][:k]
+
+    def lookalike(self, design: str, besides: str) -> str | None:
+        """Another attempt whose design is nearly this one."""
+        for row, similarity in self._index.nearest(design, 2):
+            note = self._notes[row]
+            if similarity >= _NEARLY_THE_SAME and note.kind == "design" and note.attempt != besides:
+                return note.attempt
+        return None
+
+    def _design(self, attempt: str) -> Design:
+        inherited = self._store.inherited_designs.get(attempt)
+        return inherited or design_of(self._store, self._store.attempts[attempt])

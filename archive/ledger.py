@@ -32,6 +32,7 @@ class Ledger:
         self.held_back = Spend()  # the test's share, which the search may not touch
         self._database, self._clock = database, clock
         self._account = "setup"
+        self._thread = threading.local()
         self._billed = spent_on(database)
         self._billed_at = clock()
         self._reserved = Spend()
@@ -46,6 +47,10 @@ class Ledger:
         self.charge(Spend())
         self._account = account
 
+    def bill_this_thread_to(self, account: str) -> None:
+        """For work that is done for one attempt while another's account is open."""
+        self._thread.account = account
+
     def account_total(self) -> Spend:
         self.charge(Spend())
         return spent_on(self._database, self._account)
@@ -54,14 +59,18 @@ class Ledger:
         """Bill this, and the time that has passed since the last bill."""
         with self._changed:
             now = self._clock()
-            spend += Spend(seconds=now - self._billed_at)
+            elapsed = Spend(seconds=now - self._billed_at)
+            payer = getattr(self._thread, "account", self._account)
             self._database.write(
                 "INSERT INTO ledger VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (account) DO UPDATE "
                 "SET episodes = episodes + ?2, tokens = tokens + ?3, usd = usd + ?4, "
                 "seconds = seconds + ?5",
-                [(self._account, spend.episodes, spend.tokens, spend.usd, spend.seconds)],
+                [
+                    (account, bill.episodes, bill.tokens, bill.usd, bill.seconds)
+                    for account, bill in ((payer, spend), (self._account, elapsed))
+                ],
             )
-            self._billed, self._billed_at = self._billed + spend, now
+            self._billed, self._billed_at = self._billed + spend + elapsed, now
 
     def left(self) -> Caps:
         used = self.spent + self.held_back

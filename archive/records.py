@@ -17,7 +17,11 @@ Outcome = Literal[
     "too_costly",  # it led on dev, but the budget could not have paid for testing it
     "duplicate",
     "invalid",  # failed a check before any dev episode
-    "failed",  # the operator produced nothing
+    "no_change",  # the proposal does just what its parent does
+    "empty_reply",
+    "cut_off",  # the reply ended early, so nothing in it was used
+    "unapplied",  # the reply held no edit that could be made
+    "failed",  # the operator produced nothing, for any other reason
 ]
 ID_LENGTH = 16
 
@@ -104,8 +108,9 @@ class Attempt(Record):
     hypothesis: str = ""
     edit: str | None = None  # a short name that similar edits share
     detail: str = ""
-    brief: str | None = None
-    reply: str | None = None
+    author: str | None = None  # the model, program or person that proposed it
+    resembles: str | None = None  # an earlier attempt whose design is nearly the same
+    origin: str | None = None  # for a seed from another run: its attempt there
     dev_score: float | None = None
     dev_n: int = 0
     dev_gain: float | None = None  # over the first parent, on the same tasks
@@ -122,6 +127,25 @@ class Attempt(Record):
         if self.pairing is None:
             raise ValueError(f"attempt {self.id} produced no pairing")
         return self.pairing
+
+
+class Turn(Record):
+    """One request to a proposer and its reply, both exactly as they were."""
+
+    author: str
+    sent: list[dict[str, str]]  # chat messages, of which the first is the brief
+    reply: str | None = None  # None until it has come
+    finish_reason: str = "stop"
+    tokens: int = 0
+    usd: float = 0.0
+    problem: str | None = None  # why the reply could not be used
+
+
+class Design(Record):
+    """An attempt, with the changes that it made to its first parent's harness."""
+
+    attempt: Attempt
+    diff: str
 
 
 class Note(Record):

@@ -52,6 +52,7 @@ class Opening(Record):
     baseline: str  # attempts
     winner: str
     result: FourCells | None = None
+    opened_elsewhere: bool = False  # by a run that this one started from
 
 
 class RunState(Record):
@@ -59,6 +60,16 @@ class RunState(Record):
     stop_reason: str | None = None
     ended_under: str | None = None  # the settings that the search ended under
     warnings: list[str] = []
+
+
+class Heritage(Record):
+    """What the runs that this one started from, and their own forebears, had seen of the data."""
+
+    runs: list[str] = []
+    # Tasks are known by the hashes of their text and of their group.
+    trained_on: list[str] = []
+    selected_with: list[str] = []
+    tested_on: list[str] = []
 
 
 class Example(Record):
@@ -72,7 +83,7 @@ class Setup(Record):
     campaign: dict[str, Any]  # the settings, with paths made absolute
     identity: dict[str, str]  # what may not change when the run continues, the test included
     tasks: dict[str, int]
-    priced: bool  # whether the policy's price is known
+    priced: bool  # whether the price of every model that it calls is known
     notes: list[str]
     dev_controls: Controls
     tools_source: str | None

@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel
 
 from archive.database import Database
-from archive.records import Attempt, Checkpoint, Harness, Note, content_id
-from archive.results import Opening, RunState, Setup
+from archive.records import Attempt, Checkpoint, Design, Harness, Note, Spend, Turn, content_id
+from archive.results import Heritage, Opening, RunState, Setup
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -41,13 +41,24 @@ class Table(Generic[R]):
 
 class Store:
     def __init__(self, database: Database) -> None:
+        self._database = database
         self.harnesses = Table(database, "harnesses", Harness)
         self.checkpoints = Table(database, "checkpoints", Checkpoint)
         self.attempts = Table(database, "attempts", Attempt)
+        self.turns = Table(database, "turns", Turn)
+        self.inherited_designs = Table(database, "inherited_designs", Design)
         self.notes = Table(database, "notes", Note)
         self.openings = Table(database, "openings", Opening)
         self._state = Table(database, "meta", RunState)
         self._setup = Table(database, "meta", Setup)
+        self._heritage = Table(database, "meta", Heritage)
+
+    @property
+    def heritage(self) -> Heritage:
+        return self._heritage.get("heritage") or Heritage()
+
+    def set_heritage(self, heritage: Heritage) -> None:
+        self._heritage.put("heritage", heritage)
 
     @property
     def setup(self) -> Setup | None:
@@ -66,6 +77,13 @@ class Store:
     def warn(self, message: str) -> None:
         if message not in self.state.warnings:
             self.set_state(warnings=[*self.state.warnings, message])
+
+    def proposer_spend(self) -> Spend:
+        tokens, usd = self._database.rows(
+            "SELECT total(json_extract(record, '$.tokens')), total(json_extract(record, '$.usd')) "
+            "FROM turns"
+        )[0]
+        return Spend(tokens=int(tokens), usd=usd)
 
     def add_harness(self, harness: Harness) -> str:
         self.harnesses.put(harness.id, harness)

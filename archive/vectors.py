@@ -11,6 +11,7 @@ from archive.records import content_id
 Vectors = NDArray[np.float32]  # one unit-length row for each text
 Embed = Callable[[Sequence[str]], Vectors]
 _BATCH = 512
+_TIES = 32
 
 
 class StoredEmbedder:
@@ -60,5 +61,8 @@ class TextIndex:
     def nearest(self, query: str, k: int) -> list[tuple[int, float]]:
         if self._index is None or k <= 0:
             return []
-        similarities, rows = self._index.search(self._embed([query]), min(k, self._index.ntotal))
-        return list(zip(rows[0].tolist(), similarities[0].tolist(), strict=True))
+        wanted = min(k + _TIES, self._index.ntotal)
+        similarities, rows = self._index.search(self._embed([query]), wanted)
+        found = zip(rows[0].tolist(), similarities[0].tolist(), strict=True)
+        # Of equal texts the earliest comes first, as it does in an export.
+        return sorted(found, key=lambda pair: (-pair[1], pair[0]))[:k]

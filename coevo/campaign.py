@@ -11,25 +11,16 @@ from archive.results import Example
 from archive.store import baseline, leader
 from coevo.config import load_campaign, parse_campaign
 from coevo.engine import Engine, start_engine
+from coevo.forebear import Forebear, inherit, opened_elsewhere, read_forebear
 from coevo.preflight import OWN_EXAMPLE_TASKS, check_budget, read_inputs, read_seeds
 from coevo.run_folder import Run
 from evaluators.arena import Arena
 from evaluators.examples import ExamplePool
 from evaluators.frozen import FrozenTest
-from harness_gen.builtin.proposer import BuiltinProposer
-from harness_gen.command import CommandProposer
-from harness_gen.proposal import Proposer
 from meta_agent.graph import run_search
 from meta_agent.search import Sampling, Search
 from meta_agent.steps import add_seeds
 from model_ops.jobs import SftSettings
-
-
-def _proposer(engine: Engine) -> Proposer:
-    settings = engine.campaign.proposer
-    if settings.kind == "command":
-        return CommandProposer(settings.command, settings.timeout_s, engine.runner.ledger)
-    return BuiltinProposer()
 
 
 def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
@@ -54,25 +45,32 @@ def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
     runner.examples = ExamplePool(pool, engine.embed)
 
 
-def _search(engine: Engine, seeds: dict[str, Harness], test: bool) -> None:
+def _search(
+    engine: Engine, seeds: dict[str, Harness], forebear: Forebear | None, test: bool
+) -> None:
     campaign, runner, splits = engine.campaign, engine.runner, engine.inputs.splits
     store, sft = runner.store, campaign.sft.model_dump()
     settings = content_id(campaign.model_dump(mode="json"), [seed.id for seed in seeds.values()])
     if store.state.ended_under == settings:
         return
+    if forebear:
+        inherit(forebear, store, engine.run, engine.policy.start.id, splits)
     search = Search(
         store=store,
         ledger=runner.ledger,
         arena=Arena(runner, splits.train, splits.dev),
         index=DesignIndex(store, engine.embed),
-        proposer=_proposer(engine),
+        proposer=engine.proposing.proposer,
         checkpoints=engine.policy.checkpoints,
-        policy=campaign.policy.name,
+        policy=engine.policy.facts,
         operators=list(campaign.search.operators),
         sampling=Sampling(**{key: sft[key] for key in Sampling.model_fields}),
         sft=SftSettings(**{key: sft[key] for key in SftSettings.model_fields}),
         seed=campaign.seed,
         test_size=len(splits.test) if test else 0,
+        adviser=engine.proposing.adviser,
+        side_by_side=campaign.proposer.parallel,
+        protected=campaign.harness.protect,
         on_phase=engine.progress.phase,
         on_attempt=engine.progress.attempt,
     )
@@ -96,7 +94,9 @@ def _test(engine: Engine) -> None:
     runner.ledger.held_back = Spend()
     # Time was kept for the test, but a test cut off by the clock would waste the whole search.
     with runner.ledger.lifting("seconds"):
-        FrozenTest(runner, engine.labelled, engine.inputs.splits.test).open(start, winner)
+        tasks = engine.inputs.splits.test
+        test = FrozenTest(runner, engine.labelled, tasks)
+        test.open(start, winner, opened_elsewhere=opened_elsewhere(runner.store, tasks))
 
 
 @contextmanager
@@ -126,20 +126,29 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
     campaign = load_campaign(file)
     inputs = read_inputs(campaign)
     seeds = read_seeds(campaign, inputs)
-    check_budget(campaign, file, inputs.splits, len(seeds), test)
-    with start_engine(campaign, inputs, run, progress) as engine, _recording_the_end(engine):
+    other_run = campaign.search.start_from
+    forebear = read_forebear(other_run, run, inputs.splits) if other_run else None
+    check_budget(
+        campaign, file, inputs.splits, len(seeds) + len(forebear.best if forebear else []), test
+    )
+    with (
+        start_engine(campaign, inputs, seeds.values(), run, progress) as engine,
+        _recording_the_end(engine),
+    ):
         _fill_example_pool(engine, next(iter(seeds.values())))
         if test and any(o.result is None for o in engine.runner.store.openings.all()[-1:]):
             _test(engine)  # an interrupted opening is finished before the winner can change
-        _search(engine, seeds, test)
+        _search(engine, seeds, forebear, test)
         if test:
             _test(engine)
 
 
 def open_test(run: Path, *, progress: bool) -> None:
     """Asked for by name, the test is billed but is not held to the search's budget."""
-    campaign = parse_campaign(Run(run).settings, run / "campaign.toml")
-    with start_engine(campaign, read_inputs(campaign), run, progress) as engine:
+    folder = Run(run)
+    campaign = parse_campaign(folder.settings, run / "campaign.toml")
+    seeds = [folder.harness(a.id) for a in folder.attempts() if not a.parents and not a.origin]
+    with start_engine(campaign, read_inputs(campaign), seeds, run, progress) as engine:
         ledger = engine.runner.ledger
         with _recording_the_end(engine), ledger.lifting(*ledger.caps):
             _fill_example_pool(engine, None)

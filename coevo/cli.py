@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import coevo
-from coevo.render import attempt_text, attempts_text, report_text
+from coevo.render import attempt_text, attempts_text, dialogue_text, report_text
 from coevo.report import summarise
 from coevo.text import printable
 
@@ -60,6 +60,34 @@ def demo(
 
 
 @app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
+    suite: Annotated[str, typer.Option(metavar="NAME", help="table or homebench.")] = "table",
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your tasks. Without it, samples are generated."),
+    ] = None,
+    input: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: a guess.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: a guess.")] = None,
+    template: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="direct, examples, tool_loop, plan_then_act, draft_then_verify or few_shot.",
+        ),
+    ] = "examples",
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A hosted policy. Default: a small local one."),
+    ] = None,
+) -> None:
+    """Write a starter campaign and harness, for a suite or a data file."""
+    from coevo.starter import Starter, write_starter
+
+    _print(write_starter(folder, Starter(suite, data, input, target, template, model)))
+
+
+@app.command()
 def run(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A campaign.toml.")],
     out: Out,
@@ -102,15 +130,26 @@ def ls(folder: RunFolder, as_json: AsJson = False) -> None:
 def show(
     folder: RunFolder,
     name: Annotated[str, typer.Argument(metavar="[ID]", help="An id, a prefix or best.")] = "best",
+    dialogue: Annotated[
+        bool, typer.Option("--dialogue", help="Print the brief and replies.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show one attempt: its hypothesis, scores, cost and changes."""
     opened = coevo.open(folder)
     attempt = opened.attempt(name)
+    turns = opened.dialogue(attempt.id)
     if as_json:
         files = opened.harness(attempt.id).files if attempt.pairing else None
-        more = {"brief": attempt.brief, "reply": attempt.reply, "files": files}
+        more = {
+            "brief": turns[0].sent[0]["content"] if turns else None,
+            "reply": turns[-1].reply if turns else None,
+            "dialogue": [turn.model_dump() for turn in turns],
+            "files": files,
+        }
         _print_json(summarise(attempt).model_dump() | more)
+    elif dialogue:
+        _print(dialogue_text(turns))
     else:
         _print(attempt_text(opened, attempt))
 

@@ -1,14 +1,11 @@
 """campaign.toml: its keys, and reading it."""
 
-import shutil
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
-    NonNegativeFloat,
     ValidationError,
     ValidationInfo,
     create_model,
@@ -20,37 +17,33 @@ from archive.errors import InputError
 from archive.ledger import Caps
 from archive.records import Record
 from coevo.config_errors import explain
+from coevo.proposer_settings import ProposerSettings
 from evaluators.rows import read_text
-from evaluators.settings import OneOrMore, SuiteSettings, beside_campaign, existing
+from evaluators.settings import (
+    Count,
+    ExistingPath,
+    ModelSource,
+    OneOrMore,
+    Positive,
+    Prices,
+    SuiteSettings,
+    existing,
+)
 from evaluators.suites import SUITES
 from harness_gen.templates import TEMPLATES
 from meta_agent.operators import OPERATORS
 from meta_agent.search import Sampling
 from model_ops.jobs import SftSettings
 
-
-def _not_boolean(value: Any) -> Any:
-    return str(value) if isinstance(value, bool) else value  # which would pass for 1 or 0
-
-
 TEMPLATE_PREFIX = "template:"
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
-
-
-def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
-    is_path = source.startswith((".", "/", "~")) or beside_campaign(source, info).is_dir()
-    return str(existing(source, info)) if is_path else source
 
 
 class PolicySettings(Record):
-    checkpoint: str | None = None
+    checkpoint: ModelSource | None = None
     model: str | None = None
     api_base: str | None = None
-    usd_per_million_tokens: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
+    usd_per_million_tokens: Prices | None = None
     concurrency: Count | None = None
-
-    _located = field_validator("checkpoint")(lambda v, info: v and _folder_or_hub_id(v, info))
 
     @model_validator(mode="after")
     def _one_policy(self) -> Self:
@@ -67,37 +60,9 @@ class PolicySettings(Record):
         return self.checkpoint or self.model or ""
 
 
-class ProposerSettings(Record):
-    kind: Literal["builtin", "command"] = "builtin"
-    command: list[str] = []
-    timeout_s: Positive = 900
-
-    @field_validator("command")
-    @classmethod
-    def _from_anywhere(cls, command: list[str], info: ValidationInfo) -> list[str]:
-        """It starts in a scratch folder, so files beside the campaign are named in full."""
-        folder = Path(info.context or ".").absolute()
-        command = [str(folder / word) if _is_file(folder, word) else word for word in command]
-        if command and not shutil.which(command[0]):
-            raise ValueError(f'there is no program "{command[0]}". Install it, or give its path')
-        return command
-
-    @model_validator(mode="after")
-    def _command_if_needed(self) -> Self:
-        if (self.kind == "command") != bool(self.command):
-            raise ValueError('set kind = "command" and command = ["program", ...] together')
-        return self
-
-
-def _is_file(folder: Path, word: str) -> bool:
-    try:
-        return word != "harness.py" and (folder / word).is_file()  # that one is the file to edit
-    except (OSError, ValueError):  # a prompt, far too long to be a file's name
-        return False
-
-
 class HarnessSettings(Record):
     seeds: Annotated[list[str], OneOrMore] = []
+    protect: Annotated[list[str], OneOrMore] = []
     examples: Literal["labelled", "own", "none"] = "labelled"
     timeout_s: Positive = 120
     max_calls: Count = 50
@@ -117,9 +82,8 @@ class HarnessSettings(Record):
 
 class SearchSettings(Record):
     operators: list[str] = list(OPERATORS)
-    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
-
-    _located = field_validator("embedder")(_folder_or_hub_id)
+    embedder: ModelSource = "sentence-transformers/all-MiniLM-L6-v2"
+    start_from: ExistingPath | None = None
 
     @field_validator("operators")
     @classmethod
@@ -165,12 +129,24 @@ class Campaign(Record):
     def max_tokens(self) -> int:
         return self.harness.max_tokens or (4096 if self.policy.model else 512)
 
+    @property
+    def data_files(self) -> list[Path]:
+        return [*self.suite.data, *self.suite.train, *self.suite.dev, *self.suite.test]
+
+    def secrets(self, run: Path) -> list[Path]:
+        """Where dev and test tasks are to be found."""
+        return [*self.data_files, run.resolve(), *filter(None, [self.search.start_from])]
+
     @model_validator(mode="after")
     def _can_end(self) -> Self:
-        free = self.policy.checkpoint or self.policy.usd_per_million_tokens == (0, 0)
+        payers: list[PolicySettings | ProposerSettings] = [
+            self.policy,
+            *[self.proposer] * ("mutate" in self.search.operators),
+        ]
+        free = all(not payer.model or payer.usd_per_million_tokens == (0, 0) for payer in payers)
         if free and set(self.budget.caps) == {"usd"}:
             raise ValueError(
-                "this policy costs no dollars, so budget.usd would never end the search. "
+                "this campaign costs no dollars, so budget.usd would never end the search. "
                 "Add episodes, tokens or minutes"
             )
         return self

@@ -1,7 +1,7 @@
 """Assembles the parts of a running campaign around its run folder, and takes them down again."""
 
 import fcntl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.errors import InputError, Stopped
 from archive.ledger import Ledger
-from archive.records import content_id
+from archive.records import Harness, content_id
 from archive.results import Setup
 from archive.store import Store
 from archive.vectors import Embed, StoredEmbedder
@@ -18,11 +18,13 @@ from coevo.config import Campaign
 from coevo.policy import Policy, hosted_policy, local_policy
 from coevo.preflight import Inputs
 from coevo.progress import Progress
+from coevo.proposers import Proposing, build_proposer
 from evaluators.broker import Limits
 from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
 from evaluators.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
+from evaluators.sandbox.packages import imported_by
 from evaluators.sandbox.pool import Sandbox
 from model_ops.embeddings import WorkerEmbedder
 from model_ops.gateway import Gateway
@@ -34,7 +36,9 @@ from model_ops.worker import Worker, WorkerError
 class Engine:
     campaign: Campaign
     inputs: Inputs
+    run: Path
     policy: Policy
+    proposing: Proposing
     runner: Runner
     embed: Embed
     labelled: ExamplePool  # all of train, with its reference answers
@@ -81,8 +85,9 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
     runner, splits = engine.runner, engine.inputs.splits
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
     campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
+    priced = engine.policy.provider.price is not None and engine.proposing.priced
     if setup := store.setup:
-        store.set_setup(setup.changed(campaign=campaign))
+        store.set_setup(setup.changed(campaign=campaign, priced=setup.priced and priced))
         return
     store.checkpoints.put(engine.policy.start.id, engine.policy.start)
     runner.log.add_tasks("train", splits.train)
@@ -94,7 +99,7 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
             campaign=campaign,
             identity=identity,
             tasks={"train": len(splits.train), "dev": len(splits.dev), "test": len(splits.test)},
-            priced=engine.policy.provider.price is not None,
+            priced=priced,
             notes=splits.notes,
             dev_controls=score_controls(runner.suite, engine.labelled, splits.dev),
             tools_source=runner.suite.tools_source(),
@@ -103,7 +108,9 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
 
 
 @contextmanager
-def start_engine(campaign: Campaign, inputs: Inputs, run: Path, progress: bool) -> Iterator[Engine]:
+def start_engine(
+    campaign: Campaign, inputs: Inputs, seeds: Iterable[Harness], run: Path, progress: bool
+) -> Iterator[Engine]:
     with ExitStack() as stack:
         stack.enter_context(_locked(run))
         stack.enter_context(_stopping_if_a_worker_fails())
@@ -113,7 +120,9 @@ def start_engine(campaign: Campaign, inputs: Inputs, run: Path, progress: bool) 
         log, settings = run / "workers.log", campaign.harness
         server = stack.enter_context(closing(Worker("model_ops.local.server", log)))
         builder = stack.enter_context(closing(Worker("model_ops.local.builder", log)))
-        sandbox = stack.enter_context(closing(Sandbox(settings.memory_mb, log)))
+        sandbox = stack.enter_context(
+            closing(Sandbox(settings.memory_mb, log, imported_by(seeds), campaign.secrets(run)))
+        )
         server.start()
 
         display.phase("loading models")
@@ -152,7 +161,8 @@ def start_engine(campaign: Campaign, inputs: Inputs, run: Path, progress: bool) 
             seed=campaign.seed,
             on_episode=display.episodes,
         )
-        engine = Engine(campaign, inputs, policy, runner, embed, labelled, display)
+        proposing = build_proposer(campaign, run, store, ledger, server, display)
+        engine = Engine(campaign, inputs, run, policy, proposing, runner, embed, labelled, display)
         display.phase(f"indexing {len(labelled.tasks):,} train tasks")
         _record_setup(engine, identity)
         labelled.build()

@@ -5,9 +5,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
+from importlib.metadata import packages_distributions, version
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,35 +17,26 @@ from archive.errors import InputError
 from archive.results import Example, Setup
 from archive.store import Store
 from archive.vectors import StoredEmbedder, Vectors
-from coevo.render import report_text
+from coevo.card import card
+from coevo.run_folder import Run
+from evaluators.sandbox.packages import imported_by
 from harness_gen.files import write_harness
 from model_ops.checkpoints import CHECKPOINT_FOLDER
-
-if TYPE_CHECKING:
-    from coevo.run_folder import Run
+from model_ops.jobs import ChatRequest
 
 _RUNTIME = {
-    "coevo.exported": ("__init__", "agent"),
-    "evaluators.sandbox": ("proxies",),
+    "coevo.exported": ("__init__", "agent", "command_line", "retrieval"),
+    "evaluators.sandbox": ("proxies", "routing"),
+    "evaluators": ("seeds", "tool_calls"),
     "model_ops.local": ("dialect", "encoder", "loading", "standalone"),
 }
 _RUN_PY = """from pathlib import Path
 
-from runtime.agent import main
+from runtime.command_line import main
 
 main(Path(__file__).resolve().parent)
 """
-_README = """# An agent evolved by coevo
-
-    pip install -r requirements.txt
-    python run.py "REQUEST"{inputs}
-
-The harness is in `harness/`, and `agent.json` names the model. `examples.jsonl` holds train tasks.
-
-```text
-{report}
-```
-"""
+_RECORDED = 100  # dev answers
 
 
 def _write_runtime(folder: Path, setup: Setup) -> None:
@@ -59,7 +50,7 @@ def _write_runtime(folder: Path, setup: Setup) -> None:
         (folder / "tools.py").write_text(setup.tools_source)
 
 
-def _write_weights(run: "Run", store: Store, folder: Path) -> None:
+def _write_weights(run: Run, store: Store, folder: Path, base: str) -> None:
     checkpoint = run.checkpoint()
     full = store.checkpoints[checkpoint.applies_to or checkpoint.id]
     for name, part in (("adapter", checkpoint), ("merge", full)):
@@ -68,6 +59,29 @@ def _write_weights(run: "Run", store: Store, folder: Path) -> None:
             if not source.is_dir():
                 raise InputError(f"{source} is missing, and the best pairing needs it. Restore it.")
             shutil.copytree(source, folder / ("model" if name == "merge" else name))
+    if checkpoint.kind == "adapter":  # so that PEFT can load it by itself
+        file = folder / "adapter" / "adapter_config.json"
+        applies_to = {"base_model_name_or_path": "model" if full.kind == "merge" else base}
+        file.write_text(json.dumps(json.loads(file.read_text()) | applies_to, indent=2))
+
+
+def _requirements(run: Run, hosted: bool) -> str:
+    """At the versions that are installed here, since others may answer differently."""
+    needs = {"openai", "jsonschema", "numpy", "torch", "transformers"}
+    needs |= {"litellm"} if hosted else {"peft", "llguidance"}
+    sources = packages_distributions()
+    for module in imported_by([run.harness()]):
+        needs.update(sources.get(module.partition(".")[0], []))
+    return "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in sorted(needs))
+
+
+def _recorded(run: Run) -> str:
+    answered = [episode for episode in run.episodes() if episode.outcome == "answered"]
+    rows = (
+        run.task(episode).model_dump(include={"prompt", "inputs"}) | {"answer": episode.answer}
+        for episode in answered[:_RECORDED]
+    )
+    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def _not_stored(texts: Sequence[str]) -> Vectors:
@@ -82,7 +96,7 @@ def _write_examples(database: Database, embedder: str, pool: list[Example], fold
         np.save(folder / "examples.npy", stored([example.prompt for example in pool]))
 
 
-def _write_all(run: "Run", database: Database, setup: Setup, folder: Path) -> None:
+def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None:
     policy, train = setup.campaign["policy"], EpisodeLog(database).tasks("train")
     settings = {
         "model": policy["model"] or policy["checkpoint"],
@@ -90,31 +104,31 @@ def _write_all(run: "Run", database: Database, setup: Setup, folder: Path) -> No
         "api_base": policy["api_base"],
         "embedder": setup.campaign["search"]["embedder"],
         "max_tokens": setup.campaign["harness"]["max_tokens"],
+        "request_fields": list(ChatRequest.model_fields),
+        "seed": setup.campaign["seed"],
         "inputs": list(train[0].inputs),
     }
     pool = setup.example_pool
     if pool is None:
         pool = [Example(prompt=task.prompt, answer=task.answer) for task in train]
     write_harness(run.harness(), folder / "harness")
-    _write_weights(run, Store(database), folder)
+    _write_weights(run, Store(database), folder, settings["model"])
     _write_examples(database, settings["embedder"], pool, folder)
     _write_runtime(folder / "runtime", setup)
-    needs = ["openai>=3", "numpy", "torch", "transformers>=5"]
-    needs += ["litellm>=1.114"] if settings["hosted"] else ["peft", "llguidance"]
-    inputs = " --inputs sample_inputs.json" if train[0].inputs else ""
     texts = {
         "run.py": _RUN_PY,
         "agent.json": json.dumps(settings, indent=2),
-        "requirements.txt": "\n".join(needs) + "\n",
-        "README.md": _README.format(inputs=inputs, report=report_text(run.report())),
+        "requirements.txt": _requirements(run, settings["hosted"]),
+        "recorded.jsonl": _recorded(run),
+        "README.md": card(run, bool(train[0].inputs)),
     }
-    if inputs:
+    if train[0].inputs:
         texts["sample_inputs.json"] = json.dumps(train[0].inputs, indent=2)
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def export(run: "Run", database: Database, setup: Setup, to: Path) -> Path:
+def export(run: Run, database: Database, setup: Setup, to: Path) -> Path:
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists already, and is not overwritten. Name a new folder.")
     try:

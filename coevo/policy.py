@@ -8,7 +8,9 @@ from archive.ledger import Ledger
 from archive.records import Checkpoint, content_id
 from archive.store import Store
 from coevo.config import PolicySettings
+from coevo.proposer_settings import ProposerSettings
 from model_ops.checkpoints import Checkpoints
+from model_ops.facts import ModelFacts, local_facts
 from model_ops.jobs import Weights
 from model_ops.providers import HostedProvider, LocalProvider, Price, Provider
 from model_ops.weights import fetch_model, folder_id
@@ -18,22 +20,34 @@ from model_ops.worker import Worker
 @dataclass(frozen=True)
 class Policy:
     start: Checkpoint
+    facts: ModelFacts
     provider: Provider
     checkpoints: Checkpoints | None
     concurrency: int
 
 
-def hosted_policy(settings: PolicySettings, ledger: Ledger) -> Policy:
+def hosted_provider(
+    section: str,
+    model: str,
+    settings: PolicySettings | ProposerSettings,
+    ledger: Ledger,
+    timeout_s: float = 300,
+) -> HostedProvider:
     given = settings.usd_per_million_tokens
     price = Price(given[0] / 1e6, given[1] / 1e6) if given else None
-    provider = HostedProvider(settings.name, settings.api_base, price)
+    provider = HostedProvider(model, settings.api_base, price, timeout_s)
     if "usd" in ledger.caps and provider.price is None:
         raise InputError(
-            f'budget.usd cannot be kept: the price of "{settings.name}" is not known. Set '
-            "policy.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of budget."
+            f'budget.usd cannot be kept: the price of "{model}" is not known. Set '
+            f"{section}.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of budget."
         )
+    return provider
+
+
+def hosted_policy(settings: PolicySettings, ledger: Ledger) -> Policy:
+    provider = hosted_provider("policy", settings.name, settings, ledger)
     start = Checkpoint(id=content_id("hosted", settings.name), kind="hosted", source=settings.name)
-    return Policy(start, provider, None, settings.concurrency or 8)
+    return Policy(start, provider.facts, provider, None, settings.concurrency or 8)
 
 
 def local_policy(
@@ -49,4 +63,6 @@ def local_policy(
     checkpoints = Checkpoints(store, ledger, run, base, server, builder)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
     provider = LocalProvider(server, checkpoints.weights)
-    return Policy(start, provider, checkpoints, settings.concurrency or 48)
+    return Policy(
+        start, local_facts(settings.name, folder), provider, checkpoints, settings.concurrency or 48
+    )

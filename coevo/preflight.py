@@ -10,7 +10,8 @@ from evaluators.sandbox.confine import missing_isolation
 from evaluators.splits import Splits, make_splits
 from evaluators.suite import Suite
 from evaluators.suites import SUITES
-from harness_gen.checks import static_problem
+from harness_gen.checks.protection import marker_problem, protected_files
+from harness_gen.checks.static import static_problem
 from harness_gen.files import read_harness
 from harness_gen.templates import build_template, default_templates
 from meta_agent.budget import test_episodes
@@ -34,10 +35,10 @@ class Inputs:
 
 
 def read_inputs(campaign: Campaign) -> Inputs:
-    needs_sandbox = campaign.proposer.kind != "builtin" and not campaign.harness.allow_unsandboxed
-    if needs_sandbox and (reason := missing_isolation()):
+    needs_sandbox = campaign.proposer.kind != "builtin" or campaign.search.start_from
+    if needs_sandbox and not campaign.harness.allow_unsandboxed and (reason := missing_isolation()):
         raise InputError(
-            f"This system cannot sandbox a harness ({reason}), and the proposer writes new code. "
+            f"This system cannot sandbox a harness ({reason}), and not all of them are yours. "
             "Set harness.allow_unsandboxed = true to run that code with your own rights."
         )
     suite = SUITES[campaign.suite.name](campaign.suite)
@@ -47,8 +48,7 @@ def read_inputs(campaign: Campaign) -> Inputs:
 
 
 def _refuse_data_inside(seed: Path, campaign: Campaign) -> None:
-    suite = campaign.suite
-    for data in (*suite.data, *suite.train, *suite.dev, *suite.test):
+    for data in campaign.data_files:
         if data.is_relative_to(seed):
             raise InputError(
                 f"{data} is inside the seed harness {seed}, so the harness could read the "
@@ -67,13 +67,20 @@ def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
         else:
             _refuse_data_inside(Path(seed), campaign)
             seeds[seed] = read_harness(Path(seed))
-            if problem := static_problem(seeds[seed]):
+            if problem := static_problem(seeds[seed]) or marker_problem(seeds[seed]):
                 raise InputError(f"{seed}: {problem}")
+    for pattern in campaign.harness.protect:
+        if not any(protected_files(harness, [pattern]) for harness in seeds.values()):
+            raise InputError(
+                f'harness.protect: no file of a seed matches "{pattern}". Give a path inside the '
+                "harness, where a single-file seed is harness.py."
+            )
     return seeds
 
 
 def check_budget(campaign: Campaign, file: Path, splits: Splits, seeds: int, test: bool) -> None:
-    trains = campaign.policy.checkpoint is not None and "sft" in campaign.search.operators
+    search = campaign.search
+    trains = bool(campaign.policy.checkpoint and ("sft" in search.operators or search.start_from))
     for_test = test_episodes(len(splits.test), trains) if test else 0
     for_seeds = seeds * (len(splits.dev) + 2)
     if campaign.harness.examples == "own":

@@ -10,7 +10,7 @@ from rich.text import Text
 from archive.ledger import Ledger
 from archive.records import Attempt
 from archive.store import Store, leader
-from coevo.text import duration, one_line, percent, points
+from coevo.text import duration, one_line, percent, points, printable
 
 _QUIET_S = 30  # between status lines, where there is no terminal to redraw
 
@@ -36,6 +36,9 @@ class Progress:
     def phase(self, phase: str) -> None:
         self._phase, self._count = phase, ""
         self._report(now=":" not in phase or "training" in phase)
+
+    def say(self, text: str) -> None:
+        self._console.print(Text(printable(text)))
 
     def episodes(self, done: int, total: int) -> None:
         self._count = f" {done}/{total}"

@@ -1,8 +1,7 @@
 """The text of `report`, `ls` and `show`."""
 
-import difflib
-
-from archive.records import Attempt, Checkpoint, Harness, Spend
+from archive.designs import harness_diff
+from archive.records import Attempt, Checkpoint, Harness, Spend, Turn
 from coevo.report import Report
 from coevo.run_folder import Run
 from coevo.text import duration, gain_with_interval, one_line, percent, points, score_with_interval
@@ -44,7 +43,7 @@ def _facts(report: Report) -> list[tuple[str, str]]:
     if report.evolves == ["harness"]:
         evolved = "the harness alone; the model's weights were not changed"
     elif report.best and report.baseline and report.best.checkpoint == report.baseline.checkpoint:
-        evolved += ", but the best pairing keeps the base weights"
+        evolved += ", but the best pairing keeps the seed's weights"
     facts = [
         ("Policy", report.policy),
         ("Evolved", evolved),
@@ -55,6 +54,13 @@ def _facts(report: Report) -> list[tuple[str, str]]:
             f"{percent(report.best.dev_score)} on dev (seed {percent(report.baseline.dev_score)})"
         )
         facts.append(("Best", f"{report.best.id}, {scores}, of {report.attempts} attempts"))
+    if (proposer := report.proposer).kind != "builtin":
+        made = sum(proposer.outcomes.values())
+        text = f"{proposer.kind} ({', '.join(proposer.authors) or 'none yet'}): {made} proposals"
+        text += f", {proposer.outcomes.get('improved', 0)} improved"
+        if proposer.tokens:
+            text += f", {proposer.tokens:,} tokens" + f", ${proposer.usd:,.2f}" * report.priced
+        facts.append(("Proposer", text))
     facts.append(("Spent", _spend(report.spent, report.priced)))
     if reason := report.stop_reason:
         why = _STOP_REASONS.get(reason, f"the search used its share of {reason.replace('_', '.')}")
@@ -77,6 +83,11 @@ def report_text(report: Report) -> str:
     return "\n".join([verdict, "", *_scores(report), "", *facts])
 
 
+def _note(attempt: Attempt) -> str:
+    flag = f"(like {attempt.resembles}) " if attempt.resembles else ""
+    return flag + (attempt.hypothesis if attempt.dev_n else attempt.detail or attempt.hypothesis)
+
+
 def attempts_text(attempts: list[Attempt], best: str | None, width: int) -> str:
     rows = [["", "id", "operator", "parents", "outcome", "dev", "gain", "n"]]
     rows += [
@@ -95,7 +106,7 @@ def attempts_text(attempts: list[Attempt], best: str | None, width: int) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     notes = [
         "hypothesis",
-        *(a.hypothesis if a.dev_n else a.detail or a.hypothesis for a in attempts),
+        *map(_note, attempts),
     ]
     lines = []
     for row, note in zip(rows, notes, strict=True):
@@ -108,15 +119,7 @@ def attempts_text(attempts: list[Attempt], best: str | None, width: int) -> str:
     return "\n".join(lines)
 
 
-def harness_diff(before: Harness, after: Harness) -> str:
-    lines: list[str] = []
-    for name in sorted(before.files.keys() | after.files.keys(), key=lambda n: ("/" in n, n)):
-        old, new = (harness.files.get(name, "").splitlines() for harness in (before, after))
-        lines += difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")
-    return "\n".join(lines)
-
-
-def _checkpoint(checkpoint: Checkpoint) -> str:
+def checkpoint_text(checkpoint: Checkpoint) -> str:
     parents = " and ".join(checkpoint.parents)
     if training := checkpoint.training:
         losses = f"loss {training.losses[0]:.3f} to {training.losses[-1]:.3f}"
@@ -128,6 +131,22 @@ def _checkpoint(checkpoint: Checkpoint) -> str:
     return f"{checkpoint.id}, {checkpoint.source}"
 
 
+def dialogue_text(turns: list[Turn]) -> str:
+    """The brief once, and after it what each turn added."""
+    parts, brief = [], None
+    for turn in turns:
+        first, last = turn.sent[0]["content"], turn.sent[-1]["content"]
+        for text in dict.fromkeys([last] if first == brief else [first, last]):
+            parts.append(f"======== To {turn.author}\n{text}")
+        brief = first
+        cut = ", cut off" * (turn.finish_reason == "length")
+        reply = "(no reply yet)" if turn.reply is None else turn.reply
+        parts.append(f"======== From {turn.author}{cut}\n{reply}")
+    if turns and turns[-1].problem:
+        parts.append(f"======== Not used\n{turns[-1].problem}")
+    return "\n\n".join(parts) or "No proposer took part in this attempt."
+
+
 def attempt_text(run: Run, attempt: Attempt) -> str:
     gain = (
         f", {points(attempt.dev_gain)} points on its parent" if attempt.dev_gain is not None else ""
@@ -136,7 +155,9 @@ def attempt_text(run: Run, attempt: Attempt) -> str:
         "Attempt": f"{attempt.id}, {attempt.operator}, {attempt.outcome.replace('_', ' ')}",
         "Parents": ", ".join(attempt.parents),
         "Hypothesis": attempt.hypothesis,
+        "Author": attempt.author,
         "Detail": attempt.detail,
+        "Resembles": attempt.resembles,
         "Dev": attempt.dev_n and f"{percent(attempt.dev_score)} on {attempt.dev_n} tasks{gain}",
         "Mismatch": attempt.mismatch_rate is not None
         and f"{attempt.mismatch_rate:.1%} of model turns",
@@ -146,7 +167,7 @@ def attempt_text(run: Run, attempt: Attempt) -> str:
     if attempt.pairing:
         harness = run.harness(attempt.id)
         facts["Harness"] = f"{harness.id}: {', '.join(harness.files)}"
-        facts["Checkpoint"] = _checkpoint(run.checkpoint(attempt.id))
+        facts["Checkpoint"] = checkpoint_text(run.checkpoint(attempt.id))
         before = run.harness(attempt.parents[0]) if attempt.parents else Harness(files={})
         code = harness_diff(before, harness)
     lines = [f"{name:<12}{text}" for name, text in facts.items() if text]

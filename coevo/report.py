@@ -1,10 +1,12 @@
 """The report's fields, and how they are worked out from a store."""
 
+from collections import Counter
 from typing import Literal
 
 from archive.records import Attempt, OperatorName, Outcome, Record, Spend
-from archive.results import Cells, Controls, Estimate, FourCells, Setup, Verdict
+from archive.results import Cells, Controls, Estimate, FourCells, Opening, Setup, Verdict
 from archive.store import Store, baseline, leader
+from coevo.setbacks import proposed, setbacks
 
 
 class AttemptSummary(Record):
@@ -22,6 +24,8 @@ class AttemptSummary(Record):
     checkpoint: str | None
     hypothesis: str
     detail: str
+    author: str | None
+    resembles: str | None
     spent: Spend
 
 
@@ -39,6 +43,14 @@ class ControlsResult(Controls):
     split: Literal["dev", "test"]
 
 
+class ProposerResult(Record):
+    kind: str
+    authors: list[str]
+    outcomes: dict[Outcome, int]  # of its mutations and crossovers
+    tokens: int
+    usd: float
+
+
 class Report(Record):
     phase: str
     stop_reason: str | None
@@ -49,6 +61,7 @@ class Report(Record):
     attempts: int
     spent: Spend
     priced: bool
+    proposer: ProposerResult
     baseline: AttemptSummary | None
     best: AttemptSummary | None
     verdict: Verdict | None
@@ -76,10 +89,27 @@ def _evolves(setup: Setup) -> list[Literal["harness", "weights"]]:
     return parts
 
 
-def _doubts(result: FourCells, opened: int) -> list[str]:
+def _proposer(store: Store, setup: Setup, attempts: list[Attempt]) -> ProposerResult:
+    spend = store.proposer_spend()
+    return ProposerResult(
+        kind=setup.campaign["proposer"]["kind"],
+        authors=list(dict.fromkeys(attempt.author for attempt in attempts if attempt.author)),
+        outcomes=Counter(attempt.outcome for attempt in proposed(attempts)),
+        tokens=spend.tokens,
+        usd=spend.usd,
+    )
+
+
+def _doubts(result: FourCells, opening: Opening) -> list[str]:
     doubts, both = [], result.cells.both.value
-    if opened > 1:
-        doubts.append(f"The test has been opened {opened} times, so this verdict reuses it.")
+    if opening.number > 1:
+        doubts.append(
+            f"The test has been opened {opening.number} times, so this verdict reuses it."
+        )
+    if opening.opened_elsewhere:
+        doubts.append(
+            "A run that this one started from opened the test, so this verdict reuses it."
+        )
     if both <= result.controls.constant.value:
         doubts.append("The winner does no better than always giving the same answer.")
     if both <= result.controls.nearest.value:
@@ -92,7 +122,8 @@ def _doubts(result: FourCells, opened: int) -> list[str]:
 def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Report:
     attempts, openings, state = store.attempts.all(), store.openings.all(), store.state
     start, best = baseline(attempts), leader(attempts)
-    warnings = list(state.warnings)
+    proposer = _proposer(store, setup, attempts)
+    warnings = state.warnings + setbacks(attempts, proposer.kind)
     result = openings[-1].result if openings and best and openings[-1].winner == best.id else None
     test = None
     if result:
@@ -100,8 +131,9 @@ def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Rep
             name: getattr(result, name)
             for name in ("n", "unscored", "gain", "interaction", "cells")
         }
-        test = FrozenTestResult(opened=len(openings), reused=len(openings) > 1, **measured)
-        warnings += _doubts(result, len(openings))
+        reused = len(openings) > 1 or openings[-1].opened_elsewhere
+        test = FrozenTestResult(opened=len(openings), reused=reused, **measured)
+        warnings += _doubts(result, openings[-1])
     elif openings and best and openings[-1].winner != best.id:
         warnings.append(f"The test was opened for an earlier winner, {openings[-1].winner}.")
     warnings += [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
@@ -110,6 +142,9 @@ def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Rep
     minutes = setup.campaign["budget"]["minutes"]
     if minutes and spent.seconds > 60 * minutes:
         warnings.append(f"The run went {spent.seconds - 60 * minutes:.0f} s over budget.minutes.")
+    notes = list(setup.notes)
+    if start and start.origin:
+        notes.append(f"The baseline is inherited ({start.hypothesis}), so the gain is over that.")
     controls = result.controls if result else setup.dev_controls
     return Report(
         phase=state.phase,
@@ -121,11 +156,12 @@ def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Rep
         attempts=len(attempts),
         spent=spent,
         priced=setup.priced,
+        proposer=proposer,
         baseline=summarise(start) if start else None,
         best=summarise(best) if best else None,
         verdict=result.verdict if result else None,
         test=test,
         controls=ControlsResult(split="test" if result else "dev", **dict(controls)),
         warnings=warnings,
-        notes=setup.notes,
+        notes=notes,
     )

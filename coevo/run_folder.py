@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from archive.database import Database
+from archive.dialogue import Dialogue
 from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, Task
 from archive.errors import InputError
 from archive.ledger import spent_on
-from archive.records import Attempt, Checkpoint, Harness
+from archive.records import Attempt, Checkpoint, Harness, Turn
 from archive.results import Setup
 from archive.store import Store, leader
 from coevo.report import Report, build_report
@@ -73,6 +74,10 @@ class Run:
         if split not in ("train", "dev", "test"):
             raise InputError(f'There is no split "{split}". Use train, dev or test.')
         return self._log.of(self._with_child(attempt).child, split)  # type: ignore[arg-type]
+
+    def dialogue(self, attempt: str = "best") -> list[Turn]:
+        """Each request to the proposer and its reply, exactly. The first message is the brief."""
+        return Dialogue(self._store, self.attempt(attempt).id).turns
 
     def task(self, episode: Episode) -> Task:
         return self._log.task(episode.task)

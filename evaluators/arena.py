@@ -6,9 +6,10 @@ from statistics import fmean
 
 from archive.episodes import Episode, Task
 from archive.records import Pairing, Spend
+from evaluators.broker import Limits
 from evaluators.mismatch import mismatch_rate
 from evaluators.runner import Runner
-from evaluators.suite import Toolbox
+from evaluators.suite import SuiteError, Toolbox
 
 Scores = list[float | None]  # by position in dev; None where an episode could not be scored
 
@@ -35,6 +36,14 @@ class Arena:
     def has_examples(self) -> bool:
         return bool(self._runner.examples.tasks)
 
+    @property
+    def instruction(self) -> str:
+        return self._runner.suite.instruction
+
+    @property
+    def limits(self) -> Limits:
+        return self._runner.limits
+
     def tools(self, task: Task) -> Toolbox:
         return self._runner.suite.tools(task)
 
@@ -51,6 +60,16 @@ class Arena:
     def dev_scores(self, pairing: Pairing, n: int | None = None) -> Scores:
         """Scores on the first n dev tasks, which are the same for every pairing."""
         return [episode.score for episode in self._runner.run(pairing, self._dev[:n], "dev")]
+
+    def solved_on_train(self, pairing: Pairing) -> dict[str, bool]:
+        """By task id, for the tasks that it has been run on already."""
+        return self._runner.log.solved_by(pairing, "train")
+
+    def accepts_reference(self, task: Task) -> bool:
+        try:
+            return self._runner.suite.grade(task, task.answer).score == 1
+        except SuiteError:
+            return False
 
     def forget(self, pairing: Pairing) -> None:
         self._runner.log.remove(pairing)

@@ -1,6 +1,5 @@
 """Answers one episode's model and tool calls, enforces its limits and writes its transcript."""
 
-import contextlib
 import json
 import time
 from dataclasses import dataclass, field
@@ -9,10 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from archive.episodes import EpisodeOutcome, ExamplesCall, ModelCall, Step, Task
-from archive.records import Harness, Record, content_id
+from archive.records import Harness, Record
 from evaluators.examples import ExamplePool
 from evaluators.sandbox.proxies import completion
+from evaluators.seeds import call_seed
 from evaluators.suite import Toolbox
+from evaluators.tool_calls import parsed
 from model_ops.channel import Channel
 from model_ops.gateway import Gateway
 from model_ops.jobs import ChatRequest
@@ -115,11 +116,7 @@ class Broker:
             found = self.examples.nearest(message.query, k, outside_group=self.task.group)
             self.steps.append(ExamplesCall(query=message.query, tasks=[task.id for task in found]))
             return [{"prompt": task.prompt, "answer": task.answer} for task in found]
-        arguments = message.arguments
-        if isinstance(arguments, str):  # as a model writes them
-            with contextlib.suppress(ValueError, RecursionError):
-                arguments = json.loads(arguments)
-        call = self.tools.call(message.name, arguments)
+        call = self.tools.call(message.name, parsed(message.arguments))
         self.steps.append(call)
         return call.result
 
@@ -149,8 +146,7 @@ class Broker:
         if self.temperature is not None:
             request = request.changed(temperature=self.temperature)
         if self.seeds_sampling:
-            seed = int(content_id(self.seed, number, request.seed)[:12], 16)
-            request = request.changed(seed=seed)
+            request = request.changed(seed=call_seed(self.seed, number, request.seed))
         return request
 
 

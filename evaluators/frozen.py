@@ -27,7 +27,9 @@ class FrozenTest:
     def __init__(self, runner: Runner, train: ExamplePool, tasks: Sequence[Task]) -> None:
         self._runner, self._train, self._tasks = runner, train, list(tasks)
 
-    def open(self, baseline: Attempt, winner: Attempt) -> Opening:
+    def open(
+        self, baseline: Attempt, winner: Attempt, *, opened_elsewhere: bool = False
+    ) -> Opening:
         """Asking again about the same winner continues, or returns, the same opening."""
         openings = self._runner.store.openings
         earlier = openings.all()
@@ -36,7 +38,12 @@ class FrozenTest:
             cells = set(four_pairings(baseline.child, winner.child).values())
             new = [pairing for pairing in cells if not self._runner.log.of(pairing, "test")]
             self._runner.ledger.require(Spend(episodes=len(new) * len(self._tasks)))
-            opening = Opening(number=len(earlier) + 1, baseline=baseline.id, winner=winner.id)
+            opening = Opening(
+                number=len(earlier) + 1,
+                baseline=baseline.id,
+                winner=winner.id,
+                opened_elsewhere=opened_elsewhere,
+            )
             openings.put(str(opening.number), opening)
         if opening.result is None:
             self._runner.log.add_tasks("test", self._tasks)

@@ -16,6 +16,7 @@ from evaluators.broker import Broker, Limits
 from evaluators.examples import ExamplePool
 from evaluators.parallel import as_finished
 from evaluators.sandbox.pool import Sandbox
+from evaluators.seeds import episode_seed
 from evaluators.suite import Suite, SuiteError
 from model_ops.gateway import Gateway, Outage
 
@@ -113,8 +114,7 @@ class Runner:
             tools=self.suite.tools(job.task),
             examples=self.examples,
             limits=self.limits,
-            # Not from the task's id, which is a hash of its answer too and would reach the harness.
-            seed=int(content_id(self.seed, job.task.prompt, job.repeat)[:12], 16),
+            seed=episode_seed(self.seed, job.task.prompt, job.repeat),
             seeds_sampling=self.store.checkpoints[job.pairing.checkpoint].kind != "hosted",
             temperature=job.temperature,
         )

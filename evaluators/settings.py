@@ -1,9 +1,16 @@
-"""The parts of a campaign's settings that every suite shares."""
+"""The types of a campaign's settings, and the keys that every suite shares."""
 
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    ValidationInfo,
+    model_validator,
+)
 
 from archive.records import Record
 
@@ -24,6 +31,19 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _not_boolean(value: Any) -> Any:
+    return str(value) if isinstance(value, bool) else value  # which would pass for 1 or 0
+
+
+def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
+    is_path = source.startswith((".", "/", "~")) or beside_campaign(source, info).is_dir()
+    return str(existing(source, info)) if source and is_path else source
+
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Prices = tuple[NonNegativeFloat, NonNegativeFloat]  # US dollars for a million tokens, in and out
+ModelSource = Annotated[str, AfterValidator(_folder_or_hub_id)]
 OneOrMore = BeforeValidator(_as_list)
 ExistingPath = Annotated[Path, AfterValidator(existing)]
 DataFiles = Annotated[list[ExistingPath], OneOrMore]

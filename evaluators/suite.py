@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from archive.episodes import Task, ToolCall
 from evaluators.settings import SuiteSettings
+from evaluators.tool_calls import call_problem
 
 
 class SuiteError(Exception):
@@ -35,7 +36,7 @@ class Toolbox:
 
     def call(self, name: str, arguments: Any) -> ToolCall:
         """A bad call gets an error as its result, which a model can read and recover from."""
-        if problem := self._problem(name, arguments):
+        if problem := call_problem(self.schemas, name, arguments):
             return ToolCall(name=name, arguments=arguments, result={"error": problem}, error=True)
         try:
             result = self._functions[name](**arguments)
@@ -43,20 +44,11 @@ class Toolbox:
             raise SuiteError(f"The tool {name} raised {error!r}") from error
         return ToolCall(name=name, arguments=arguments, result=result)
 
-    def _problem(self, name: str, arguments: Any) -> str | None:
-        from jsonschema import Draft202012Validator
-
-        known = {schema["function"]["name"]: schema["function"] for schema in self.schemas}
-        if name not in known:
-            return f"There is no tool {name!r}. The tools are: {', '.join(known) or 'none'}."
-        validator = Draft202012Validator(known[name]["parameters"])
-        return next((f"Bad arguments: {e.message}" for e in validator.iter_errors(arguments)), None)
-
 
 class Suite(ABC):
     settings_type: ClassVar[type[SuiteSettings]]
     version: str  # changes whenever a score could
-    instruction: str  # what a seed harness tells the model
+    instruction = ""  # what a seed harness tells the model
 
     @abstractmethod
     def __init__(self, settings: Any) -> None: ...
@@ -66,6 +58,11 @@ class Suite(ABC):
 
     @abstractmethod
     def score(self, task: Task, answer: str) -> Grade: ...
+
+    @staticmethod
+    @abstractmethod
+    def write_sample(folder: Path) -> dict[str, str]:
+        """Generate tasks under the folder's `data`, and return the [suite] keys that read them."""
 
     def fit(self, train: Sequence[Task]) -> None:  # noqa: B027
         """Learn what the instruction and scorer need, from train alone."""

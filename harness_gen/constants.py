@@ -3,6 +3,7 @@
 import ast
 import json
 import pprint
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,7 +51,7 @@ def _code(value: Any) -> str:
     if isinstance(value, list):
         return "[\n" + "".join(f"    {_code(item)},\n" for item in value) + "]" if value else "[]"
     if isinstance(value, str) and len(value) > 80:
-        pieces = [value[start : start + 80] for start in range(0, len(value), 80)]
+        pieces = re.findall(r"(?s).{1,80}\Z|.{40,79}\s|.{80}", value)  # at a space, if one is near
         return "(\n" + "".join(f"    {_code(piece)}\n" for piece in pieces) + ")"
     return (
         json.dumps(value, ensure_ascii=False) if isinstance(value, str) else pprint.pformat(value)

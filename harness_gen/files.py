@@ -7,11 +7,11 @@ from archive.errors import InputError
 from archive.records import Harness
 
 ENTRY = "harness.py"
-_LARGEST_BYTES = 4 << 20
+LARGEST_BYTES = 4 << 20
 _SKIPPED = ("__pycache__", "node_modules", "venv")
 
 
-def _kept(name: str) -> bool:
+def is_kept(name: str) -> bool:
     # Hidden files are tools' state, or keys as in `.env`.
     return not name.startswith(".") and name not in _SKIPPED
 
@@ -19,8 +19,8 @@ def _kept(name: str) -> bool:
 def _paths(folder: Path) -> dict[str, Path]:
     found = {}
     for parent, folders, names in os.walk(folder):
-        folders[:] = filter(_kept, folders)
-        for name in [*folders, *filter(_kept, names)]:
+        folders[:] = filter(is_kept, folders)
+        for name in [*folders, *filter(is_kept, names)]:
             path = Path(parent, name)
             if path.is_symlink():
                 raise InputError(
@@ -36,7 +36,7 @@ def read_harness(source: Path) -> Harness:
     paths = _paths(source) if source.is_dir() else {ENTRY: source}
     if ENTRY not in paths:
         raise InputError(f"{source} has no {ENTRY}. Add one that defines run(task, client, tools).")
-    if sum(path.stat().st_size for path in paths.values()) > _LARGEST_BYTES:
+    if sum(path.stat().st_size for path in paths.values()) > LARGEST_BYTES:
         raise InputError(
             f"{source} holds over 4 MB. Keep only the harness's source and prompts in it."
         )

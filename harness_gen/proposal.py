@@ -1,11 +1,22 @@
-"""What a proposer is, and what it returns."""
+"""What a proposer is, what it is given and what it returns."""
 
 from dataclasses import dataclass
 from random import Random
+from threading import Event
 from typing import Protocol
 
-from archive.records import Harness
-from harness_gen.brief import Brief
+from archive.dialogue import Dialogue
+from archive.records import Attempt, Harness
+from harness_gen.briefs.brief import Brief
+
+
+@dataclass(frozen=True)
+class Assignment:
+    attempt: Attempt
+    brief: Brief
+    dialogue: Dialogue  # its rejected turns are earlier tries at this same assignment
+    random: Random
+    cancelled: Event  # set when the search has ended, and nobody is waiting for the proposal
 
 
 @dataclass(frozen=True)
@@ -13,9 +24,16 @@ class Proposal:
     harness: Harness
     hypothesis: str
     edit: str | None = None
-    reply: str | None = None
 
 
 class Proposer(Protocol):
-    def propose(self, brief: Brief, random: Random) -> Proposal:
-        """Raises AttemptFailed if it has nothing to offer."""
+    @property
+    def tries(self) -> int:
+        """At one assignment, if what it proposes cannot be applied or fails a check."""
+
+    @property
+    def writes_code(self) -> bool:
+        """If so, it writes crossovers too."""
+
+    def propose(self, assignment: Assignment) -> Proposal:
+        """One try. Raises AttemptFailed if it has nothing to offer."""

@@ -1,15 +1,24 @@
 """Diagnoses a parent on train, and gathers the brief for its proposer."""
 
+from dataclasses import replace
+
+from archive.dialogue import Dialogue
 from archive.episodes import Task
 from archive.index import Recalled
 from archive.records import Attempt
-from harness_gen.brief import Brief
+from harness_gen.briefs.brief import Brief, Mate
+from harness_gen.briefs.causes import find_causes
 from harness_gen.diagnosis import Diagnosis, diagnose
+from harness_gen.proposal import Assignment
 from meta_agent.search import Search
 
 _DIAGNOSED = 24
 _MOST_DIAGNOSED = 96
 _FAILURES_WANTED = 4
+_COMPARED = 12  # other harnesses, whose train episodes show what can be solved
+_FAILED_EDITS = 8
+_MATE_TASKS = 8
+_EDITS = ("mutate", "crossover")
 
 
 def smoke_tasks(search: Search) -> list[Task]:
@@ -28,14 +37,74 @@ def diagnose_parent(search: Search, parent: Attempt) -> Diagnosis:
 
 
 def write_brief(search: Search, parent: Attempt, recalled: list[Recalled]) -> Brief:
+    arena, attempts = search.arena, search.store.attempts.all()
+    diagnosis = diagnose_parent(search, parent)
+    others = [
+        attempt.child
+        for attempt in attempts
+        if attempt.dev_n and attempt.id != parent.id
+        if attempt.child.checkpoint == parent.child.checkpoint
+    ]
+    edits = [a for a in attempts if a.operator in _EDITS and a.outcome != "unfinished"]
+    failed = [attempt for attempt in edits if attempt.outcome not in ("improved", "too_costly")]
+    failed.sort(key=lambda attempt: (attempt.parents[0] == parent.id, attempt.number), reverse=True)
     return Brief(
         parent=search.store.harnesses[parent.child.harness],
+        attempt=parent,
+        cost_of_100=arena.cost(parent.child, 100),
         policy=search.policy,
-        hosted=search.checkpoints is None,
-        has_examples=search.arena.has_examples,
-        tool_schemas=search.arena.tools(search.arena.train[0]).schemas,
+        fine_tuned=bool(search.store.checkpoints[parent.child.checkpoint].parents),
+        limits=arena.limits,
+        instruction=arena.instruction,
+        train=arena.train,
+        has_examples=arena.has_examples,
+        tool_schemas=arena.tools(arena.train[0]).schemas,
         form=search.form,
-        diagnosis=diagnose_parent(search, parent),
+        diagnosis=diagnosis,
+        causes=find_causes(diagnosis, arena, others[-_COMPARED:]),
         recalled=recalled,
-        tried=frozenset(a.pairing.harness for a in search.store.attempts.all() if a.pairing),
+        failed=[search.index.recalled(attempt.id, 0.0) for attempt in failed[:_FAILED_EDITS]],
+        children=[attempt for attempt in edits if attempt.parents[0] == parent.id],
+        tried=frozenset(a.pairing.harness for a in attempts if a.pairing),
+        protected=search.protected,
+    )
+
+
+def _mate(search: Search, other: Attempt, diagnosis: Diagnosis) -> Mate:
+    tasks = [trace.task for _, trace in diagnosis.failures[:_MATE_TASKS]]
+    wins = [trace for trace in search.arena.run_train(other.child, tasks) if trace.solved]
+    return Mate(other, search.store.harnesses[other.child.harness], wins)
+
+
+def _side_by_side(search: Search, attempt: Attempt) -> list[Attempt]:
+    """The attempts that were begun together with this one, itself included."""
+    alike = [
+        other
+        for other in search.store.attempts.all()
+        if (other.operator, other.parents) == (attempt.operator, attempt.parents)
+    ]
+    return [other for other in alike if other.outcome == "unfinished" and other.pairing is None]
+
+
+def with_proposal(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
+    """The attempt, with the child that the proposer wrote for it."""
+    parent, *others = search.parents_of(attempt)
+    proposals = search.proposals
+    if attempt.id not in proposals:
+        brief = write_brief(search, parent, recalled)
+        if others:
+            brief = replace(brief, mate=_mate(search, others[0], brief.diagnosis))
+        seated = _side_by_side(search, attempt)
+        for seat, waiting in enumerate(seated):
+            if waiting.id not in proposals:
+                dialogue = Dialogue(search.store, waiting.id)
+                random = search.random(f"propose{'+' * len(dialogue.rejected)}", waiting.number)
+                own = replace(brief, seat=seat, seats=len(seated))
+                proposals.start(Assignment(waiting, own, dialogue, random, proposals.cancelled))
+    search.on_phase(f"{attempt.operator}: proposing")
+    proposal = proposals.take(attempt.id)
+    return attempt.changed(
+        pairing=parent.child.changed(harness=search.store.add_harness(proposal.harness)),
+        hypothesis=proposal.hypothesis,
+        edit=proposal.edit,
     )

@@ -23,7 +23,8 @@ def _harness_cost(search: Search, harness: str, episodes: int, attempts: list[At
 
 
 def _test_cost(search: Search, attempts: list[Attempt], margin: float) -> Spend:
-    trains = search.checkpoints is not None and "sft" in search.operators
+    inherits = len({attempt.child.checkpoint for attempt in attempts if attempt.pairing}) > 1
+    trains = search.checkpoints is not None and ("sft" in search.operators or inherits)
     episodes = test_episodes(search.test_size, trains)
     cost = Spend()
     for attempt in (baseline(attempts), leader(attempts)):
@@ -34,6 +35,19 @@ def _test_cost(search: Search, attempts: list[Attempt], margin: float) -> Spend:
 
 def hold_back_for_test(search: Search) -> None:
     search.ledger.held_back = _test_cost(search, search.store.attempts.all(), _MARGIN)
+
+
+def warn_if_crowded_out(search: Search) -> None:
+    """For a search that the budget ended before it had scored one child."""
+    if any(attempt.parents and attempt.dev_n for attempt in search.store.attempts.all()):
+        return
+    for unit, cap in search.ledger.caps.items():
+        if (share := getattr(search.ledger.held_back, unit) / cap) > 0.5:
+            name = "minutes" if unit == "seconds" else unit
+            search.store.warn(
+                f"The test was expected to take {share:.0%} of budget.{name}, which left too "
+                "little to search with. Raise the budget, or lower suite.test_size."
+            )
 
 
 def if_testable(search: Search, child: Attempt) -> Attempt:

@@ -11,12 +11,15 @@ from typing import Any, TypedDict
 from langgraph.graph import END, START, StateGraph
 
 from archive.errors import AttemptFailed, BudgetSpent
-from archive.index import Recalled
 from archive.records import Attempt
 from meta_agent import steps
+from meta_agent.budget import warn_if_crowded_out
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import SearchOver
 from meta_agent.search import Search
+
+# How long to wait for proposals that are still being written.
+_ON_A_STOP_S, _AT_THE_END_S = 2.0, 300.0
 
 
 class State(TypedDict, total=False):
@@ -38,7 +41,7 @@ def build_graph(search: Search) -> Any:
         return {"recalled": {r.attempt.id: r.similarity for r in steps.recall(search, attempt)}}
 
     def apply(attempt: Attempt, state: State) -> None:
-        recalled = [Recalled(attempts[key], near) for key, near in state["recalled"].items()]
+        recalled = [search.index.recalled(*item) for item in state["recalled"].items()]
         steps.apply(search, attempt, recalled)
 
     def after_choosing(state: State) -> str:
@@ -47,10 +50,17 @@ def build_graph(search: Search) -> Any:
         attempt = attempts[state["attempt"]]
         if attempt.pairing:
             return "check"
-        return "diagnose" if OPERATORS[attempt.operator].reads_failures else "apply"
+        return "diagnose" if OPERATORS[attempt.operator].reads_failures(search) else "apply"
 
-    def unless_ended(following: str) -> Callable[[State], str]:
-        return lambda s: following if attempts[s["attempt"]].outcome == "unfinished" else "record"
+    def after(name: str, following: str) -> Callable[[State], str]:
+        def route(state: State) -> str:
+            attempt = attempts[state["attempt"]]
+            if attempt.outcome != "unfinished":
+                return "record"
+            # Without its child by now, it has been handed back to the proposer for repair.
+            return "diagnose" if name in ("apply", "check") and not attempt.pairing else following
+
+        return route
 
     path: dict[str, Callable[[Attempt, State], State | None]] = {
         "diagnose": lambda attempt, _: steps.diagnose(search, attempt),
@@ -65,7 +75,9 @@ def build_graph(search: Search) -> Any:
     graph.add_conditional_edges("choose", after_choosing, ["diagnose", "apply", "check", END])
     for name, following in zip(path, [*list(path)[1:], "record"], strict=True):
         graph.add_node(name, _node(search, name, path[name]))
-        graph.add_conditional_edges(name, unless_ended(following), [*{following, "record"}])
+        graph.add_conditional_edges(
+            name, after(name, following), [*{following, "diagnose", "record"}]
+        )
     graph.add_node("record", lambda state: steps.record(search, attempts[state["attempt"]]))
     graph.add_edge("record", "choose")
     return graph.compile()
@@ -82,8 +94,7 @@ def _node(
         try:
             return step(attempt, state)
         except AttemptFailed as error:
-            latest = search.store.attempts[attempt.id]
-            search.store.save(latest.changed(outcome="failed", detail=str(error)))
+            steps.fail(search, search.store.attempts[attempt.id], error)
             return None
 
     return node
@@ -92,7 +103,14 @@ def _node(
 def run_search(search: Search) -> str:
     """Search until there is a reason to stop, and return it."""
     steps.reconsider_costly(search)
+    patience_s = _ON_A_STOP_S
     try:
-        return build_graph(search).invoke({}, {"recursion_limit": sys.maxsize})["stop_reason"]
-    except BudgetSpent as unit:
-        return f"budget_{unit}"
+        try:
+            reason = build_graph(search).invoke({}, {"recursion_limit": sys.maxsize})["stop_reason"]
+        except BudgetSpent as unit:
+            reason = f"budget_{unit}"
+            warn_if_crowded_out(search)
+        patience_s = min(_AT_THE_END_S, max(search.ledger.left().get("seconds", _AT_THE_END_S), 2))
+        return reason
+    finally:
+        search.proposals.cancel(patience_s)

@@ -41,7 +41,7 @@ def _check_not_over(search: Search, attempts: list[Attempt]) -> None:
     best = leader(attempts)
     if best is not None and best.dev_score == 1:
         raise SearchOver("perfect_dev_score")
-    recent = attempts[search.inherited :][-_BARREN:]
+    recent = attempts[search.earlier :][-_BARREN:]
     if len(recent) == _BARREN and not any(attempt.dev_n for attempt in recent):
         search.store.warn(f"The last of {_BARREN} barren attempts ended so: {recent[-1].detail}")
         raise SearchOver("barren")

@@ -1,8 +1,8 @@
 """What the graph and the operators work with. Test tasks are not among it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from random import Random
 
 from pydantic import Field
@@ -13,8 +13,13 @@ from archive.records import Attempt, Record
 from archive.store import Store
 from evaluators.arena import Arena
 from harness_gen.answer_form import AnswerForm, learn_form
+from harness_gen.checks.fingerprint import fingerprint
+from harness_gen.checks.pasting import Pasting
 from harness_gen.proposal import Proposer
+from harness_gen.proposers.voice import Voice
+from meta_agent.proposing import Proposals
 from model_ops.checkpoints import Checkpoints
+from model_ops.facts import ModelFacts
 from model_ops.jobs import SftSettings
 
 
@@ -35,21 +40,30 @@ class Search:
     index: DesignIndex
     proposer: Proposer
     checkpoints: Checkpoints | None  # None for a hosted model, whose weights cannot change
-    policy: str
+    policy: ModelFacts
     operators: list[str]
     sampling: Sampling
     sft: SftSettings
     seed: int
     test_size: int  # to keep budget for; 0 if the run will not open the test
+    adviser: Voice | None = None  # chooses checkpoints to try or merge
+    side_by_side: int = 1  # proposals for one parent
+    protected: list[str] = field(default_factory=list)
     on_phase: Callable[[str], None] = lambda phase: None
     on_attempt: Callable[[Attempt], None] = lambda attempt: None
 
     def __post_init__(self) -> None:
-        self.inherited = len(self.store.attempts.all())  # from before the run was continued
+        self.earlier = len(self.store.attempts.all())  # from before the run was continued
+        self.proposals = Proposals(self.proposer, self.ledger)
+        self.fingerprint = cache(lambda harness: fingerprint(self.store.harnesses[harness]))
 
     @cached_property
     def form(self) -> AnswerForm:
         return learn_form(self.arena.train)
+
+    @cached_property
+    def pasting(self) -> Pasting:
+        return Pasting(self.arena.train)
 
     def random(self, purpose: str, number: int) -> Random:
         """Made anew for each decision, so that a continued run decides as it would have."""

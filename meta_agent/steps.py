@@ -2,19 +2,22 @@
 
 from statistics import fmean
 
-from archive.errors import InputError, Stopped
+from archive.designs import design_of, design_text
+from archive.dialogue import Dialogue
+from archive.errors import AttemptFailed, InputError
 from archive.index import Recalled
 from archive.records import Attempt, Harness, Note, Outcome, Pairing
 from evaluators.race import RaceResult, race
-from harness_gen.checks import static_problem
-from meta_agent.briefing import diagnose_parent, smoke_tasks
+from meta_agent.briefing import diagnose_parent
 from meta_agent.budget import hold_back_for_test, if_testable
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import choose
 from meta_agent.search import Search
+from meta_agent.vetting import vet
 
 _RECALLED = 12
 _MOST_UNSCORED = 0.25
+_REPAIRABLE = ("unapplied", "invalid")
 
 
 def add_seeds(search: Search, seeds: dict[str, Harness], checkpoint: str) -> None:
@@ -37,13 +40,23 @@ def reconsider_costly(search: Search) -> None:
             search.store.save(attempt.changed(outcome="unfinished", detail=""))
 
 
+def _affordable_at_once(search: Search, parent: Attempt) -> int:
+    race = search.arena.cost(parent.child, search.arena.dev_size)
+    return next(
+        (n for n in range(search.side_by_side, 1, -1) if search.ledger.affords(race * n)), 1
+    )
+
+
 def begin(search: Search) -> Attempt:
     """An attempt that is waiting, as seeds and interrupted ones are, or else a new one."""
     hold_back_for_test(search)
     attempt = next((a for a in search.store.attempts.all() if a.outcome == "unfinished"), None)
     if attempt is None:
         operator, parents = choose(search)
-        attempt = search.store.next_attempt(operator=operator, parents=[p.id for p in parents])
+        attempt, *_ = [
+            search.store.next_attempt(operator=operator, parents=[p.id for p in parents])
+            for _ in range(_affordable_at_once(search, parents[0]) if operator == "mutate" else 1)
+        ]
     search.ledger.open_account(attempt.id)
     return attempt
 
@@ -61,27 +74,23 @@ def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> None:
     search.store.save(OPERATORS[attempt.operator].apply(search, attempt, recalled))
 
 
-def _problem(search: Search, attempt: Attempt) -> tuple[Outcome, str] | None:
-    for other in search.store.attempts.all():
-        if other.number < attempt.number and other.pairing == attempt.pairing:
-            same = "Nothing was changed from" if other.id in attempt.parents else "The same as"
-            return "duplicate", f"{same} attempt {other.id}."
-    harness = attempt.child.harness
-    if any(parent.child.harness == harness for parent in search.parents_of(attempt)):
-        return None  # it has run before
-    if problem := static_problem(search.store.harnesses[harness]):
-        return "invalid", problem
-    episodes = [t.episode for t in search.arena.run_train(attempt.child, smoke_tasks(search))]
-    if not attempt.parents and all(episode.outcome == "outage" for episode in episodes):
-        raise Stopped(f"The model cannot be reached: {episodes[0].feedback}")
-    if all(episode.outcome not in ("answered", "outage") for episode in episodes):
-        return "invalid", f"It failed on the first train tasks. {episodes[0].feedback}"
-    return None
-
-
 def check(search: Search, attempt: Attempt) -> None:
-    if problem := _problem(search, attempt):
-        search.store.save(attempt.changed(outcome=problem[0], detail=problem[1]))
+    vet(search, attempt)
+    if (design := design_of(search.store, attempt)).diff:
+        resembles = search.index.lookalike(design_text(design), besides=attempt.id)
+        search.store.save(attempt.changed(resembles=resembles))
+
+
+def fail(search: Search, attempt: Attempt, failure: AttemptFailed) -> None:
+    """End the attempt, or hand it back to its proposer if that may have another try."""
+    dialogue, repairs = Dialogue(search.store, attempt.id), False
+    if dialogue.current and OPERATORS[attempt.operator].reads_failures(search):
+        dialogue.amend(problem=str(failure))
+        repairs = failure.outcome in _REPAIRABLE and len(dialogue.turns) < search.proposer.tries
+    if repairs:
+        search.store.save(attempt.changed(pairing=None))
+    else:
+        search.store.save(attempt.changed(outcome=failure.outcome, detail=str(failure)))
 
 
 def _outcome(result: RaceResult, has_parent: bool) -> Outcome:
@@ -122,10 +131,14 @@ def _rescore_on_common_tasks(search: Search) -> None:
 
 def record(search: Search, attempt: Attempt) -> None:
     if attempt.hypothesis:
-        search.index.add(Note(attempt=attempt.id, kind="design", text=attempt.hypothesis))
-    search.store.save(attempt.changed(spent=search.ledger.account_total()))
+        text = design_text(design_of(search.store, attempt))
+        search.index.add(Note(attempt=attempt.id, kind="design", text=text))
+    turns = Dialogue(search.store, attempt.id).turns
+    # A child that was scored after its last turn was rejected is the engine's own choice.
+    author = turns[-1].author if turns and not (attempt.dev_n and turns[-1].problem) else None
+    search.store.save(attempt.changed(author=author, spent=search.ledger.account_total()))
     if attempt.complete:
         _rescore_on_common_tasks(search)
     search.on_attempt(search.store.attempts[attempt.id])
-    if attempt.operator == "seed" and not attempt.complete:
+    if attempt.operator == "seed" and not attempt.origin and not attempt.complete:
         raise InputError(f"The seed harness {attempt.hypothesis} does not work. {attempt.detail}")

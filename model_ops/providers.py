@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from archive.episodes import ModelCall
 from archive.errors import InputError
+from model_ops.facts import ModelFacts
 from model_ops.jobs import ChatRequest, Generate, Generated, Weights
 from model_ops.worker import Worker
 
@@ -56,23 +57,32 @@ def _to_call(request: ChatRequest, response: Any) -> ModelCall:
 
 
 class HostedProvider:
-    def __init__(self, model: str, api_base: str | None, price: Price | None) -> None:
+    def __init__(
+        self, model: str, api_base: str | None, price: Price | None, timeout_s: float = 300
+    ) -> None:
         self._litellm = load_litellm()
-        self._options: dict[str, Any] = {"model": model, "api_base": api_base}
+        self._options: dict[str, Any] = {"model": model, "api_base": api_base, "timeout": timeout_s}
         try:
             provider = self._litellm.get_llm_provider(model, api_base=api_base)[1]
         except self._litellm.BadRequestError as error:
             raise InputError(
                 f'LiteLLM does not know who serves the model "{model}". Put the provider first, '
-                f'as in "openai/{model}" for any OpenAI-compatible server.'
+                f'as in "openai/{model}" for any OpenAI-compatible server. To run a hub model '
+                "here, set checkpoint in place of model."
             ) from error
         if api_base and provider == "openai" and not os.environ.get("OPENAI_API_KEY"):
             self._options["api_key"] = "none"  # the client insists on one; local servers do not
-        self.price = price or self._listed_price(model)
+        listed = self._litellm.model_cost
+        entry = listed.get(model) or listed.get(model.partition("/")[2]) or {}
+        self.price = price or self._listed_price(entry)
+        self.facts = ModelFacts(
+            name=model,
+            hosted=True,
+            context_tokens=entry.get("max_input_tokens"),
+            reply_tokens=entry.get("max_output_tokens"),
+        )
 
-    def _listed_price(self, model: str) -> Price | None:
-        prices = self._litellm.model_cost
-        entry = prices.get(model) or prices.get(model.partition("/")[2]) or {}
+    def _listed_price(self, entry: dict[str, Any]) -> Price | None:
         rates = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
         # The list has zeros where it means "unknown".
         return Price(rates[0], rates[1]) if rates[0] and rates[1] else None
@@ -81,7 +91,7 @@ class HostedProvider:
         fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"})
         # Retries are the gateway's alone: nested ones would multiply the timeout.
         response = self._litellm.completion(
-            **self._options, **fields, timeout=300, max_retries=0, drop_params=True
+            **self._options, **fields, max_retries=0, drop_params=True
         )
         return _to_call(request, response)
 

@@ -20,8 +20,9 @@ from evaluators.broker import Limits
 from evaluators.examples import ExamplePool
 from evaluators.runner import Runner
 from evaluators.suites.table import Table, TableSettings
-from harness_gen.builtin.proposer import BuiltinProposer
+from harness_gen.proposers.builtin import BuiltinProposer
 from meta_agent.search import Sampling, Search
+from model_ops.facts import ModelFacts
 from model_ops.gateway import Gateway
 from model_ops.jobs import SftSettings
 
@@ -63,9 +64,9 @@ class Scripted:
     def complete(self, checkpoint, request):
         self.requests.append(request)
         sent = request.model_dump(exclude_none=True)
-        return ModelCall(
-            request=sent, text=self.reply(request), prompt_tokens=7, completion_tokens=3
-        )
+        reply = self.reply(request)
+        fields = reply if isinstance(reply, dict) else {"text": reply}
+        return ModelCall(request=sent, prompt_tokens=7, completion_tokens=3, **fields)
 
 
 class Rig:
@@ -105,7 +106,7 @@ class Rig:
             "index": DesignIndex(self.store, embed_words),
             "proposer": BuiltinProposer(),
             "checkpoints": None,
-            "policy": "scripted",
+            "policy": ModelFacts("scripted", hosted=True),
             "operators": ["mutate", "crossover", "select", "merge", "sft"],
             "sampling": Sampling(),
             "sft": SftSettings(),
@@ -116,7 +117,10 @@ class Rig:
 
 
 class ModelServer(ThreadingHTTPServer):
-    """An OpenAI-compatible server on loopback. `reply` returns text, or an HTTP status."""
+    """An OpenAI-compatible server on loopback.
+
+    `reply` returns text, an HTTP status, or a dict with the fields of a choice or an `error`.
+    """
 
     daemon_threads = True
     request_queue_size = 64
@@ -140,16 +144,26 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.bodies.append(body)
         reply = self.server.reply(body["messages"])
-        choice = {"index": 0, "finish_reason": "stop"}
+        status, fields = 200, reply if isinstance(reply, dict) else {}
+        choice = {
+            "index": 0,
+            "finish_reason": "stop",
+            "message": {"role": "assistant", "content": reply},
+        }
         answer = {
             "id": "x",
-            "choices": [choice | {"message": {"role": "assistant", "content": reply}}],
+            "choices": [choice | fields],
             "usage": {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10},
         }
-        failed = isinstance(reply, int)
-        refusal = {"error": {"message": f"Refused {self.headers['authorization']}"}}
-        data = json.dumps(refusal if failed else answer).encode()
-        self.send_response(reply if failed else 200)
+        if isinstance(reply, int):
+            status, answer = (
+                reply,
+                {"error": {"message": f"Refused {self.headers['authorization']}"}},
+            )
+        elif "error" in fields:
+            status, answer = 400, fields
+        data = json.dumps(answer).encode()
+        self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
         self.end_headers()

@@ -1,110 +1,127 @@
 """Gives the exported harness its model, tools and examples. There is no sandbox here."""
 
-import argparse
 import asyncio
+import contextlib
 import importlib
+import itertools
 import json
 import os
+import random
 import sys
-from functools import cached_property, partial
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import httpx2
 import openai
 
-from evaluators.sandbox.proxies import Task, Tools, completion, respond
+from coevo.exported.retrieval import Examples
+from evaluators.sandbox.proxies import Task, Tools, completion
+from evaluators.sandbox.routing import is_chat, routing
+from evaluators.seeds import call_seed, episode_seed
+from evaluators.tool_calls import call_problem, parsed
+
+
+@dataclass
+class _Episode:
+    functions: dict[str, Callable[..., Any]]
+    seed: int
+    calls: Iterator[int]
 
 
 class Agent:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._settings = json.loads((folder / "agent.json").read_text(encoding="utf-8"))
+    """While it answers, this process's working folder and chat requests are the harness's."""
+
+    def __init__(self, folder: str | Path = Path(__file__).parent.parent) -> None:
+        self._folder = Path(folder).resolve()
+        self._settings = json.loads((self._folder / "agent.json").read_text(encoding="utf-8"))
         self.needs: list[str] = self._settings["inputs"]
-        has_tools = (folder / "runtime" / "tools.py").exists()
+        has_tools = (self._folder / "runtime" / "tools.py").exists()
         self._tools = importlib.import_module(".tools", __package__) if has_tools else None
-        sys.path.insert(0, str(folder / "harness"))
-        os.chdir(folder / "harness")  # as in the campaign, so that it finds its own files
+        self._schemas = self._tools.SCHEMAS if self._tools else []
+        self._examples = Examples(self._folder, self._source("embedder"))
+        self._one_task, self._one_call = threading.Lock(), threading.Lock()
+        self._calling: int | None = None  # the thread whose requests go to the real provider
+        sys.path.insert(0, str(self._folder / "harness"))
+        # Clients insist on a key. Local servers, and the harness's own clients, do not need one.
+        os.environ.setdefault("OPENAI_API_KEY", "none")
 
-    def answer(self, prompt: str, inputs: dict[str, Any]) -> str:
-        ask = partial(self._ask, inputs)
-        transport = httpx2.MockTransport(partial(respond, ask))
-        client = openai.OpenAI(
-            api_key="unused", http_client=httpx2.Client(transport=transport), max_retries=0
+    def answer(self, prompt: str, inputs: dict[str, Any] | None = None) -> str:
+        task = Task(prompt, inputs or {})
+        functions = self._tools.functions(task.inputs) if self._tools else {}
+        episode = _Episode(
+            functions, episode_seed(self._settings["seed"], prompt), itertools.count()
         )
-        tools = Tools(self._tools.SCHEMAS if self._tools else [], ask)
-        answer = importlib.import_module("harness").run(Task(prompt, inputs), client, tools)
-        return asyncio.run(answer) if asyncio.iscoroutine(answer) else answer
 
-    def _ask(self, inputs: dict[str, Any], message: dict[str, Any]) -> Any:
+        def ask(message: dict[str, Any]) -> Any:
+            with self._one_call:
+                self._calling = threading.get_ident()
+                try:
+                    return json.loads(json.dumps(self._ask(episode, message)))
+                finally:
+                    self._calling = None
+
+        def wanted(request: Any) -> bool:
+            return is_chat(request) and self._calling != threading.get_ident()
+
+        with self._one_task, contextlib.chdir(self._folder / "harness"), routing(ask, wanted):
+            random.seed(episode.seed)
+            run = importlib.import_module("harness").run
+            answer = run(task, self._client, Tools(self._schemas, ask))
+            return asyncio.run(answer) if asyncio.iscoroutine(answer) else answer
+
+    def _ask(self, episode: _Episode, message: dict[str, Any]) -> Any:
         if message["kind"] == "examples":
-            return self._nearest(message["query"], message["k"])
+            return self._examples.nearest(message["query"], message["k"])
         if message["kind"] == "tool":
-            functions = self._tools.functions(inputs) if self._tools else {}
-            arguments = message["arguments"]
-            try:
-                arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-                return functions[message["name"]](**arguments)
-            except (KeyError, TypeError, ValueError) as error:
-                return {"error": f"Bad tool call: {error!r}"}
-        request, most = dict(message["body"]), self._settings["max_tokens"]
-        asked = request.pop("max_completion_tokens", None) or request.get("max_tokens")
+            name, arguments = message["name"], parsed(message["arguments"])
+            problem = call_problem(self._schemas, name, arguments)
+            return {"error": problem} if problem else episode.functions[name](**arguments)
+        body, most = message["body"], self._settings["max_tokens"]
+        request = {key: body[key] for key in self._settings["request_fields"] if key in body}
+        asked = body.get("max_completion_tokens") or body.get("max_tokens")
         request["max_tokens"] = min(asked or most, most)
-        if self._settings["hosted"]:
-            return self._hosted(request)
-        return completion([self._local_model(request) for _ in range(request.get("n") or 1)])
+        model = self._hosted if self._settings["hosted"] else self._local
+        try:
+            return completion([model(request, episode) for _ in range(body.get("n") or 1)])
+        except Exception as error:  # the harness sees it as a provider's refusal, and may recover
+            return {"error": {"message": str(error), "type": type(error).__name__}}
 
-    def _hosted(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _hosted(self, request: dict[str, Any], episode: _Episode) -> dict[str, Any]:
         os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
         import litellm
 
-        model, api_base = self._settings["model"], self._settings["api_base"]
-        request |= {"model": model, "api_base": api_base, "stream": False}
-        if api_base and model.startswith("openai/") and not os.environ.get("OPENAI_API_KEY"):
-            request["api_key"] = "none"
-        request.pop("structured_outputs", None)
-        return litellm.completion(**request, drop_params=True).model_dump(exclude_none=True)
+        fields = {key: value for key, value in request.items() if key != "structured_outputs"}
+        place = {key: self._settings[key] for key in ("model", "api_base")}
+        response = litellm.completion(**place, **fields, drop_params=True)
+        choice = response.choices[0]
+        return {
+            "text": choice.message.content or "",
+            "tool_calls": [
+                c.model_dump(exclude_none=True) for c in choice.message.tool_calls or []
+            ],
+            "finish_reason": choice.finish_reason or "stop",
+            "prompt_tokens": response.usage.prompt_tokens,
+            "completion_tokens": response.usage.completion_tokens,
+        }
+
+    def _local(self, request: dict[str, Any], episode: _Episode) -> dict[str, Any]:
+        seed = call_seed(episode.seed, next(episode.calls), request.get("seed"))
+        return self._local_model(request | {"seed": seed})
+
+    def _source(self, key: str) -> str:
+        """A model that is in the export, or else the hub's."""
+        return str(self._folder / key if (self._folder / key).is_dir() else self._settings[key])
+
+    @cached_property
+    def _client(self) -> openai.OpenAI:
+        return openai.OpenAI(max_retries=0)
 
     @cached_property
     def _local_model(self) -> Any:
         from model_ops.local.standalone import LocalModel
 
-        weights, adapter = self._folder / "model", self._folder / "adapter"
-        source = weights if weights.exists() else self._settings["model"]
-        return LocalModel(source, adapter if adapter.exists() else None)
-
-    @cached_property
-    def _examples(self) -> list[dict[str, str]]:
-        with (self._folder / "examples.jsonl").open(encoding="utf-8") as lines:
-            return [json.loads(line) for line in lines]
-
-    @cached_property
-    def _search(self) -> tuple[Any, Any]:
-        import numpy
-        from huggingface_hub import snapshot_download
-
-        from model_ops.local.encoder import Encoder
-
-        source = self._settings["embedder"]
-        if not Path(source).is_dir():
-            source = snapshot_download(source, allow_patterns=["*.safetensors", "*.json", "*.txt"])
-        return Encoder(Path(source)), numpy.load(self._folder / "examples.npy")
-
-    def _nearest(self, query: str, k: int) -> list[dict[str, str]]:
-        if not self._examples:
-            return []
-        encoder, vectors = self._search
-        order = (-(vectors @ encoder([query])[0])).argsort(kind="stable")
-        return [self._examples[row] for row in order[:k]]
-
-
-def main(folder: Path) -> None:
-    parser = argparse.ArgumentParser(description="Answer one request with the exported agent.")
-    parser.add_argument("request")
-    parser.add_argument("--inputs", type=Path, help="a JSON file that holds task.inputs")
-    arguments = parser.parse_args()
-    inputs = json.loads(arguments.inputs.read_text(encoding="utf-8")) if arguments.inputs else {}
-    agent = Agent(folder)
-    if missing := [name for name in agent.needs if name not in inputs]:
-        parser.error(f"--inputs must give {', '.join(missing)}. See sample_inputs.json.")
-    print(agent.answer(arguments.request, inputs))
+        adapter = self._folder / "adapter"
+        return LocalModel(self._source("model"), adapter if adapter.exists() else None)

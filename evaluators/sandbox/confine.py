@@ -72,16 +72,34 @@ def limit_resources(memory_mb: int) -> None:
             resource.setrlimit(which, (most, most))
 
 
-def isolate(scratch: str, readable: list[str]) -> None:
+def _file_rules(scratch: str, readable: list[str]) -> Any:
     from landlock import FSAccess, Ruleset
 
     files = Ruleset()
-    files.allow(*readable, rules=FSAccess.READ_FILE | FSAccess.READ_DIR)
-    files.allow("/dev/urandom", rules=FSAccess.READ_FILE)
+    for path in (*readable, "/dev/urandom"):
+        listing = FSAccess.READ_DIR if Path(path).is_dir() else FSAccess(0)
+        files.allow(path, rules=FSAccess.READ_FILE | listing)
     files.allow(os.devnull, rules=FSAccess.READ_FILE | FSAccess.WRITE_FILE)
     files.allow(scratch)
-    files.apply()
+    return files
+
+
+def isolate(scratch: str, readable: list[str]) -> None:
+    _file_rules(scratch, readable).apply()
     _system_call_filter().load()
+
+
+def isolate_template(scratch: str, readable: list[str]) -> None:
+    """It sees no more than an episode does, but can still start and end them."""
+    import pyseccomp as seccomp
+    from landlock import FSAccess
+
+    files = _file_rules(scratch, readable)
+    files.allow(Path(scratch).parent, rules=FSAccess.REMOVE_DIR)  # to clear up after itself
+    files.apply()
+    calls = seccomp.SyscallFilter(seccomp.ALLOW)
+    calls.add_rule(seccomp.ERRNO(errno.EPERM), "socket")
+    calls.load()
 
 
 def _system_call_filter() -> Any:

@@ -1,12 +1,13 @@
 """The engine's end of the sandbox: one channel to a fresh process for each episode."""
 
 import contextlib
+import json
 import os
 import socket
 import struct
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from archive.errors import Stopped
@@ -21,6 +22,7 @@ _ENVIRONMENT = {
     "OPENAI_BASE_URL": "http://broker.invalid/v1",
     "SSL_CERT_DIR": os.devnull,  # a new client would read the system's certificates, and fail
     "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
     "OMP_NUM_THREADS": "1",
@@ -29,11 +31,15 @@ _ENVIRONMENT = {
 
 
 class Sandbox:
-    def __init__(self, memory_mb: int, log: Path) -> None:
+    def __init__(
+        self, memory_mb: int, log: Path, modules: Sequence[str] = (), hidden: Sequence[Path] = ()
+    ) -> None:
+        """The modules are imported ahead of time, unless one of the hidden paths is among them."""
+        preloading = json.dumps([list(modules), [str(path) for path in hidden]])
         environment = _ENVIRONMENT | {k: os.environ[k] for k in _INHERITED if k in os.environ}
         with log.open("ab") as output:
             self._template, self._control = start_module(
-                "evaluators.sandbox.template", environment, output, str(memory_mb)
+                "evaluators.sandbox.template", environment, output, str(memory_mb), preloading
             )
         self._log = log
         self._ordering = threading.Lock()

@@ -3,12 +3,9 @@
 This file is copied into exports, and so imports nothing from coevo.
 """
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import httpx2
 
 Ask = Callable[[dict[str, Any]], Any]
 
@@ -37,17 +34,6 @@ class Tools:
         return [Example(**row) for row in self._ask({"kind": "examples", "query": query, "k": k})]
 
 
-def _as_stream(completion: dict[str, Any]) -> str:
-    choices = []
-    for choice in completion["choices"]:
-        delta = choice.pop("message")
-        for index, call in enumerate(delta.get("tool_calls", [])):
-            call["index"] = index
-        choices.append(choice | {"delta": delta})
-    chunk = completion | {"object": "chat.completion.chunk", "choices": choices}
-    return f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
-
-
 def completion(replies: list[dict[str, Any]]) -> dict[str, Any]:
     """OpenAI's response, from each reply's text, tool calls, finish reason and token counts."""
     choices = []
@@ -62,17 +48,3 @@ def completion(replies: list[dict[str, Any]]) -> dict[str, Any]:
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     header = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": "policy"}
     return header | {"choices": choices, "usage": usage}
-
-
-def respond(ask: Ask, request: httpx2.Request) -> httpx2.Response:
-    if not request.url.path.endswith("/chat/completions"):
-        error = {"message": "A harness can call only chat.completions."}
-        return httpx2.Response(400, json={"error": error})
-    body = json.loads(request.read())
-    reply = ask({"kind": "chat", "body": body})
-    if "error" in reply:
-        return httpx2.Response(400, json=reply)  # a status that clients do not retry
-    if body.get("stream"):
-        headers = {"content-type": "text/event-stream"}
-        return httpx2.Response(200, text=_as_stream(reply), headers=headers)
-    return httpx2.Response(200, json=reply)

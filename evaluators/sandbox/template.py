@@ -5,6 +5,7 @@ import contextlib
 import gc
 import importlib
 import inspect
+import json
 import os
 import random
 import shutil
@@ -17,14 +18,12 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-import httpx2
 import openai
 
-from evaluators.sandbox import confine, proxies
+from evaluators.sandbox import confine, packages, proxies
 from evaluators.sandbox.pool import ORDER
+from evaluators.sandbox.routing import routing
 from model_ops.channel import Channel
-
-_OUR_PACKAGES = ("evaluators", "model_ops", "archive")
 
 
 def _asking(channel: Channel) -> proxies.Ask:
@@ -38,40 +37,36 @@ def _asking(channel: Channel) -> proxies.Ask:
     return ask
 
 
-def _route_openai(ask: proxies.Ask) -> None:
-    """Send the requests of every OpenAI client in this process to the broker, not to a socket."""
-
-    async def respond_async(_: object, request: httpx2.Request) -> httpx2.Response:
-        return proxies.respond(ask, request)
-
-    transports: Any = httpx2
-    transports.HTTPTransport.handle_request = lambda _, request: proxies.respond(ask, request)
-    transports.AsyncHTTPTransport.handle_async_request = respond_async
-
-
 def _warm_client() -> openai.OpenAI:
     """The client imports and builds most of itself at its first call, so make that call here."""
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": ""}}
     usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-    _route_openai(lambda _: {"choices": [choice], "usage": usage})
     client = openai.OpenAI(max_retries=0)
-    client.chat.completions.create(model="policy", messages=[{"role": "user", "content": ""}])
+    with routing(lambda _: {"choices": [choice], "usage": usage}):
+        client.chat.completions.create(model="policy", messages=[{"role": "user", "content": ""}])
     return client
+
+
+def _forget_namesakes(files: dict[str, str]) -> None:
+    """The harness's own modules come before any that this process happens to have loaded."""
+    own = {name.removesuffix("/__init__.py").removesuffix(".py") for name in files}
+    shadowed = own.union(packages.OURS) - sys.stdlib_module_names
+    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
+        del sys.modules[name]
 
 
 def _call_harness(job: dict[str, Any], client: openai.OpenAI, ask: proxies.Ask) -> str:
     for name, text in job["files"].items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(text.encode())
-    for name in [name for name in sys.modules if name.partition(".")[0] in _OUR_PACKAGES]:
-        del sys.modules[name]  # the harness may have modules of the same names
+    _forget_namesakes(job["files"])
     sys.path.insert(0, str(Path.cwd()))
     random.seed(job["seed"])
-    _route_openai(ask)
     task, tools = proxies.Task(job["prompt"], job["inputs"]), proxies.Tools(job["schemas"], ask)
-    answer = importlib.import_module("harness").run(task, client, tools)
-    if inspect.iscoroutine(answer):
-        answer = asyncio.run(answer)
+    with routing(ask):
+        answer = importlib.import_module("harness").run(task, client, tools)
+        if inspect.iscoroutine(answer):
+            answer = asyncio.run(answer)
     if not isinstance(answer, str):
         raise TypeError(f"run must return a str, not {type(answer).__name__}")
     return answer
@@ -124,11 +119,24 @@ def _exit_after(work: Any, *arguments: Any) -> NoReturn:
         os._exit(0)
 
 
+def _prepare(root: str) -> list[str] | None:
+    """Load the seeds' packages, and return what an episode may read; None if it is unconfined."""
+    if confine.missing_isolation():
+        return None
+    modules, hidden = json.loads(sys.argv[3])
+    readable = confine.readable_folders() + packages.locations(modules, [*map(Path, hidden)])
+    # First, because a package may read a `.env` or call home as it is imported.
+    confine.isolate_template(root, readable)
+    os.chdir(root)
+    packages.preload(modules)
+    return readable
+
+
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
-    readable = None if confine.missing_isolation() else confine.readable_folders()
     client = _warm_client()
     root = str(Path(tempfile.mkdtemp(prefix="coevo-episodes-")).resolve())
+    readable = _prepare(root)
     gc.freeze()
     running = set()
     try:

@@ -14,6 +14,7 @@ from evaluators.rows import Row, read_rows
 from evaluators.scorers import SCORERS, load_scorer, numbers_in, split_reference
 from evaluators.settings import OneOrMore, SuiteSettings, existing
 from evaluators.suite import Grade, Suite
+from evaluators.suites.tickets import write_tickets
 
 
 class TableSettings(SuiteSettings):
@@ -57,6 +58,11 @@ class Table(Suite):
         else:
             self._scorer, name = load_scorer(settings.scorer)
         self.version = f"table/1/{name}"
+
+    @staticmethod
+    def write_sample(folder: Path) -> dict[str, str]:
+        write_tickets(folder / "data" / "tickets.csv")
+        return {"data": "data/tickets.csv", "input": "text", "target": "team", "group": "request"}
 
     def read(self, path: Path) -> list[Task]:
         return [self._task(row) for row in read_rows(path)]

@@ -15,12 +15,14 @@ class Operator:
     parents: Callable[[Search, Attempt, list[Attempt]], list[Attempt] | None]
     # Returns the attempt with its child pairing and hypothesis, or raises AttemptFailed.
     apply: Callable[[Search, Attempt, list[Recalled]], Attempt]
-    reads_failures: bool = False
+    reads_failures: Callable[[Search], bool] = lambda search: False
 
 
 OPERATORS = {
-    "mutate": Operator(mutate.parents, mutate.apply, reads_failures=True),
-    "crossover": Operator(crossover.parents, crossover.apply),
+    "mutate": Operator(mutate.parents, mutate.apply, lambda search: True),
+    "crossover": Operator(
+        crossover.parents, crossover.apply, lambda search: search.proposer.writes_code
+    ),
     "sft": Operator(sft.parents, sft.apply),
     "merge": Operator(merge.parents, merge.apply),
     "select": Operator(select.parents, select.apply),

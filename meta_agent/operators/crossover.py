@@ -6,16 +6,34 @@ from archive.index import Recalled
 from archive.lineage import lineage
 from archive.records import Attempt, Harness
 from harness_gen.crossover import cross
+from meta_agent.briefing import with_proposal
 from meta_agent.operators.complement import complement
 from meta_agent.search import Search
 
 _CONTENDERS = 6
 
 
+def _ancestor(search: Search, first: Attempt, second: Attempt) -> str | None:
+    return nx.lowest_common_ancestor(
+        lineage(search.store), first.child.harness, second.child.harness
+    )
+
+
 def _crossed(search: Search, first: Attempt, second: Attempt) -> Harness:
-    harnesses, ids = search.store.harnesses, (first.child.harness, second.child.harness)
-    ancestor = nx.lowest_common_ancestor(lineage(search.store), *ids)
-    return cross(harnesses[ids[0]], harnesses[ids[1]], harnesses[ancestor] if ancestor else None)
+    harnesses, ancestor = search.store.harnesses, _ancestor(search, first, second)
+    ours, theirs = harnesses[first.child.harness], harnesses[second.child.harness]
+    return cross(ours, theirs, harnesses[ancestor] if ancestor else None)
+
+
+def _is_new(search: Search, first: Attempt, second: Attempt) -> bool:
+    if not search.proposer.writes_code:
+        return search.store.harnesses.get(_crossed(search, first, second).id) is None
+    pair = {first.child.harness, second.child.harness}
+    return _ancestor(search, first, second) not in pair and not any(
+        {parent.child.harness for parent in search.parents_of(attempt)} == pair
+        for attempt in search.store.attempts.all()
+        if attempt.operator == "crossover"
+    )
 
 
 def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
@@ -25,12 +43,14 @@ def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Att
     others = [other for other in contenders if other.child.harness != parent.child.harness]
     adds = {other.id: complement(search, parent, other) for other in others}
     for other in sorted(others, key=lambda other: -adds[other.id]):
-        if adds[other.id] and not search.store.harnesses.get(_crossed(search, parent, other).id):
+        if adds[other.id] and _is_new(search, parent, other):
             return [parent, other]
     return None
 
 
 def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
+    if search.proposer.writes_code:
+        return with_proposal(search, attempt, recalled)
     first, second = search.parents_of(attempt)
     harness = search.store.add_harness(_crossed(search, first, second))
     return attempt.changed(

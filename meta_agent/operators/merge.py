@@ -1,7 +1,12 @@
 """Merges the parent's checkpoint with the one that best makes up for its failures."""
 
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
 from archive.index import Recalled
-from archive.records import Attempt, MergeRecipe
+from archive.records import Attempt, MergeMethod, MergeRecipe
+from meta_agent.adviser import consult, named, overruled
 from meta_agent.operators.complement import complement
 from meta_agent.search import Search
 
@@ -16,6 +21,24 @@ _BOTH_TRAINED = (
     MergeRecipe(method="ties", weights=[0.6, 0.4], density=0.5),
     MergeRecipe(method="slerp", weights=[0.7, 0.3]),
 )
+_QUESTION = """\
+Choose two checkpoints to merge, and how. The merge is scored under the parent's harness, so it
+should keep what the parent solves and add what it fails. The methods are linear (a weighted mean),
+slerp, ties and dare_ties. The last two need two trained checkpoints, and keep the share `density`
+of each one's changes. Reply with JSON only:
+
+{"checkpoints": ["ID", "ID"], "method": "linear", "weights": [0.5, 0.5], "density": 1.0,
+ "reason": "one sentence"}"""
+
+
+class _Choice(BaseModel):
+    checkpoints: tuple[str, str]
+    method: MergeMethod
+    weights: Annotated[
+        list[Annotated[float, Field(gt=0, le=1.5)]], Field(min_length=2, max_length=2)
+    ]
+    density: float = Field(default=1.0, gt=0, le=1)
+    reason: str = ""
 
 
 def _recipe(
@@ -28,7 +51,7 @@ def _recipe(
         return None  # it holds the other already
     ids = [checkpoint.id for checkpoint in sorted(pair, key=lambda c: c.kind == "base")]
     uses = sum(
-        {parent.child.checkpoint for parent in search.parents_of(attempt)} == set(ids)
+        {parent.child.checkpoint for parent in search.parents_of(attempt)} >= set(ids)
         for attempt in search.store.attempts.all()
         if attempt.operator == "merge" and attempt.outcome != "unfinished"
     )
@@ -59,13 +82,38 @@ def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Att
     return [parent, max(others, key=adds)] if others else None
 
 
+def _checked(search: Search, choice: _Choice) -> tuple[list[Attempt], MergeRecipe, str]:
+    sources, stored = [named(search, name) for name in choice.checkpoints], search.store.checkpoints
+    ids = [source.child.checkpoint for source in sources]
+    if ids[0] == ids[1]:
+        raise ValueError("the two checkpoints are the same")
+    sparse = choice.method in ("ties", "dare_ties")
+    if sparse and any(stored[key].kind == "base" for key in ids):
+        raise ValueError(f"{choice.method} needs two trained checkpoints")
+    weights = choice.weights if sparse else [w / sum(choice.weights) for w in choice.weights]
+    density = choice.density if sparse else 1.0
+    recipe = MergeRecipe(method=choice.method, weights=weights, density=density, seed=search.seed)
+    if any((made.parents, made.recipe) == (ids, recipe) for made in stored.all()):
+        raise ValueError("that merge has been made already")
+    return sources, recipe, choice.reason[:600]
+
+
 def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
     first, second = search.parents_of(attempt)
     chosen = _recipe(search, first, second)
     assert search.checkpoints is not None and chosen is not None
-    checkpoint, recipe = search.checkpoints.merge(*chosen), chosen[1]
+    (ids, recipe), sources, reason = chosen, [first, second], ""
+    if search.adviser:
+        if advice := consult(search, attempt, _QUESTION, _Choice, lambda c: _checked(search, c)):
+            sources, recipe, reason = advice
+            ids = [source.child.checkpoint for source in sources]
+        else:
+            attempt = attempt.changed(detail=overruled(search, attempt))
+    checkpoint, names = search.checkpoints.merge(ids, recipe), [source.id for source in sources]
     return attempt.changed(
+        parents=list(dict.fromkeys([first.id, *names])),
         pairing=first.child.changed(checkpoint=checkpoint.id),
         edit=f"merge:{recipe.method}",
-        hypothesis=f"A {recipe.method} merge keeps what each of {first.id} and {second.id} solves.",
+        hypothesis=reason
+        or f"A {recipe.method} merge keeps what each of {' and '.join(names)} solves.",
     )

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
+from model_ops.facts import LONGEST_LOCAL_CONTEXT
 from model_ops.local.packing import Block, KeyValuePool, Layout, causal_block
 from model_ops.local.prefix_cache import PrefixCache
 from model_ops.local.sequence import Sequence
 
 _POOL_BYTES = 768 << 20
-_MAX_CONTEXT = 32_768
 _STEP_TOKENS = 1024  # of new prompts; one longer prompt is still taken whole
 # Decoding sequences attend in groups: a shared prefix is then fetched once for the group, at the
 # price of each query being scored against the others' keys and masked.
@@ -18,7 +18,7 @@ _GROUP = 8
 
 
 def context_length(model: Any) -> int:
-    return min(model.config.get_text_config().max_position_embeddings, _MAX_CONTEXT)
+    return min(model.config.get_text_config().max_position_embeddings, LONGEST_LOCAL_CONTEXT)
 
 
 def _pool_slots(model: Any) -> int:

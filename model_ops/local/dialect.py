@@ -60,6 +60,20 @@ def constrained(logits: torch.Tensor, matcher: Any) -> torch.Tensor:
     return logits.masked_fill(allowed[: logits.shape[-1]].to(logits.device) == 0, -torch.inf)
 
 
+def draw(
+    logits: torch.Tensor, temperature: float | None, top_p: float | None, random: torch.Generator
+) -> int:
+    if not temperature or temperature < 1e-4:
+        return int(logits.numpy().argmax())
+    weights = torch.softmax(logits / temperature, dim=-1)
+    if top_p is not None and top_p < 1:
+        ordered, order = weights.sort(descending=True)
+        weights[order[ordered.cumsum(0) - ordered >= top_p]] = 0
+    cumulative = weights.double().cumsum(0)
+    point = torch.rand(1, generator=random, dtype=torch.double) * cumulative[-1]
+    return int(torch.searchsorted(cumulative, point, right=True))
+
+
 def split_tool_calls(text: str) -> tuple[str, list[dict[str, Any]]]:
     """Read `<tool_call>` blocks of JSON. If one is malformed, all of the reply stays text."""
     calls = []

@@ -7,7 +7,7 @@ import torch
 from archive.episodes import Sampled
 from model_ops.jobs import ChatRequest, Generated
 from model_ops.local.chat import ChatFormat
-from model_ops.local.dialect import constrained, split_tool_calls, stop_position
+from model_ops.local.dialect import constrained, draw, split_tool_calls, stop_position
 from model_ops.local.prefix_cache import Node
 from model_ops.worker import RequestRefused
 
@@ -31,7 +31,8 @@ class Sequence:
         self._random = torch.Generator().manual_seed(request.seed or 0)
 
     def sample(self, logits: torch.Tensor) -> None:
-        token = self._draw(logits if self._matcher is None else constrained(logits, self._matcher))
+        allowed = logits if self._matcher is None else constrained(logits, self._matcher)
+        token = draw(allowed, self._request.temperature, self._request.top_p, self._random)
         self._logprob += float(logits[token] - logits.logsumexp(0))
         self.completion.append(token)
         if token in self._chat.stop_ids or (self._request.stop and self._stop_at() is not None):
@@ -40,18 +41,6 @@ class Sequence:
             self.finish_reason = "length"
         elif self._matcher is not None:
             self._matcher.consume_token(token)
-
-    def _draw(self, logits: torch.Tensor) -> int:
-        temperature, top_p = self._request.temperature, self._request.top_p
-        if not temperature or temperature < 1e-4:
-            return int(logits.numpy().argmax())
-        weights = torch.softmax(logits / temperature, dim=-1)
-        if top_p is not None and top_p < 1:
-            ordered, order = weights.sort(descending=True)
-            weights[order[ordered.cumsum(0) - ordered >= top_p]] = 0
-        cumulative = weights.double().cumsum(0)
-        point = torch.rand(1, generator=self._random, dtype=torch.double) * cumulative[-1]
-        return int(torch.searchsorted(cumulative, point, right=True))
 
     def _stop_at(self) -> int | None:
         return stop_position(self._chat.text(self.completion), self._request.stop)

@@ -6,10 +6,11 @@ from typing import Any
 import llguidance
 import llguidance.hf
 import torch
-from transformers import AutoTokenizer, GenerationConfig
+from transformers import AutoTokenizer
 
 from model_ops.local.dialect import (
     constrained,
+    draw,
     grammar,
     prompt_tokens,
     split_tool_calls,
@@ -27,42 +28,39 @@ class LocalModel:
 
             self._model = PeftModel.from_pretrained(self._model, adapter).merge_and_unload()
         self._stops = stop_tokens(self._tokenizer, self._model)
-        # The campaign sampled without the model's own defaults, such as a repetition penalty.
-        self._model.generation_config = GenerationConfig(
-            eos_token_id=self._stops, pad_token_id=self._stops[0]
-        )
         vocabulary = self._model.config.get_text_config().vocab_size
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(
             self._tokenizer, vocabulary, self._stops
         )
 
-    def _constraints(self, request: dict[str, Any], start: int) -> list[Any]:
-        if (rules := grammar(request)) is None:
-            return []
-        matcher = llguidance.LLMatcher(self._grammar_tokenizer, rules)
+    def _text(self, tokens: list[int]) -> str:
+        return self._tokenizer.decode([token for token in tokens if token not in self._stops])
 
-        def constrain(tokens: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            if tokens.shape[1] > start:
-                matcher.consume_token(int(tokens[0, -1]))
-            return constrained(logits, matcher)
-
-        return [constrain]
+    @torch.inference_mode()
+    def _generate(self, prompt: list[int], request: dict[str, Any]) -> list[int]:
+        """Not with `generate`, which would apply the model's own defaults and draw differently."""
+        rules = grammar(request)
+        matcher = llguidance.LLMatcher(self._grammar_tokenizer, rules) if rules else None
+        random = torch.Generator().manual_seed(request["seed"])
+        written: list[int] = []
+        cache = None
+        while len(written) < request["max_tokens"]:
+            tokens = torch.tensor([written[-1:] or prompt], device=self._model.device)
+            output = self._model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
+            logits, cache = output.logits[0, -1].float().cpu(), output.past_key_values
+            allowed = logits if matcher is None else constrained(logits, matcher)
+            written.append(draw(allowed, request.get("temperature"), request.get("top_p"), random))
+            stop = stop_position(self._text(written), request.get("stop"))
+            if written[-1] in self._stops or stop is not None:
+                break
+            if matcher is not None:
+                matcher.consume_token(written[-1])
+        return written
 
     def __call__(self, request: dict[str, Any]) -> dict[str, Any]:
         prompt = prompt_tokens(self._tokenizer, request)
-        tokens = torch.tensor([prompt], device=self._model.device)
-        sampling: dict[str, Any] = {"do_sample": False}
-        if temperature := request.get("temperature"):
-            top_p = request.get("top_p") or 1.0
-            sampling = {"do_sample": True, "temperature": temperature, "top_p": top_p, "top_k": 0}
-        written = self._model.generate(
-            tokens,
-            attention_mask=torch.ones_like(tokens),
-            max_new_tokens=request["max_tokens"],
-            logits_processor=self._constraints(request, len(prompt)),
-            **sampling,
-        )[0, len(prompt) :].tolist()
-        text = self._tokenizer.decode([token for token in written if token not in self._stops])
+        written = self._generate(prompt, request)
+        text = self._text(written)
         cut = stop_position(text, request.get("stop"))
         text, calls = split_tool_calls(text[:cut]) if request.get("tools") else (text[:cut], [])
         stopped = written[-1] in self._stops or cut is not None

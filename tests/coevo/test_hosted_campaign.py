@@ -12,7 +12,7 @@ import coevo
 from archive.database import Database
 from archive.store import Store
 from tests.coevo.campaigns import cli, cli_json, command, run_exported, write_campaign
-from tests.rig import ModelServer, copies_the_last_example, embed_words
+from tests.rig import ModelServer, copies_the_last_example
 
 # Keeps all that it is shown, and makes a harmless edit.
 RECORDING_PROPOSER = """
@@ -23,23 +23,6 @@ with open(sys.argv[1], "a") as log:
 with open("harness.py", "a") as harness:
     harness.write("pass\\n")
 """
-
-
-@pytest.fixture
-def server():
-    with ModelServer(copies_the_last_example) as started:
-        yield started
-
-
-@pytest.fixture
-def embedded(monkeypatch):
-    """Spares in-process campaigns the start of a model worker."""
-    texts = []
-    monkeypatch.setattr("coevo.engine.Worker.start", lambda self: None)
-    monkeypatch.setattr(
-        "coevo.engine.WorkerEmbedder", lambda *_: lambda new: texts.extend(new) or embed_words(new)
-    )
-    return texts
 
 
 @pytest.fixture(scope="module")
@@ -136,6 +119,7 @@ def test_the_engine_does_not_import_torch():
 
 def test_no_dev_or_test_text_reaches_a_proposer_or_the_index(tmp_path, server, embedded):
     (tmp_path / "propose.py").write_text(RECORDING_PROPOSER)
+    (tmp_path / "seen.txt").touch()
     words = [sys.executable, "propose.py", str(tmp_path / "seen.txt")]
     file = write_campaign(
         tmp_path, server.url, more=f'[proposer]\nkind = "command"\ncommand = {words}'

@@ -77,6 +77,7 @@ def test_training_used_only_the_parents_own_verified_train_episodes(run):
     assert not [prompt for prompt in held_out if prompt in text]
 
 
-def test_the_export_gives_a_recorded_answer(run, tmp_path):
-    episode = run.episodes("best")[0]
-    assert run_exported(run.export(tmp_path / "agent"), run.task(episode).prompt) == episode.answer
+def test_the_export_reproduces_its_recorded_answers(run, tmp_path):
+    folder = run.export(tmp_path / "agent")
+    assert run_exported(folder, "--verify") == "6 of 6 answers are as recorded."
+    assert run.attempt("best").id in (folder / "README.md").read_text().partition("## Lineage")[2]

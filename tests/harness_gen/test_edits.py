@@ -5,7 +5,7 @@ import pytest
 from archive.records import Harness
 from evaluators.suite import Toolbox
 from harness_gen.answer_form import learn_form
-from harness_gen.checks import static_problem
+from harness_gen.checks.static import static_problem
 from harness_gen.constants import read_constants, set_constants
 from harness_gen.crossover import cross
 from harness_gen.patching import ORDER, add_edit, edits_in, remove_edit

@@ -1,31 +1,20 @@
-import sys
 from dataclasses import replace
 from random import Random
+from threading import Event
+from unittest.mock import Mock
 
 import pytest
 
 from archive.errors import AttemptFailed, InputError
 from archive.records import Note
-from harness_gen.builtin.proposer import BuiltinProposer
-from harness_gen.command import CommandProposer
 from harness_gen.files import read_harness
-from meta_agent.briefing import write_brief
+from harness_gen.proposal import Assignment
+from harness_gen.proposers.builtin import BuiltinProposer
 from tests.rig import DIRECT, tickets
 
 
-@pytest.fixture
-def briefed(rig):
-    def brief_for(reply):
-        engine = rig(lambda request: reply(request.messages[-1]["content"]), train=tickets(24))
-        search = engine.search(dev=[])
-        seed = engine.store.next_attempt(operator="seed", pairing=engine.pairing(DIRECT))
-        return search, write_brief(search, seed, [])
-
-    return brief_for
-
-
 def propose(brief):
-    return BuiltinProposer().propose(brief, Random(0))
+    return BuiltinProposer().propose(Assignment(brief.attempt, brief, Mock(), Random(0), Event()))
 
 
 def test_wrong_answers_call_for_examples(briefed):
@@ -68,34 +57,10 @@ def test_no_harness_is_proposed_twice(briefed):
     assert len(edits) == len(set(edits)) > 3
 
 
-def test_a_command_edits_a_copy_with_the_brief_in_hand(briefed):
-    search, brief = briefed(lambda _: "team_0")
-    script = (
-        "import os, shutil; shutil.copy(os.environ['COEVO_BRIEF'], 'b.md'); print('so\\nA guess')"
-    )
-    proposal = CommandProposer([sys.executable, "-c", script], 60, search.ledger).propose(
-        brief, Random(0)
-    )
-    assert proposal.harness.files == {"harness.py": DIRECT, "b.md": brief.render()}
-    assert proposal.hypothesis == "A guess"
-    assert "Expected: team_1" in brief.render()
-
-
-@pytest.mark.parametrize(
-    ("script", "timeout_s", "message"),
-    [
-        ("raise SystemExit('no key')", 60, "status 1. no key"),
-        ("import time; time.sleep(60)", 0.3, "over 0.3 s"),
-        ("import os; os.remove('harness.py')", 60, "has no harness.py"),
-        ("import os; os.symlink('../brief.md', 'link')", 60, "is a link"),
-    ],
-)
-def test_a_command_that_goes_wrong_fails_one_attempt(briefed, script, timeout_s, message):
-    search, brief = briefed(lambda _: "team_0")
-    with pytest.raises(AttemptFailed, match=message):
-        CommandProposer([sys.executable, "-c", script], timeout_s, search.ledger).propose(
-            brief, Random(0)
-        )
+def test_no_edit_is_proposed_to_what_is_protected(briefed):
+    brief = replace(briefed(lambda _: "team_0")[1], protected=["harness.py"])
+    with pytest.raises(AttemptFailed, match="every edit"):
+        propose(brief)
 
 
 def test_hidden_files_are_no_part_of_a_harness_and_binary_ones_are_refused(tmp_path):

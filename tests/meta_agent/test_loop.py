@@ -93,7 +93,7 @@ def test_the_search_ends_on_its_budget_with_the_tests_share_unspent(planted):
 
 def test_no_dev_text_reaches_a_brief_the_index_or_training(planted):
     search, _, embedded = planted
-    briefs = "".join(attempt.brief or "" for attempt in search.store.attempts.all())
+    briefs = "".join(turn.model_dump_json() for turn in search.store.turns.all())
     trained_on = "".join(search.checkpoints.trained_on)
     assert "TRAIN" in briefs and "TRAIN" in trained_on and embedded
     assert "HELDOUT" not in briefs + trained_on + "".join(embedded)
@@ -126,10 +126,12 @@ def test_parents_come_from_the_whole_archive_and_mostly_from_the_best():
 
 
 class Listed:
+    tries, writes_code = 1, False
+
     def __init__(self, *sources):
         self.sources = list(sources)
 
-    def propose(self, brief, random):
+    def propose(self, assignment):
         source = self.sources.pop(0) if self.sources else DIRECT
         return Proposal(Harness(files={"harness.py": source}), "A guess")
 
@@ -141,7 +143,7 @@ def test_broken_and_unchanged_proposals_cost_no_dev_episode_and_end_the_search(r
     add_seeds(search, SEED, "hosted")
     assert run_search(search) == "barren"
     outcomes = [attempt.outcome for attempt in engine.store.attempts.all()]
-    assert outcomes == ["scored", *["invalid"] * 3, *["duplicate"] * 7]
+    assert outcomes == ["scored", *["invalid"] * 3, *["no_change"] * 7]
     assert engine.ledger.spent.episodes == 6 + 6 + 2
 
 

@@ -6,9 +6,8 @@ from random import Random
 from typing import Any
 
 from evaluators.suites.homebench import phrases
-from evaluators.suites.homebench.homes import HOMES_FILE
+from evaluators.suites.homebench.homes import HOMES_FILE, REFUSAL
 from evaluators.suites.homebench.phrases import DEVICES, ROOMS
-from evaluators.suites.homebench.suite import REFUSAL
 
 Home = dict[tuple[str, str], list[str]]  # the settings that each room's device has
 _HOMES = 20

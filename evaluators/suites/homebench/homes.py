@@ -8,6 +8,7 @@ from archive.errors import InputError
 from evaluators.rows import read_rows
 
 HOMES_FILE = "home_status_method.jsonl"
+REFUSAL = "error_input"  # the answer for an action that a home cannot carry out
 
 
 def _attribute(name: str, details: dict[str, Any]) -> str:

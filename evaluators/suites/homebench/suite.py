@@ -11,9 +11,10 @@ from evaluators.rows import Row, read_rows
 from evaluators.settings import ExistingPath, SuiteSettings
 from evaluators.suite import Grade, Suite, Toolbox
 from evaluators.suites.homebench import tools
-from evaluators.suites.homebench.homes import HOMES_FILE, read_homes
+from evaluators.suites.homebench.generator import generate
+from evaluators.suites.homebench.homes import HOMES_FILE, REFUSAL, read_homes
 
-REFUSAL = "error_input"
+_SAMPLE_TASKS = 500
 _WELL_FORMED = re.compile(rf"{REFUSAL}|\w+(\.\w+){{1,2}}\(.*")
 
 
@@ -50,6 +51,11 @@ class HomeBench(Suite):
     def __init__(self, settings: HomeBenchSettings) -> None:
         self._homes_file = settings.homes
         self._read_homes = cache(read_homes)
+
+    @staticmethod
+    def write_sample(folder: Path) -> dict[str, str]:
+        generate(folder / "data", _SAMPLE_TASKS, 0)
+        return {"data": "data"}
 
     def read(self, path: Path) -> list[Task]:
         """A folder means its train and valid files. The test file is read only when named."""

@@ -10,7 +10,7 @@ from functools import partial
 from statistics import fmean
 
 from archive.records import Harness
-from harness_gen.brief import Brief
+from harness_gen.briefs.brief import Brief
 from harness_gen.constants import read_constants
 from harness_gen.edits.trim_context import KEEP, pieces
 from harness_gen.patching import add_edit, change_constant, edits_in, remove_edit, settings_of

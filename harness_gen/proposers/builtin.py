@@ -1,13 +1,13 @@
 """Chooses among the ideas: by the diagnosis, corrected by how similar attempts turned out."""
 
 from collections.abc import Sequence
-from random import Random
 
 from archive.errors import AttemptFailed
 from archive.index import Recalled
-from harness_gen.brief import Brief
-from harness_gen.builtin.ideas import SOURCES, Idea
-from harness_gen.proposal import Proposal
+from harness_gen.briefs.fitting import write_out
+from harness_gen.checks.protection import protection_problem
+from harness_gen.proposal import Assignment, Proposal
+from harness_gen.proposers.ideas import SOURCES, Idea
 
 _GUESS_WEIGHT = 1.0  # the diagnosis counts for as much as one measurement on the same failures
 _BROKEN = -0.1  # what an edit that failed its checks counts as
@@ -27,12 +27,19 @@ def worth(idea: Idea, recalled: Sequence[Recalled]) -> float:
 
 
 class BuiltinProposer:
-    def propose(self, brief: Brief, random: Random) -> Proposal:
+    tries = 1
+    writes_code = False
+
+    def propose(self, assignment: Assignment) -> Proposal:
+        brief, random = assignment.brief, assignment.random
+        assignment.dialogue.ask("builtin", write_out(brief, ""))  # for whoever inspects the run
         ideas = [idea for source in SOURCES for idea in source(brief)]
         ideas.sort(key=lambda idea: -worth(idea, brief.recalled) - random.gauss(0, _JITTER))
         for idea in ideas:
             harness = idea.apply()
-            if harness.id not in brief.tried:
+            allowed = not protection_problem(brief.parent, harness, brief.protected)
+            if allowed and harness.id not in brief.tried:
+                assignment.dialogue.amend(reply=idea.hypothesis)
                 return Proposal(harness, idea.hypothesis, idea.edit)
         raise AttemptFailed(
             "The builtin proposer has tried every edit that it has for this parent."

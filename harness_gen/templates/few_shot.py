@@ -4,15 +4,10 @@ import json
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 
 from archive.episodes import Task
-from archive.records import Harness
-from harness_gen.files import ENTRY
 
-TEMPLATES = ("few_shot", "few_shot_with_context")
 _EXAMPLES = 4
-_LONG_CONTEXT = 2000  # characters
 
 _SOURCE = '''"""An instruction, a few fixed examples and one call to the model."""
 
@@ -61,7 +56,9 @@ def _fixed_examples(train: Sequence[Task]) -> list[Task]:
     return chosen[::-1]
 
 
-def build_template(name: str, instruction: str, train: Sequence[Task], hosted: bool) -> Harness:
+def few_shot_source(
+    instruction: str, train: Sequence[Task], max_tokens: int, *, with_context: bool
+) -> str:
     lines = textwrap.wrap(
         instruction, 88, expand_tabs=False, replace_whitespace=False, drop_whitespace=False,
         break_on_hyphens=False,
@@ -69,18 +66,9 @@ def build_template(name: str, instruction: str, train: Sequence[Task], hosted: b
     examples = [
         f"    ({_literal(t.prompt)}, {_literal(t.answer)})," for t in _fixed_examples(train)
     ]
-    # Room for the longest answer; and for a hosted model, room to think first.
-    max_tokens = max(len(task.answer) for task in train) // 2 + (2048 if hosted else 32)
-    source = _SOURCE.format(
+    return _SOURCE.format(
         instruction="\n".join(f"    {_literal(line)}" for line in lines),
         examples="\n".join(examples),
         max_tokens=max_tokens,
-        request=_BARE_REQUEST if name == "few_shot" else _REQUEST_WITH_CONTEXT,
+        request=_REQUEST_WITH_CONTEXT if with_context else _BARE_REQUEST,
     )
-    return Harness(files={ENTRY: source})
-
-
-def default_templates(train: Sequence[Task], hosted: bool) -> list[str]:
-    """The tasks' context is tried too, unless it is too long to search with on a local model."""
-    size = fmean(sum(len(str(value)) for value in task.inputs.values()) for task in train)
-    return list(TEMPLATES if size and (hosted or size < _LONG_CONTEXT) else TEMPLATES[:1])

@@ -1,0 +1,64 @@
+"""An export's README: how to run it, how it scored and where it came from."""
+
+from archive.records import Attempt
+from coevo.render import checkpoint_text, report_text
+from coevo.run_folder import Run
+from coevo.text import one_line, percent, printable
+from harness_gen.briefs.quoting import quoted
+
+_CARD = """\
+# An agent evolved by coevo
+
+    pip install -r requirements.txt
+    python run.py "REQUEST"{inputs}
+    python run.py --batch tasks.jsonl    # lines of {{"prompt": ..., "inputs": {{...}}}}
+    python run.py --verify               # answers recorded.jsonl again, and compares
+
+From Python, with this folder on the path:
+
+    from runtime.agent import Agent
+    Agent().answer("REQUEST", inputs)
+
+| path | holds |
+| --- | --- |
+| `harness/` | The code around the model. It runs with your rights, so read it first. |
+| `agent.json` | The model's name and the limits. |
+| `adapter/`, `model/` | If present, a PEFT adapter and full Hugging Face weights. |
+| `examples.jsonl`, `recorded.jsonl` | Train and dev tasks: share them as you would the data. |
+| `runtime/` | The suite's tools, example retrieval and the runner. |
+
+## Scores
+
+{report}
+
+## Lineage
+
+{lineage}
+"""
+
+
+def _ancestry(run: Run) -> list[Attempt]:
+    attempts = {attempt.id: attempt for attempt in run.attempts()}
+    family = [run.attempt().id]
+    for member in family:
+        family += [parent for parent in attempts[member].parents if parent not in family]
+    return [attempt for attempt in attempts.values() if attempt.id in family]
+
+
+def _lineage(run: Run) -> str:
+    lines = []
+    for attempt in _ancestry(run):
+        parents = f" of {' and '.join(attempt.parents)}" if attempt.parents else ""
+        author = f", by {one_line(attempt.author, 100)}" if attempt.author else ""
+        score = f"{percent(attempt.dev_score)} on {attempt.dev_n} dev tasks"
+        lines.append(f"{attempt.id}  {attempt.operator}{parents}{author}: {score}")
+        lines.append(f"          {one_line(attempt.hypothesis, 600)}")
+    return "\n".join([*lines, "", f"Checkpoint {checkpoint_text(run.checkpoint())}"])
+
+
+def card(run: Run, has_inputs: bool) -> str:
+    return _CARD.format(
+        inputs=" --inputs sample_inputs.json" * has_inputs,
+        report=quoted(printable(report_text(run.report())), language="text"),
+        lineage=quoted(_lineage(run), language="text"),
+    )

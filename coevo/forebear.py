@@ -1,0 +1,159 @@
+"""Starts a campaign from another run's archive, if that run has kept clear of this one's test."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive.database import Database
+from archive.designs import design_of
+from archive.episode_log import EpisodeLog
+from archive.episodes import Task
+from archive.errors import InputError
+from archive.records import Attempt, Checkpoint, Design, Harness, Note, Pairing, content_id
+from archive.results import Heritage
+from archive.store import Store
+from evaluators.scorers import words
+from evaluators.splits import Splits
+from model_ops.checkpoints import CHECKPOINT_FOLDER
+from model_ops.weights import folder_id
+
+PAIRINGS = 3  # of the other run's best, which become seeds
+
+
+@dataclass(frozen=True)
+class Forebear:
+    path: Path
+    seen: Heritage  # by it and by its own forebears
+    best: list[Attempt]
+    harnesses: dict[str, Harness]
+    checkpoints: dict[str, Checkpoint]
+    designs: list[Design]
+    notes: list[Note]
+
+
+def _marks(tasks: Iterable[Task]) -> set[str]:
+    """A task counts as seen if its text was, whatever the punctuation, or any of its group."""
+    return {mark for task in tasks for mark in (content_id(words(task.prompt)), task.group)}
+
+
+def _among(tasks: list[Task], marks: Iterable[str]) -> int:
+    seen = set(marks)
+    return sum(bool(_marks([task]) & seen) for task in tasks)
+
+
+def _joined(first: Heritage, second: Heritage) -> Heritage:
+    return Heritage(**{name: sorted({*marks, *getattr(second, name)}) for name, marks in first})
+
+
+def _read(path: Path) -> Forebear:
+    with closing(Database(path)) as database:
+        store, log = Store(database), EpisodeLog(database)
+        own = Heritage(
+            runs=[str(path)],
+            trained_on=list(_marks(log.tasks("train"))),
+            selected_with=list(_marks(log.tasks("dev"))),
+            tested_on=list(_marks(log.tasks("test"))),  # stored only once it has been opened
+        )
+        ended = [attempt for attempt in store.attempts.all() if attempt.outcome != "unfinished"]
+        best = sorted((a for a in ended if a.complete), key=lambda a: -(a.dev_score or 0.0))
+        return Forebear(
+            path=path,
+            seen=_joined(own, store.heritage),
+            best=best[:PAIRINGS],
+            harnesses={a.child.harness: store.harnesses[a.child.harness] for a in best[:PAIRINGS]},
+            checkpoints={checkpoint.id: checkpoint for checkpoint in store.checkpoints.all()},
+            designs=[*store.inherited_designs.all(), *(design_of(store, a) for a in ended)],
+            notes=store.notes.all(),
+        )
+
+
+def read_forebear(path: Path, run: Path, splits: Splits) -> Forebear:
+    if path == run.resolve():
+        raise InputError(f"search.start_from is {run} itself. Remove it to continue that run.")
+    forebear = _read(path)
+    if not forebear.best:
+        raise InputError(f"search.start_from: {path} has no pairing scored on dev yet.")
+    trained, selected = (
+        _among(splits.test, marks)
+        for marks in (forebear.seen.trained_on, forebear.seen.selected_with)
+    )
+    if trained or selected:
+        raise InputError(
+            f"search.start_from: {path} has seen this campaign's test. Of its {len(splits.test)} "
+            f"tasks, {trained} were in that run's train and {selected} in its dev, counting the "
+            "runs that it started from. Use the same data, seed and split sizes as it did, or "
+            "give suite.test a file of new tasks."
+        )
+    return forebear
+
+
+def opened_elsewhere(store: Store, test: list[Task]) -> bool:
+    return _among(test, store.heritage.tested_on) > 0
+
+
+def _copy_files(forebear: Forebear, key: str, run: Path) -> None:
+    source, target = (folder / CHECKPOINT_FOLDER / key for folder in (forebear.path, run))
+    if not re.fullmatch("[0-9a-f]+", key) or folder_id(source) != key:
+        raise InputError(f"search.start_from: {source} is missing, or its files have changed.")
+    if not target.exists():
+        unready = target.with_name("building")
+        shutil.rmtree(unready, ignore_errors=True)
+        shutil.copytree(source, unready).rename(target)
+
+
+def _adopt_checkpoint(forebear: Forebear, key: str, store: Store, run: Path) -> None:
+    """The files that serve it, and the records of all its ancestors."""
+    checkpoint = forebear.checkpoints[key]
+    for needed in {key, checkpoint.applies_to or key}:
+        if forebear.checkpoints[needed].kind in ("adapter", "merge"):
+            _copy_files(forebear, needed, run)
+    family = [key]
+    for member in family:
+        family += [
+            parent for parent in forebear.checkpoints[member].parents if parent not in family
+        ]
+    for member in reversed(family):
+        if store.checkpoints.get(member) is None:
+            store.checkpoints.put(member, forebear.checkpoints[member])
+
+
+def _adopt_designs(forebear: Forebear, store: Store) -> None:
+    """So that briefs recall what was tried there. Ids recur between runs, so each is renamed."""
+    prefix = content_id(str(forebear.path))[:4]
+    names = {design.attempt.id: f"{prefix}-{design.attempt.id}" for design in forebear.designs}
+    for design in forebear.designs:
+        attempt = design.attempt.changed(id=names[design.attempt.id], resembles=None)
+        store.inherited_designs.put(attempt.id, design.changed(attempt=attempt))
+    for note in forebear.notes:
+        if name := names.get(note.attempt):
+            store.notes.put(f"{name}/{note.kind}", note.changed(attempt=name))
+
+
+def inherit(forebear: Forebear, store: Store, run: Path, base: str, splits: Splits) -> None:
+    """Once only, so that continuing this run does not depend on what that one has done since."""
+    if str(forebear.path) in store.heritage.runs:
+        return
+    same_model = base in forebear.checkpoints
+    if not same_model and any(
+        forebear.checkpoints[a.child.checkpoint].parents for a in forebear.best
+    ):
+        store.warn(f"{forebear.path} had another policy model, so only its harnesses were taken.")
+    if count := _among(splits.dev, forebear.seen.trained_on):
+        store.warn(
+            f"{count} dev tasks were in the train of {forebear.path}, so dev flatters what came "
+            "from there. The test is unaffected."
+        )
+    for attempt in forebear.best:
+        checkpoint = attempt.child.checkpoint if same_model else base
+        if same_model:
+            _adopt_checkpoint(forebear, checkpoint, store, run)
+        harness = store.add_harness(forebear.harnesses[attempt.child.harness])
+        pairing = Pairing(harness=harness, checkpoint=checkpoint)
+        if all(known.pairing != pairing for known in store.attempts.all()):
+            name = f"Attempt {attempt.id} of {forebear.path.name}"
+            store.next_attempt(operator="seed", pairing=pairing, hypothesis=name, origin=attempt.id)
+    _adopt_designs(forebear, store)
+    store.set_heritage(_joined(store.heritage, forebear.seen))

@@ -1,0 +1,79 @@
+"""The [proposer] section of a campaign."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from archive.records import Record
+from evaluators.settings import (
+    Count,
+    DataFiles,
+    ModelSource,
+    OneOrMore,
+    Positive,
+    Prices,
+    beside_campaign,
+)
+
+_SHARED = {"context_tokens", "timeout_s", "parallel"}
+_KEYS = {
+    "builtin": set(),
+    "llm": _SHARED
+    | {"model", "checkpoint", "api_base", "usd_per_million_tokens", "max_tokens", "temperature"}
+    | {"repairs", "choose_checkpoints"},
+    "command": _SHARED | {"command", "confine", "hide"},
+    "inbox": _SHARED | {"folder", "repairs"},
+}
+
+
+def _is_file(folder: Path, word: str) -> bool:
+    try:
+        return word != "harness.py" and (folder / word).is_file()  # that one is the file to edit
+    except (OSError, ValueError):  # a prompt, far too long to be a file's name
+        return False
+
+
+class ProposerSettings(Record):
+    kind: Literal["builtin", "llm", "command", "inbox"] = "builtin"
+    model: Annotated[list[str], OneOrMore] = []
+    checkpoint: ModelSource | None = None
+    api_base: str | None = None
+    usd_per_million_tokens: Prices | None = None
+    max_tokens: Count | None = None
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    choose_checkpoints: bool = True
+    command: list[str] = []
+    confine: bool = True
+    hide: DataFiles = []
+    folder: Annotated[Path, AfterValidator(beside_campaign)] | None = None
+    repairs: int = Field(default=2, ge=0, le=10)
+    context_tokens: Count | None = None
+    timeout_s: Positive | None = None
+    parallel: int = Field(default=1, ge=1, le=6)
+
+    @field_validator("command")
+    @classmethod
+    def _from_anywhere(cls, command: list[str], info: ValidationInfo) -> list[str]:
+        """It starts in a scratch folder, so files beside the campaign are named in full."""
+        folder = Path(info.context or ".").absolute()
+        command = [str(folder / word) if _is_file(folder, word) else word for word in command]
+        if command and not shutil.which(command[0]):
+            raise ValueError(f'there is no program "{command[0]}". Install it, or give its path')
+        return command
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        for key in self.model_dump(exclude_defaults=True, exclude={"kind", *_KEYS[self.kind]}):
+            kinds = " or ".join(f'"{kind}"' for kind, keys in _KEYS.items() if key in keys)
+            raise ValueError(f'{key} is not for kind = "{self.kind}". Set kind = {kinds}')
+        if self.kind == "command" and not self.command:
+            raise ValueError('set command = ["program", ...]')
+        if self.kind == "llm" and bool(self.model) == bool(self.checkpoint):
+            raise ValueError(
+                "set either model (a hosted one, or a list) or checkpoint (a local one)"
+            )
+        if self.checkpoint and (self.api_base or self.usd_per_million_tokens or self.parallel > 1):
+            raise ValueError("api_base, prices and parallel are for a hosted model. Remove them")
+        return self

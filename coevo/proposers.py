@@ -1,0 +1,113 @@
+"""Builds the proposer that a campaign's [proposer] describes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive.errors import InputError
+from archive.ledger import Ledger
+from archive.store import Store
+from coevo.config import Campaign
+from coevo.policy import hosted_provider
+from coevo.progress import Progress
+from coevo.proposer_settings import ProposerSettings
+from evaluators.sandbox.confine import missing_isolation
+from harness_gen.proposal import Proposer
+from harness_gen.proposers.builtin import BuiltinProposer
+from harness_gen.proposers.command import CommandProposer
+from harness_gen.proposers.inbox import InboxProposer
+from harness_gen.proposers.llm import LlmProposer
+from harness_gen.proposers.voice import Voice
+from model_ops.facts import ModelFacts, local_facts
+from model_ops.gateway import Gateway
+from model_ops.jobs import Weights
+from model_ops.providers import LocalProvider, Provider
+from model_ops.weights import fetch_model, folder_id
+from model_ops.worker import Worker
+
+_TIMEOUT_S = 900
+_LOCAL_TEMPERATURE = 0.7  # greedy decoding would send the same reply to every repair
+_SHORTEST_BRIEF = 2000  # tokens
+
+
+@dataclass(frozen=True)
+class Proposing:
+    proposer: Proposer
+    adviser: Voice | None = None
+    priced: bool = True
+
+
+def _voice(
+    settings: ProposerSettings, facts: ModelFacts, provider: Provider, ledger: Ledger
+) -> Voice:
+    context = settings.context_tokens or facts.context_tokens
+    # A reasoning model's thinking counts against its reply.
+    usual = (facts.reply_tokens and min(facts.reply_tokens, 16_000)) or (
+        8192 if facts.hosted else 2048
+    )
+    max_tokens = settings.max_tokens or min(usual, (context or 4 * usual) // 4)
+    temperature = settings.temperature
+    if temperature is None and not facts.hosted:
+        temperature = _LOCAL_TEMPERATURE
+    voice = Voice(facts.name, Gateway(provider, ledger), context, max_tokens, temperature)
+    if (voice.brief_tokens or _SHORTEST_BRIEF) < _SHORTEST_BRIEF:
+        raise InputError(
+            f'The proposer "{facts.name}" has a context of {context:,} tokens, which leaves no '
+            f"room for a brief beside a reply of {max_tokens:,}. Lower proposer.max_tokens, or "
+            "use a model with a longer context."
+        )
+    return voice
+
+
+def _llm(settings: ProposerSettings, ledger: Ledger, server: Worker) -> Proposing:
+    sources: list[tuple[ModelFacts, Provider]] = []
+    if settings.checkpoint:
+        folder = fetch_model(settings.checkpoint)
+        weights = Weights(id=folder_id(folder), model=folder)
+        sources.append(
+            (local_facts(settings.checkpoint, folder), LocalProvider(server, lambda _: weights))
+        )
+    for model in settings.model:
+        hosted = hosted_provider(
+            "proposer", model, settings, ledger, settings.timeout_s or _TIMEOUT_S
+        )
+        sources.append((hosted.facts, hosted))
+    voices = [_voice(settings, facts, provider, ledger) for facts, provider in sources]
+    return Proposing(
+        LlmProposer(voices, settings.repairs),
+        adviser=voices[0] if settings.choose_checkpoints else None,
+        priced=all(provider.price is not None for _, provider in sources),
+    )
+
+
+def _hidden(campaign: Campaign, run: Path, store: Store) -> list[Path] | None:
+    settings = campaign.proposer
+    if reason := missing_isolation() if settings.confine else "proposer.confine is off":
+        store.warn(f"The proposer could have read the dev and test data: {reason}.")
+        return None
+    secrets = [*campaign.secrets(run), *settings.hide]
+    # A repository holds a copy of whatever has been committed to it.
+    return secrets + [folder / ".git" for path in secrets for folder in path.parents]
+
+
+def build_proposer(
+    campaign: Campaign, run: Path, store: Store, ledger: Ledger, server: Worker, progress: Progress
+) -> Proposing:
+    settings = campaign.proposer
+    if settings.kind == "llm":
+        return _llm(settings, ledger, server)
+    proposer: Proposer = BuiltinProposer()
+    if settings.kind == "command":
+        timeout_s, hidden = settings.timeout_s or _TIMEOUT_S, _hidden(campaign, run, store)
+        proposer = CommandProposer(
+            settings.command, timeout_s, ledger, hidden, settings.context_tokens
+        )
+    elif settings.kind == "inbox":
+        proposer = InboxProposer(
+            folder=settings.folder or run / "inbox",
+            repairs=settings.repairs,
+            context_tokens=settings.context_tokens,
+            timeout_s=settings.timeout_s,
+            ledger=ledger,
+            say=progress.say,
+        )
+    return Proposing(proposer)

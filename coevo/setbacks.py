@@ -1,0 +1,39 @@
+"""Says why a search's proposals came to little, and what to try."""
+
+from collections import Counter
+
+from archive.records import Attempt, Outcome
+
+_FEWEST = 2  # proposals, to speak of a pattern
+_WASTED: dict[Outcome, str] = {
+    "cut_off": "cut off (raise proposer.max_tokens)",
+    "empty_reply": "empty (a reasoning model may need a higher proposer.max_tokens)",
+    "unapplied": "held no edit that could be applied",
+    "invalid": "failed a check",
+    "no_change": "changed nothing",
+    "duplicate": "repeated an earlier harness",
+    "failed": "ended in an error",
+}
+
+
+def proposed(attempts: list[Attempt]) -> list[Attempt]:
+    edits = [attempt for attempt in attempts if attempt.operator in ("mutate", "crossover")]
+    return [attempt for attempt in edits if attempt.outcome != "unfinished"]
+
+
+def setbacks(attempts: list[Attempt], kind: str) -> list[str]:
+    proposals = proposed(attempts)
+    wasted = [attempt for attempt in proposals if attempt.outcome in _WASTED]
+    scored = len(proposals) - len(wasted)
+    found = []
+    if len(wasted) >= max(_FEWEST, scored):
+        counts = Counter(attempt.outcome for attempt in wasted).most_common()
+        advice = " A stronger proposer model should do better." * (kind == "llm")
+        found.append(
+            f"{len(wasted)} of {len(proposals)} proposals gave nothing to score: "
+            f"{', '.join(f'{count} {_WASTED[outcome]}' for outcome, count in counts)}.{advice} "
+            f"`coevo show RUN {wasted[-1].id} --dialogue` has the latest."
+        )
+    if scored >= _FEWEST and not any((attempt.dev_gain or 0.0) > 0 for attempt in proposals):
+        found.append(f"None of the {scored} proposals that were scored beat its parent on dev.")
+    return found

@@ -1,0 +1,51 @@
+"""The facts of a brief."""
+
+from dataclasses import dataclass, field
+
+from archive.episodes import Task
+from archive.index import Recalled
+from archive.records import Attempt, Harness, Spend
+from evaluators.arena import Trace
+from evaluators.broker import Limits
+from harness_gen.answer_form import AnswerForm
+from harness_gen.briefs.causes import Cause
+from harness_gen.diagnosis import Diagnosis
+from model_ops.facts import ModelFacts
+
+
+@dataclass(frozen=True)
+class Mate:
+    """A crossover's second parent."""
+
+    attempt: Attempt
+    harness: Harness
+    wins: list[Trace]  # its episodes on train tasks that the first parent fails
+
+
+@dataclass(frozen=True)
+class Brief:
+    parent: Harness
+    attempt: Attempt  # the parent's
+    cost_of_100: Spend  # episodes of the parent
+    policy: ModelFacts
+    fine_tuned: bool
+    limits: Limits
+    instruction: str
+    train: list[Task]
+    has_examples: bool
+    tool_schemas: list[dict[str, object]]
+    form: AnswerForm
+    diagnosis: Diagnosis
+    causes: dict[str, Cause]  # by task id, for each failure
+    recalled: list[Recalled]
+    failed: list[Recalled]  # the latest proposals that gained nothing
+    children: list[Attempt]  # the parent's, so far
+    tried: frozenset[str]  # harnesses that are in the archive already
+    protected: list[str] = field(default_factory=list)
+    mate: Mate | None = None
+    seat: int = 0  # among the proposals that are being written side by side
+    seats: int = 1
+
+    @property
+    def hosted(self) -> bool:
+        return self.policy.hosted

@@ -1,0 +1,90 @@
+"""Says of each train failure whether it looks like the harness's, the model's or the data's."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import Enum
+
+from archive.episodes import Task
+from archive.records import Pairing
+from evaluators.arena import Arena, Trace
+from evaluators.scorers import words
+from harness_gen.diagnosis import Diagnosis
+
+_MECHANICAL = ("crashed", "refused", "cut_off", "buried", "malformed")
+_ENOUGH_TRIES = 3  # other harnesses
+
+
+class Cause(Enum):
+    """Whose fault it looks, and the evidence."""
+
+    REJECTED_REFERENCE = "data", "the scorer rejects the reference answer itself"
+    CONFLICTING = "data", "the same task occurs in train with another answer"
+    SOLVED_ELSEWHERE = "harness", "another harness solves it with the same model"
+    OVERRULED = "harness", "the model gave the right answer, and the harness did not return it"
+    MECHANICAL = "harness", "it is a matter of form or of limits"
+    IGNORED = "model", "the right answer stood in the prompt, as an example's"
+    NEVER_SOLVED = "model", f"{_ENOUGH_TRIES} or more other harnesses fail it too"
+    UNUSED = "harness", "the harness made no use of the task's inputs or tools"
+    UNKNOWN = "unclear", "nothing points either way yet"
+
+    @property
+    def party(self) -> str:
+        return self.value[0]
+
+    @property
+    def evidence(self) -> str:
+        return self.value[1]
+
+
+def _leaves_context_unused(trace: Trace, has_tools: bool) -> bool:
+    steps = trace.episode.steps
+    if not (has_tools or trace.task.inputs) or any(step.kind == "tool" for step in steps):
+        return False
+    sent = " ".join(str(m.get("content")) for m in _messages(trace))
+    lines = [line for value in trace.task.inputs.values() for line in str(value).splitlines()]
+    return not any(line.strip() and line.strip()[:60] in sent for line in lines)
+
+
+def _messages(trace: Trace) -> list[dict[str, object]]:
+    return [message for call in trace.episode.model_calls for message in call.request["messages"]]
+
+
+def _cause(kind: str, trace: Trace, others: list[bool], arena: Arena) -> Cause:
+    right = words(trace.task.answer)
+    if any(others):
+        return Cause.SOLVED_ELSEWHERE
+    if kind in _MECHANICAL:
+        return Cause.MECHANICAL
+    if any(words(call.text) == right for call in trace.episode.model_calls):
+        return Cause.OVERRULED
+    if _leaves_context_unused(trace, bool(arena.tools(trace.task).schemas)):
+        return Cause.UNUSED
+    if len(others) >= _ENOUGH_TRIES:
+        return Cause.NEVER_SOLVED
+    shown = [str(m.get("content")) for m in _messages(trace) if m.get("role") == "assistant"]
+    return Cause.IGNORED if right in map(words, shown[-1:]) else Cause.UNKNOWN
+
+
+def _question(task: Task) -> tuple[str, str]:
+    return task.prompt.casefold(), repr(task.inputs)
+
+
+def find_causes(diagnosis: Diagnosis, arena: Arena, others: Sequence[Pairing]) -> dict[str, Cause]:
+    """`others` share the checkpoint. Only their stored episodes are read, so this costs nothing."""
+    records = [arena.solved_on_train(pairing) for pairing in others]
+    prompts = {trace.task.prompt.casefold() for _, trace in diagnosis.failures}
+    answers = defaultdict(set)
+    for task in arena.train:
+        if task.prompt.casefold() in prompts:
+            answers[_question(task)].add(task.answer)
+    causes = {}
+    for kind, trace in diagnosis.failures:
+        key = trace.task.id
+        results = [record[key] for record in records if key in record]
+        if len(answers[_question(trace.task)]) > 1:
+            causes[key] = Cause.CONFLICTING
+        elif not any(results) and not arena.accepts_reference(trace.task):
+            causes[key] = Cause.REJECTED_REFERENCE
+        else:
+            causes[key] = _cause(kind, trace, results, arena)
+    return causes

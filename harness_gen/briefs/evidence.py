@@ -1,0 +1,121 @@
+"""The sections of a brief that say how things have gone: failures, episodes and past edits."""
+
+from collections import Counter
+
+from archive.index import Recalled
+from archive.records import Attempt
+from evaluators.arena import Trace
+from harness_gen.briefs.brief import Brief
+from harness_gen.briefs.quoting import quoted, shortened
+from harness_gen.briefs.transcripts import Transcriber
+from harness_gen.diagnosis import KINDS
+
+_PARTIES = {
+    "harness": "fixable in the harness",
+    "model": "like a limit of the model",
+    "data": "like a fault in the data",
+    "unclear": "unclear",
+}
+
+
+def _one_line(text: str, most: int) -> str:
+    return " ".join(shortened(text, most).split())
+
+
+def failures(brief: Brief) -> str:
+    diagnosis, parent = brief.diagnosis, brief.attempt
+    lines = [f"It failed {len(diagnosis.failures)} of {len(diagnosis.traces)} train tasks."]
+    if parent.dev_score is not None:
+        lines[0] += f" It scores {parent.dev_score:.1%} on {parent.dev_n} held-out tasks."
+    for kind, count in diagnosis.counts:
+        causes = Counter(brief.causes[t.task.id] for k, t in diagnosis.failures if k == kind)
+        lines.append(f"- {count} where {KINDS[kind]}:")
+        lines += [
+            f"  - {n} look{'s' * (n == 1)} {_PARTIES[cause.party]}: {cause.evidence}"
+            for cause, n in causes.most_common()
+        ]
+    if diagnosis.mismatch_rate is not None:
+        lines.append(
+            f"\nMismatch rate: {diagnosis.mismatch_rate:.0%} of model turns were refused or cut "
+            "off, made a bad tool call or gave a malformed answer. If that is high, the model "
+            "needs a simpler interface."
+        )
+    return "\n".join(lines)
+
+
+def _in_reading_order(brief: Brief) -> list[tuple[str, Trace]]:
+    """One of each kind before a second of any. Each child of a parent starts at another one."""
+    found = brief.diagnosis.failures
+    start = 3 * (len(brief.children) + brief.seat) % max(len(found), 1)
+    found = found[start:] + found[:start]
+    kinds = [kind for kind, _ in found]
+
+    def rank(at: int) -> tuple[bool, int]:
+        return brief.causes[found[at][1].task.id].party == "data", kinds[:at].count(kinds[at])
+
+    return [found[at] for at in sorted(range(len(found)), key=rank)]
+
+
+def episodes(brief: Brief, transcriber: Transcriber, whole: int, in_short: int) -> str:
+    ordered = _in_reading_order(brief)
+    parts = [transcriber.write(f"A failure: {KINDS[kind]}", t) for kind, t in ordered[:whole]]
+    solved = [trace for trace in brief.diagnosis.traces if trace.solved]
+    parts += [transcriber.write("A success", trace) for trace in solved[:1]]
+    wins = brief.mate.wins[: max(whole // 2, 1)] if brief.mate else []
+    parts += [transcriber.write("The second harness, where the first fails", t) for t in wins]
+    rest = [
+        f"prompt:   {_one_line(trace.task.prompt, 400)}\n"
+        f"returned: {_one_line(trace.episode.answer or trace.episode.feedback, 300)}\n"
+        f"expected: {_one_line(trace.task.answer, 300)}\n"
+        for _, trace in ordered[whole : whole + in_short]
+    ]
+    if rest:
+        parts.append("## More failures, in short\n\n" + quoted("\n".join(rest)))
+    return "\n\n".join(parts)
+
+
+def _result(attempt: Attempt) -> str:
+    if attempt.dev_gain is None:
+        said = f"{attempt.outcome.replace('_', ' ')}: {_one_line(attempt.detail, 300)}"
+    else:
+        said = (
+            f"{100 * attempt.dev_gain:+.1f} points on its parent, reaching {attempt.dev_score:.1%} "
+            f"on {attempt.dev_n} held-out tasks"
+        )
+    return said + (f"; nearly the same as {attempt.resembles}" if attempt.resembles else "")
+
+
+def _line(brief: Brief, attempt: Attempt) -> str:
+    place: str = "from this harness" if attempt in brief.children else attempt.operator
+    if attempt.id == brief.attempt.id:
+        place = "the edit that made this harness"
+    return f"- {attempt.id} ({place}; {_result(attempt)}) {_one_line(attempt.hypothesis, 400)}"
+
+
+def _designs(brief: Brief, designs: list[Recalled], with_diffs: int, longest: int) -> str:
+    lines = []
+    for at, design in enumerate(designs):
+        lines.append(_line(brief, design.attempt))
+        # Its code is the parent's, which is shown whole.
+        if at < with_diffs and design.diff and design.attempt.id != brief.attempt.id:
+            lines.append(quoted(design.diff, longest, "diff"))
+    return "\n".join(lines)
+
+
+def recalled(brief: Brief, count: int, longest: int) -> str:
+    edits = [memory for memory in brief.recalled if memory.diff]
+    gains = [memory for memory in edits if (memory.attempt.dev_gain or 0.0) > 0]
+    return _designs(brief, gains[: 2 * count + 1], count, longest)
+
+
+def failed(brief: Brief, count: int, longest: int) -> str:
+    similar = [m for m in brief.recalled if m.diff and (m.attempt.dev_gain or 0.0) <= 0]
+    designs = {design.attempt.id: design for design in (*similar[:count], *brief.failed)}
+    return _designs(brief, list(designs.values())[: 2 * count + 2], count // 2, longest)
+
+
+def children(brief: Brief, count: int) -> str:
+    """The gains among them may not have been recalled, and are not to be proposed again."""
+    told = {memory.attempt.id for memory in brief.recalled}
+    rest = [a for a in brief.children if a.outcome == "improved" and a.id not in told]
+    return "\n".join(_line(brief, attempt) for attempt in rest[-count - 1 :])

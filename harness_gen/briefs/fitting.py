@@ -1,0 +1,105 @@
+"""Writes a brief out, in as much detail as its reader has room for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from archive.errors import AttemptFailed
+from archive.records import Harness
+from harness_gen.briefs import evidence, setting
+from harness_gen.briefs.brief import Brief
+from harness_gen.briefs.quoting import quoted
+from harness_gen.briefs.transcripts import Transcriber
+
+# Even where there is room for more, since every token of a brief is paid for and has to be read.
+USUAL_TOKENS = 16_000
+_BYTES_PER_TOKEN = 3  # on the safe side for code and for most languages
+
+
+@dataclass(frozen=True)
+class _Detail:
+    transcripts: int
+    samples: int  # tasks, and failures, that are shown in short
+    longest: int  # characters of one quoted text
+    steps: int
+    designs: int
+    longest_source: int | None = None
+
+
+# Raw transcripts are what helps a proposer most, so they are the last thing to be given up.
+_LEVELS = (
+    _Detail(transcripts=6, samples=16, longest=12_000, steps=40, designs=4),
+    _Detail(transcripts=5, samples=12, longest=9_000, steps=24, designs=3),
+    _Detail(transcripts=4, samples=8, longest=5_000, steps=16, designs=2),
+    _Detail(transcripts=3, samples=4, longest=2_500, steps=8, designs=2),
+    _Detail(transcripts=3, samples=0, longest=1_000, steps=6, designs=1),
+    _Detail(transcripts=2, samples=0, longest=500, steps=4, designs=0),
+    _Detail(transcripts=1, samples=0, longest=250, steps=2, designs=0),
+)
+
+
+def estimated_tokens(text: str) -> int:
+    return len(text.encode()) // _BYTES_PER_TOKEN
+
+
+def _files(harness: Harness, detail: _Detail) -> str:
+    parts = []
+    for name, text in harness.files.items():
+        if name.endswith(".py"):
+            parts.append(f"{name}\n{quoted(text, detail.longest_source, 'python')}")
+        else:
+            parts.append(f"{name}\n{quoted(text, detail.longest)}")
+    return "\n\n".join(parts)
+
+
+def _second_harness(brief: Brief, detail: _Detail) -> str:
+    if brief.mate is None:
+        return ""
+    files, attempt = brief.mate.harness.files, brief.mate.attempt
+    differing = {name: text for name, text in files.items() if brief.parent.files.get(name) != text}
+    return (
+        f"It scores {attempt.dev_score:.1%} on the held-out tasks. These of its files differ from "
+        f"the first's.\n\n{_files(Harness(files=differing), detail)}"
+    )
+
+
+def _written(brief: Brief, how_to_answer: str, detail: _Detail) -> str:
+    transcriber, diff = Transcriber(detail.longest, detail.steps), detail.longest // 3
+    gains = evidence.recalled(brief, detail.designs, diff), evidence.children(brief, detail.designs)
+    sections = {
+        "Your job": setting.job(brief),
+        "The harness contract": setting.contract(brief),
+        "The tasks": setting.tasks(brief, detail.longest, detail.samples),
+        "The suite's tools": setting.suite_tools(brief),
+        "The policy model": setting.policy(brief),
+        "The harness to change": _files(brief.parent, detail),
+        "The second harness": _second_harness(brief, detail),
+        "Its failures": evidence.failures(brief),
+        "Train episodes": evidence.episodes(brief, transcriber, detail.transcripts, detail.samples),
+        "Edits that gained, on failures like these": "\n".join(filter(None, gains)),
+        "Edits that failed before": evidence.failed(brief, detail.designs, diff),
+        "How to answer": how_to_answer,
+    }
+    return "\n".join(f"# {title}\n\n{text}\n" for title, text in sections.items() if text)
+
+
+def _details() -> Iterator[_Detail]:
+    yield from _LEVELS
+    for longest_source in (32_000, 16_000, 8_000, 4_000, 2_000):
+        yield replace(_LEVELS[-1], longest_source=longest_source)
+
+
+def write_out(brief: Brief, how_to_answer: str, most_tokens: int | None = None) -> str:
+    """The source code comes on top of the usual size, and is cut only if nothing else will do."""
+    harnesses = [brief.parent, *([brief.mate.harness] if brief.mate else [])]
+    source = "".join(t for h in harnesses for name, t in h.files.items() if name.endswith(".py"))
+    wanted = USUAL_TOKENS + estimated_tokens(source)
+    for detail in _details():
+        text = _written(brief, how_to_answer, detail)
+        room = wanted if detail in _LEVELS[:-1] else most_tokens or estimated_tokens(text)
+        if estimated_tokens(text) <= min(room, most_tokens or room):
+            return text
+    raise AttemptFailed(
+        f"The shortest brief has about {estimated_tokens(text):,} tokens, and the proposer has "
+        f"room for {most_tokens:,}. Use a model with a longer context, or lower "
+        "proposer.max_tokens."
+    )

@@ -1,0 +1,143 @@
+"""The sections of a brief that describe the job: the contract, the tasks, the tools, the model."""
+
+import json
+from collections import Counter
+
+from harness_gen.briefs.brief import Brief
+from harness_gen.briefs.quoting import quoted
+from harness_gen.checks.pasting import most_examples
+from harness_gen.checks.protection import END, START, protected_files, protected_regions
+from harness_gen.diagnosis import KINDS
+
+_SMALL_MODEL = 2e9  # parameters
+_LEVERS = (
+    "what the model is shown: the instruction, the examples and the context",
+    "how the work is divided among model calls, tools and code",
+    "what becomes of the model's reply: constraining, checking and repairing it",
+    "a different design, or a simpler one",
+)
+
+
+def _starting_points(brief: Brief) -> list[str]:
+    kinds = [kind for kind, count in brief.diagnosis.counts if count > 1][:2]
+    points = [*(f"the failures where {KINDS[kind]}" for kind in kinds), *_LEVERS]
+    return [points[seat % len(points)] for seat in range(brief.seats)]
+
+
+def job(brief: Brief) -> str:
+    text = (
+        "Improve an LLM agent's harness, which is the code around its model. Read the failures "
+        "below, form one hypothesis about their cause, and change the harness to test it. The "
+        "change may be as large as the hypothesis needs. It is then scored on held-out tasks of "
+        "the same kind, so mend causes, not these cases."
+    )
+    if brief.mate:
+        text = (
+            "Two harnesses (the code around an LLM agent's model) each solve tasks that the other "
+            "fails. Change the first so that it gains what makes the second work, and keeps its "
+            "own strengths. It is then scored on held-out tasks of the same kind."
+        )
+    if brief.seats > 1:
+        points = _starting_points(brief)
+        others = "".join(f"\n- {point}" for point in points if point != points[brief.seat])
+        text += (
+            f"\n\nOther proposals are being written beside yours, so the hypotheses must differ. "
+            f"Start from **{points[brief.seat]}**. The others start from:{others}"
+        )
+    return text
+
+
+def contract(brief: Brief) -> str:
+    limits = brief.limits
+    rules = [
+        "`task.prompt` is the request, and `task.inputs` a dict of context.",
+        "`client` is an `openai.OpenAI`. Only `client.chat.completions` works, and any `model=` "
+        "means the policy model.",
+    ]
+    if brief.tool_schemas:
+        rules.append(
+            "`tools.schemas` lists the tools below, and `tools.call(name, arguments)` returns a "
+            "tool's result as plain Python values. Your code may call them as well as the model."
+        )
+    if brief.has_examples:
+        rules.append(
+            "`tools.examples(query, k)` gives up to 200 solved train tasks, nearest in meaning "
+            "first, each with only `.prompt` and `.answer`. It costs no tokens."
+        )
+    rules += [
+        "It may hold other .py and text files, and runs in its own folder. Each task gets a fresh "
+        "process, with Python's standard library and numpy, but no network or subprocess.",
+        f"One task may take {limits.max_calls} model calls, of up to {limits.max_tokens:,} tokens "
+        f"of reply each, and {limits.timeout_s:g} s of its own time. A crash scores zero.",
+        f"It may hold the answers to at most {most_examples(len(brief.train))} train tasks.",
+    ]
+    if names := protected_files(brief.parent, brief.protected):
+        rules.append(f"These files are protected, and must not change: {', '.join(names)}.")
+    if any(map(protected_regions, brief.parent.files.values())):
+        rules.append(f'Lines from "{START}" to "{END}" are protected, and must not change.')
+    listed = "\n".join(f"- {rule}" for rule in rules)
+    return f"`harness.py` must define `run(task, client, tools) -> str`.\n\n{listed}"
+
+
+def tasks(brief: Brief, longest: int, samples: int) -> str:
+    train, form = brief.train, brief.form
+    parts = [f"The suite's own instruction:\n{quoted(brief.instruction, longest)}"]
+    facts = [f"Train has {len(train):,} tasks."]
+    subsets = Counter(task.subset for task in train if task.subset).most_common(12)
+    if subsets:
+        shares = ", ".join(f"{name} {count / len(train):.0%}" for name, count in subsets)
+        facts.append(f"By subset, which a harness is not told: {shares}.")
+    if form.labels:
+        facts.append(f"Each answer is one of {len(form.labels)} labels.")
+    if form.compound_share:
+        facts.append(f"{form.compound_share:.0%} of the answers have several items.")
+    share = Counter(task.answer for task in train).most_common(1)[0][1] / len(train)
+    parts.append(" ".join([*facts, f"The commonest answer is {share:.0%} of them."]))
+    if samples and (pattern := form.any_item):
+        parts.append(f"Nearly every item of a train answer fits:\n{quoted(pattern, longest)}")
+    # Other tasks for each child of a parent, so that more of train is seen over a campaign.
+    start = samples * (brief.attempt.number + len(brief.children) + brief.seat)
+    drawn = {(start + n) % len(train) for n in range(samples)}
+    lines = [f"{train[~at].prompt[:400]}\n  -> {train[~at].answer[:400]}" for at in sorted(drawn)]
+    if lines:
+        parts.append("Some at random, with their answers:\n" + quoted("\n".join(lines)))
+    return "\n\n".join(parts)
+
+
+def suite_tools(brief: Brief) -> str:
+    functions = [json.dumps(schema.get("function", schema)) for schema in brief.tool_schemas]
+    text = quoted("\n".join(functions)) if functions else ""
+    if checker := brief.diagnosis.checker:
+        text += (
+            f"\n\nTried on train, `{checker.tool}` accepts nearly all items of the reference "
+            f"answers. It rejects this harness's answer on {checker.catches:.0%} of the tasks."
+        )
+    return text
+
+
+def policy(brief: Brief) -> str:
+    model, cost = brief.policy, brief.cost_of_100
+    size = f", {model.parameters / 1e6:,.0f}M parameters" if model.parameters else ""
+    tuned = ", fine-tuned on its own successes at these tasks" * brief.fine_tuned
+    context = f"holds {model.context_tokens:,} tokens" if model.context_tokens else "is not known"
+    lines = [f"{model.name}{size}{tuned}. Its context {context}."]
+    if model.parameters and model.parameters < _SMALL_MODEL:
+        lines.append(
+            "A model this small copies the pattern of nearby examples well, but follows "
+            "instructions, reasons and reads long context poorly."
+        )
+    if not model.hosted:
+        lines.append(
+            "It runs locally, and decodes greedily unless given a temperature. Its reply can be "
+            'constrained with `extra_body={"structured_outputs": {"choice": [...]}}`, or with '
+            '`{"regex": "..."}` (no look-around), or with a JSON schema as `response_format`. It '
+            "gives no log-probabilities. A prompt's start is free if other prompts share it."
+        )
+    if not model.calls_tools and brief.tool_schemas:
+        lines.append("Its chat template ignores `tools=`, so it cannot call tools itself.")
+    if cost.tokens:
+        lines.append(
+            f"With this harness a task takes {cost.tokens / 100:,.0f} tokens and "
+            f"{cost.seconds / 100:.2f} s. A dearer harness leaves less of the budget for searching."
+        )
+    return "\n".join(f"- {line}" for line in lines)

@@ -1,0 +1,79 @@
+"""Writes train episodes out for a proposer to read."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from archive.episodes import ModelCall, Step
+from evaluators.arena import Trace
+from harness_gen.briefs.quoting import quoted, shortened
+
+_WORTH_SAVING = 120  # characters
+
+
+def _json(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@dataclass
+class Transcriber:
+    """Long messages recur from call to call, and are written out only the first time."""
+
+    longest: int  # characters, of one text
+    most_steps: int
+    _seen: set[str] = field(default_factory=set)
+
+    def _once(self, text: str, most: int) -> str:
+        if len(text) > _WORTH_SAVING and text in self._seen:
+            return f"{' '.join(text[:50].split())} [... as above]"
+        self._seen.add(text)
+        return shortened(text, most)
+
+    def _message(self, message: dict[str, Any]) -> str:
+        text = _json(message.get("content") or "") + _json(message.get("tool_calls") or "")
+        return f"[{message.get('role')}] {self._once(text, self.longest)}"
+
+    def _model_call(self, call: ModelCall) -> str:
+        sent = [self._message(message) for message in call.request["messages"]]
+        settings = {k: v for k, v in call.request.items() if k not in ("messages", "seed")}
+        sent.append(f"(settings: {self._once(_json(settings), self.longest // 8)})")
+        request = "To the model:\n" + quoted("\n".join(sent), 2 * self.longest)
+        if call.error:
+            return f"{request}\nIt was refused:\n{quoted(call.error, self.longest)}"
+        cut = ", cut off at the token limit" * (call.finish_reason == "length")
+        reply = quoted(call.text + _json(call.tool_calls or ""), self.longest)
+        return f"{request}\nIts reply{cut}:\n{reply}"
+
+    def _step(self, step: Step) -> str:
+        if step.kind == "examples":
+            return f"It fetched {len(step.tasks)} examples."
+        if step.kind == "tool":
+            call = f"{step.name}({_json(step.arguments)})\n-> {_json(step.result)}"
+            return f"Tool call:\n{quoted(self._once(call, self.longest // 2))}"
+        return self._model_call(step)
+
+    def _steps(self, steps: list[Step]) -> list[str]:
+        if len(steps) <= self.most_steps:
+            return [self._step(step) for step in steps]
+        half = self.most_steps // 2
+        gap = f"({len(steps) - 2 * half} steps are left out here.)"
+        return [*map(self._step, steps[:half]), gap, *map(self._step, steps[-half:])]
+
+    def write(self, title: str, trace: Trace) -> str:
+        task, episode = trace.task, trace.episode
+        lines = [f"## {title}\n", f"task.prompt:\n{quoted(task.prompt, self.longest)}"]
+        for name, value in task.inputs.items():
+            # One good look shows what an input is like; the rest of the room goes to what happened.
+            most = self.longest // (30 if f"inputs {name}" in self._seen else 3)
+            self._seen.add(f"inputs {name}")
+            kind = type(value).__name__
+            lines.append(f"task.inputs[{name!r}], a {kind}:\n{quoted(_json(value), most)}")
+        lines += self._steps(episode.steps)
+        if episode.outcome == "answered":
+            lines.append(f"The harness returned:\n{quoted(episode.answer, self.longest)}")
+        lines.append(f"Score: {episode.score:g}")
+        if episode.feedback:
+            lines.append(f"Feedback:\n{quoted(episode.feedback, self.longest)}")
+        if not trace.solved and task.answer not in episode.feedback:
+            lines.append(f"The reference answer:\n{quoted(task.answer, self.longest)}")
+        return "\n".join(lines)

@@ -1,1 +1,0 @@
-"""The proposer that needs no large model."""

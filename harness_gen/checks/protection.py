@@ -1,0 +1,51 @@
+"""Files and regions that the user has put beyond a proposer's reach."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from archive.records import Harness
+
+START, END = "coevo: protect", "coevo: end"
+_MARKER = re.compile(r"^.*\bcoevo: ?(protect|end)\b.*$", re.MULTILINE)
+
+
+def protected_files(harness: Harness, patterns: Sequence[str]) -> dict[str, str]:
+    """A pattern is a path, a folder or a glob."""
+    stems = [pattern.removeprefix("./").rstrip("/") for pattern in patterns]
+    return {
+        name: text
+        for name, text in harness.files.items()
+        if any(fnmatchcase(name, stem) or fnmatchcase(name, f"{stem}/*") for stem in stems)
+    }
+
+
+def protected_regions(text: str) -> list[str]:
+    """Each with the lines of its markers."""
+    markers = list(_MARKER.finditer(text))
+    pairs = zip(markers[::2], markers[1::2], strict=False)
+    return [text[start.start() : end.end()] for start, end in pairs]
+
+
+def marker_problem(harness: Harness) -> str | None:
+    for name, text in harness.files.items():
+        markers = list(_MARKER.finditer(text))
+        stray = [m for at, m in enumerate(markers) if m[1] != ("protect", "end")[at % 2]]
+        for marker in stray or markers[-1:] * (len(markers) % 2):
+            line = text.count("\n", 0, marker.start()) + 1
+            return f'{name} line {line}: each "{START}" needs one "{END}" after it.'
+    return None
+
+
+def protection_problem(parent: Harness, child: Harness, patterns: Sequence[str]) -> str | None:
+    before, after = protected_files(parent, patterns), protected_files(child, patterns)
+    for name in sorted(parent.files.keys() | child.files.keys()):
+        if before.get(name) != after.get(name):
+            return f"{name} is protected. Leave it exactly as it was."
+        old, new = (protected_regions(harness.files.get(name, "")) for harness in (parent, child))
+        if old != new:
+            return (
+                f'The lines of {name} from "{START}" to "{END}" are protected. Leave them, and '
+                "the markers, exactly as they were."
+            )
+    return marker_problem(child)

@@ -1,0 +1,1 @@
+"""The four kinds of proposer: builtin, llm, command and inbox."""

@@ -1,0 +1,111 @@
+"""The `command` proposer: any program that edits the files in its working folder."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from archive.errors import AttemptFailed, InputError, Stopped
+from archive.ledger import Ledger
+from archive.records import Spend
+from evaluators.sandbox.hide import hiding
+from harness_gen.briefs.fitting import write_out
+from harness_gen.files import read_harness, write_harness
+from harness_gen.proposal import Assignment, Proposal
+from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
+from model_ops.gateway import without_keys
+
+_HOW_TO_ANSWER = """\
+The current folder holds the harness to change. Edit its files in place, and leave no others there.
+The policy model is not within your reach, so the harness cannot be run against it. End your output
+with one line that starts with `HYPOTHESIS:` and says what is wrong and how your change mends it."""
+_KEPT_OUTPUT = 1 << 20
+_POLL_S = 0.05
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _KEPT_OUTPUT, 0))
+        return without_keys(file.read().decode(errors="replace"))
+
+
+@dataclass(frozen=True)
+class CommandProposer:
+    command: list[str]
+    timeout_s: float
+    ledger: Ledger
+    hidden: list[Path] | None = None  # None where it is not confined
+    context_tokens: int | None = None
+    tries = 1
+    writes_code = True
+
+    def propose(self, assignment: Assignment) -> Proposal:
+        brief = write_out(assignment.brief, _HOW_TO_ANSWER, self.context_tokens)
+        assignment.dialogue.ask(Path(self.command[0]).name, brief)
+        with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
+            scratch = Path(name)
+            write_harness(assignment.brief.parent, scratch / "harness")
+            (scratch / "brief.md").write_bytes(brief.encode())
+            try:
+                status = self._run(scratch, assignment.cancelled)
+            finally:
+                reply = _tail(scratch / "stdout")
+                assignment.dialogue.amend(reply=reply)
+            if status:
+                said = (_tail(scratch / "stderr").strip() or reply.strip())[-500:]
+                raise AttemptFailed(f"The proposer exited with status {status}. {said}".strip())
+            try:
+                harness = read_harness(scratch / "harness")
+            except (InputError, OSError) as error:
+                raise AttemptFailed(str(error).replace(f"{scratch}/", ""), "invalid") from error
+        last_line = reply.strip().rpartition("\n")[2][:600]
+        return Proposal(harness, stated_hypothesis(reply) or last_line or NO_HYPOTHESIS)
+
+    def _confined(self, scratch: Path) -> list[str]:
+        if self.hidden is None:
+            return self.command
+        words = [shutil.which(self.command[0]) or "", *self.command[1:]]
+        named = [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
+        return hiding(self.hidden, [scratch, *named], self.command)
+
+    def _start(self, scratch: Path) -> subprocess.Popen[bytes]:
+        (scratch / "tmp").mkdir()
+        places = {"COEVO_BRIEF": "brief.md", "PWD": "harness", "TMPDIR": "tmp"}
+        with (
+            (scratch / "stdout").open("wb") as out,
+            (scratch / "stderr").open("wb") as err,
+            (scratch / "brief.md").open("rb") as brief,
+        ):
+            try:
+                return subprocess.Popen(
+                    self._confined(scratch),
+                    cwd=scratch / "harness",
+                    env=os.environ | {name: str(scratch / place) for name, place in places.items()},
+                    stdin=brief,
+                    stdout=out,
+                    stderr=err,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise AttemptFailed(f"The proposer could not be started: {error}") from error
+
+    def _run(self, scratch: Path, cancelled: Event) -> int:
+        process, deadline = self._start(scratch), time.monotonic() + self.timeout_s
+        try:
+            while (status := process.poll()) is None:
+                if cancelled.wait(_POLL_S):
+                    raise Stopped("The search has ended.")
+                self.ledger.require(Spend())
+                if time.monotonic() > deadline:
+                    raise AttemptFailed(f"The proposer ran for over {self.timeout_s:g} s.")
+            return status
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # and whatever it left running
+            process.wait()

@@ -1,0 +1,113 @@
+"""The `inbox` proposer: leaves the brief in a folder, and waits for a person or an agent."""
+
+import re
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive.errors import AttemptFailed, InputError, Stopped
+from archive.ledger import Ledger
+from archive.records import Spend
+from evaluators.rows import read_text
+from harness_gen.briefs.fitting import write_out
+from harness_gen.briefs.quoting import quoted
+from harness_gen.files import read_harness, write_harness
+from harness_gen.proposal import Assignment, Proposal
+from harness_gen.replies.blocks import read_blocks
+from harness_gen.replies.editing import apply_reply, hypothesis_in
+
+_HOW_TO_ANSWER = """\
+The folder `harness/` beside this brief holds the harness to change. Edit it in place. Last of all,
+write `reply.md` beside this brief, which hands the work in:
+
+    HYPOTHESIS: what is wrong, and how your change mends it
+    AUTHOR: your name, or the model's
+
+If you leave `harness/` as it is, `reply.md` may hold the changes: each file's path on a line of
+its own, and then all of the file in a fenced code block."""
+_AUTHOR = re.compile(r"^\W*author\W*:[*\s]*(.{1,100})", re.IGNORECASE | re.MULTILINE)
+_UNNAMED = "inbox"
+
+
+@dataclass(frozen=True)
+class InboxProposer:
+    folder: Path
+    repairs: int
+    context_tokens: int | None
+    timeout_s: float | None
+    ledger: Ledger
+    say: Callable[[str], None]
+    poll_s: float = 0.5
+    writes_code = True
+
+    @property
+    def tries(self) -> int:
+        return 1 + self.repairs
+
+    def propose(self, assignment: Assignment) -> Proposal:
+        folder, dialogue = self.folder / assignment.attempt.id, assignment.dialogue
+        try:
+            self._post(folder, assignment)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be written: {error.strerror}.") from error
+        self._wait(folder, assignment)
+        try:
+            reply = read_text(folder / "reply.md")
+            author = _AUTHOR.search(reply)
+            dialogue.amend(reply=reply, author=author[1].strip() if author else _UNNAMED)
+            harness = read_harness(folder / "harness")
+        except (InputError, OSError) as error:
+            raise AttemptFailed(str(error).replace(f"{folder}/", ""), "invalid") from error
+        if harness == assignment.brief.parent and read_blocks(reply):
+            return apply_reply(harness, reply)
+        return Proposal(harness, hypothesis_in(reply))
+
+    def _post(self, folder: Path, assignment: Assignment) -> None:
+        """A continued run finds the folder as it was left, with any work in it."""
+        dialogue, rejected = assignment.dialogue, assignment.dialogue.rejected
+        if not dialogue.turns and folder.exists():
+            raise InputError(f"{folder} is left from another run. Move it, or set proposer.folder.")
+        if (turn := dialogue.current) is None:
+            if rejected:
+                text = (
+                    f"{dialogue.turns[0].sent[0]['content']}\n# Your last answer could not be used"
+                    f"\n\n{quoted(rejected[-1].problem or '')}\n\nYour files are still in "
+                    "`harness/`. Correct them, and write `reply.md` again.\n"
+                )
+                if (folder / "reply.md").exists():
+                    (folder / "reply.md").replace(folder / f"rejected-{len(rejected)}.md")
+            else:
+                text = write_out(assignment.brief, _HOW_TO_ANSWER, self.context_tokens)
+            turn = dialogue.ask(_UNNAMED, text)
+        brief = turn.sent[0]["content"].encode()
+        if folder.exists():
+            if rejected:
+                (folder / "brief.md").write_bytes(brief)
+            return
+        unready = folder.with_name(f".{folder.name}")  # whoever watches sees it only when whole
+        shutil.rmtree(unready, ignore_errors=True)
+        write_harness(assignment.brief.parent, unready / "harness")
+        (unready / "brief.md").write_bytes(brief)
+        unready.rename(folder)
+
+    def _wait(self, folder: Path, assignment: Assignment) -> None:
+        """Until reply.md has something in it, and has stopped growing."""
+        started, size_before, reply = time.monotonic(), 0, folder / "reply.md"
+        if not reply.exists():
+            rejected = assignment.dialogue.rejected
+            again = f" again. {rejected[-1].problem}" if rejected else ""
+            self.say(f"Waiting for an answer to {folder / 'brief.md'}{again}")
+        while not assignment.cancelled.wait(self.poll_s):
+            try:
+                size = reply.stat().st_size
+            except OSError:
+                size = 0
+            if size and size == size_before:
+                return
+            size_before = size
+            self.ledger.require(Spend())
+            if not size and self.timeout_s and time.monotonic() > started + self.timeout_s:
+                raise AttemptFailed(f"Nobody answered within {self.timeout_s:g} s.")
+        raise Stopped("The search has ended.")

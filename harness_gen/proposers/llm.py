@@ -1,0 +1,88 @@
+"""The `llm` proposer: a language model reads the brief, and replies with edits or whole files."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+
+from archive.errors import AttemptFailed
+from archive.records import Turn
+from harness_gen.briefs.fitting import estimated_tokens, write_out
+from harness_gen.briefs.quoting import shortened
+from harness_gen.proposal import Assignment, Proposal
+from harness_gen.proposers.voice import PromptTooLong, Unreachable, Voice
+from harness_gen.replies.editing import apply_reply
+from harness_gen.replies.thinking import without_thoughts
+
+REPLY_FORMAT = """\
+Begin with one line that starts with `HYPOTHESIS:` and says what is wrong and how your change mends
+it. Then give the changes, in either of two forms. To edit a file:
+
+harness.py
+<<<<<<< SEARCH
+lines that occur exactly once in the file, copied exactly
+=======
+the lines to put in their place
+>>>>>>> REPLACE
+
+To write a whole file, new or not, put its path on a line of its own, and then all of it in one
+fenced code block. To remove a file, write `DELETE: path` on a line of its own."""
+_AGAIN = "Nothing was changed, so the files are still as in the brief. "
+_REPAIR = "Send your whole reply again, corrected."
+_WHOLE_FILES = (
+    "Do not use SEARCH and REPLACE this time. After the HYPOTHESIS line, send each file that you "
+    "change whole: its path on a line of its own, then all of it in one fenced code block."
+)
+_SHRINKINGS = 6
+
+
+@dataclass(frozen=True)
+class LlmProposer:
+    voices: list[Voice]
+    repairs: int
+    writes_code = True
+
+    @property
+    def tries(self) -> int:
+        return 1 + self.repairs + 1  # the last one asks for whole files
+
+    def propose(self, assignment: Assignment) -> Proposal:
+        turn = assignment.dialogue.current
+        if turn is None or turn.reply is None:
+            turn = self._ask_whoever_answers(assignment)
+        return apply_reply(assignment.brief.parent, turn.reply or "", turn.finish_reason)
+
+    def _ask_whoever_answers(self, assignment: Assignment) -> Turn:
+        """The models take attempts in turn, and stand in for one that is down."""
+        first = assignment.attempt.number % len(self.voices)
+        *voices, last = self.voices[first:] + self.voices[:first]
+        for voice in voices:
+            with contextlib.suppress(Unreachable):  # the turn records who wrote it instead
+                return self._ask(voice, assignment)
+        return self._ask(last, assignment)
+
+    def _ask(self, voice: Voice, assignment: Assignment) -> Turn:
+        shrinkings = 0
+        while True:
+            texts = self._texts(voice, assignment)
+            try:
+                return voice.ask(assignment.dialogue, texts, assignment.random.randrange(2**31))
+            except PromptTooLong as refusal:
+                if (shrinkings := shrinkings + 1) > _SHRINKINGS:
+                    raise
+                voice.ask_for_less(str(refusal), estimated_tokens(texts[0]))
+
+    def _texts(self, voice: Voice, assignment: Assignment) -> list[str]:
+        """A repair shows only the latest reply, so that the prompt does not grow with each."""
+        brief = write_out(assignment.brief, REPLY_FORMAT, voice.brief_tokens)
+        if not (rejected := assignment.dialogue.rejected):
+            return [brief]
+        as_before = rejected[-1].sent[0]["content"]
+        if estimated_tokens(as_before) <= (voice.brief_tokens or math.inf):
+            brief = as_before
+        reply = rejected[-1].reply or ""
+        with contextlib.suppress(AttemptFailed):
+            reply = without_thoughts(reply)
+        request = _WHOLE_FILES if len(rejected) > self.repairs else _REPAIR
+        problem = shortened(rejected[-1].problem or "", 800)
+        complaint = f"That could not be used. {problem}\n\n{_AGAIN}{request}"
+        return [brief, shortened(reply.strip(), 3 * voice.echo_tokens), complaint]

@@ -1,0 +1,44 @@
+"""Separates a reasoning model's reply from its thoughts, which may hold abandoned drafts."""
+
+import re
+
+from archive.errors import AttemptFailed
+from harness_gen.replies.blocks import HYPOTHESIS, Block, read_blocks
+
+_OPENING = re.compile(r"^\s*<(?:think|thinking|reasoning)>", re.MULTILINE)
+# A harness may well handle these tags itself, and then they are in quotes or in a pattern.
+_CLOSING = re.compile(r"""(?<!["'`?*])</(?:think|thinking|reasoning)>(?!["'\\]|`(?!``))""")
+
+
+def _outside_blocks(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    blocks = [block for block in read_blocks(text) if block.closed]
+    for match in pattern.finditer(text):
+        if not any(block.start < match.end() <= block.end for block in blocks):
+            return match
+    return None
+
+
+def _conclusion(thoughts: str) -> str:
+    """Of a model that stopped of its own accord, but never closed its think block."""
+    blocks: list[Block] = read_blocks(thoughts)
+    stated = list(HYPOTHESIS.finditer(thoughts))
+    if stated and blocks and stated[-1].start() < blocks[-1].start:
+        return thoughts[stated[-1].start() :]
+    if blocks and not thoughts[blocks[-1].end :].strip():
+        last_line = thoughts[: blocks[-1].start].rstrip().rfind("\n") + 1  # it may name the file
+        after_others = blocks[-2].end if len(blocks) > 1 else 0
+        return thoughts[max(last_line, after_others) :]
+    raise AttemptFailed("The reply ended while the model was still thinking.", "cut_off")
+
+
+def without_thoughts(reply: str) -> str:
+    text = reply.replace("\r\n", "\n")
+    while opening := _OPENING.match(text) or _outside_blocks(_OPENING, text):
+        before, thoughts = text[: opening.start()], text[opening.end() :]
+        closing = _CLOSING.search(thoughts)
+        if closing is None:
+            return before if read_blocks(before) else _conclusion(thoughts)
+        text = f"{before}\n{thoughts[closing.end() :]}"
+    # Some chat templates open the block themselves, so that only its end is in the reply.
+    closing = _outside_blocks(_CLOSING, text)
+    return text[closing.end() :] if closing else text

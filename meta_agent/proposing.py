@@ -1,0 +1,39 @@
+"""Has proposals written in the background, so that several can be under way at once."""
+
+import threading
+from concurrent.futures import Future, wait
+
+from archive.ledger import Ledger
+from harness_gen.proposal import Assignment, Proposal, Proposer
+
+
+class Proposals:
+    def __init__(self, proposer: Proposer, ledger: Ledger) -> None:
+        self.cancelled = threading.Event()
+        self._proposer, self._ledger = proposer, ledger
+        self._under_way: dict[str, Future[Proposal]] = {}
+
+    def __contains__(self, attempt: str) -> bool:
+        return attempt in self._under_way
+
+    def start(self, assignment: Assignment) -> None:
+        future = self._under_way[assignment.attempt.id] = Future()
+
+        def write() -> None:
+            self._ledger.bill_this_thread_to(assignment.attempt.id)
+            try:
+                future.set_result(self._proposer.propose(assignment))
+            except BaseException as error:
+                future.set_exception(error)  # raised when it is this attempt's turn
+
+        threading.Thread(target=write, daemon=True).start()
+
+    def take(self, attempt: str) -> Proposal:
+        wait([self._under_way[attempt]])
+        return self._under_way.pop(attempt).result()
+
+    def cancel(self, patience_s: float) -> None:
+        """Programs are ended at once. A call in flight is waited for, so that it is billed."""
+        self.cancelled.set()
+        wait(self._under_way.values(), patience_s)
+        self._under_way, self.cancelled = {}, threading.Event()

@@ -1,0 +1,60 @@
+import signal
+import subprocess
+import threading
+import time
+
+import coevo
+from tests.coevo.campaigns import command, write_campaign
+
+INBOX = '[proposer]\nkind = "inbox"\n'
+CONSTANT = "def run(task, client, tools):\n    return 'team_1'\n"
+
+
+def waiting_folder(inbox):
+    for _ in range(1200):
+        for brief in inbox.glob("[!.]*/brief.md"):
+            if not brief.with_name("reply.md").exists():
+                return brief.parent
+        time.sleep(0.1)
+    raise TimeoutError
+
+
+def test_a_run_stops_while_it_waits_and_takes_the_answer_when_continued(tmp_path, server):
+    arguments = (
+        "run",
+        write_campaign(tmp_path, server.url, 55, INBOX),
+        "--out",
+        tmp_path / "run",
+        "--no-test",
+    )
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        folder = waiting_folder(tmp_path / "run" / "inbox")
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=30)[1]
+    assert process.returncode == 3 and f"Waiting for an answer to {folder}" in said
+
+    (folder / "harness" / "harness.py").write_text(CONSTANT)
+    (folder / "reply.md").write_text(
+        "HYPOTHESIS: One team.\r\nAUTHOR: Ada\r\n", encoding="utf-8-sig"
+    )
+    run = coevo.run(tmp_path / "campaign.toml", tmp_path / "run", test=False, progress=False)
+    best, (turn,) = run.attempt("best"), run.dialogue("best")
+    assert (best.id, best.hypothesis, best.author) == (folder.name, "One team.", "Ada")
+    assert turn.sent[0]["content"] == (folder / "brief.md").read_text()
+
+
+def test_an_answer_that_fails_a_check_is_handed_back_with_the_reason(tmp_path, server, embedded):
+    file = write_campaign(tmp_path, server.url, 55, f'{INBOX}folder = "post"\ntimeout_s = 60')
+    briefs = []
+
+    def answer():
+        for source in (CONSTANT.replace("):", ")"), CONSTANT):
+            folder = waiting_folder(tmp_path / "post")
+            briefs.append((folder / "brief.md").read_text())
+            (folder / "reply.md").write_text(f"One team will do here.\n```python\n{source}```")
+
+    threading.Thread(target=answer, daemon=True).start()
+    run = coevo.run(file, tmp_path / "run", test=False, progress=False)
+    assert run.harness("best").files == {"harness.py": CONSTANT}
+    assert "harness.py line 1" in briefs[1].removeprefix(briefs[0])
+    assert [turn.sent[0]["content"] for turn in run.dialogue("best")] == briefs

@@ -1,0 +1,31 @@
+from random import Random
+from threading import Event
+
+import pytest
+
+from archive.dialogue import Dialogue
+from harness_gen.proposal import Assignment
+from meta_agent.briefing import write_brief
+from tests.rig import DIRECT, tickets
+
+
+@pytest.fixture
+def briefed(rig):
+    def brief_for(reply, train=None, harness=DIRECT):
+        engine = rig(
+            lambda request: reply(request.messages[-1]["content"]), train=train or tickets(24)
+        )
+        search = engine.search(dev=[])
+        seed = engine.store.next_attempt(operator="seed", pairing=engine.pairing(harness))
+        return search, write_brief(search, seed, [])
+
+    return brief_for
+
+
+@pytest.fixture
+def assigned(briefed):
+    search, brief = briefed(lambda _: "team_0")
+    attempt = search.store.next_attempt(operator="mutate")
+    return search, Assignment(
+        attempt, brief, Dialogue(search.store, attempt.id), Random(0), Event()
+    )
