@@ -41,6 +41,10 @@ class Arena:
         return self._runner.suite.instruction
 
     @property
+    def scoring(self) -> str:
+        return self._runner.suite.scoring
+
+    @property
     def limits(self) -> Limits:
         return self._runner.limits
 

@@ -62,6 +62,12 @@ SCORERS: dict[str, Scorer] = {
     "numeric": numeric,
     "token_f1": token_f1,
 }
+SCORING = {
+    "exact": "An answer scores 1 if it is the reference exactly, case included.",
+    "contains": "An answer scores 1 if it holds the reference as whole words, in any case.",
+    "numeric": "An answer scores 1 if the last number in it is the reference.",
+    "token_f1": "An answer's score is the F1 of its words against the reference's.",
+}
 
 
 def split_reference(reference: str) -> tuple[str, str]:

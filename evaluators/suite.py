@@ -49,6 +49,7 @@ class Suite(ABC):
     settings_type: ClassVar[type[SuiteSettings]]
     version: str  # changes whenever a score could
     instruction = ""  # what a seed harness tells the model
+    scoring = ""  # how an answer is scored, in a sentence for proposers
 
     @abstractmethod
     def __init__(self, settings: Any) -> None: ...

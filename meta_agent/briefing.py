@@ -8,6 +8,7 @@ from archive.index import Recalled
 from archive.records import Attempt
 from harness_gen.briefs.brief import Brief, Mate
 from harness_gen.briefs.causes import find_causes
+from harness_gen.briefs.tool_samples import sample_calls
 from harness_gen.diagnosis import Diagnosis, diagnose
 from harness_gen.proposal import Assignment
 from meta_agent.search import Search
@@ -56,9 +57,11 @@ def write_brief(search: Search, parent: Attempt, recalled: list[Recalled]) -> Br
         fine_tuned=bool(search.store.checkpoints[parent.child.checkpoint].parents),
         limits=arena.limits,
         instruction=arena.instruction,
+        scoring=arena.scoring,
         train=arena.train,
         has_examples=arena.has_examples,
         tool_schemas=arena.tools(arena.train[0]).schemas,
+        tool_samples=sample_calls(diagnosis, search.form, arena.tools),
         form=search.form,
         diagnosis=diagnosis,
         causes=find_causes(diagnosis, arena, others[-_COMPARED:]),

@@ -11,7 +11,7 @@ from archive.episodes import Task
 from archive.errors import InputError
 from evaluators.labels import closed_set
 from evaluators.rows import Row, read_rows
-from evaluators.scorers import SCORERS, load_scorer, numbers_in, split_reference
+from evaluators.scorers import SCORERS, SCORING, load_scorer, numbers_in, split_reference
 from evaluators.settings import OneOrMore, SuiteSettings, existing
 from evaluators.suite import Grade, Suite
 from evaluators.suites.tickets import write_tickets
@@ -57,6 +57,7 @@ class Table(Suite):
             self._scorer, name = SCORERS[settings.scorer], settings.scorer
         else:
             self._scorer, name = load_scorer(settings.scorer)
+        self.scoring = SCORING.get(settings.scorer, "The user's own function scores an answer.")
         self.version = f"table/1/{name}"
 
     @staticmethod

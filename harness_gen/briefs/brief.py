@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from archive.episodes import Task
+from archive.episodes import Task, ToolCall
 from archive.index import Recalled
 from archive.records import Attempt, Harness, Spend
 from evaluators.arena import Trace
@@ -31,9 +31,11 @@ class Brief:
     fine_tuned: bool
     limits: Limits
     instruction: str
+    scoring: str
     train: list[Task]
     has_examples: bool
     tool_schemas: list[dict[str, object]]
+    tool_samples: list[ToolCall]
     form: AnswerForm
     diagnosis: Diagnosis
     causes: dict[str, Cause]  # by task id, for each failure

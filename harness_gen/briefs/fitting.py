@@ -69,7 +69,7 @@ def _written(brief: Brief, how_to_answer: str, detail: _Detail) -> str:
         "Your job": setting.job(brief),
         "The harness contract": setting.contract(brief),
         "The tasks": setting.tasks(brief, detail.longest, detail.samples),
-        "The suite's tools": setting.suite_tools(brief),
+        "The suite's tools": setting.suite_tools(brief, detail.longest),
         "The policy model": setting.policy(brief),
         "The harness to change": _files(brief.parent, detail),
         "The second harness": _second_harness(brief, detail),

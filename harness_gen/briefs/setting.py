@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from harness_gen.briefs.brief import Brief
-from harness_gen.briefs.quoting import quoted
+from harness_gen.briefs.quoting import quoted, shortened
 from harness_gen.checks.pasting import most_examples
 from harness_gen.checks.protection import END, START, protected_files, protected_regions
 from harness_gen.diagnosis import KINDS
@@ -14,14 +14,19 @@ _LEVERS = (
     "what the model is shown: the instruction, the examples and the context",
     "how the work is divided among model calls, tools and code",
     "what becomes of the model's reply: constraining, checking and repairing it",
-    "a different design, or a simpler one",
+    "a design unlike the present one",
+    "a simpler or cheaper harness that does as well",
 )
 
 
-def _starting_points(brief: Brief) -> list[str]:
-    kinds = [kind for kind, count in brief.diagnosis.counts if count > 1][:2]
-    points = [*(f"the failures where {KINDS[kind]}" for kind in kinds), *_LEVERS]
-    return [points[seat % len(points)] for seat in range(brief.seats)]
+def _shares(brief: Brief) -> list[str]:
+    """Left free, good proposers all make the same obvious change, so only the first is."""
+    rarer = [f"the failures where {KINDS[kind]}" for kind, _ in brief.diagnosis.counts[1:2]]
+    # A parent's later rounds take up the ways that its earlier ones did not.
+    ways = [*_LEVERS, *rarer]
+    turn = len(brief.children) // brief.seats * (brief.seats - 1)
+    taken = [ways[(turn + seat) % len(ways)] for seat in range(brief.seats - 1)]
+    return ["the one change that promises most", *taken]
 
 
 def job(brief: Brief) -> str:
@@ -38,11 +43,11 @@ def job(brief: Brief) -> str:
             "own strengths. It is then scored on held-out tasks of the same kind."
         )
     if brief.seats > 1:
-        points = _starting_points(brief)
-        others = "".join(f"\n- {point}" for point in points if point != points[brief.seat])
+        shares = _shares(brief)
+        others = "".join(f"\n- {share}" for share in shares if share != shares[brief.seat])
         text += (
-            f"\n\nOther proposals are being written beside yours, so the hypotheses must differ. "
-            f"Start from **{points[brief.seat]}**. The others start from:{others}"
+            "\n\nOther proposals are being written beside yours, and a repeat of one is wasted. "
+            f"Keep to **{shares[brief.seat]}**. The others have:{others}"
         )
     return text
 
@@ -82,7 +87,7 @@ def contract(brief: Brief) -> str:
 def tasks(brief: Brief, longest: int, samples: int) -> str:
     train, form = brief.train, brief.form
     parts = [f"The suite's own instruction:\n{quoted(brief.instruction, longest)}"]
-    facts = [f"Train has {len(train):,} tasks."]
+    facts = [f"{brief.scoring} Train has {len(train):,} tasks.".strip()]
     subsets = Counter(task.subset for task in train if task.subset).most_common(12)
     if subsets:
         shares = ", ".join(f"{name} {count / len(train):.0%}" for name, count in subsets)
@@ -98,15 +103,25 @@ def tasks(brief: Brief, longest: int, samples: int) -> str:
     # Other tasks for each child of a parent, so that more of train is seen over a campaign.
     start = samples * (brief.attempt.number + len(brief.children) + brief.seat)
     drawn = {(start + n) % len(train) for n in range(samples)}
-    lines = [f"{train[~at].prompt[:400]}\n  -> {train[~at].answer[:400]}" for at in sorted(drawn)]
+    lines = [
+        "\n  -> ".join(shortened(text, 700) for text in (train[~at].prompt, train[~at].answer))
+        for at in sorted(drawn)
+    ]
     if lines:
         parts.append("Some at random, with their answers:\n" + quoted("\n".join(lines)))
     return "\n\n".join(parts)
 
 
-def suite_tools(brief: Brief) -> str:
+def suite_tools(brief: Brief, longest: int) -> str:
     functions = [json.dumps(schema.get("function", schema)) for schema in brief.tool_schemas]
     text = quoted("\n".join(functions)) if functions else ""
+    most = max(longest // 20, 120)
+    calls = [
+        f"tools.call({call.name!r}, {call.arguments!r})\n  -> {shortened(repr(call.result), most)}"
+        for call in brief.tool_samples
+    ]
+    if calls:
+        text += "\n\nWhat they returned on one train task:\n" + quoted("\n".join(calls), longest)
     if checker := brief.diagnosis.checker:
         text += (
             f"\n\nTried on train, `{checker.tool}` accepts nearly all items of the reference "

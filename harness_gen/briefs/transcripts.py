@@ -6,7 +6,7 @@ from typing import Any
 
 from archive.episodes import ModelCall, Step
 from evaluators.arena import Trace
-from harness_gen.briefs.quoting import quoted, shortened
+from harness_gen.briefs.quoting import excerpt, quoted, shortened
 
 _WORTH_SAVING = 120  # characters
 
@@ -64,10 +64,13 @@ class Transcriber:
         lines = [f"## {title}\n", f"task.prompt:\n{quoted(task.prompt, self.longest)}"]
         for name, value in task.inputs.items():
             # One good look shows what an input is like; the rest of the room goes to what happened.
-            most = self.longest // (30 if f"inputs {name}" in self._seen else 3)
+            most = self.longest // (10 if f"inputs {name}" in self._seen else 2)
             self._seen.add(f"inputs {name}")
-            kind = type(value).__name__
-            lines.append(f"task.inputs[{name!r}], a {kind}:\n{quoted(_json(value), most)}")
+            kind, text = (
+                type(value).__name__,
+                excerpt(_json(value), f"{task.prompt} {task.answer}", most),
+            )
+            lines.append(f"task.inputs[{name!r}], a {kind}:\n{quoted(text)}")
         lines += self._steps(episode.steps)
         if episode.outcome == "answered":
             lines.append(f"The harness returned:\n{quoted(episode.answer, self.longest)}")

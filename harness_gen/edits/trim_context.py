@@ -19,13 +19,16 @@ def pieces(text: str) -> list[str]:
     return lines if len(lines) > KEEP else re.split(r"(?<=[.?!])\s+|\n+", text.strip())
 
 
-def relevant(lines: list[str], request: str) -> list[str]:
+def by_relevance(lines: list[str], request: str) -> list[int]:
     asked = words(request)
     shared = [words(line) & asked for line in lines]
     spread = Counter(word for line in shared for word in line)
     weights = [sum(math.log(1 + len(lines) / spread[word]) for word in line) for line in shared]
-    best = sorted(range(len(lines)), key=lambda at: -weights[at])[:KEEP]
-    return [lines[at] for at in sorted(best)]
+    return sorted(range(len(lines)), key=lambda at: -weights[at])
+
+
+def relevant(lines: list[str], request: str) -> list[str]:
+    return [lines[at] for at in sorted(by_relevance(lines, request)[:KEEP])]
 
 
 def trim_context(run: Run) -> Run:

@@ -15,6 +15,7 @@ from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
 from archive.records import Spend
 from evaluators.sandbox.hide import hiding
+from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
 from harness_gen.files import read_harness, write_harness
 from harness_gen.proposal import Assignment, Proposal
@@ -22,7 +23,7 @@ from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
 from model_ops.gateway import without_keys
 
 _HOW_TO_ANSWER = """\
-The current folder holds the harness to change. Edit its files in place, and leave no others there.
+The current folder is `harness/`. Edit its files in place, and leave no others there.
 The policy model is not within your reach, so the harness cannot be run against it. End your output
 with one line that starts with `HYPOTHESIS:` and says what is wrong and how your change mends it."""
 _KEPT_OUTPUT = 1 << 20
@@ -46,12 +47,13 @@ class CommandProposer:
     writes_code = True
 
     def propose(self, assignment: Assignment) -> Proposal:
-        brief = write_out(assignment.brief, _HOW_TO_ANSWER, self.context_tokens)
+        brief = write_out(assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens)
         assignment.dialogue.ask(Path(self.command[0]).name, brief)
         with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
             scratch = Path(name)
             write_harness(assignment.brief.parent, scratch / "harness")
             (scratch / "brief.md").write_bytes(brief.encode())
+            attach_train_tasks(assignment.brief, scratch)
             try:
                 status = self._run(scratch, assignment.cancelled)
             finally:

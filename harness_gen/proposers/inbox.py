@@ -11,6 +11,7 @@ from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
 from archive.records import Spend
 from evaluators.rows import read_text
+from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
 from harness_gen.briefs.quoting import quoted
 from harness_gen.files import read_harness, write_harness
@@ -79,7 +80,9 @@ class InboxProposer:
                 if (folder / "reply.md").exists():
                     (folder / "reply.md").replace(folder / f"rejected-{len(rejected)}.md")
             else:
-                text = write_out(assignment.brief, _HOW_TO_ANSWER, self.context_tokens)
+                text = write_out(
+                    assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens
+                )
             turn = dialogue.ask(_UNNAMED, text)
         brief = turn.sent[0]["content"].encode()
         if folder.exists():
@@ -90,6 +93,7 @@ class InboxProposer:
         shutil.rmtree(unready, ignore_errors=True)
         write_harness(assignment.brief.parent, unready / "harness")
         (unready / "brief.md").write_bytes(brief)
+        attach_train_tasks(assignment.brief, unready)
         unready.rename(folder)
 
     def _wait(self, folder: Path, assignment: Assignment) -> None:

@@ -17,7 +17,7 @@ from tests.rig import ModelServer, copies_the_last_example
 # Keeps all that it is shown, and makes a harmless edit.
 RECORDING_PROPOSER = """
 import os, pathlib, sys
-seen = [os.environ["COEVO_BRIEF"], *pathlib.Path().rglob("*.*")]
+seen = [os.environ["COEVO_BRIEF"], *pathlib.Path("..").rglob("*.*")]
 with open(sys.argv[1], "a") as log:
     log.write("".join(pathlib.Path(path).read_text() for path in seen))
 with open("harness.py", "a") as harness:

@@ -47,6 +47,10 @@ class HomeBench(Suite):
         f"braces. Write {REFUSAL} for an action whose device or setting the home does not have. "
         "Reply with the calls only."
     )
+    scoring = (
+        "An answer scores 1 if the items inside its braces are exactly the reference's, in any "
+        "order and ignoring spaces, and otherwise 0."
+    )
 
     def __init__(self, settings: HomeBenchSettings) -> None:
         self._homes_file = settings.homes

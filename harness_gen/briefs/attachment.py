@@ -1,0 +1,24 @@
+"""Whole train tasks in a file beside the brief, for a proposer that can run code on them."""
+
+import json
+from pathlib import Path
+
+from harness_gen.briefs.brief import Brief
+
+ABOUT = """\
+`train.jsonl`, beside the folder `harness/`, holds train tasks uncut, to search or to try code on.
+Each has `prompt`, `inputs` and `answer`, and those that this harness ran `returned` and `score`."""
+_MOST_TASKS = 500
+_MOST_BYTES = 5 << 20
+
+
+def attach_train_tasks(brief: Brief, folder: Path) -> None:
+    played = {trace.task.id: trace.episode for trace in brief.diagnosis.traces}
+    with (folder / "train.jsonl").open("w", encoding="utf-8") as file:
+        for task in brief.train[:_MOST_TASKS]:
+            row = task.model_dump(include={"prompt", "inputs", "answer"})
+            if episode := played.get(task.id):
+                row |= {"returned": episode.answer, "score": episode.score}
+            file.write(json.dumps(row) + "\n")
+            if file.tell() > _MOST_BYTES:
+                break
