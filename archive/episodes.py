@@ -45,6 +45,7 @@ class ModelCall(Record):
     kind: Literal["model"] = "model"
     request: dict[str, Any]
     text: str = ""
+    reasoning: str = ""  # what the provider, or LiteLLM, set apart from the text
     tool_calls: list[dict[str, Any]] = []
     finish_reason: str = "stop"
     error: str | None = None

@@ -135,6 +135,7 @@ class Turn(Record):
     author: str
     sent: list[dict[str, str]]  # chat messages, of which the first is the brief
     reply: str | None = None  # None until it has come
+    files: dict[str, str] | None = None  # as a program or a person left them
     finish_reason: str = "stop"
     tokens: int = 0
     usd: float = 0.0

@@ -37,6 +37,7 @@ class FourCells(Record):
     gain: Estimate
     interaction: Estimate
     controls: Controls
+    without_model: int = 0  # tasks that the winner answered without calling the model
 
     @property
     def verdict(self) -> Verdict:

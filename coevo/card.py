@@ -14,7 +14,7 @@ _CARD = """\
     python run.py --batch tasks.jsonl    # lines of {{"prompt": ..., "inputs": {{...}}}}
     python run.py --verify               # answers recorded.jsonl again, and compares
 
-From Python, with this folder on the path:
+From Python, with this folder on the path, and `PYTHONHASHSEED=0` for answers to repeat exactly:
 
     from runtime.agent import Agent
     Agent().answer("REQUEST", inputs)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     ValidationError,
     ValidationInfo,
@@ -21,12 +22,12 @@ from coevo.proposer_settings import ProposerSettings
 from evaluators.rows import read_text
 from evaluators.settings import (
     Count,
-    ExistingPath,
     ModelSource,
     OneOrMore,
     Positive,
     Prices,
     SuiteSettings,
+    beside_campaign,
     existing,
 )
 from evaluators.suites import SUITES
@@ -83,7 +84,7 @@ class HarnessSettings(Record):
 class SearchSettings(Record):
     operators: list[str] = list(OPERATORS)
     embedder: ModelSource = "sentence-transformers/all-MiniLM-L6-v2"
-    start_from: ExistingPath | None = None
+    start_from: Annotated[Path, AfterValidator(beside_campaign)] | None = None
 
     @field_validator("operators")
     @classmethod

@@ -30,10 +30,14 @@ _RUNTIME = {
     "evaluators": ("seeds", "tool_calls"),
     "model_ops.local": ("dialect", "encoder", "loading", "standalone"),
 }
-_RUN_PY = """from pathlib import Path
+_RUN_PY = """import os
+import sys
+from pathlib import Path
 
 from runtime.command_line import main
 
+if os.environ.get("PYTHONHASHSEED") != "0":  # as in the campaign, so that sets keep their order
+    os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
 main(Path(__file__).resolve().parent)
 """
 _RECORDED = 100  # dev answers

@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archive.database import Database
@@ -17,6 +17,7 @@ from archive.results import Heritage
 from archive.store import Store
 from evaluators.scorers import words
 from evaluators.splits import Splits
+from harness_gen.checks.pasting import quotes_any
 from model_ops.checkpoints import CHECKPOINT_FOLDER
 from model_ops.weights import folder_id
 
@@ -70,7 +71,18 @@ def _read(path: Path) -> Forebear:
         )
 
 
-def read_forebear(path: Path, run: Path, splits: Splits) -> Forebear:
+def _has_inherited(run: Path, path: Path) -> bool:
+    try:
+        with closing(Database(run)) as database:
+            return str(path) in Store(database).heritage.runs
+    except InputError:  # the run has not begun
+        return False
+
+
+def read_forebear(path: Path, run: Path, splits: Splits) -> Forebear | None:
+    """None if it has been read before, so that this run does not depend on what became of it."""
+    if _has_inherited(run, path):
+        return None
     if path == run.resolve():
         raise InputError(f"search.start_from is {run} itself. Remove it to continue that run.")
     forebear = _read(path)
@@ -132,10 +144,17 @@ def _adopt_designs(forebear: Forebear, store: Store) -> None:
             store.notes.put(f"{name}/{note.kind}", note.changed(attempt=name))
 
 
+def _without_dev_text(forebear: Forebear, dev: list[Task]) -> Forebear:
+    """What is inherited is shown to proposers."""
+    texts = {key: " ".join(harness.files.values()) for key, harness in forebear.harnesses.items()}
+    return replace(
+        forebear,
+        best=[a for a in forebear.best if not quotes_any(texts[a.child.harness], dev)],
+        designs=[d for d in forebear.designs if not quotes_any(d.model_dump_json(), dev)],
+    )
+
+
 def inherit(forebear: Forebear, store: Store, run: Path, base: str, splits: Splits) -> None:
-    """Once only, so that continuing this run does not depend on what that one has done since."""
-    if str(forebear.path) in store.heritage.runs:
-        return
     same_model = base in forebear.checkpoints
     if not same_model and any(
         forebear.checkpoints[a.child.checkpoint].parents for a in forebear.best
@@ -144,8 +163,9 @@ def inherit(forebear: Forebear, store: Store, run: Path, base: str, splits: Spli
     if count := _among(splits.dev, forebear.seen.trained_on):
         store.warn(
             f"{count} dev tasks were in the train of {forebear.path}, so dev flatters what came "
-            "from there. The test is unaffected."
+            "from there. Anything that quotes one was left out. The test is unaffected."
         )
+        forebear = _without_dev_text(forebear, splits.dev)
     for attempt in forebear.best:
         checkpoint = attempt.child.checkpoint if same_model else base
         if same_model:

@@ -48,7 +48,10 @@ def _voice(
     temperature = settings.temperature
     if temperature is None and not facts.hosted:
         temperature = _LOCAL_TEMPERATURE
-    voice = Voice(facts.name, Gateway(provider, ledger), context, max_tokens, temperature)
+    gateway = Gateway(
+        provider, ledger, most_timeouts=2
+    )  # each takes minutes, and may be charged for
+    voice = Voice(facts.name, gateway, context, max_tokens, temperature)
     if (voice.brief_tokens or _SHORTEST_BRIEF) < _SHORTEST_BRIEF:
         raise InputError(
             f'The proposer "{facts.name}" has a context of {context:,} tokens, which leaves no '
@@ -58,7 +61,7 @@ def _voice(
     return voice
 
 
-def _llm(settings: ProposerSettings, ledger: Ledger, server: Worker) -> Proposing:
+def _llm(settings: ProposerSettings, store: Store, ledger: Ledger, server: Worker) -> Proposing:
     sources: list[tuple[ModelFacts, Provider]] = []
     if settings.checkpoint:
         folder = fetch_model(settings.checkpoint)
@@ -73,7 +76,7 @@ def _llm(settings: ProposerSettings, ledger: Ledger, server: Worker) -> Proposin
         sources.append((hosted.facts, hosted))
     voices = [_voice(settings, facts, provider, ledger) for facts, provider in sources]
     return Proposing(
-        LlmProposer(voices, settings.repairs),
+        LlmProposer(voices, settings.repairs, store.warn),
         adviser=voices[0] if settings.choose_checkpoints else None,
         priced=all(provider.price is not None for _, provider in sources),
     )
@@ -94,7 +97,7 @@ def build_proposer(
 ) -> Proposing:
     settings = campaign.proposer
     if settings.kind == "llm":
-        return _llm(settings, ledger, server)
+        return _llm(settings, store, ledger, server)
     proposer: Proposer = BuiltinProposer()
     if settings.kind == "command":
         timeout_s, hidden = settings.timeout_s or _TIMEOUT_S, _hidden(campaign, run, store)

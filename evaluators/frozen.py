@@ -82,4 +82,5 @@ class FrozenTest:
                 difference_interval(interactions, groups, 2.0) if len(distinct) == 4 else _NOTHING
             ),
             controls=score_controls(self._runner.suite, self._train, tasks),
+            without_model=sum(not episodes[winner][row].model_calls for row in kept),
         )

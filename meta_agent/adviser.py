@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from archive.dialogue import Dialogue
-from archive.errors import AttemptFailed
+from archive.errors import AttemptFailed, Stopped
 from archive.records import Attempt, Checkpoint
 from harness_gen.replies.editing import visible_reply
 from meta_agent.operators.complement import complement
@@ -100,13 +100,16 @@ def consult(
             return validate(choice.model_validate(_last_object(text)))
         except (AttemptFailed, ValueError) as error:
             dialogue.amend(problem=_fault(error))
+        except Stopped as error:  # the engine can choose, so this need not end the night
+            dialogue.amend(problem=_fault(error))
+            break
     return None
 
 
 def overruled(search: Search, attempt: Attempt) -> str:
     """For the attempt's detail, where the engine had to choose after all."""
     rejected = Dialogue(search.store, attempt.id).rejected
-    return f"The proposer's choice was not valid ({rejected[-1].problem}), so the engine chose."
+    return f"The proposer made no valid choice ({rejected[-1].problem}), so the engine chose."
 
 
 def named(search: Search, prefix: str) -> Attempt:

@@ -39,7 +39,10 @@ def diagnose_parent(search: Search, parent: Attempt) -> Diagnosis:
 
 def write_brief(search: Search, parent: Attempt, recalled: list[Recalled]) -> Brief:
     arena, attempts = search.arena, search.store.attempts.all()
-    diagnosis = diagnose_parent(search, parent)
+    harness, diagnosis = (
+        search.store.harnesses[parent.child.harness],
+        diagnose_parent(search, parent),
+    )
     others = [
         attempt.child
         for attempt in attempts
@@ -50,7 +53,7 @@ def write_brief(search: Search, parent: Attempt, recalled: list[Recalled]) -> Br
     failed = [attempt for attempt in edits if attempt.outcome not in ("improved", "too_costly")]
     failed.sort(key=lambda attempt: (attempt.parents[0] == parent.id, attempt.number), reverse=True)
     return Brief(
-        parent=search.store.harnesses[parent.child.harness],
+        parent=harness,
         attempt=parent,
         cost_of_100=arena.cost(parent.child, 100),
         policy=search.policy,
@@ -64,7 +67,7 @@ def write_brief(search: Search, parent: Attempt, recalled: list[Recalled]) -> Br
         tool_samples=sample_calls(diagnosis, search.form, arena.tools),
         form=search.form,
         diagnosis=diagnosis,
-        causes=find_causes(diagnosis, arena, others[-_COMPARED:]),
+        causes=find_causes(diagnosis, harness, arena, others[-_COMPARED:]),
         recalled=recalled,
         failed=[search.index.recalled(attempt.id, 0.0) for attempt in failed[:_FAILED_EDITS]],
         children=[attempt for attempt in edits if attempt.parents[0] == parent.id],

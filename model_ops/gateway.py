@@ -16,6 +16,7 @@ from model_ops.worker import RequestRefused, WorkerError
 
 _BACKOFF_S = (1, 2, 4, 8, 15, 30)
 _WORKER_TRIES = 2
+_TIMEOUT = 408
 _REQUEST_FAULTS = (400, 413, 422)
 _ACCOUNT_FAULTS = (401, 402, 403, 404)
 # Some providers report these with the status of a bad request, which would score zero.
@@ -36,9 +37,14 @@ def without_keys(text: str) -> str:
 
 class Gateway:
     def __init__(
-        self, provider: Provider, ledger: Ledger, sleep: Callable[[float], None] = time.sleep
+        self,
+        provider: Provider,
+        ledger: Ledger,
+        sleep: Callable[[float], None] = time.sleep,
+        most_timeouts: int | None = None,
     ) -> None:
         self._provider, self._ledger, self._sleep = provider, ledger, sleep
+        self._most_timeouts = most_timeouts
 
     def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
         """Raises RequestRefused if the request is at fault, and otherwise Outage or Stopped."""
@@ -56,7 +62,7 @@ class Gateway:
         return Spend(tokens=prompt_tokens + completion_tokens, usd=usd)
 
     def _with_retries(self, checkpoint: str, request: ChatRequest) -> ModelCall:
-        tries = 0
+        tries = timeouts = 0
         while True:
             try:
                 return self._provider.complete(checkpoint, request)
@@ -75,7 +81,8 @@ class Gateway:
                     ) from None
                 if status in _REQUEST_FAULTS:
                     raise RequestRefused(message) from None
-                if tries >= len(_BACKOFF_S):
+                timeouts += status == _TIMEOUT
+                if tries >= len(_BACKOFF_S) or timeouts == self._most_timeouts:
                     raise Outage(message) from None
             self._sleep(_BACKOFF_S[tries])
             self._ledger.require(Spend())

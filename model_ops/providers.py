@@ -49,6 +49,7 @@ def _to_call(request: ChatRequest, response: Any) -> ModelCall:
     return ModelCall(
         request=request.model_dump(exclude_none=True),
         text=choice.message.content or "",
+        reasoning=getattr(choice.message, "reasoning_content", None) or "",
         tool_calls=[call.model_dump(exclude_none=True) for call in choice.message.tool_calls or []],
         finish_reason=choice.finish_reason or "stop",
         prompt_tokens=response.usage.prompt_tokens,

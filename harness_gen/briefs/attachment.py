@@ -8,14 +8,13 @@ from harness_gen.briefs.brief import Brief
 ABOUT = """\
 `train.jsonl`, beside the folder `harness/`, holds train tasks uncut, to search or to try code on.
 Each has `prompt`, `inputs` and `answer`, and those that this harness ran `returned` and `score`."""
-_MOST_TASKS = 500
-_MOST_BYTES = 5 << 20
+_MOST_BYTES = 32 << 20
 
 
 def attach_train_tasks(brief: Brief, folder: Path) -> None:
     played = {trace.task.id: trace.episode for trace in brief.diagnosis.traces}
     with (folder / "train.jsonl").open("w", encoding="utf-8") as file:
-        for task in brief.train[:_MOST_TASKS]:
+        for task in brief.train:
             row = task.model_dump(include={"prompt", "inputs", "answer"})
             if episode := played.get(task.id):
                 row |= {"returned": episode.answer, "score": episode.score}

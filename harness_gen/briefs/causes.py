@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import Enum
 
 from archive.episodes import Task
-from archive.records import Pairing
+from archive.records import Harness, Pairing
 from evaluators.arena import Arena, Trace
 from evaluators.scorers import words
 from harness_gen.diagnosis import Diagnosis
@@ -19,6 +19,7 @@ class Cause(Enum):
 
     REJECTED_REFERENCE = "data", "the scorer rejects the reference answer itself"
     CONFLICTING = "data", "the same task occurs in train with another answer"
+    DOUBTFUL = "data", "every harness so far fails it, this one without calling the model"
     SOLVED_ELSEWHERE = "harness", "another harness solves it with the same model"
     OVERRULED = "harness", "the model gave the right answer, and the harness did not return it"
     MECHANICAL = "harness", "it is a matter of form or of limits"
@@ -36,20 +37,17 @@ class Cause(Enum):
         return self.value[1]
 
 
-def _leaves_context_unused(trace: Trace, has_tools: bool) -> bool:
-    steps = trace.episode.steps
-    if not (has_tools or trace.task.inputs) or any(step.kind == "tool" for step in steps):
-        return False
-    sent = " ".join(str(m.get("content")) for m in _messages(trace))
-    lines = [line for value in trace.task.inputs.values() for line in str(value).splitlines()]
-    return not any(line.strip() and line.strip()[:60] in sent for line in lines)
+def _leaves_context_unused(trace: Trace, harness: Harness, has_tools: bool) -> bool:
+    used_tools = any(step.kind == "tool" for step in trace.episode.steps)
+    reads_inputs = any("inputs" in text for text in harness.files.values())
+    return bool(has_tools or trace.task.inputs) and not used_tools and not reads_inputs
 
 
 def _messages(trace: Trace) -> list[dict[str, object]]:
     return [message for call in trace.episode.model_calls for message in call.request["messages"]]
 
 
-def _cause(kind: str, trace: Trace, others: list[bool], arena: Arena) -> Cause:
+def _cause(kind: str, trace: Trace, harness: Harness, others: list[bool], arena: Arena) -> Cause:
     right = words(trace.task.answer)
     if any(others):
         return Cause.SOLVED_ELSEWHERE
@@ -57,10 +55,10 @@ def _cause(kind: str, trace: Trace, others: list[bool], arena: Arena) -> Cause:
         return Cause.MECHANICAL
     if any(words(call.text) == right for call in trace.episode.model_calls):
         return Cause.OVERRULED
-    if _leaves_context_unused(trace, bool(arena.tools(trace.task).schemas)):
+    if _leaves_context_unused(trace, harness, bool(arena.tools(trace.task).schemas)):
         return Cause.UNUSED
     if len(others) >= _ENOUGH_TRIES:
-        return Cause.NEVER_SOLVED
+        return Cause.NEVER_SOLVED if trace.episode.model_calls else Cause.DOUBTFUL
     shown = [str(m.get("content")) for m in _messages(trace) if m.get("role") == "assistant"]
     return Cause.IGNORED if right in map(words, shown[-1:]) else Cause.UNKNOWN
 
@@ -69,7 +67,9 @@ def _question(task: Task) -> tuple[str, str]:
     return task.prompt.casefold(), repr(task.inputs)
 
 
-def find_causes(diagnosis: Diagnosis, arena: Arena, others: Sequence[Pairing]) -> dict[str, Cause]:
+def find_causes(
+    diagnosis: Diagnosis, harness: Harness, arena: Arena, others: Sequence[Pairing]
+) -> dict[str, Cause]:
     """`others` share the checkpoint. Only their stored episodes are read, so this costs nothing."""
     records = [arena.solved_on_train(pairing) for pairing in others]
     prompts = {trace.task.prompt.casefold() for _, trace in diagnosis.failures}
@@ -86,5 +86,5 @@ def find_causes(diagnosis: Diagnosis, arena: Arena, others: Sequence[Pairing]) -
         elif not any(results) and not arena.accepts_reference(trace.task):
             causes[key] = Cause.REJECTED_REFERENCE
         else:
-            causes[key] = _cause(kind, trace, results, arena)
+            causes[key] = _cause(kind, trace, harness, results, arena)
     return causes

@@ -1,5 +1,6 @@
 """The sections of a brief that say how things have gone: failures, episodes and past edits."""
 
+import re
 from collections import Counter
 
 from archive.index import Recalled
@@ -10,6 +11,7 @@ from harness_gen.briefs.quoting import quoted, shortened
 from harness_gen.briefs.transcripts import Transcriber
 from harness_gen.diagnosis import KINDS
 
+_OUTLINE = re.compile(r"\+\+\+ |[+-](?:def |class |@|[A-Z_]+ =|\s*(?:#|\"\"\"))")
 _PARTIES = {
     "harness": "fixable in the harness",
     "model": "like a limit of the model",
@@ -92,13 +94,26 @@ def _line(brief: Brief, attempt: Attempt) -> str:
     return f"- {attempt.id} ({place}; {_result(attempt)}) {_one_line(attempt.hypothesis, 400)}"
 
 
+def _diff(diff: str, longest: int) -> str:
+    """Fragments of a large rewrite say less than the names of what it added."""
+    if len(diff) <= longest:
+        return quoted(diff, None, "diff")
+    changed = [line for line in diff.splitlines() if line[:1] in ("+", "-") and line[1:].strip()]
+    if len("\n".join(changed)) <= longest:
+        return quoted("\n".join(changed), None, "diff")
+    outline = [line for line in changed if _OUTLINE.match(line)] or changed
+    return f"  It changed {len(changed)} lines. In outline:\n" + quoted(
+        "\n".join(outline), longest // 2, "diff"
+    )
+
+
 def _designs(brief: Brief, designs: list[Recalled], with_diffs: int, longest: int) -> str:
     lines = []
     for at, design in enumerate(designs):
         lines.append(_line(brief, design.attempt))
-        # Its code is the parent's, which is shown whole.
+        # The parent's own code is shown whole.
         if at < with_diffs and design.diff and design.attempt.id != brief.attempt.id:
-            lines.append(quoted(design.diff, longest, "diff"))
+            lines.append(_diff(design.diff, longest))
     return "\n".join(lines)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from archive.errors import AttemptFailed
 from archive.records import Harness
@@ -12,6 +13,8 @@ from harness_gen.briefs.transcripts import Transcriber
 
 # Even where there is room for more, since every token of a brief is paid for and has to be read.
 USUAL_TOKENS = 16_000
+_LONGEST_PROMPTS = 120_000  # characters, of all the text files that are shown whole
+_DATA = (".json", ".jsonl", ".csv", ".tsv")
 _BYTES_PER_TOKEN = 3  # on the safe side for code and for most languages
 
 
@@ -22,6 +25,7 @@ class _Detail:
     longest: int  # characters of one quoted text
     steps: int
     designs: int
+    cuts_prompts: bool = False
     longest_source: int | None = None
 
 
@@ -41,13 +45,23 @@ def estimated_tokens(text: str) -> int:
     return len(text.encode()) // _BYTES_PER_TOKEN
 
 
+def _prompts(harness: Harness) -> dict[str, str]:
+    """Text files that a proposer may want to edit, as many as it is reasonable to show whole."""
+    texts = {n: text for n, text in harness.files.items() if not n.endswith((".py", *_DATA))}
+    names = sorted(texts, key=lambda name: len(texts[name]))
+    totals = accumulate(len(texts[name]) for name in names)
+    return {
+        n: texts[n] for n, total in zip(names, totals, strict=True) if total <= _LONGEST_PROMPTS
+    }
+
+
 def _files(harness: Harness, detail: _Detail) -> str:
-    parts = []
+    parts, whole = [], {} if detail.cuts_prompts else _prompts(harness)
     for name, text in harness.files.items():
         if name.endswith(".py"):
             parts.append(f"{name}\n{quoted(text, detail.longest_source, 'python')}")
         else:
-            parts.append(f"{name}\n{quoted(text, detail.longest)}")
+            parts.append(f"{name}\n{quoted(text, None if name in whole else detail.longest)}")
     return "\n\n".join(parts)
 
 
@@ -84,19 +98,24 @@ def _written(brief: Brief, how_to_answer: str, detail: _Detail) -> str:
 
 def _details() -> Iterator[_Detail]:
     yield from _LEVELS
+    yield from (replace(level, cuts_prompts=True) for level in _LEVELS[2:])
     for longest_source in (32_000, 16_000, 8_000, 4_000, 2_000):
-        yield replace(_LEVELS[-1], longest_source=longest_source)
+        yield replace(_LEVELS[-1], cuts_prompts=True, longest_source=longest_source)
+
+
+def _editable(harness: Harness) -> str:
+    code = [text for name, text in harness.files.items() if name.endswith(".py")]
+    return "".join([*code, *_prompts(harness).values()])
 
 
 def write_out(brief: Brief, how_to_answer: str, most_tokens: int | None = None) -> str:
-    """The source code comes on top of the usual size, and is cut only if nothing else will do."""
+    """Code and prompts come on top of the usual size, and are cut only if nothing else will do."""
     harnesses = [brief.parent, *([brief.mate.harness] if brief.mate else [])]
-    source = "".join(t for h in harnesses for name, t in h.files.items() if name.endswith(".py"))
-    wanted = USUAL_TOKENS + estimated_tokens(source)
+    wanted = USUAL_TOKENS + estimated_tokens("".join(map(_editable, harnesses)))
     for detail in _details():
         text = _written(brief, how_to_answer, detail)
-        room = wanted if detail in _LEVELS[:-1] else most_tokens or estimated_tokens(text)
-        if estimated_tokens(text) <= min(room, most_tokens or room):
+        size, briefest = estimated_tokens(text), detail.transcripts == _LEVELS[-1].transcripts
+        if size <= (most_tokens or size) and (size <= wanted or briefest):
             return text
     raise AttemptFailed(
         f"The shortest brief has about {estimated_tokens(text):,} tokens, and the proposer has "

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from evaluators.sandbox.packages import imported_by
 from harness_gen.briefs.brief import Brief
 from harness_gen.briefs.quoting import quoted, shortened
 from harness_gen.checks.pasting import most_examples
@@ -53,7 +54,8 @@ def job(brief: Brief) -> str:
 
 
 def contract(brief: Brief) -> str:
-    limits = brief.limits
+    limits, used = brief.limits, {name.partition(".")[0] for name in imported_by([brief.parent])}
+    packages = ", ".join(sorted({"numpy", "openai", "pydantic", *used}))
     rules = [
         "`task.prompt` is the request, and `task.inputs` a dict of context.",
         "`client` is an `openai.OpenAI`. Only `client.chat.completions` works, and any `model=` "
@@ -71,7 +73,7 @@ def contract(brief: Brief) -> str:
         )
     rules += [
         "It may hold other .py and text files, and runs in its own folder. Each task gets a fresh "
-        "process, with Python's standard library and numpy, but no network or subprocess.",
+        f"process, with no network or subprocess. It can import the standard library, {packages}.",
         f"One task may take {limits.max_calls} model calls, of up to {limits.max_tokens:,} tokens "
         f"of reply each, and {limits.timeout_s:g} s of its own time. A crash scores zero.",
         f"It may hold the answers to at most {most_examples(len(brief.train))} train tasks.",
@@ -150,6 +152,9 @@ def policy(brief: Brief) -> str:
         )
     if not model.calls_tools and brief.tool_schemas:
         lines.append("Its chat template ignores `tools=`, so it cannot call tools itself.")
+    traces = brief.diagnosis.traces
+    if (calling := sum(bool(trace.episode.model_calls) for trace in traces)) < len(traces):
+        lines.append(f"This harness called it on only {calling} of {len(traces)} train tasks.")
     if cost.tokens:
         lines.append(
             f"With this harness a task takes {cost.tokens / 100:,.0f} tokens and "

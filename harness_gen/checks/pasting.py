@@ -1,11 +1,11 @@
 """Notices a harness that has become a table of the train answers."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from archive.episodes import Task
 from archive.records import Harness
-from evaluators.labels import closed_set
 from evaluators.scorers import words
 
 _FEW, _MANY = 8, 24  # the examples that are allowed with the smallest train, and with any
@@ -18,6 +18,11 @@ def _plain(text: str) -> str:
     return f" {' '.join(words(unescaped))} "
 
 
+def quotes_any(text: str, tasks: Sequence[Task]) -> bool:
+    plain = _plain(text)
+    return any(_plain(task.prompt) in plain for task in tasks)
+
+
 def most_examples(train_size: int) -> int:
     return min(max(train_size // 2, _FEW), _MANY)
 
@@ -25,8 +30,9 @@ def most_examples(train_size: int) -> int:
 class Pasting:
     def __init__(self, train: Sequence[Task]) -> None:
         self._tasks = {(_plain(task.prompt), _plain(task.answer)) for task in train}
-        # A list of all the labels is an instruction, not an answer key.
-        self._labelled = closed_set([task.answer for task in train]) is not None
+        # Where answers recur they are labels, and a list of those is no answer key.
+        counts = Counter(task.answer for task in train)
+        self._labelled = sum(count == 1 for count in counts.values()) < len(train) / 2
         self._most = most_examples(len(train))
 
     def _count(self, harness: Harness) -> int:

@@ -13,7 +13,7 @@ from threading import Event
 
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
-from archive.records import Spend
+from archive.records import Harness, Spend, Turn
 from evaluators.sandbox.hide import hiding
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
@@ -47,6 +47,15 @@ class CommandProposer:
     writes_code = True
 
     def propose(self, assignment: Assignment) -> Proposal:
+        turn = assignment.dialogue.current
+        if turn is None or turn.files is None:
+            turn = self._take_a_turn(assignment)
+        reply = turn.reply or ""
+        last_line = reply.strip().rpartition("\n")[2][:600]
+        hypothesis = stated_hypothesis(reply) or last_line or NO_HYPOTHESIS
+        return Proposal(Harness(files=turn.files or {}), hypothesis)
+
+    def _take_a_turn(self, assignment: Assignment) -> Turn:
         brief = write_out(assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens)
         assignment.dialogue.ask(Path(self.command[0]).name, brief)
         with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
@@ -66,8 +75,7 @@ class CommandProposer:
                 harness = read_harness(scratch / "harness")
             except (InputError, OSError) as error:
                 raise AttemptFailed(str(error).replace(f"{scratch}/", ""), "invalid") from error
-        last_line = reply.strip().rpartition("\n")[2][:600]
-        return Proposal(harness, stated_hypothesis(reply) or last_line or NO_HYPOTHESIS)
+        return assignment.dialogue.amend(files=harness.files)
 
     def _confined(self, scratch: Path) -> list[str]:
         if self.hidden is None:

@@ -1,5 +1,6 @@
 """The `inbox` proposer: leaves the brief in a folder, and waits for a person or an agent."""
 
+import contextlib
 import re
 import shutil
 import time
@@ -61,7 +62,9 @@ class InboxProposer:
             harness = read_harness(folder / "harness")
         except (InputError, OSError) as error:
             raise AttemptFailed(str(error).replace(f"{folder}/", ""), "invalid") from error
-        if harness == assignment.brief.parent and read_blocks(reply):
+        dialogue.amend(files=harness.files)
+        untouched = [assignment.brief.parent.files, *(turn.files for turn in dialogue.rejected)]
+        if harness.files in untouched and read_blocks(reply):
             return apply_reply(harness, reply)
         return Proposal(harness, hypothesis_in(reply))
 
@@ -96,6 +99,12 @@ class InboxProposer:
         attach_train_tasks(assignment.brief, unready)
         unready.rename(folder)
 
+    def _close(self, folder: Path) -> None:
+        """Out of sight of whoever watches for briefs, with any work that was begun in it."""
+        with contextlib.suppress(OSError):
+            (self.folder / "expired").mkdir(exist_ok=True)
+            folder.rename(self.folder / "expired" / folder.name)
+
     def _wait(self, folder: Path, assignment: Assignment) -> None:
         """Until reply.md has something in it, and has stopped growing."""
         started, size_before, reply = time.monotonic(), 0, folder / "reply.md"
@@ -113,5 +122,6 @@ class InboxProposer:
             size_before = size
             self.ledger.require(Spend())
             if not size and self.timeout_s and time.monotonic() > started + self.timeout_s:
+                self._close(folder)
                 raise AttemptFailed(f"Nobody answered within {self.timeout_s:g} s.")
         raise Stopped("The search has ended.")

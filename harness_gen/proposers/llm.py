@@ -2,14 +2,15 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from archive.errors import AttemptFailed
+from archive.errors import AttemptFailed, Stopped
 from archive.records import Turn
 from harness_gen.briefs.fitting import estimated_tokens, write_out
 from harness_gen.briefs.quoting import shortened
 from harness_gen.proposal import Assignment, Proposal
-from harness_gen.proposers.voice import PromptTooLong, Unreachable, Voice
+from harness_gen.proposers.voice import PromptTooLong, Voice
 from harness_gen.replies.editing import apply_reply
 from harness_gen.replies.thinking import without_thoughts
 
@@ -25,7 +26,8 @@ the lines to put in their place
 >>>>>>> REPLACE
 
 To write a whole file, new or not, put its path on a line of its own, and then all of it in one
-fenced code block. To remove a file, write `DELETE: path` on a line of its own."""
+fenced code block, with four backticks if it holds three. To remove a file, write `DELETE: path` on
+a line of its own."""
 _AGAIN = "Nothing was changed, so the files are still as in the brief. "
 _REPAIR = "Send your whole reply again, corrected."
 _WHOLE_FILES = (
@@ -39,6 +41,7 @@ _SHRINKINGS = 6
 class LlmProposer:
     voices: list[Voice]
     repairs: int
+    warn: Callable[[str], None]
     writes_code = True
 
     @property
@@ -56,8 +59,12 @@ class LlmProposer:
         first = assignment.attempt.number % len(self.voices)
         *voices, last = self.voices[first:] + self.voices[:first]
         for voice in voices:
-            with contextlib.suppress(Unreachable):  # the turn records who wrote it instead
+            try:
                 return self._ask(voice, assignment)
+            except Stopped:
+                self.warn(
+                    f"The proposer {voice.name} was down or refused its key, so another stood in."
+                )
         return self._ask(last, assignment)
 
     def _ask(self, voice: Voice, assignment: Assignment) -> Turn:

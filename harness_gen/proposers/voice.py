@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, Stopped
 from archive.records import Turn
-from model_ops.gateway import Gateway, Outage, without_keys
+from model_ops.gateway import Gateway, Outage
 from model_ops.jobs import ChatRequest
 from model_ops.worker import RequestRefused
 
@@ -17,10 +17,6 @@ _SLACK = 400  # tokens, for the chat template and the message that asks for a re
 
 
 class PromptTooLong(AttemptFailed):
-    pass
-
-
-class Unreachable(Stopped):
     pass
 
 
@@ -64,12 +60,14 @@ class Voice:
         try:
             call = self.gateway.complete(self.name, request)
         except Outage as error:
-            raise Unreachable(f"The proposer {self.name} cannot be reached: {error}") from None
+            raise Stopped(f"The proposer {self.name} cannot be reached: {error}") from None
         except RequestRefused as error:
             failure = PromptTooLong if _TOO_LONG.search(str(error)) else AttemptFailed
             raise failure(f"The proposer {self.name} refused the request: {error}") from None
+        # LiteLLM cuts a reply at its first </think>, even one in a draft's code. Undo that.
+        reply = f"<think>{call.reasoning}</think>{call.text}" if call.reasoning else call.text
         return dialogue.amend(
-            reply=without_keys(call.text).encode(errors="replace").decode(),
+            reply=reply.encode(errors="replace").decode(),
             finish_reason=call.finish_reason,
             tokens=call.prompt_tokens + call.completion_tokens,
             usd=call.usd,

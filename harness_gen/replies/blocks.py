@@ -6,7 +6,7 @@ A Markdown parser will not do: models nest fences of one length, and leave edits
 import itertools
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 HYPOTHESIS = re.compile(
     r"^[ #>*_`\d.-]*(?i:hypothesis)[*_` ]*(?::|$)[*_`\s]*(.+(?:\n[a-z].* .+)*)", re.MULTILINE
@@ -21,7 +21,24 @@ _LABEL = re.compile(
     rf"({PATH})[*_`]*(?:\s*\([\w ]+\))?[*_`:\s]*(?:-->)?",
     re.IGNORECASE,
 )
-_MENTION = re.compile(r"[\w/-]{1,200}\.(?:py|md|txt|jsonl?|ya?ml|toml|csv|jinja)\b")
+TEXT_SUFFIXES = (
+    "py",
+    "md",
+    "txt",
+    "jsonl",
+    "json",
+    "yaml",
+    "yml",
+    "toml",
+    "csv",
+    "tsv",
+    "jinja",
+    "j2",
+    "sql",
+    "xml",
+    "lark",
+)
+_MENTION = re.compile(rf"[\w/-]{{1,200}}\.(?:{'|'.join(TEXT_SUFFIXES)})\b")
 
 
 @dataclass(frozen=True)
@@ -31,14 +48,21 @@ class Block:
     closed: bool
     text: str  # the code, or an edit's replacement
     search: str | None = None  # set for an edit
+    fence: str = ""
     language: str = ""
     path: str | None = None  # named on a line of its own, or on the fence
-    mentioned: str | None = None  # in the sentence before it, which is weaker evidence
+    introduction: str = ""  # the last line of prose before it
+
+    @property
+    def mentioned(self) -> str | None:
+        """A file that its introduction speaks of, which is weak evidence of what it is."""
+        names = set(_MENTION.findall(self.introduction[-500:]))
+        return names.pop() if len(names) == 1 else None
 
 
 def _labelled(line: str) -> str | None:
     label = _LABEL.fullmatch(line.strip()) if len(line) < 300 else None
-    return label[1].removeprefix("./") if label else None
+    return label[1] if label else None
 
 
 def _fence_end(lines: list[str], start: int) -> int:
@@ -61,51 +85,64 @@ def _first(pattern: re.Pattern[str], lines: list[str], start: int, end: int) -> 
     return next((at for at in range(start, end) if pattern.fullmatch(lines[at])), end)
 
 
+def _edit_at(lines: list[str], at: int) -> tuple[Block, int]:
+    """The block, as yet without its place, and the number of its last line."""
+    last = _first(_REPLACE, lines, at, len(lines))
+    divider = _first(_DIVIDER, lines, at, last)
+    search, text = "\n".join(lines[at + 1 : divider]), "\n".join(lines[divider + 1 : last])
+    path = _labelled(lines[at].partition("SEARCH")[2])
+    return Block(0, 0, divider < last < len(lines), text, search, path=path), last
+
+
+def _code_at(lines: list[str], at: int, fence: re.Match[str], last: int) -> Block:
+    body = lines[at + 1 : last]
+    code = "".join(f"{line}\n" for line in body)
+    return Block(
+        start=0,
+        end=0,
+        closed=last < len(lines),
+        text=textwrap.dedent(code) if lines[at][0].isspace() else code,
+        fence=fence[1],
+        language=re.split(r"\W", fence[2].strip().lower())[0],
+        path=_labelled(body[0]) if body and body[0].startswith(("#", "//")) else None,
+    )
+
+
 def read_blocks(text: str) -> list[Block]:
     lines = text.split("\n")
     offsets = [0, *itertools.accumulate(len(line) + 1 for line in lines), len(text) + 1]
     blocks: list[Block] = []
-    at, path, mentioned, wrapped = 0, None, None, False
+    at, label, introduction, wrapped = 0, None, "", False
     while at < len(lines):
-        line, fence = lines[at], _FENCE.fullmatch(lines[at])
-        last = at
+        line, fence, block, last = lines[at], _FENCE.fullmatch(lines[at]), None, at
         if _SEARCH.fullmatch(line):
-            last = _first(_REPLACE, lines, at, len(lines))
-            divider = _first(_DIVIDER, lines, at, last)
-            old, new = (
-                "\n".join(part) for part in (lines[at + 1 : divider], lines[divider + 1 : last])
-            )
-            closed = divider < last < len(lines)
-            path = _labelled(line.partition("SEARCH")[2]) or path
-            # The name stands for the edits that follow, too.
-            blocks.append(
-                Block(offsets[at], offsets[last + 1], closed, new, old, "", path, mentioned)
-            )
+            block, last = _edit_at(lines, at)
+            edited = blocks[-1] if blocks and blocks[-1].search is not None else None
+            if edited and not label and not _MENTION.search(introduction):
+                label, introduction = edited.path, edited.introduction  # more of the same file
         elif fence and wrapped and not fence[2].strip():
             wrapped = False
         elif fence:
-            on_fence = re.search(PATH, fence[2][:300])
-            path = on_fence[0].removeprefix("./") if on_fence else path
-            end = _fence_end(lines, at)
-            wrapped = _first(_SEARCH, lines, at, end) < end
+            on_fence, end = re.search(PATH, fence[2][:300]), _fence_end(lines, at)
+            label = on_fence[0] if on_fence else label
+            wrapped = _first(_SEARCH, lines, at, end) < end  # the fence is only around edits
             if not wrapped:
-                last, body = end, lines[at + 1 : end]
-                if body and body[0].startswith(("#", "//")) and not path:
-                    path = _labelled(body[0])
-                code = "".join(f"{row}\n" for row in body)
-                code = textwrap.dedent(code) if line[0].isspace() else code
-                language = re.split(r"\W", fence[2].strip().lower())[0]
-                span = offsets[at], offsets[last + 1]
-                blocks.append(Block(*span, end < len(lines), code, None, language, path, mentioned))
-                path = mentioned = None
-        elif label := _labelled(line):
-            path, mentioned = label, None
+                block, last = _code_at(lines, at, fence, end), end
+        elif named := _labelled(line):
+            label, introduction = named, ""
         elif line.strip():
-            names = _MENTION.findall(line[-500:])
-            if len(set(names)) == 1:
-                path, mentioned = None, names[0]
-            elif not (blocks and blocks[-1].search is not None):
-                mentioned = None
+            introduction = line.strip()
+        if block:
+            blocks.append(
+                replace(
+                    block,
+                    start=offsets[at],
+                    end=offsets[last + 1],
+                    path=label or block.path,
+                    introduction=introduction,
+                )
+            )
+            label, introduction = None, ""
         at = last + 1
     return blocks
 

@@ -3,11 +3,17 @@
 import re
 
 from archive.errors import AttemptFailed
-from harness_gen.replies.blocks import HYPOTHESIS, Block, read_blocks
+from harness_gen.replies.blocks import HYPOTHESIS, prose, read_blocks
 
 _OPENING = re.compile(r"^\s*<(?:think|thinking|reasoning)>", re.MULTILINE)
 # A harness may well handle these tags itself, and then they are in quotes or in a pattern.
-_CLOSING = re.compile(r"""(?<!["'`?*])</(?:think|thinking|reasoning)>(?!["'\\]|`(?!``))""")
+_CLOSING = re.compile(
+    r"""(?!(?<=["'])</\w+> )</(?:think|thinking|reasoning)>(?!["'\\)|]|`(?!``))"""
+)
+# With no opening tag to go by, one in the middle of a sentence is being talked about.
+_LONE_CLOSING = re.compile(
+    rf"^{_CLOSING.pattern}|{_CLOSING.pattern}(?= *$|\S|\s*HYPOTHESIS)", re.MULTILINE
+)
 
 
 def _outside_blocks(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
@@ -20,15 +26,15 @@ def _outside_blocks(pattern: re.Pattern[str], text: str) -> re.Match[str] | None
 
 def _conclusion(thoughts: str) -> str:
     """Of a model that stopped of its own accord, but never closed its think block."""
-    blocks: list[Block] = read_blocks(thoughts)
-    stated = list(HYPOTHESIS.finditer(thoughts))
-    if stated and blocks and stated[-1].start() < blocks[-1].start:
+    blocks = read_blocks(thoughts)
+    if not blocks or prose(thoughts[blocks[-1].end :]).strip():
+        raise AttemptFailed("The reply ended while the model was still thinking.", "cut_off")
+    if stated := list(HYPOTHESIS.finditer(thoughts[: blocks[-1].start])):
         return thoughts[stated[-1].start() :]
-    if blocks and not thoughts[blocks[-1].end :].strip():
-        last_line = thoughts[: blocks[-1].start].rstrip().rfind("\n") + 1  # it may name the file
-        after_others = blocks[-2].end if len(blocks) > 1 else 0
-        return thoughts[max(last_line, after_others) :]
-    raise AttemptFailed("The reply ended while the model was still thinking.", "cut_off")
+    if blocks[-1].search is not None and len(blocks) > 1:
+        raise AttemptFailed("The reply's edits cannot be told from its drafts.", "unapplied")
+    last_line = thoughts[: blocks[-1].start].rstrip().rfind("\n") + 1  # it may name the file
+    return thoughts[max(last_line, blocks[-2].end if len(blocks) > 1 else 0) :]
 
 
 def without_thoughts(reply: str) -> str:
@@ -40,5 +46,5 @@ def without_thoughts(reply: str) -> str:
             return before if read_blocks(before) else _conclusion(thoughts)
         text = f"{before}\n{thoughts[closing.end() :]}"
     # Some chat templates open the block themselves, so that only its end is in the reply.
-    closing = _outside_blocks(_CLOSING, text)
+    closing = _outside_blocks(_LONE_CLOSING, text)
     return text[closing.end() :] if closing else text

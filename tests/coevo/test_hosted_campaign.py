@@ -184,3 +184,10 @@ def test_the_example_pool_is_what_the_setting_says(tmp_path, server, embedded, e
     (tmp_path / "agent.py").write_text(f"def run(task, client, tools): return {counting}")
     run = coevo.run(file, tmp_path / "run", test=False, progress=False)
     assert {episode.answer for episode in run.episodes()} == {answer}
+
+
+def test_the_report_warns_of_a_winner_that_does_not_call_the_model(tmp_path, server, embedded):
+    file = write_campaign(tmp_path, server.url, 50)
+    (tmp_path / "agent.py").write_text("def run(task, client, tools): return 'team_1'")
+    warnings = coevo.run(file, tmp_path / "run", progress=False).report().warnings
+    assert "did not call the model on 18 of 18" in " ".join(warnings)

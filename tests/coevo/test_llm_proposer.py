@@ -108,6 +108,16 @@ def test_a_refused_key_stops_the_run_and_no_reply_is_paid_for_twice(run_with):
     assert proposer.bodies[1]["messages"] == proposer.bodies[2]["messages"]
 
 
+def test_one_model_of_a_list_stands_in_for_another_and_the_report_says_so(run_with):
+    with ModelServer(
+        lambda _: 402 if proposer.bodies[-1]["model"] == "b" else constant("team_1")
+    ) as proposer:
+        run = run_with(proposer, 'model = ["openai/a", "openai/b"]', episodes=55)
+    assert (
+        run.attempt("best").author == "openai/a" and "openai/b was down" in run.report().warnings[0]
+    )
+
+
 def test_a_dollar_cap_needs_the_proposers_price(tmp_path, server, embedded):
     file = write_campaign(
         tmp_path, server.url, more='usd = 1\n[proposer]\nkind = "llm"\nmodel = "openai/x"'

@@ -67,13 +67,13 @@ def test_a_campaign_starts_from_anothers_best_and_recalls_its_designs(tmp_path, 
     first = coevo.run(write_campaign(tmp_path, server.url), tmp_path / "first", progress=False)
     file = continuing(tmp_path / "next", server, first.path)
     second = coevo.run(file, tmp_path / "second", progress=False)
-    report = second.report()
-    assert report.baseline.harness == first.attempt("best").child.harness
+    best, report = first.attempt("best"), second.report()
+    first.path.rename(tmp_path / "moved")
+    assert coevo.run(file, second.path, progress=False).report().test == report.test
+    assert report.baseline.harness == best.child.harness
     assert report.test.reused and report.test.opened == 1 and "inherited" in report.notes[-1]
     proposal = next(attempt for attempt in second.attempts() if attempt.operator == "mutate")
-    assert (
-        f"-{first.attempt('best').id} (mutate" in second.dialogue(proposal.id)[0].sent[0]["content"]
-    )
+    assert f"-{best.id} (mutate" in second.dialogue(proposal.id)[0].sent[0]["content"]
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,13 @@ def test_a_brief_fits_its_reader_and_keeps_the_code_and_a_transcript(briefed, mo
     assert DIRECT in text and "## A failure" in text and "characters cut" in text
 
 
+def test_prompts_and_skills_are_shown_whole_where_there_is_room(briefed):
+    skills = {f"skills/{n}.md": f"Rule {n}. " * 2000 for n in range(4)}
+    brief = briefed(lambda _: "team_0", harness=Harness(files={"harness.py": DIRECT} | skills))[1]
+    assert "characters cut" not in write_out(brief, "", 200_000)
+    assert DIRECT in write_out(brief, "", 8000)
+
+
 def test_a_context_too_short_for_any_brief_is_named(briefed):
     with pytest.raises(AttemptFailed, match="room for 200"):
         write_out(briefed(lambda _: "team_0")[1], "", 200)

@@ -83,6 +83,14 @@ def test_a_command_that_goes_wrong_fails_one_attempt(assigned, script, timeout_s
         )
 
 
+def test_a_finished_command_is_not_run_again_when_the_run_continues(assigned):
+    search, assignment = assigned
+    first = CommandProposer(["sh", "-c", "echo $$ | tee id.txt"], 60, search.ledger).propose(
+        assignment
+    )
+    assert CommandProposer(["false"], 60, search.ledger).propose(assignment) == first
+
+
 def test_a_command_is_ended_with_the_search(assigned):
     search, assignment = assigned
     threading.Timer(0.2, assignment.cancelled.set).start()
