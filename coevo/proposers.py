@@ -26,7 +26,7 @@ from model_ops.worker import Worker
 
 _TIMEOUT_S = 900
 _LOCAL_TEMPERATURE = 0.7  # greedy decoding would send the same reply to every repair
-_SHORTEST_BRIEF = 2000  # tokens
+_SHORTEST_BRIEF = 2400  # tokens
 
 
 @dataclass(frozen=True)

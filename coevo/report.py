@@ -116,8 +116,8 @@ def _doubts(result: FourCells, opening: Opening) -> list[str]:
         doubts.append("The winner does no better than copying the nearest train task's answer.")
     if result.without_model > result.n / 2:
         doubts.append(
-            f"The winner did not call the model on {result.without_model} of {result.n} test tasks, "
-            "so its score is mostly its code's."
+            f"The winner did not call the model on {result.without_model} of {result.n} test "
+            "tasks, so its score is mostly its code's."
         )
     if result.unscored:
         doubts.append(f"{result.unscored} test tasks could not be scored, and are in no cell.")

@@ -28,7 +28,9 @@ def setbacks(attempts: list[Attempt], kind: str) -> list[str]:
     found = []
     if len(wasted) >= max(_FEWEST, scored):
         counts = Counter(attempt.outcome for attempt in wasted).most_common()
-        advice = " A stronger proposer model should do better." * (kind == "llm")
+        advice = " A stronger proposer model should do better." * (
+            kind == "llm" and counts[0][0] != "failed"
+        )
         found.append(
             f"{len(wasted)} of {len(proposals)} proposals gave nothing to score: "
             f"{', '.join(f'{count} {_WASTED[outcome]}' for outcome, count in counts)}.{advice} "

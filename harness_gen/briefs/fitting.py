@@ -26,6 +26,7 @@ class _Detail:
     steps: int
     designs: int
     cuts_prompts: bool = False
+    bare: bool = False  # without the sections that a proposer can do without
     longest_source: int | None = None
 
 
@@ -93,14 +94,17 @@ def _written(brief: Brief, how_to_answer: str, detail: _Detail) -> str:
         "Edits that failed before": evidence.failed(brief, detail.designs, diff),
         "How to answer": how_to_answer,
     }
+    if detail.bare:
+        del sections["The tasks"], sections["The policy model"]
+        sections["The suite's tools"] = setting.tool_signatures(brief)
     return "\n".join(f"# {title}\n\n{text}\n" for title, text in sections.items() if text)
 
 
 def _details() -> Iterator[_Detail]:
     yield from _LEVELS
     yield from (replace(level, cuts_prompts=True) for level in _LEVELS[2:])
-    for longest_source in (32_000, 16_000, 8_000, 4_000, 2_000):
-        yield replace(_LEVELS[-1], cuts_prompts=True, longest_source=longest_source)
+    for longest_source in (None, 32_000, 16_000, 8_000, 4_000, 2_000):
+        yield replace(_LEVELS[-1], cuts_prompts=True, bare=True, longest_source=longest_source)
 
 
 def _editable(harness: Harness) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from typing import Any
 
 from evaluators.sandbox.packages import imported_by
 from harness_gen.briefs.brief import Brief
@@ -112,6 +113,13 @@ def tasks(brief: Brief, longest: int, samples: int) -> str:
     if lines:
         parts.append("Some at random, with their answers:\n" + quoted("\n".join(lines)))
     return "\n\n".join(parts)
+
+
+def tool_signatures(brief: Brief) -> str:
+    functions: list[Any] = [schema["function"] for schema in brief.tool_schemas]
+    return ", ".join(
+        f"{f['name']}({', '.join(f['parameters'].get('properties', []))})" for f in functions
+    )
 
 
 def suite_tools(brief: Brief, longest: int) -> str:
