@@ -19,7 +19,7 @@ NO_HYPOTHESIS = "The proposer gave no hypothesis."
 
 
 def stated_hypothesis(text: str) -> str | None:
-    stated = HYPOTHESIS.findall(text)
+    stated = HYPOTHESIS.findall(re.sub(r"\x1b\[[\d;]*m", "", text))  # a CLI may colour its output
     return " ".join(stated[-1].split()).strip("*_` ")[:600] if stated else None
 
 
