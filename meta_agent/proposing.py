@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import Future, wait
 
 from archive.ledger import Ledger
+from archive.records import Spend
 from harness_gen.proposal import Assignment, Proposal, Proposer
 
 
@@ -29,7 +30,8 @@ class Proposals:
         threading.Thread(target=write, daemon=True).start()
 
     def take(self, attempt: str) -> Proposal:
-        wait([self._under_way[attempt]])
+        while not wait([self._under_way[attempt]], timeout=1).done:
+            self._ledger.require(Spend())  # a slow proposer may not eat into the test's time
         return self._under_way.pop(attempt).result()
 
     def cancel(self, patience_s: float) -> None:

@@ -6,7 +6,12 @@ import itertools
 import pytest
 
 import coevo
-from model_ops.weights import fetch_model
+from archive.database import Database
+from archive.lineage import lineage
+from archive.store import Store
+from coevo.forebear import inherit, read_forebear
+from evaluators.splits import Splits
+from model_ops.weights import fetch_model, folder_id
 from tests.coevo.campaigns import cli, run_exported
 from tests.rig import SMALL_MODEL
 
@@ -75,6 +80,16 @@ def test_training_used_only_the_parents_own_verified_train_episodes(run):
     ]
     assert len(held_out) == 10 and run.task(used[0]).prompt in text
     assert not [prompt for prompt in held_out if prompt in text]
+
+
+def test_another_run_can_start_from_its_checkpoints(run, tmp_path):
+    forebear = read_forebear(run.path, tmp_path, Splits([], [], []))
+    store = Store(Database(tmp_path, writable=True))
+    inherit(forebear, store, tmp_path, run.attempts()[0].child.checkpoint, Splits([], [], []))
+    made = [store.checkpoints[a.child.checkpoint] for a in store.attempts.all()]
+    made = [checkpoint.id for checkpoint in made if checkpoint.parents]
+    assert made and [folder_id(tmp_path / "checkpoints" / key) for key in made] == made
+    assert all("kind" in node for node in lineage(store).nodes.values())
 
 
 def test_the_export_reproduces_its_recorded_answers(run, tmp_path):

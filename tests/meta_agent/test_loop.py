@@ -147,6 +147,20 @@ def test_broken_and_unchanged_proposals_cost_no_dev_episode_and_end_the_search(r
     assert engine.ledger.spent.episodes == 6 + 6 + 2
 
 
+def test_a_proposer_that_never_answers_does_not_outlast_the_minutes(rig):
+    engine = rig(train=tickets(2), caps={"seconds": 600})
+
+    class Silent(Listed):
+        def propose(self, assignment):
+            engine.ledger.caps["seconds"] = 1e-3
+            assert assignment.cancelled.wait(60)
+
+    search = engine.search(tickets(2, "dev"), proposer=Silent())
+    add_seeds(search, SEED, "hosted")
+    assert run_search(search) == "budget_minutes"
+    assert engine.store.attempts.all()[-1].outcome == "unfinished"
+
+
 def test_a_task_without_a_score_counts_for_no_contender(rig, tmp_path):
     scorer = "def score(task, answer): return 1 / (answer != 'boom') * (answer == task.answer)"
     (tmp_path / "mine.py").write_text(scorer)

@@ -15,6 +15,7 @@ from model_ops.local.packing import pack_rows, use_packed_attention
 from model_ops.local.prefix_cache import PrefixCache
 from model_ops.local.sequence import Sequence
 from model_ops.local.served import ServedModel
+from model_ops.local.standalone import LocalModel
 from model_ops.weights import fetch_model, folder_id
 from model_ops.worker import RequestRefused
 from tests.model_ops.serving import ask, serve
@@ -38,6 +39,15 @@ def test_the_real_model_batched_gives_the_tokens_of_plain_generate():
     for reply in replies:
         assert reply.sampled.completion_ids == greedy(reference, reply.sampled.prompt_ids, 8)
     assert "Paris" in replies[0].text
+
+
+def test_an_export_samples_the_replies_that_the_engine_did(tiny):
+    letters = {"structured_outputs": {"regex": "[a-z ]+"}}
+    jobs = [ask(tiny, "Hi", temperature=1.0, top_p=0.9, seed=seed, **letters) for seed in range(3)]
+    served = [reply.text for reply in serve(Engine(), *jobs)]
+    alone = LocalModel(tiny.model, None)
+    assert [alone(job.request.model_dump())["text"] for job in jobs] == served
+    assert len(set(served)) == 3
 
 
 def test_a_shared_prefix_is_computed_once_and_eviction_changes_no_token(tiny):
