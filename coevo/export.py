@@ -110,7 +110,7 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
         "max_tokens": setup.campaign["harness"]["max_tokens"],
         "request_fields": list(ChatRequest.model_fields),
         "seed": setup.campaign["seed"],
-        "inputs": list(train[0].inputs),
+        "inputs": [name for name in train[0].inputs if all(name in task.inputs for task in train)],
     }
     pool = setup.example_pool
     if pool is None:

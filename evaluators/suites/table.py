@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -11,15 +11,17 @@ from archive.episodes import Task
 from archive.errors import InputError
 from evaluators.labels import closed_set
 from evaluators.rows import Row, read_rows
+from evaluators.rows.row import column_key
 from evaluators.scorers import SCORERS, SCORING, load_scorer, numbers_in, split_reference
 from evaluators.settings import OneOrMore, SuiteSettings, existing
 from evaluators.suite import Grade, Suite
+from evaluators.suites.chats import Message, last_said, messages_in
 from evaluators.suites.tickets import write_tickets
 
 
 class TableSettings(SuiteSettings):
     input: Annotated[list[str], OneOrMore, Field(min_length=1)]
-    target: str
+    target: str | None = None  # without it, the input is a chat that ends with the answer
     scorer: str = "exact"
     context: Annotated[list[str], OneOrMore] = []
     group: str | None = None
@@ -40,11 +42,19 @@ class TableSettings(SuiteSettings):
 
     @field_validator("target", "context")
     @classmethod
-    def _hidden_target(cls, value: str | list[str], info: ValidationInfo) -> str | list[str]:
-        shown = info.data.get("input", []) + (value if isinstance(value, list) else [])
-        if (target := info.data.get("target", value)) in shown:
+    def _hidden_target(cls, value: str | list[str] | None, info: ValidationInfo) -> Any:
+        inputs = info.data.get("input", [])
+        if isinstance(value, list):
+            target, shown = info.data.get("target") or next(iter(inputs), ""), value
+        else:  # a lone input that is also the target can be a chat, which its rows will show
+            target, shown = value or "", inputs if len(inputs) > 1 else []
+        if column_key(target) in map(column_key, shown):
             raise ValueError(f'the harness would see the target "{target}". Name another column')
         return value
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.input, *self.context, *filter(None, [self.target, self.group, self.subset])]
 
 
 class Table(Suite):
@@ -66,22 +76,39 @@ class Table(Suite):
         return {"data": "data/tickets.csv", "input": "text", "target": "team", "group": "request"}
 
     def read(self, path: Path) -> list[Task]:
-        return [self._task(row) for row in read_rows(path)]
+        return [self._task(row) for row in read_rows(path, self._settings.columns)]
+
+    def _exchange(self, row: Row) -> tuple[str, list[Message], str]:
+        """The prompt, the messages before it if it is a chat's, and the answer."""
+        inputs, target = self._settings.input, self._settings.target
+        chat = messages_in(row, inputs[0]) if len(inputs) == 1 else None
+        if target and column_key(target) != column_key(inputs[0]):
+            replies = messages_in(row, target)
+            answer = last_said(row, target, replies, "assistant") if replies else row.text(target)
+        elif chat:
+            answer, chat = last_said(row, inputs[0], chat, "assistant"), chat[:-1]
+        else:
+            raise InputError(
+                f'{row.place}: column "{inputs[0]}" is not a chat that ends with its answer. Set '
+                "suite.target to another column, which holds the answers."
+            )
+        if chat is not None:
+            return last_said(row, inputs[0], chat, "user"), chat[:-1], answer
+        lines = [f"{column}: {row.text(column)}" for column in inputs]
+        return "\n".join(lines) if len(inputs) > 1 else row.text(inputs[0]), [], answer
 
     def _task(self, row: Row) -> Task:
         settings = self._settings
-        parts = {column: row.text(column) for column in settings.input}
-        lines = [f"{column}: {text}" for column, text in parts.items()]
-        prompt = "\n".join(lines if len(parts) > 1 else parts.values())
-        answer = row.text(settings.target)
+        prompt, history, answer = self._exchange(row)
+        inputs = {column: row.value(column) for column in settings.context}
         if settings.scorer == "numeric" and len(numbers_in(answer)) != 1:
             raise InputError(
-                f'{row.place}: "{answer}" in column "{settings.target}" is not one number. '
+                f'{row.place}: the target "{answer[:80]}" is not one number. '
                 "Write it like 1234.5, or use another scorer."
             )
         return Task(
             prompt=prompt,
-            inputs={column: row.value(column) for column in settings.context},
+            inputs=inputs | ({"history": history} if history else {}),
             answer=answer,
             group=row.text(settings.group) if settings.group else prompt,
             subset=row.text(settings.subset) if settings.subset else None,
@@ -91,10 +118,10 @@ class Table(Suite):
         settings = self._settings
         numeric = settings.scorer == "numeric"
         self._labels = None if numeric else closed_set([task.answer for task in train])
-        sentences = [
-            settings.instruction
-            or f"Read the {' and '.join(settings.input)} and give the {settings.target}."
-        ]
+        usual = "Answer the request."
+        if settings.target and settings.target not in settings.input:
+            usual = f"Read the {' and '.join(settings.input)} and give the {settings.target}."
+        sentences = [settings.instruction or usual]
         if self._labels:
             sentences.append(f"It is one of: {', '.join(self._labels)}.")
         sentences.append("End with the number." if numeric else "Reply with the answer only.")

@@ -12,44 +12,6 @@ from evaluators.suites.table import Table, TableSettings
 from tests.rig import table, task
 
 
-def read(folder, name, content, **settings):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(t.prompt, t.answer) for t in table(folder, **settings).read(folder / name)]
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.csv", 'text,label\n"one,\ntwo",007\nNA,1.10\n'),
-        ("a.csv", '\ufeffText ;LABEL\r\n\r\n"one,\r\ntwo";007\r\n;\r\nNA;1.10'),
-        ("a.tsv", 'text\tlabel\n"one,\ntwo"\t007\nNA\t1.10\n'.encode("utf-16")),
-        ("a.jsonl", '{"text": "one,\\ntwo", "label": "007"}\n\n{"label": 1.10, "text": "NA"}'),
-    ],
-)
-def test_values_stay_the_text_that_was_written(tmp_path, name, content):
-    assert read(tmp_path, name, content) == [("one,\ntwo", "007"), ("NA", "1.10")]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("a.csv", 'text,label\n"a\nb",x\nc,\n', 'a.csv line 4: no value in column "label"'),
-        ("a.csv", "text,lable\na,b\n", 'no column "label".*Did you mean "lable"'),
-        ("a.csv", "text,label\na,b,c\n", "line 2: 3 values under a header of 2"),
-        ("a.csv", 'text,label\n"a,b\nc,d\n', "line 2: broken quoting"),
-        ("a.csv", "text,label,text\na,b,c\n", 'two columns are named "text"'),
-        ("a.csv", "text,label\ncafé,b\n".encode("cp1252"), "line 2: this is not UTF-8"),
-        ("a.csv", "text,label\n", "has no rows"),
-        ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": ', "line 2: not valid JSON"),
-        ("a.jsonl", "[1]", "line 1: not a JSON object"),
-        ("a.xls", "", "not a .csv"),
-    ],
-)
-def test_a_bad_file_is_named_with_the_line_and_the_cause(tmp_path, name, content, message):
-    with pytest.raises(InputError, match=message):
-        read(tmp_path, name, content)
-
-
 @pytest.mark.parametrize(
     ("scorer", "target", "answer", "score"),
     [

@@ -1,0 +1,94 @@
+"""Parquet files, and folders written by the datasets library's `save_to_disk`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from archive.errors import InputError
+from evaluators.rows.limits import check_file
+from evaluators.rows.row import Row, Unreadable
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    import pyarrow
+
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} cannot be read ({str(error)[:200]}). Save it again.") from error
+
+
+def _plain(value: Any) -> Any:
+    """As JSON would hold it."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode()
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _cell(value: Any, labels: list[str] | None) -> Any:
+    if labels and isinstance(value, int):
+        return labels[value] if 0 <= value < len(labels) else None  # -1 stands for no label
+    try:
+        return _plain(value)
+    except UnicodeDecodeError:
+        return Unreadable("it holds bytes that are not text. Use another column.")
+
+
+def _within_limit(path: Path, batches: Iterator[Any]) -> Iterator[dict[str, Any]]:
+    """A value that recurs may be stored once, so the size is known only as it is read."""
+    size = 0
+    for batch in batches:
+        check_file(path, size := size + batch.nbytes)
+        yield from batch.to_pylist()
+
+
+def _rows(path: Path, batches: Iterator[Any], features: dict[str, Any]) -> Iterator[Row]:
+    """A class label is stored as its number, and is read as its name."""
+    labels = {
+        name: feature["names"]
+        for name, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
+    for number, values in enumerate(_within_limit(path, batches), start=1):
+        cells = {name: _cell(value, labels.get(name)) for name, value in values.items()}
+        yield Row(f"{path} row {number}", cells)
+
+
+def parquet_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
+    from pyarrow import parquet
+
+    check_file(path)
+    with _reading(path), parquet.ParquetFile(path) as file:
+        described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        yield from _rows(path, file.iter_batches(64), described.get("info", {}).get("features", {}))
+
+
+def _shards(folder: Path, names: list[str]) -> Iterator[Any]:
+    from pyarrow import ipc
+
+    for name in names:
+        with ipc.open_stream(folder / Path(name).name) as shard:
+            yield from shard
+
+
+def saved_dataset_rows(folder: Path, wanted: Sequence[str]) -> Iterator[Row]:
+    if splits := sorted(state.parent for state in folder.glob("*/state.json")):
+        raise InputError(
+            f"{folder} holds the splits {', '.join(split.name for split in splits)}. Name their "
+            f'folders, as in train = "{splits[-1]}".'
+        )
+    if not (folder / "state.json").is_file():
+        raise InputError(f"{folder} is a folder, but not a saved data set. Name the files in it.")
+    with _reading(folder):
+        state, info = (
+            json.loads((folder / f"{n}.json").read_bytes()) for n in ("state", "dataset_info")
+        )
+        batches = _shards(folder, [shard["filename"] for shard in state["_data_files"]])
+        yield from _rows(folder, batches, info.get("features") or {})

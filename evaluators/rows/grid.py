@@ -1,0 +1,51 @@
+"""Finds the header in a grid of cells, below any title, and makes rows of what follows it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from archive.errors import InputError
+from evaluators.rows.row import Row, Unreadable, column_key
+
+Line = tuple[str, list[Any]]  # its place, and its cells as text or Unreadable
+TOP_LINES = 30  # in which the header is looked for
+
+
+def is_filled(cell: Any) -> bool:
+    return not isinstance(cell, str) or bool(cell.strip())
+
+
+def _names(cells: list[Any]) -> set[str]:
+    return {column_key(cell) for cell in cells if isinstance(cell, str)} - {""}
+
+
+def columns_found(cells: list[Any], wanted: Sequence[str]) -> int:
+    return len(_names(cells) & set(map(column_key, wanted)))
+
+
+def header_at(top: list[Line], wanted: Sequence[str]) -> int:
+    """The first line with the most wanted columns; failing any, the first as full as most are."""
+    found = [columns_found(cells, wanted) for _, cells in top]
+    if max(found):
+        return found.index(max(found))
+    widths = [sum(map(is_filled, cells)) for _, cells in top]
+    usual = Counter(widths).most_common(1)[0][0]
+    return next(at for at, width in enumerate(widths) if width >= min(usual, 2))
+
+
+def rows_under(header: Line, lines: Iterable[Line]) -> Iterator[Row]:
+    names = [cell if isinstance(cell, str) else "" for cell in header[1]]
+    twice = {
+        name: Unreadable(f'two columns are named "{name}". Rename one.')
+        for name, count in Counter(names).items()
+        if count > 1 and name.strip()
+    }
+    for place, cells in lines:
+        if any(map(is_filled, cells[len(names) :])):
+            raise InputError(
+                f"{place}: {len(cells)} values under a header of {len(names)}. Quote values that "
+                "hold the separator, and give every column a name."
+            )
+        if cells == header[1]:
+            raise InputError(f"{place}: the header again, as where files were joined. Remove it.")
+        yield Row(place, dict(zip(names, cells + [""] * len(names), strict=False)) | twice)
