@@ -77,7 +77,7 @@ def test_paths_are_relative_to_the_file_and_stored_settings_read_back(tmp_path):
 def test_the_example_campaigns_are_valid(example, public_data, tmp_path):
     (tmp_path / "data").symlink_to(public_data)
     (tmp_path / example.name).write_text(example.read_text())
-    assert load_campaign(tmp_path / example.name).budget.minutes <= 30
+    assert load_campaign(tmp_path / example.name).budget.caps
 
 
 def test_a_users_module_that_hides_ours_is_named(tmp_path):
