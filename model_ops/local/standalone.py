@@ -46,8 +46,8 @@ class LocalModel:
         cache = None
         while len(written) < request["max_tokens"]:
             tokens = torch.tensor([written[-1:] or prompt], device=self._model.device)
-            output = self._model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            logits, cache = output.logits[0, -1].float().cpu(), output.past_key_values
+            output = self._model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
+            logits, cache = output.logits[0, -1].float().cpu(), output.cache
             allowed = logits if matcher is None else constrained(logits, matcher)
             written.append(draw(allowed, request.get("temperature"), request.get("top_p"), random))
             stop = stop_position(self._text(written), request.get("stop"))
