@@ -7,8 +7,9 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED)
 	$(BIN)/coevo demo $(ARGS)
 
+# One thread each, because torch processes that compete for cores slow each other many times over.
 test: lint
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
