@@ -80,12 +80,12 @@ class LlmProposer:
 
     def _texts(self, voice: Voice, assignment: Assignment) -> list[str]:
         """A repair shows only the latest reply, so that the prompt does not grow with each."""
-        brief = write_out(assignment.brief, REPLY_FORMAT, voice.brief_tokens)
-        if not (rejected := assignment.dialogue.rejected):
+        rejected = assignment.dialogue.rejected
+        brief = rejected[-1].sent[0]["content"] if rejected else None
+        if brief is None or estimated_tokens(brief) > (voice.brief_tokens or math.inf):
+            brief = write_out(assignment.brief, REPLY_FORMAT, voice.brief_tokens)
+        if not rejected:
             return [brief]
-        as_before = rejected[-1].sent[0]["content"]
-        if estimated_tokens(as_before) <= (voice.brief_tokens or math.inf):
-            brief = as_before
         reply = rejected[-1].reply or ""
         with contextlib.suppress(AttemptFailed):
             reply = without_thoughts(reply)

@@ -24,8 +24,9 @@ def stated_hypothesis(text: str) -> str | None:
 
 
 def hypothesis_in(text: str) -> str:
-    sentences = [line for line in prose(text).split("\n") if len(line.split()) > 3]
-    return stated_hypothesis(prose(text)) or (sentences or [NO_HYPOTHESIS])[0].strip()[:600]
+    said = prose(text)
+    sentences = [line for line in said.split("\n") if len(line.split()) > 3]
+    return stated_hypothesis(said) or (sentences or [NO_HYPOTHESIS])[0].strip()[:600]
 
 
 def _places(text: str, search: str) -> list[int]:
