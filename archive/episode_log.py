@@ -1,9 +1,10 @@
 """Stored tasks and episodes of all three splits. The search never imports this module."""
 
+import json
 from collections.abc import Iterable
 
 from archive.database import Database
-from archive.episodes import Episode, Split, Task
+from archive.episodes import Episode, Mark, Split, Task
 from archive.records import Pairing
 
 
@@ -49,6 +50,36 @@ class EpisodeLog:
             split,
         )
         return {task: score == 1 for task, score in rows if score is not None}
+
+    def marks(self, pairing: Pairing, split: Split) -> dict[str, Mark]:
+        """By task, for those that were scored. No transcript is loaded."""
+        rows = self._database.rows(
+            "SELECT json_remove(record, '$.steps', '$.judgement'), EXISTS (SELECT 1 FROM "
+            "json_each(record, '$.steps') WHERE json_extract(value, '$.kind') = 'model') "
+            "FROM episodes WHERE pairing = ? AND split = ?",
+            pairing.id,
+            split,
+        )
+        episodes = ((Episode.model_validate_json(record), called) for record, called in rows)
+        return {
+            episode.task: Mark(
+                score=episode.score,
+                metrics=episode.metrics,
+                answer=episode.read_as or episode.answer,
+                answered=episode.outcome == "answered",
+                called_model=called,
+            )
+            for episode, called in episodes
+            if episode.score is not None
+        }
+
+    def placings(self, split: Split) -> dict[str, tuple[str, str | None]]:
+        """Each task's group and subset."""
+        rows = self._database.rows(
+            "SELECT id, json_extract(record, '$.group', '$.subset') FROM tasks WHERE split = ?",
+            split,
+        )
+        return {key: tuple(json.loads(pair)) for key, pair in rows}
 
     def count_unscored(self) -> int:
         sql = "SELECT count(*) FROM episodes WHERE json_extract(record, '$.score') IS NULL"

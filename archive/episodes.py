@@ -7,6 +7,9 @@ from pydantic import Field
 from archive.records import Pairing, Record, Spend, content_id
 
 Split = Literal["train", "dev", "test"]
+# Each is a numerator and a denominator, which are summed over tasks before they are divided.
+# That covers a mean, a rate among some of the tasks, and a micro-averaged F1.
+Metrics = dict[str, tuple[float, float]]
 EpisodeOutcome = Literal[
     "answered",
     # The harness's own doing: it scores zero, and is not tried again.
@@ -24,13 +27,15 @@ class Task(Record):
 
     prompt: str
     inputs: dict[str, Any] = {}
-    answer: str
+    answer: str  # empty if there is no reference answer
     group: str
     subset: str | None = None
+    private: dict[str, Any] = {}  # for the scorer and the tools
 
     @property
     def id(self) -> str:
-        return content_id("task", self.prompt, self.inputs, self.answer)
+        private = [self.private] if self.private else []
+        return content_id("task", self.prompt, self.inputs, self.answer, *private)
 
 
 class Sampled(Record):
@@ -74,6 +79,23 @@ class ExamplesCall(Record):
 Step = Annotated[ModelCall | ToolCall | ExamplesCall, Field(discriminator="kind")]
 
 
+class Judgement(Record):
+    """A model's scoring of an answer."""
+
+    model: str
+    call: ModelCall | None = None  # an empty answer needs none
+
+
+class Mark(Record):
+    """What a report needs of one answer to one task."""
+
+    score: float
+    metrics: Metrics = {}
+    answer: str = ""  # as the scorer read it
+    answered: bool = True
+    called_model: bool = False
+
+
 class Episode(Record):
     id: str
     pairing: Pairing
@@ -86,6 +108,9 @@ class Episode(Record):
     score: float | None
     feedback: str = ""
     malformed: bool = False
+    read_as: str | None = None  # the answer as the scorer understood it
+    metrics: Metrics = {}
+    judgement: Judgement | None = None
     steps: list[Step] = []
     seconds: float = 0.0  # its share of the wall time of the batch that it ran in
 
@@ -99,5 +124,12 @@ class Episode(Record):
 
     @property
     def cost(self) -> Spend:
-        usd = sum(call.usd for call in self.model_calls)
-        return Spend(episodes=1, tokens=self.tokens, usd=usd, seconds=self.seconds)
+        calls = self.model_calls
+        if self.judgement and self.judgement.call:
+            calls.append(self.judgement.call)
+        return Spend(
+            episodes=1,
+            tokens=sum(call.prompt_tokens + call.completion_tokens for call in calls),
+            usd=sum(call.usd for call in calls),
+            seconds=self.seconds,
+        )

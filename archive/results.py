@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from archive.records import Record
+from archive.episodes import Mark
+from archive.records import Pairing, Record
 
 Verdict = Literal["gain", "no_demonstrated_gain", "regression"]
 
@@ -22,12 +23,22 @@ class Cells(Record):
     both: Estimate
 
 
+def four_pairings(baseline: Pairing, winner: Pairing) -> dict[str, Pairing]:
+    return {
+        "baseline": baseline,
+        "model_only": Pairing(harness=baseline.harness, checkpoint=winner.checkpoint),
+        "harness_only": Pairing(harness=winner.harness, checkpoint=baseline.checkpoint),
+        "both": winner,
+    }
+
+
 class Controls(Record):
     """Two ways to answer that need no model."""
 
     constant_answer: str
     constant: Estimate
-    nearest: Estimate
+    nearest: Estimate | None  # None if train has no reference answers
+    constant_marks: dict[str, Mark]  # by task
 
 
 class FourCells(Record):
@@ -36,8 +47,7 @@ class FourCells(Record):
     cells: Cells
     gain: Estimate
     interaction: Estimate
-    controls: Controls
-    without_model: int = 0  # tasks that the winner answered without calling the model
+    controls: Controls | None  # None if they could not be scored or paid for
 
     @property
     def verdict(self) -> Verdict:
@@ -86,6 +96,7 @@ class Setup(Record):
     tasks: dict[str, int]
     priced: bool  # whether the price of every model that it calls is known
     notes: list[str]
-    dev_controls: Controls
-    tools_source: str | None
+    dev_controls: Controls | None
+    tool_files: dict[str, str]  # the source of the suite's tools, for exports
+    judge: str | None = None  # the model that scores the answers, if one does
     example_pool: list[Example] | None = None  # None if it is the train tasks as labelled

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import coevo
-from coevo.render import attempt_text, attempts_text, dialogue_text, report_text
+from coevo.render import attempt_text, attempts_text, dialogue_text, judged_text, report_text
 from coevo.report import summarise
 from coevo.text import printable
 
@@ -62,7 +62,12 @@ def demo(
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
-    suite: Annotated[str, typer.Option(metavar="NAME", help="table or homebench.")] = "table",
+    suite: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="table, homebench, role_sql, attribution, or own for a .py file."
+        ),
+    ] = "table",
     data: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Your tasks. Without it, samples are generated."),
@@ -70,12 +75,9 @@ def init(
     input: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: a guess.")] = None,
     target: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: a guess.")] = None,
     template: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME",
-            help="direct, examples, tool_loop, plan_then_act, draft_then_verify or few_shot.",
-        ),
-    ] = "examples",
+        str | None,
+        typer.Option(metavar="NAME", help="Such as direct or tool_loop. Default: one that suits."),
+    ] = None,
     model: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="A hosted policy. Default: a small local one."),
@@ -114,9 +116,10 @@ def ls(folder: RunFolder, as_json: AsJson = False) -> None:
     """List every attempt. A star marks the best."""
     from archive.store import leader
 
-    attempts = coevo.open(folder).attempts()
+    opened = coevo.open(folder)
+    attempts, judge = opened.attempts(), opened.judged_by
     if as_json:
-        _print_json([summarise(attempt).model_dump() for attempt in attempts])
+        _print_json([summarise(attempt, judge).model_dump() for attempt in attempts])
     else:
         best = leader(attempts)
         _print(
@@ -124,6 +127,8 @@ def ls(folder: RunFolder, as_json: AsJson = False) -> None:
                 attempts, best.id if best else None, shutil.get_terminal_size((200, 0)).columns
             )
         )
+        if judge:
+            _print(judged_text(judge))
 
 
 @app.command()
@@ -147,7 +152,7 @@ def show(
             "dialogue": [turn.model_dump() for turn in turns],
             "files": files,
         }
-        _print_json(summarise(attempt).model_dump() | more)
+        _print_json(summarise(attempt, opened.judged_by).model_dump() | more)
     elif dialogue:
         _print(dialogue_text(turns))
     else:

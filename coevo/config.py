@@ -30,7 +30,7 @@ from evaluators.settings import (
     beside_campaign,
     existing,
 )
-from evaluators.suites import SUITES
+from evaluators.suites import SUITES, suite_type
 from harness_gen.templates import TEMPLATES
 from meta_agent.operators import OPERATORS
 from meta_agent.search import Sampling
@@ -61,12 +61,23 @@ class PolicySettings(Record):
         return self.checkpoint or self.model or ""
 
 
+class JudgeSettings(PolicySettings):
+    rubric: str | None = None
+    max_tokens: Count | None = None
+
+    @model_validator(mode="after")
+    def _no_concurrency(self) -> Self:
+        if self.concurrency:
+            raise ValueError("concurrency is the policy's, and covers its judging too. Remove it")
+        return self
+
+
 class HarnessSettings(Record):
     seeds: Annotated[list[str], OneOrMore] = []
     protect: Annotated[list[str], OneOrMore] = []
     examples: Literal["labelled", "own", "none"] = "labelled"
     timeout_s: Positive = 120
-    max_calls: Count = 50
+    max_calls: Count | None = None
     max_tokens: Count | None = None
     memory_mb: Annotated[int, Field(ge=256)] = 2048
     allow_unsandboxed: bool = False
@@ -120,6 +131,7 @@ class Campaign(Record):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     suite: SuiteSettings
     policy: PolicySettings
+    judge: JudgeSettings | None = None
     proposer: ProposerSettings = ProposerSettings()
     harness: HarnessSettings = HarnessSettings()
     search: SearchSettings = SearchSettings()
@@ -130,18 +142,15 @@ class Campaign(Record):
     def max_tokens(self) -> int:
         return self.harness.max_tokens or (4096 if self.policy.model else 512)
 
-    @property
-    def data_files(self) -> list[Path]:
-        return [*self.suite.data, *self.suite.train, *self.suite.dev, *self.suite.test]
-
     def secrets(self, run: Path) -> list[Path]:
         """Where dev and test tasks are to be found."""
-        return [*self.data_files, run.resolve(), *filter(None, [self.search.start_from])]
+        return [*self.suite.secrets, run.resolve(), *filter(None, [self.search.start_from])]
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:
         payers: list[PolicySettings | ProposerSettings] = [
             self.policy,
+            *filter(None, [self.judge]),
             *[self.proposer] * ("mutate" in self.search.operators),
         ]
         free = all(not payer.model or payer.usd_per_million_tokens == (0, 0) for payer in payers)
@@ -156,11 +165,12 @@ class Campaign(Record):
 def parse_campaign(values: dict[str, Any], file: Path, text: str = "") -> Campaign:
     suite = values.get("suite")
     name = suite.get("name") if isinstance(suite, dict) else None
-    if not isinstance(name, str) or name not in SUITES:
-        error = {"type": "choice", "loc": ("suite", "name"), "input": name, "choices": [*SUITES]}
+    if (kind := suite_type(name)) is None:
+        choices = [*SUITES, "FILE.py"]
+        error = {"type": "choice", "loc": ("suite", "name"), "input": name, "choices": choices}
         raise InputError(explain([error], Campaign, file, text))
     # The suite's name decides which keys its section has.
-    model = create_model("Campaign", __base__=Campaign, suite=(SUITES[name].settings_type, ...))
+    model = create_model("Campaign", __base__=Campaign, suite=(kind.settings_type, ...))
     try:
         return model.model_validate(values, context=file.parent)
     except ValidationError as error:

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel
 
@@ -25,8 +25,9 @@ def _line_of(keys: list[str], text: str) -> int | None:
 def _sections(model: type[BaseModel]) -> dict[str, list[str]]:
     sections = {"": list(model.model_fields)}
     for name, field in model.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            sections[name] = list(field.annotation.model_fields)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                sections[name] = list(kind.model_fields)
     return sections
 
 

@@ -15,13 +15,14 @@ from archive.results import Setup
 from archive.store import Store
 from archive.vectors import Embed, StoredEmbedder
 from coevo.config import Campaign
-from coevo.policy import Policy, hosted_policy, local_policy
+from coevo.policy import Policy, build_judge, hosted_policy, local_policy
 from coevo.preflight import Inputs
 from coevo.progress import Progress
 from coevo.proposers import Proposing, build_proposer
 from evaluators.broker import Limits
 from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
+from evaluators.judge import Judge
 from evaluators.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
@@ -39,9 +40,10 @@ class Engine:
     run: Path
     policy: Policy
     proposing: Proposing
+    judge: Judge | None
     runner: Runner
     embed: Embed
-    labelled: ExamplePool  # all of train, with its reference answers
+    labelled: ExamplePool  # the train tasks that have reference answers
     progress: Progress
 
 
@@ -85,7 +87,9 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
     runner, splits = engine.runner, engine.inputs.splits
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
     campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
-    priced = engine.policy.provider.price is not None and engine.proposing.priced
+    campaign["harness"]["max_calls"] = runner.limits.max_calls
+    priced = runner.gateway.priced and engine.proposing.priced
+    priced &= engine.judge is None or engine.judge.gateway.priced
     if setup := store.setup:
         store.set_setup(setup.changed(campaign=campaign, priced=setup.priced and priced))
         return
@@ -102,7 +106,8 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
             priced=priced,
             notes=splits.notes,
             dev_controls=score_controls(runner.suite, engine.labelled, splits.dev),
-            tools_source=runner.suite.tools_source(),
+            tool_files=runner.suite.tool_files(),
+            judge=engine.judge.model if engine.judge else None,
         )
     )
 
@@ -112,6 +117,7 @@ def start_engine(
     campaign: Campaign, inputs: Inputs, seeds: Iterable[Harness], run: Path, progress: bool
 ) -> Iterator[Engine]:
     with ExitStack() as stack:
+        stack.enter_context(closing(inputs.suite))
         stack.enter_context(_locked(run))
         stack.enter_context(_stopping_if_a_worker_fails())
         database = stack.enter_context(closing(Database(run, writable=True)))
@@ -132,9 +138,16 @@ def start_engine(
             policy = hosted_policy(campaign.policy, ledger)
         else:
             policy = local_policy(campaign.policy, ledger, store, run, server, builder)
+        judge = None
+        if campaign.judge:
+            # A worker of its own, or a local judge and the policy would keep evicting each other.
+            judging = stack.enter_context(closing(Worker("model_ops.local.server", log)))
+            judge = build_judge(campaign.judge, ledger, judging)
+            inputs.suite.judge, inputs.suite.scoring = judge, judge.scoring
+            display.scoring = " (model-judged)"
         limits = Limits(
             timeout_s=settings.timeout_s,
-            max_calls=settings.max_calls,
+            max_calls=settings.max_calls or inputs.suite.max_calls,
             max_tokens=campaign.max_tokens,
             memory_mb=settings.memory_mb,
         )
@@ -147,7 +160,7 @@ def start_engine(
         }
         _check_unchanged(database, run, identity)
 
-        labelled = ExamplePool(inputs.splits.train, embed)
+        labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)
         runner = Runner(
             suite=inputs.suite,
             store=store,
@@ -162,7 +175,9 @@ def start_engine(
             on_episode=display.episodes,
         )
         proposing = build_proposer(campaign, run, store, ledger, server, display)
-        engine = Engine(campaign, inputs, run, policy, proposing, runner, embed, labelled, display)
+        engine = Engine(
+            campaign, inputs, run, policy, proposing, judge, runner, embed, labelled, display
+        )
         display.phase(f"indexing {len(labelled.tasks):,} train tasks")
         _record_setup(engine, identity)
         labelled.build()

@@ -14,6 +14,7 @@ import numpy as np
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.errors import InputError
+from archive.records import Harness
 from archive.results import Example, Setup
 from archive.store import Store
 from archive.vectors import StoredEmbedder, Vectors
@@ -50,8 +51,11 @@ def _write_runtime(folder: Path, setup: Setup) -> None:
             source = (files(package) / f"{module}.py").read_text()
             source = re.sub(rf"from (?:{'|'.join(_RUNTIME)})\.", "from .", source)
             (folder / f"{module}.py").write_text(source)
-    if setup.tools_source:
-        (folder / "tools.py").write_text(setup.tools_source)
+    tools = {
+        name: source if "/" in name else source.replace("\nfrom evaluators.", "\nfrom ..")
+        for name, source in setup.tool_files.items()
+    }
+    write_harness(Harness(files=tools), folder / "suite")
 
 
 def _write_weights(run: Run, store: Store, folder: Path, base: str) -> None:
@@ -69,12 +73,12 @@ def _write_weights(run: Run, store: Store, folder: Path, base: str) -> None:
         file.write_text(json.dumps(json.loads(file.read_text()) | applies_to, indent=2))
 
 
-def _requirements(run: Run, hosted: bool) -> str:
+def _requirements(run: Run, setup: Setup, hosted: bool) -> str:
     """At the versions that are installed here, since others may answer differently."""
     needs = {"openai", "jsonschema", "numpy", "torch", "transformers"}
     needs |= {"litellm"} if hosted else {"peft", "llguidance"}
     sources = packages_distributions()
-    for module in imported_by([run.harness()]):
+    for module in imported_by([run.harness(), Harness(files=setup.tool_files)]):
         needs.update(sources.get(module.partition(".")[0], []))
     return "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in sorted(needs))
 
@@ -82,7 +86,8 @@ def _requirements(run: Run, hosted: bool) -> str:
 def _recorded(run: Run) -> str:
     answered = [episode for episode in run.episodes() if episode.outcome == "answered"]
     rows = (
-        run.task(episode).model_dump(include={"prompt", "inputs"}) | {"answer": episode.answer}
+        run.task(episode).model_dump(include={"prompt", "inputs", "private"})
+        | {"answer": episode.answer}
         for episode in answered[:_RECORDED]
     )
     return "".join(json.dumps(row) + "\n" for row in rows)
@@ -114,7 +119,7 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
     }
     pool = setup.example_pool
     if pool is None:
-        pool = [Example(prompt=task.prompt, answer=task.answer) for task in train]
+        pool = [Example(prompt=task.prompt, answer=task.answer) for task in train if task.answer]
     write_harness(run.harness(), folder / "harness")
     _write_weights(run, Store(database), folder, settings["model"])
     _write_examples(database, settings["embedder"], pool, folder)
@@ -122,7 +127,7 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
     texts = {
         "run.py": _RUN_PY,
         "agent.json": json.dumps(settings, indent=2),
-        "requirements.txt": _requirements(run, settings["hosted"]),
+        "requirements.txt": _requirements(run, setup, settings["hosted"]),
         "recorded.jsonl": _recorded(run),
         "README.md": card(run, bool(train[0].inputs)),
     }

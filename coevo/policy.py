@@ -1,4 +1,4 @@
-"""Connects a campaign's [policy] to a provider, and to the means of changing its weights."""
+"""Connects a campaign's [policy] and [judge] to their models."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +7,12 @@ from archive.errors import InputError
 from archive.ledger import Ledger
 from archive.records import Checkpoint, content_id
 from archive.store import Store
-from coevo.config import PolicySettings
+from coevo.config import JudgeSettings, PolicySettings
 from coevo.proposer_settings import ProposerSettings
+from evaluators.judge import Judge
 from model_ops.checkpoints import Checkpoints
 from model_ops.facts import ModelFacts, local_facts
+from model_ops.gateway import Gateway
 from model_ops.jobs import Weights
 from model_ops.providers import HostedProvider, LocalProvider, Price, Provider
 from model_ops.weights import fetch_model, folder_id
@@ -66,3 +68,19 @@ def local_policy(
     return Policy(
         start, local_facts(settings.name, folder), provider, checkpoints, settings.concurrency or 48
     )
+
+
+def fixed_provider(checkpoint: str, server: Worker) -> tuple[ModelFacts, Provider]:
+    """For a local model whose weights never change."""
+    folder = fetch_model(checkpoint)
+    weights = Weights(id=folder_id(folder), model=folder)
+    return local_facts(checkpoint, folder), LocalProvider(server, lambda _: weights)
+
+
+def build_judge(settings: JudgeSettings, ledger: Ledger, server: Worker) -> Judge:
+    if settings.model:
+        provider: Provider = hosted_provider("judge", settings.model, settings, ledger)
+    else:
+        _, provider = fixed_provider(settings.name, server)
+    max_tokens = settings.max_tokens or (2048 if settings.model else 400)
+    return Judge(settings.name, Gateway(provider, ledger), settings.rubric, max_tokens)

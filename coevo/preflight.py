@@ -9,7 +9,7 @@ from coevo.config import TEMPLATE_PREFIX, Campaign
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.splits import Splits, make_splits
 from evaluators.suite import Suite
-from evaluators.suites import SUITES
+from evaluators.suites import suite_type
 from harness_gen.checks.protection import marker_problem, protected_files
 from harness_gen.checks.static import static_problem
 from harness_gen.files import read_harness
@@ -34,6 +34,19 @@ class Inputs:
         return fingerprints | {"the scorer": self.suite.version}
 
 
+def _check_judge(campaign: Campaign, suite: Suite) -> None:
+    name = campaign.suite.name
+    if suite.needs_judge and not campaign.judge:
+        own = f"{name} has no `def score(task, answer):`. Add one, or have a model judge: add"
+        start = own if name.endswith(".py") else 'suite.scorer is "judge", so add'
+        raise InputError(f'{start} a [judge] section with model = "NAME".')
+    if campaign.judge and not suite.needs_judge:
+        raise InputError(
+            "[judge] would not be used, since the suite has a scorer. Remove the section; or set "
+            'scorer = "judge" for a table, or remove `score` from a suite of your own.'
+        )
+
+
 def read_inputs(campaign: Campaign) -> Inputs:
     needs_sandbox = campaign.proposer.kind != "builtin" or campaign.search.start_from
     if needs_sandbox and not campaign.harness.allow_unsandboxed and (reason := missing_isolation()):
@@ -41,14 +54,19 @@ def read_inputs(campaign: Campaign) -> Inputs:
             f"This system cannot sandbox a harness ({reason}), and not all of them are yours. "
             "Set harness.allow_unsandboxed = true to run that code with your own rights."
         )
-    suite = SUITES[campaign.suite.name](campaign.suite)
+    kind = suite_type(campaign.suite.name)
+    assert kind is not None
+    suite = kind(campaign.suite)
+    _check_judge(campaign, suite)
     splits = make_splits(suite, campaign.suite, campaign.seed)
     suite.fit(splits.train)
+    if judge := campaign.judge:
+        suite.version += f"/judge/{content_id(judge.name, judge.rubric)}"
     return Inputs(suite, splits)
 
 
 def _refuse_data_inside(seed: Path, campaign: Campaign) -> None:
-    for data in campaign.data_files:
+    for data in campaign.suite.secrets:
         if data.is_relative_to(seed):
             raise InputError(
                 f"{data} is inside the seed harness {seed}, so the harness could read the "
@@ -58,12 +76,12 @@ def _refuse_data_inside(seed: Path, campaign: Campaign) -> None:
 
 def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
     train, hosted = inputs.splits.train, campaign.policy.model is not None
-    defaults = [TEMPLATE_PREFIX + name for name in default_templates(train, hosted)]
+    defaults = [TEMPLATE_PREFIX + name for name in default_templates(inputs.suite, train, hosted)]
     seeds = {}
     for seed in campaign.harness.seeds or defaults:
         if seed.startswith(TEMPLATE_PREFIX):
             name = seed.removeprefix(TEMPLATE_PREFIX)
-            seeds[seed] = build_template(name, inputs.suite.instruction, train, hosted)
+            seeds[seed] = build_template(name, inputs.suite, train, hosted)
         else:
             _refuse_data_inside(Path(seed), campaign)
             seeds[seed] = read_harness(Path(seed))

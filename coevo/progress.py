@@ -21,6 +21,7 @@ class Progress:
         self._console = Console(stderr=True, quiet=not visible, soft_wrap=True)
         self._caps = dict(ledger.caps)  # the ledger lifts some of them during the test
         self._phase, self._count = "starting", ""
+        self.scoring = ""  # said after a score
         self._best = leader(store.attempts.all())
         self._printed_at = time.monotonic()
         self._live = Live(console=self._console, get_renderable=self._status, transient=True)
@@ -63,7 +64,7 @@ class Progress:
         spent, caps = self._ledger.spent, self._caps
         parts = [self._phase + self._count]
         if self._best:
-            parts.append(f"best on dev {percent(self._best.dev_score)}")
+            parts.append(f"best on dev {percent(self._best.dev_score)}{self.scoring}")
         times = []
         for unit, cap in caps.items():
             used = getattr(spent, unit)

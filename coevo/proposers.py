@@ -7,7 +7,7 @@ from archive.errors import InputError
 from archive.ledger import Ledger
 from archive.store import Store
 from coevo.config import Campaign
-from coevo.policy import hosted_provider
+from coevo.policy import fixed_provider, hosted_provider
 from coevo.progress import Progress
 from coevo.proposer_settings import ProposerSettings
 from evaluators.sandbox.confine import missing_isolation
@@ -17,11 +17,9 @@ from harness_gen.proposers.command import CommandProposer
 from harness_gen.proposers.inbox import InboxProposer
 from harness_gen.proposers.llm import LlmProposer
 from harness_gen.proposers.voice import Voice
-from model_ops.facts import ModelFacts, local_facts
+from model_ops.facts import ModelFacts
 from model_ops.gateway import Gateway
-from model_ops.jobs import Weights
-from model_ops.providers import LocalProvider, Provider
-from model_ops.weights import fetch_model, folder_id
+from model_ops.providers import Provider
 from model_ops.worker import Worker
 
 _TIMEOUT_S = 900
@@ -64,11 +62,7 @@ def _voice(
 def _llm(settings: ProposerSettings, store: Store, ledger: Ledger, server: Worker) -> Proposing:
     sources: list[tuple[ModelFacts, Provider]] = []
     if settings.checkpoint:
-        folder = fetch_model(settings.checkpoint)
-        weights = Weights(id=folder_id(folder), model=folder)
-        sources.append(
-            (local_facts(settings.checkpoint, folder), LocalProvider(server, lambda _: weights))
-        )
+        sources.append(fixed_provider(settings.checkpoint, server))
     for model in settings.model:
         hosted = hosted_provider(
             "proposer", model, settings, ledger, settings.timeout_s or _TIMEOUT_S

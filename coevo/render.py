@@ -4,6 +4,7 @@ from archive.designs import harness_diff
 from archive.records import Attempt, Checkpoint, Harness, Spend, Turn
 from coevo.report import Report
 from coevo.run_folder import Run
+from coevo.tables import breakdown_lines
 from coevo.text import duration, gain_with_interval, one_line, percent, points, score_with_interval
 
 _VERDICTS = {
@@ -20,6 +21,10 @@ _STOP_REASONS = {
 }
 
 
+def judged_text(judge: str) -> str:
+    return f"Every score is model-judged, by {judge}. A search can learn to please a judge."
+
+
 def _spend(spent: Spend, priced: bool = True) -> str:
     dollars = f"${spent.usd:,.2f}" if priced else "price unknown"
     counts = f"{spent.episodes:,} episodes, {spent.tokens:,} tokens"
@@ -29,13 +34,15 @@ def _spend(spent: Spend, priced: bool = True) -> str:
 def _scores(report: Report) -> list[str]:
     test, controls = report.test, report.controls
     rows = [(name.replace("_", " "), cell) for name, cell in test.cells] if test else []
-    rows += [("best constant", controls.constant), ("nearest train answer", controls.nearest)]
-    heading = f"On {controls.split}"
-    lines = [f"  {heading:<22} score  95% interval"]
+    if controls:
+        rows.append(("best constant", controls.constant))
+        rows += [("nearest train answer", controls.nearest)] if controls.nearest else []
+    heading = "On test" if test else "On dev"
+    lines = [f"  {heading:<22} score  95% interval"] if rows else []
     lines += [f"  {name:<22}{score_with_interval(score)}" for name, score in rows]
     if test and "weights" in report.evolves:
         lines.append(f"  interaction            {gain_with_interval(test.interaction)}")
-    return lines
+    return lines + (breakdown_lines(report.breakdown) if report.breakdown else [])
 
 
 def _facts(report: Report) -> list[tuple[str, str]]:
@@ -79,6 +86,8 @@ def report_text(report: Report) -> str:
         verdict = "No verdict yet. `coevo test` opens the frozen test for the best pairing."
     else:
         verdict = f"No verdict yet: the run is {report.phase}."
+    if report.judged_by:
+        verdict += f"\n{judged_text(report.judged_by)}"
     facts = [f"{name:<9}{text}" for name, text in _facts(report)]
     return "\n".join([verdict, "", *_scores(report), "", *facts])
 
@@ -159,6 +168,7 @@ def attempt_text(run: Run, attempt: Attempt) -> str:
         "Detail": attempt.detail,
         "Resembles": attempt.resembles,
         "Dev": attempt.dev_n and f"{percent(attempt.dev_score)} on {attempt.dev_n} tasks{gain}",
+        "Scoring": run.judged_by and f"model-judged, by {run.judged_by}",
         "Mismatch": attempt.mismatch_rate is not None
         and f"{attempt.mismatch_rate:.1%} of model turns",
         "Spent": _spend(attempt.spent),

@@ -3,9 +3,21 @@
 from collections import Counter
 from typing import Literal
 
+from archive.episode_log import EpisodeLog
+from archive.episodes import Split
 from archive.records import Attempt, OperatorName, Outcome, Record, Spend
-from archive.results import Cells, Controls, Estimate, FourCells, Opening, Setup, Verdict
+from archive.results import (
+    Cells,
+    Controls,
+    Estimate,
+    FourCells,
+    Opening,
+    Setup,
+    Verdict,
+    four_pairings,
+)
 from archive.store import Store, baseline, leader
+from coevo.breakdown import Breakdown, Compared, break_down, hollow_wins
 from coevo.setbacks import proposed, setbacks
 
 
@@ -26,6 +38,7 @@ class AttemptSummary(Record):
     detail: str
     author: str | None
     resembles: str | None
+    judged_by: str | None
     spent: Spend
 
 
@@ -39,8 +52,11 @@ class FrozenTestResult(Record):
     cells: Cells
 
 
-class ControlsResult(Controls):
+class ControlsResult(Record):
     split: Literal["dev", "test"]
+    constant_answer: str
+    constant: Estimate
+    nearest: Estimate | None
 
 
 class ProposerResult(Record):
@@ -56,6 +72,7 @@ class Report(Record):
     stop_reason: str | None
     suite: str
     policy: str
+    judged_by: str | None
     evolves: list[Literal["harness", "weights"]]
     tasks: dict[str, int]
     attempts: int
@@ -66,14 +83,15 @@ class Report(Record):
     best: AttemptSummary | None
     verdict: Verdict | None
     test: FrozenTestResult | None
-    controls: ControlsResult
+    controls: ControlsResult | None
+    breakdown: Breakdown | None
     warnings: list[str]
     notes: list[str]
 
 
-def summarise(attempt: Attempt) -> AttemptSummary:
+def summarise(attempt: Attempt, judge: str | None) -> AttemptSummary:
     pairing = attempt.pairing.model_dump() if attempt.pairing else {}
-    fields = attempt.model_dump() | pairing
+    fields = attempt.model_dump() | pairing | {"judged_by": judge}
     return AttemptSummary.model_validate(
         {name: fields.get(name) for name in AttemptSummary.model_fields}
     )
@@ -110,21 +128,39 @@ def _doubts(result: FourCells, opening: Opening) -> list[str]:
         doubts.append(
             "A run that this one started from opened the test, so this verdict reuses it."
         )
-    if both <= result.controls.constant.value:
+    if (controls := result.controls) is None:
+        doubts.append("The controls could not be scored on the test, or not within the budget.")
+    elif both <= controls.constant.value:
         doubts.append("The winner does no better than always giving the same answer.")
-    if both <= result.controls.nearest.value:
+    if controls and controls.nearest and both <= controls.nearest.value:
         doubts.append("The winner does no better than copying the nearest train task's answer.")
-    if result.without_model > result.n / 2:
-        doubts.append(
-            f"The winner did not call the model on {result.without_model} of {result.n} test "
-            "tasks, so its score is mostly its code's."
-        )
     if result.unscored:
         doubts.append(f"{result.unscored} test tasks could not be scored, and are in no cell.")
     return doubts
 
 
-def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Report:
+def _controls(controls: Controls, split: Literal["dev", "test"]) -> ControlsResult:
+    return ControlsResult(split=split, **controls.model_dump(exclude={"constant_marks"}))
+
+
+def _compared(
+    log: EpisodeLog, start: Attempt, best: Attempt, split: Split, controls: Controls | None
+) -> list[Compared]:
+    """On the tasks that count: on the test, those that all four cells have a score for."""
+    cells = four_pairings(start.child, best.child).values()
+    marks = {
+        p: log.marks(p, split)
+        for p in (set(cells) if split == "test" else {start.child, best.child})
+    }
+    constant = controls.constant_marks if controls else {}
+    return [
+        Compared(*placing, marks[start.child][task], marks[best.child][task], constant.get(task))
+        for task, placing in log.placings(split).items()
+        if all(task in scored for scored in marks.values())
+    ]
+
+
+def build_report(store: Store, log: EpisodeLog, setup: Setup, spent: Spend) -> Report:
     attempts, openings, state = store.attempts.all(), store.openings.all(), store.state
     start, best = baseline(attempts), leader(attempts)
     proposer = _proposer(store, setup, attempts)
@@ -142,7 +178,7 @@ def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Rep
     elif openings and best and openings[-1].winner != best.id:
         warnings.append(f"The test was opened for an earlier winner, {openings[-1].winner}.")
     warnings += [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
-    if unscored:
+    if unscored := log.count_unscored():
         warnings.append(f"{unscored} episodes have no score, after outages or scorer errors.")
     minutes = setup.campaign["budget"]["minutes"]
     if minutes and spent.seconds > 60 * minutes:
@@ -150,7 +186,11 @@ def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Rep
     notes = list(setup.notes)
     if start and start.origin:
         notes.append(f"The baseline is inherited ({start.hypothesis}), so the gain is over that.")
-    controls = result.controls if result else setup.dev_controls
+    split: Literal["dev", "test"] = "test" if result else "dev"
+    controls, breakdown = result.controls if result else setup.dev_controls, None
+    if start and best and (tasks := _compared(log, start, best, split, controls)):
+        breakdown = break_down(tasks, split, start.child == best.child)
+        warnings += hollow_wins(tasks, split)
     return Report(
         phase=state.phase,
         stop_reason=state.stop_reason,
@@ -162,11 +202,13 @@ def build_report(store: Store, setup: Setup, spent: Spend, unscored: int) -> Rep
         spent=spent,
         priced=setup.priced,
         proposer=proposer,
-        baseline=summarise(start) if start else None,
-        best=summarise(best) if best else None,
+        baseline=summarise(start, setup.judge) if start else None,
+        best=summarise(best, setup.judge) if best else None,
         verdict=result.verdict if result else None,
         test=test,
-        controls=ControlsResult(split="test" if result else "dev", **dict(controls)),
+        controls=_controls(controls, split) if controls else None,
+        breakdown=breakdown,
+        judged_by=setup.judge,
         warnings=warnings,
         notes=notes,
     )

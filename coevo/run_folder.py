@@ -46,8 +46,12 @@ class Run:
         return self._setup.campaign
 
     def report(self) -> Report:
-        spent = spent_on(self._database)
-        return build_report(self._store, self._setup, spent, self._log.count_unscored())
+        return build_report(self._store, self._log, self._setup, spent_on(self._database))
+
+    @property
+    def judged_by(self) -> str | None:
+        """The model that gave every score in this run, if a model did."""
+        return self._store.setup.judge if self._store.setup else None
 
     def attempts(self) -> list[Attempt]:
         return self._store.attempts.all()

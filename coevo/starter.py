@@ -12,9 +12,11 @@ from coevo.config import TEMPLATE_PREFIX, parse_campaign
 from coevo.preflight import read_inputs
 from evaluators.suites import SUITES
 from evaluators.suites.columns import guess_columns
+from evaluators.suites.own.suite import OwnSuite
 from harness_gen.files import write_harness
 from harness_gen.templates import FEW_SHOT, TEMPLATES, build_template
 
+_SUITES = SUITES | {"own": OwnSuite}
 _SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _CAMPAIGN = """\
 seed = 0
@@ -46,7 +48,7 @@ class Starter:
     data: Path | None = None
     input: str | None = None
     target: str | None = None
-    template: str = "examples"
+    template: str | None = None
     model: str | None = None
 
 
@@ -58,7 +60,9 @@ def _suite_settings(folder: Path, starter: Starter) -> dict[str, str]:
     if (starter.input or starter.target) and not (starter.data and starter.suite == "table"):
         raise InputError("--input and --target name the columns of a table. Give --data FILE too.")
     if starter.data is None:
-        return SUITES[starter.suite].write_sample(folder)
+        return _SUITES[starter.suite].write_sample(folder)
+    if starter.suite == "own":
+        raise InputError("A suite of your own reads its own data. Leave out --data.")
     if not starter.data.exists():
         raise InputError(f"{starter.data} does not exist. Check the path.")
     settings = {"data": os.path.relpath(starter.data.resolve(), folder.resolve())}
@@ -71,40 +75,46 @@ def _write(folder: Path, starter: Starter) -> str:
     suite = {"name": starter.suite} | _suite_settings(folder, starter)
     # A few-shot harness holds train rows, so it is built anew whenever the splits are drawn.
     on_file = starter.template not in FEW_SHOT
+    template = starter.template or next(iter(_SUITES[starter.suite].templates), "examples")
     policy = (
         f'checkpoint = "{_SMALL_MODEL}"\n# Or, to evolve the harness alone: model = "openai/NAME"'
     )
     text = _CAMPAIGN.format(
         suite="\n".join(f"{key} = {_string(value)}" for key, value in suite.items()),
         policy=f"model = {_string(starter.model)}" if starter.model else policy,
-        seed=_string("harness/" if on_file else TEMPLATE_PREFIX + starter.template),
+        seed=_string("harness/" if on_file else TEMPLATE_PREFIX + template),
     )
     file = folder / "campaign.toml"
     inputs = read_inputs(parse_campaign(tomllib.loads(text) | {"harness": {}}, file))
-    train, instruction = inputs.splits.train, inputs.suite.instruction
+    train = inputs.splits.train
+    inputs.suite.close()
     if on_file:
-        harness = build_template(starter.template, instruction, train, bool(starter.model))
+        harness = build_template(template, inputs.suite, train, bool(starter.model))
         write_harness(harness, folder / "harness")
     file.write_text(text, encoding="utf-8")
     sizes = f"{len(train):,} train, {len(inputs.splits.dev)} dev, {len(inputs.splits.test)} test"
     written = f"{file} and {folder / 'harness'}" if on_file else file
     lines = [f"Wrote {written}. Tasks: {sizes}."]
-    if starter.data is None:
+    if starter.suite == "own":
+        lines.append(f"They are samples. Put yours, and your scorer, in {folder / 'suite.py'}.")
+    elif starter.data is None:
         lines.append(f"They are generated samples, in {folder / 'data'}.")
     elif "target" in suite:
         lines.append(
             'The input is the column "{input}", the target "{target}" and the scorer {scorer}. '
             "Change them there if that is wrong.".format(**suite)
         )
+    lines += inputs.splits.notes
     return "\n".join([*lines, f"Next: coevo run {file} --out {folder / 'runs' / 'first'}"])
 
 
 def write_starter(folder: Path, starter: Starter) -> str:
     """What to tell the user. Nothing is overwritten, and a failure leaves nothing behind."""
-    for option, known in (("suite", SUITES), ("template", TEMPLATES)):
-        if getattr(starter, option) not in known:
+    for option, known in (("suite", _SUITES), ("template", TEMPLATES)):
+        if getattr(starter, option) not in (*known, None):
             raise InputError(f"--{option} must be one of: {', '.join(known)}.")
-    paths = [folder / name for name in ("campaign.toml", "harness", *["data"] * (not starter.data))]
+    sample = "suite.py" if starter.suite == "own" else "data"
+    paths = [folder / name for name in ("campaign.toml", "harness", *[sample] * (not starter.data))]
     if taken := [path for path in paths if path.exists()]:
         raise InputError(f"{taken[0]} exists already, and is not overwritten. Name another folder.")
     made = paths[1:] if folder.exists() else [folder]
@@ -113,6 +123,8 @@ def write_starter(folder: Path, starter: Starter) -> str:
         return _write(folder, starter)
     except (InputError, OSError) as error:
         for path in made:
+            if path.is_file():
+                path.unlink()
             shutil.rmtree(path, ignore_errors=True)
         if isinstance(error, OSError):
             raise InputError(f"{folder} cannot be written: {error.strerror}.") from error

@@ -69,11 +69,15 @@ class Arena:
         """By task id, for the tasks that it has been run on already."""
         return self._runner.log.solved_by(pairing, "train")
 
-    def accepts_reference(self, task: Task) -> bool:
-        try:
-            return self._runner.suite.grade(task, task.answer).score == 1
-        except SuiteError:
+    def rejects_reference(self, task: Task) -> bool:
+        """As far as that can be told for nothing."""
+        suite = self._runner.suite
+        if suite.needs_judge or suite.scores_state or not task.answer:
             return False
+        try:
+            return suite.grade(task, task.answer).score < 1
+        except SuiteError:
+            return True
 
     def forget(self, pairing: Pairing) -> None:
         self._runner.log.remove(pairing)
@@ -90,7 +94,7 @@ class Arena:
         computing = fmean(sum(call.compute_s for call in e.model_calls) for e in seen)
         return Spend(
             episodes=episodes,
-            tokens=round(episodes * fmean(e.tokens for e in seen)),
+            tokens=round(episodes * fmean(e.cost.tokens for e in seen)),
             usd=episodes * fmean(e.cost.usd for e in seen),
             seconds=episodes * max(computing, fmean(e.seconds for e in seen)),
         )

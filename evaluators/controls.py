@@ -2,40 +2,62 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 
-from archive.episodes import Task
+from archive.episodes import Mark, Task
+from archive.errors import BudgetSpent
 from archive.results import Controls
 from evaluators.examples import ExamplePool
 from evaluators.intervals import score_interval
-from evaluators.suite import Suite, SuiteError
+from evaluators.parallel import as_finished
+from evaluators.suite import Suite, SuiteError, SuiteHung
+from model_ops.gateway import Outage
 
 _CANDIDATES = 10
 _TRIAL_TASKS = 500
+_AT_ONCE = 8
 
 
-def _score(suite: Suite, task: Task, answer: str) -> float:
-    try:
-        return suite.grade(task, answer).score
-    except SuiteError:
-        return 0.0  # a control is compared on all of the tasks, so it cannot skip one
+def _marks(suite: Suite, tasks: Sequence[Task], answers: Sequence[str]) -> list[Mark]:
+    def mark(at: int) -> tuple[int, Mark]:
+        try:
+            grade = suite.grade(tasks[at], answers[at])
+        except SuiteHung:
+            raise
+        except SuiteError:
+            return at, Mark(score=0.0)  # it is compared on all of the tasks, so it cannot skip one
+        return at, Mark(score=grade.score, metrics=grade.metrics)
+
+    found = dict(as_finished(mark, range(len(tasks)), _AT_ONCE))
+    return [found[at] for at in range(len(tasks))]
 
 
 def best_constant(suite: Suite, train: Sequence[Task]) -> str:
-    """Chosen on train, among its commonest answers."""
-    common = Counter(task.answer for task in train).most_common(_CANDIDATES)
-    return max(
-        (answer for answer, _ in common),
-        key=lambda answer: sum(_score(suite, task, answer) for task in train[:_TRIAL_TASKS]),
-    )
+    """Chosen on train, among its commonest answers. A judge is too dear to try several."""
+    common = [answer for answer, _ in Counter(t.answer for t in train).most_common(_CANDIDATES)]
+    if len(common) < 2 or suite.needs_judge:
+        return next(iter(common), "")
+    tasks = train[:_TRIAL_TASKS]
+    return max(common, key=lambda a: fmean(m.score for m in _marks(suite, tasks, [a] * len(tasks))))
 
 
-def score_controls(suite: Suite, train: ExamplePool, tasks: Sequence[Task]) -> Controls:
-    constant = best_constant(suite, train.tasks)
+def score_controls(
+    suite: Suite, train: ExamplePool, tasks: Sequence[Task], constant: str | None = None
+) -> Controls | None:
+    """None if the scorer hangs, or a judge cannot be reached or paid."""
     groups = [task.group for task in tasks]
-    nearest = [train.nearest(task.prompt, 1, outside_group=task.group)[0] for task in tasks]
-    copied = [_score(suite, task, near.answer) for task, near in zip(tasks, nearest, strict=True)]
+    try:
+        constant = best_constant(suite, train.tasks) if constant is None else constant
+        marks = _marks(suite, tasks, [constant] * len(tasks))
+        nearest = [
+            n.answer for t in tasks for n in train.nearest(t.prompt, 1, outside_group=t.group)
+        ]
+        copied = _marks(suite, tasks, nearest) if nearest else []
+    except (SuiteHung, Outage, BudgetSpent):
+        return None
     return Controls(
         constant_answer=constant,
-        constant=score_interval([_score(suite, task, constant) for task in tasks], groups),
-        nearest=score_interval(copied, groups),
+        constant=score_interval([mark.score for mark in marks], groups),
+        nearest=score_interval([mark.score for mark in copied], groups) if copied else None,
+        constant_marks={task.id: mark for task, mark in zip(tasks, marks, strict=True)},
     )

@@ -5,22 +5,13 @@ from collections.abc import Sequence
 from archive.episodes import Task
 from archive.errors import Stopped
 from archive.records import Attempt, Pairing, Spend
-from archive.results import Cells, Estimate, FourCells, Opening
+from archive.results import Cells, Estimate, FourCells, Opening, four_pairings
 from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
 from evaluators.intervals import difference_interval, score_interval
 from evaluators.runner import Runner
 
 _NOTHING = Estimate(value=0.0, low=0.0, high=0.0)
-
-
-def four_pairings(baseline: Pairing, winner: Pairing) -> dict[str, Pairing]:
-    return {
-        "baseline": baseline,
-        "model_only": Pairing(harness=baseline.harness, checkpoint=winner.checkpoint),
-        "harness_only": Pairing(harness=winner.harness, checkpoint=baseline.checkpoint),
-        "both": winner,
-    }
 
 
 class FrozenTest:
@@ -81,6 +72,9 @@ class FrozenTest:
             interaction=(
                 difference_interval(interactions, groups, 2.0) if len(distinct) == 4 else _NOTHING
             ),
-            controls=score_controls(self._runner.suite, self._train, tasks),
-            without_model=sum(not episodes[winner][row].model_calls for row in kept),
+            controls=score_controls(self._runner.suite, self._train, tasks, self._constant()),
         )
+
+    def _constant(self) -> str | None:
+        setup = self._runner.store.setup
+        return setup.dev_controls.constant_answer if setup and setup.dev_controls else None

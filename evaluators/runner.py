@@ -17,7 +17,7 @@ from evaluators.examples import ExamplePool
 from evaluators.parallel import as_finished
 from evaluators.sandbox.pool import Sandbox
 from evaluators.seeds import episode_seed
-from evaluators.suite import Suite, SuiteError
+from evaluators.suite import Grade, Suite, SuiteError
 from model_ops.gateway import Gateway, Outage
 
 _OUTAGES_TO_STOP = 8  # in a row
@@ -129,13 +129,16 @@ class Runner:
             score=None,
         )
         try:
-            with self.sandbox.episode() as channel:
-                outcome, text = broker.serve(channel, job.harness)
-            if outcome == "answered":
-                episode = episode.changed(answer=text)
-                episode = episode.changed(**vars(self.suite.grade(job.task, text)))
-            else:
-                episode = episode.changed(outcome=outcome, score=0.0, feedback=text)
+            with broker.tools:
+                with self.sandbox.episode() as channel:
+                    outcome, text = broker.serve(channel, job.harness)
+                if outcome == "answered":
+                    episode = episode.changed(answer=text)
+                    grade = self.suite.grade(job.task, text, broker.tools)
+                else:
+                    episode = episode.changed(outcome=outcome)
+                    grade = Grade(0.0, text, metrics=self.suite.unanswered(job.task))
+            episode = episode.changed(**vars(grade))
         except Outage as error:
             episode = episode.changed(outcome="outage", feedback=str(error))
         except SuiteError as error:

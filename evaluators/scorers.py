@@ -1,17 +1,12 @@
-"""The table suite's scorers, and the user's own."""
+"""The table suite's scorers."""
 
-import hashlib
-import importlib.util
 import math
-import numbers
 import re
-import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 
 from archive.episodes import Task
-from archive.errors import InputError
 from evaluators.suite import Grade
 
 Scorer = Callable[[Task, str], Grade]
@@ -20,8 +15,13 @@ _NUMBER = re.compile(
 )
 
 
+def composed(text: str) -> str:
+    """An accent may be part of its letter or follow it. The two look alike, and count alike."""
+    return unicodedata.normalize("NFC", text)
+
+
 def words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold())
+    return re.findall(r"\w+", composed(text).casefold())
 
 
 def numbers_in(text: str) -> list[float]:
@@ -33,13 +33,13 @@ def _verdict(right: bool, task: Task, malformed: bool) -> Grade:
 
 
 def exact(task: Task, answer: str) -> Grade:
-    return _verdict(answer.strip() == task.answer, task, not answer.strip())
+    return _verdict(composed(answer.strip()) == task.answer, task, not answer.strip())
 
 
 def contains(task: Task, answer: str) -> Grade:
     """As whole words, or "105" would contain "10"."""
     pattern = rf"(?<!\w){re.escape(task.answer.casefold())}(?!\w)"
-    return _verdict(bool(re.search(pattern, answer.casefold())), task, not answer.strip())
+    return _verdict(bool(re.search(pattern, composed(answer).casefold())), task, not answer.strip())
 
 
 def numeric(task: Task, answer: str) -> Grade:
@@ -74,30 +74,3 @@ def split_reference(reference: str) -> tuple[str, str]:
     """`file.py:function`, or `file.py` for its `score`."""
     file, _, function = reference.rpartition(".py:")
     return (f"{file}.py", function) if file else (reference, "score")
-
-
-def load_scorer(reference: str) -> tuple[Scorer, str]:
-    """The user's function, and a digest of its file. It is loaded by path, not from sys.path."""
-    file, name = split_reference(reference)
-    digest = hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
-    spec = importlib.util.spec_from_file_location(f"coevo_scorer_{digest}", file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{file} failed on loading: {error!r}. Run it alone to see why."
-        ) from error
-    function = getattr(module, name, None)
-    if not callable(function):
-        raise InputError(f"{file} has no function {name}. Add `def {name}(task, answer):`.")
-
-    def scorer(task: Task, answer: str) -> Grade:
-        result = function(task, answer)
-        score, feedback = result if isinstance(result, tuple) else (result, "")
-        if not isinstance(score, numbers.Real) and not hasattr(score, "__float__"):
-            raise TypeError(f"{name} returned {score!r}, not a number or (number, feedback)")
-        return Grade(float(score), str(feedback), not answer.strip())
-
-    return scorer, f"{name}:{digest}"

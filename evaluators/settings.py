@@ -58,10 +58,20 @@ class SuiteSettings(Record):
     dev_size: int | None = Field(default=None, gt=0)
     test_size: int | None = Field(default=None, gt=0)
 
+    @property
+    def sources(self) -> dict[str, list[Path]]:
+        """What is read for each split. Dev and test are drawn from train if they have nothing."""
+        return {"train": self.data or self.train, "dev": self.dev, "test": self.test}
+
+    @property
+    def secrets(self) -> list[Path]:
+        """What no harness or proposer may read."""
+        return [path for paths in self.sources.values() for path in paths]
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if self.data and self.train:
             raise ValueError("both data and train are set. Keep one of them")
-        if not (self.data or self.train):
+        if not self.sources["train"]:
             raise ValueError('no data is named. Set data = "FILE", or train, dev and test')
         return self

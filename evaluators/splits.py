@@ -15,6 +15,7 @@ from evaluators.suite import Suite
 
 # For a split that has no file and no size: its share of the data, and the most tasks.
 _DEFAULT_SIZES = {"test": (0.25, 200), "dev": (0.2, 100)}
+_ENOUGH_GROUPS = 30  # an interval counts a group as one draw
 
 
 @dataclass
@@ -40,18 +41,31 @@ def _regrouped(files: dict[str, list[Task]]) -> dict[str, list[Task]]:
     }
 
 
-def _draw(tasks: list[Task], size: int, random: Random) -> list[Task]:
-    """Whole groups at random, up to the size; or the smallest group, if none fits."""
+def _draw(tasks: list[Task], size: int, room: int, random: Random) -> list[Task]:
+    """Whole groups at random, up to the size; or the smallest group, if none fits.
+
+    Where that would be only a few large groups, it is a sample from as many as fit the room.
+    """
     by_group = defaultdict(list)
     for task in tasks:
         by_group[task.group].append(task)
     groups = [by_group[name] for name in sorted(by_group)]
     random.shuffle(groups)
-    drawn: list[Task] = []
+    drawn = _filled(groups, size, size)
+    if len(drawn) < min(_ENOUGH_GROUPS, size // 2) and room > size:
+        drawn = _filled(groups, room, size)
+    rows = [task for group in drawn for task in group] or min(groups, key=len, default=[])
+    return random.sample(rows, size) if len(rows) > size else rows
+
+
+def _filled(groups: list[list[Task]], room: int, size: int) -> list[list[Task]]:
+    taken: list[list[Task]] = []
+    rows = 0
     for group in groups:
-        if len(drawn) + len(group) <= size:
-            drawn += group
-    return drawn or min(groups, key=len, default=[])
+        if rows + len(group) <= room and (rows < size or len(taken) < _ENOUGH_GROUPS):
+            taken.append(group)
+            rows += len(group)
+    return taken
 
 
 def _without(tasks: list[Task], held_out: list[Task]) -> list[Task]:
@@ -65,25 +79,29 @@ def _shuffled(tasks: list[Task], random: Random) -> list[Task]:
 
 def make_splits(suite: Suite, settings: SuiteSettings, seed: int) -> Splits:
     """Each split is in random order, so any first part of it is a fair sample."""
-    paths = {"train": settings.data or settings.train, "dev": settings.dev, "test": settings.test}
+    paths = settings.sources
     read = {name: [t for path in paths[name] for t in suite.read(path)] for name in paths}
     tasks = _regrouped(read)
-    notes = []
+    notes = suite.notes()
     if repeated := sum(len(read[name]) - len(tasks[name]) for name in read):
         notes.append(f"Rows left out because they repeat another exactly: {repeated}.")
 
-    random, total, overlap = Random(seed), len(tasks["train"]), 0
+    random, total, overlap, unused = Random(seed), len(tasks["train"]), 0, 0
     for name, size in (("test", settings.test_size), ("dev", settings.dev_size)):
         if paths[name]:
-            tasks[name] = _draw(tasks[name], size or len(tasks[name]), random)
+            tasks[name] = _draw(tasks[name], size or len(tasks[name]), len(tasks[name]), random)
         else:
             share, most = _DEFAULT_SIZES[name]
-            tasks[name] = _draw(tasks["train"], size or min(round(share * total), most), random)
+            room, before = round(share * total), len(tasks["train"])
+            tasks[name] = _draw(tasks["train"], size or min(room, most), room, random)
             tasks["train"] = _without(tasks["train"], tasks[name])
+            unused += before - len(tasks["train"]) - len(tasks[name])
         for other in ("train", "dev") if name == "test" else ("train",):
             kept = _without(tasks[other], tasks[name])
             overlap += len(tasks[other]) - len(kept)
             tasks[other] = kept
+    if unused:
+        notes.append(f"Rows unused because dev and test take a sample of their groups: {unused:,}.")
     if overlap:
         notes.append(f"Rows left out because their text or group is also held out: {overlap}.")
 
@@ -92,6 +110,7 @@ def make_splits(suite: Suite, settings: SuiteSettings, seed: int) -> Splits:
         raise InputError(
             f"{files}: no tasks are left for {' or '.join(empty)} once each group is kept in one "
             "split. Add rows that differ, or lower suite.dev_size and suite.test_size."
+            + "".join(f" {note}" for note in notes)
         )
     train, dev, test = (_shuffled(tasks[name], random) for name in ("train", "dev", "test"))
     return Splits(train, dev, test, notes)

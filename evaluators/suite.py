@@ -3,11 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib.resources import files
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from archive.episodes import Task, ToolCall
+from archive.episodes import Judgement, Metrics, Task, ToolCall
+from archive.errors import CoevoError
 from evaluators.settings import SuiteSettings
 from evaluators.tool_calls import call_problem
 
@@ -16,11 +18,18 @@ class SuiteError(Exception):
     """A scorer or tool broke. That is never a score."""
 
 
+class SuiteHung(SuiteError):
+    """It did not return in time, and every further try would cost as long."""
+
+
 @dataclass(frozen=True)
 class Grade:
     score: float
     feedback: str = ""
     malformed: bool = False  # the answer is not even of the right form
+    read_as: str | None = None
+    metrics: Metrics = field(default_factory=dict)
+    judgement: Judgement | None = None
 
 
 class Toolbox:
@@ -34,15 +43,32 @@ class Toolbox:
         self.schemas = list(schemas)
         self._functions = functions or {}
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Free whatever holds the episode's state."""
+
     def call(self, name: str, arguments: Any) -> ToolCall:
         """A bad call gets an error as its result, which a model can read and recover from."""
         if problem := call_problem(self.schemas, name, arguments):
             return ToolCall(name=name, arguments=arguments, result={"error": problem}, error=True)
         try:
             result = self._functions[name](**arguments)
+        except (SuiteError, CoevoError):
+            raise
         except Exception as error:
             raise SuiteError(f"The tool {name} raised {error!r}") from error
         return ToolCall(name=name, arguments=arguments, result=result)
+
+    def call_once(self, name: str, arguments: Any) -> ToolCall:
+        """For a look at a tool outside any episode."""
+        with self:
+            return self.call(name, arguments)
+
+
+def sources(package: str, *modules: str) -> dict[str, str]:
+    return {f"{name}.py": (files(package) / f"{name}.py").read_text("utf-8") for name in modules}
 
 
 class Suite(ABC):
@@ -50,6 +76,12 @@ class Suite(ABC):
     version: str  # changes whenever a score could
     instruction = ""  # what a seed harness tells the model
     scoring = ""  # how an answer is scored, in a sentence for proposers
+    templates: tuple[str, ...] = ()  # the default seeds, where the usual ones would not do
+    needs_inputs = False  # whether templates must show them, however long they are
+    scores_state = False  # whether what an episode did counts, and not just its answer
+    max_calls: ClassVar[int] = 50  # the default for an episode
+    needs_judge = False
+    judge: Callable[[Task, str], Grade] | None = None  # given by the engine, which pays for it
 
     @abstractmethod
     def __init__(self, settings: Any) -> None: ...
@@ -58,12 +90,17 @@ class Suite(ABC):
     def read(self, path: Path) -> list[Task]: ...
 
     @abstractmethod
-    def score(self, task: Task, answer: str) -> Grade: ...
+    def score(self, task: Task, answer: str, tools: Toolbox) -> Grade:
+        """`tools` are as the episode left them."""
 
     @staticmethod
     @abstractmethod
     def write_sample(folder: Path) -> dict[str, str]:
-        """Generate tasks under the folder's `data`, and return the [suite] keys that read them."""
+        """Generate tasks in the folder, and return the [suite] keys that read them."""
+
+    def notes(self) -> list[str]:
+        """What the user should know of all that has been read, such as the rows left out."""
+        return []
 
     def fit(self, train: Sequence[Task]) -> None:  # noqa: B027
         """Learn what the instruction and scorer need, from train alone."""
@@ -71,13 +108,24 @@ class Suite(ABC):
     def tools(self, task: Task) -> Toolbox:
         return Toolbox()
 
-    def tools_source(self) -> str | None:
-        """For exports: a module that stands alone, with SCHEMAS and functions(inputs)."""
-        return None
+    def tool_files(self) -> dict[str, str]:
+        """For exports: modules that stand alone. `tools.py` has SCHEMAS and functions(task)."""
+        return {}
 
-    def grade(self, task: Task, answer: str) -> Grade:
+    def unanswered(self, task: Task) -> Metrics:
+        """What an episode whose harness failed adds to the metrics."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """End any process that the suite has started."""
+
+    def grade(self, task: Task, answer: str, tools: Toolbox | None = None) -> Grade:
+        if self.judge:
+            return self.judge(task, answer)
         try:
-            grade = self.score(task, answer)
+            grade = self.score(task, answer, tools or Toolbox())
+        except (SuiteError, CoevoError):
+            raise
         except Exception as error:
             raise SuiteError(f"The scorer raised {error!r}") from error
         if math.isnan(grade.score) or not 0 <= grade.score <= 1:

@@ -1,4 +1,4 @@
-"""Reads and checks a call to one of a suite's tools.
+"""Describes a suite's tools, and reads and checks a call to one.
 
 This file is copied into exports, and so imports nothing from coevo.
 """
@@ -7,6 +7,24 @@ import contextlib
 import json
 from collections.abc import Sequence
 from typing import Any
+
+
+def function_schema(name: str, description: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    shape = {"type": "object", **parameters, "additionalProperties": False}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": shape},
+    }
+
+
+def tool_schema(name: str, description: str, **parameters: str | dict[str, Any]) -> dict[str, Any]:
+    """A parameter is a string's description, or a JSON schema. A default makes it optional."""
+    properties = {
+        key: {"type": "string", "description": value} if isinstance(value, str) else value
+        for key, value in parameters.items()
+    }
+    required = [key for key, value in properties.items() if "default" not in value]
+    return function_schema(name, description, {"properties": properties, "required": required})
 
 
 def parsed(arguments: Any) -> Any:

@@ -131,6 +131,8 @@ def _splitter(train: Sequence[Task], lists: ListForm) -> str | None:
 
 
 def learn_form(train: Sequence[Task]) -> AnswerForm:
+    if not (train := [task for task in train if task.answer]):
+        return AnswerForm(ListForm("", "", ""), None, None, None, None, 0.0)
     answers = [task.answer for task in train]
     lists = _list_form(answers)
     items = [item for answer in answers for item in lists.items(answer)]

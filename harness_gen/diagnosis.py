@@ -67,7 +67,7 @@ def _kind(trace: Trace, form: AnswerForm) -> str:
         return "cut_off"
     right, said = (f" {' '.join(words(text))} " for text in (trace.task.answer, episode.answer))
     unfit = episode.malformed or not form.fits(episode.answer)
-    if right in said and (unfit or len(wanted) == len(given)):
+    if right.strip() and right in said and (unfit or len(wanted) == len(given)):
         return "buried"
     if len(wanted) > 1:
         return "compound"
@@ -85,7 +85,7 @@ def _find_checker(
 
     def rejected(task: Task, answer: str, tool: str, argument: str) -> bool:
         items = [item for item in form.lists.items(answer) if item != form.abstention]
-        return any(rejects(tools(task).call(tool, {argument: item}).result) for item in items)
+        return any(rejects(tools(task).call_once(tool, {argument: item}).result) for item in items)
 
     found = []
     for schema in tools(traces[0].task).schemas:

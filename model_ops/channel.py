@@ -54,7 +54,7 @@ class Channel:
 
 
 def start_module(
-    module: str, environment: Mapping[str, str], log: IO[bytes], *arguments: str
+    module: str, environment: Mapping[str, str], log: IO[bytes] | int, *arguments: str
 ) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Run one of coevo's modules with a socket's descriptor as its first argument.
 

@@ -46,6 +46,10 @@ class Gateway:
         self._provider, self._ledger, self._sleep = provider, ledger, sleep
         self._most_timeouts = most_timeouts
 
+    @property
+    def priced(self) -> bool:
+        return self._provider.price is not None
+
     def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
         """Raises RequestRefused if the request is at fault, and otherwise Outage or Stopped."""
         # A token is at least a byte, so this is an upper bound whatever the tokenizer.

@@ -10,11 +10,12 @@ import numpy as np
 
 from archive.database import Database
 from archive.episode_log import EpisodeLog
-from archive.episodes import ModelCall, Task
+from archive.episodes import Mark, ModelCall, Task
 from archive.index import DesignIndex
 from archive.ledger import Ledger
 from archive.records import Checkpoint, Harness, Pairing
 from archive.store import Store
+from coevo.breakdown import figures
 from evaluators.arena import Arena
 from evaluators.broker import Limits
 from evaluators.examples import ExamplePool
@@ -51,6 +52,14 @@ def task(prompt, answer="yes", **fields):
 def table(folder, **settings):
     values = {"name": "table", "data": str(folder), "input": "text", "target": "label"}
     return Table(TableSettings.model_validate(values | settings, context=folder))
+
+
+def percentages(suite, tasks, answers):
+    """The score and the metrics, as a report would work them out."""
+    grades = [suite.grade(t, answer) for t, answer in zip(tasks, answers, strict=True)]
+    found = figures([Mark(score=grade.score, metrics=grade.metrics) for grade in grades])
+    values = {"score": found.score} | found.metrics
+    return {name: value and round(100 * value, 2) for name, value in values.items()}
 
 
 class Scripted:

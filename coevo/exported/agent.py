@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import openai
@@ -38,8 +39,8 @@ class Agent:
         self._folder = Path(folder).resolve()
         self._settings = json.loads((self._folder / "agent.json").read_text(encoding="utf-8"))
         self.needs: list[str] = self._settings["inputs"]
-        has_tools = (self._folder / "runtime" / "tools.py").exists()
-        self._tools = importlib.import_module(".tools", __package__) if has_tools else None
+        has_tools = (self._folder / "runtime" / "suite" / "tools.py").exists()
+        self._tools = importlib.import_module(".suite.tools", __package__) if has_tools else None
         self._schemas = self._tools.SCHEMAS if self._tools else []
         self._examples = Examples(self._folder, self._source("embedder"))
         self._one_task, self._one_call = threading.Lock(), threading.Lock()
@@ -48,9 +49,16 @@ class Agent:
         # Clients insist on a key. Local servers, and the harness's own clients, do not need one.
         os.environ.setdefault("OPENAI_API_KEY", "none")
 
-    def answer(self, prompt: str, inputs: dict[str, Any] | None = None) -> str:
+    def answer(
+        self,
+        prompt: str,
+        inputs: dict[str, Any] | None = None,
+        private: dict[str, Any] | None = None,
+    ) -> str:
+        """`private` reaches only the suite's tools."""
         task = Task(prompt, inputs or {})
-        functions = self._tools.functions(task.inputs) if self._tools else {}
+        whole = SimpleNamespace(**vars(task), private=private or {}, answer="")
+        functions = self._tools.functions(whole) if self._tools else {}
         episode = _Episode(
             functions, episode_seed(self._settings["seed"], prompt), itertools.count()
         )

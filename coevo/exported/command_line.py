@@ -51,7 +51,7 @@ def _tasks(arguments: argparse.Namespace, folder: Path, needs: list[str]) -> lis
 def _verify(agent: Agent, tasks: list[dict[str, Any]]) -> None:
     same = 0
     for task in tasks:
-        answer = agent.answer(task["prompt"], task["inputs"])
+        answer = agent.answer(task["prompt"], task["inputs"], task.get("private"))
         same += answer == task["answer"]
         if answer != task["answer"]:
             print(f"{task['prompt']!r}\n  recorded {task['answer']!r}\n  now      {answer!r}")
@@ -69,6 +69,6 @@ def main(folder: Path) -> None:
     if arguments.verify:
         _verify(agent, tasks)
     for task in tasks:
-        answer = agent.answer(task["prompt"], task["inputs"])
+        answer = agent.answer(task["prompt"], task["inputs"], task.get("private"))
         row = json.dumps({"prompt": task["prompt"], "answer": answer})
         print(row if arguments.batch else answer, flush=True)

@@ -6,12 +6,12 @@ from pathlib import Path
 from archive.errors import InputError
 from evaluators.rows.columnar import parquet_rows, saved_dataset_rows
 from evaluators.rows.delimited import delimited_rows
-from evaluators.rows.json_rows import json_rows
+from evaluators.rows.json_rows import json_rows, read_json, zipped_json_rows
 from evaluators.rows.row import Row
 from evaluators.rows.text import read_text
 from evaluators.rows.workbook import workbook_rows
 
-__all__ = ["Row", "read_rows", "read_text"]
+__all__ = ["Row", "read_json", "read_rows", "read_text"]
 
 _READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
     ".csv": delimited_rows,
@@ -21,6 +21,7 @@ _READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
     ".ndjson": json_rows,
     ".parquet": parquet_rows,
     ".xlsx": workbook_rows,
+    ".zip": zipped_json_rows,
 }
 
 

@@ -1,14 +1,16 @@
 """JSON and JSON Lines. Either may be saved under the other's name."""
 
 import json
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from archive.errors import InputError
-from evaluators.rows.limits import too_deep
+from evaluators.rows.limits import check_file, too_deep
 from evaluators.rows.row import Row, WrittenNumber, column_key
-from evaluators.rows.text import read_text
+from evaluators.rows.text import decode, read_text
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -59,8 +61,40 @@ def _unwrapped(path: Path, document: Any, wanted: Sequence[str]) -> Any:
     return document[lists[0]] if lists else document
 
 
+def zipped_json_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [
+                member
+                for member in archive.infolist()
+                if member.filename.lower().endswith((".json", ".jsonl"))
+                if not Path(member.filename).name.startswith(".")  # macOS adds a ._ twin of each
+            ]
+            if len(members) != 1:
+                raise InputError(
+                    f"{path} holds {len(members)} .json or .jsonl files, not one. Unpack it, and "
+                    "name the file."
+                )
+            check_file(path, members[0].file_size)
+            data = archive.read(members[0])
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} cannot be unpacked ({error}). Download it again.") from error
+    inside = path / members[0].filename.lstrip("/")
+    return _rows(inside, decode(inside, data), wanted)
+
+
 def json_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
-    items = list(_documents(path, read_text(path)))
+    return _rows(path, read_text(path), wanted)
+
+
+def read_json(path: Path) -> Any:
+    """A file that is one document, which need not be a table."""
+    documents = [value for _, value in _documents(path, read_text(path))]
+    return documents[0] if len(documents) == 1 else documents
+
+
+def _rows(path: Path, text: str, wanted: Sequence[str]) -> Iterator[Row]:
+    items = list(_documents(path, text))
     if len(items) == 1:
         whole = items[0][1]
         whole = _unwrapped(path, whole, wanted) if path.suffix.lower() == ".json" else whole

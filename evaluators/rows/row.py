@@ -36,6 +36,10 @@ class Row:
     def __post_init__(self) -> None:
         check_row(self.place, self.values)
 
+    def has(self, column: str) -> bool:
+        key = column_key(column)
+        return any(column_key(name) == key and v is not None for name, v in self.values.items())
+
     def value(self, column: str) -> Any:
         """A column's name may differ from the one asked for in case and spaces."""
         names = [name for name in self.values if name == column] or [

@@ -28,13 +28,17 @@ def _decoded(data: bytes) -> str:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, Windows-1252, or UTF-16 with its mark, with every kind of line end read as one."""
     check_file(path)
     try:
-        data = path.read_bytes()
-        text = _decoded(data)
+        return decode(path, path.read_bytes())
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+
+
+def decode(path: Path, data: bytes) -> str:
+    """UTF-8, Windows-1252, or UTF-16 with its mark, with every kind of line end read as one."""
+    try:
+        text = _decoded(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(

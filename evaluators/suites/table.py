@@ -12,10 +12,12 @@ from archive.errors import InputError
 from evaluators.labels import closed_set
 from evaluators.rows import Row, read_rows
 from evaluators.rows.row import column_key
-from evaluators.scorers import SCORERS, SCORING, load_scorer, numbers_in, split_reference
-from evaluators.settings import OneOrMore, SuiteSettings, existing
-from evaluators.suite import Grade, Suite
+from evaluators.scorers import SCORERS, SCORING, composed, numbers_in, split_reference
+from evaluators.settings import OneOrMore, Positive, SuiteSettings, existing
+from evaluators.suite import Grade, Suite, Toolbox
 from evaluators.suites.chats import Message, last_said, messages_in
+from evaluators.suites.own.processes import Processes
+from evaluators.suites.own.tools import OwnTools
 from evaluators.suites.tickets import write_tickets
 
 
@@ -23,6 +25,7 @@ class TableSettings(SuiteSettings):
     input: Annotated[list[str], OneOrMore, Field(min_length=1)]
     target: str | None = None  # without it, the input is a chat that ends with the answer
     scorer: str = "exact"
+    timeout_s: Positive = 60  # for the user's own scorer
     context: Annotated[list[str], OneOrMore] = []
     group: str | None = None
     subset: str | None = None
@@ -31,12 +34,13 @@ class TableSettings(SuiteSettings):
     @field_validator("scorer")
     @classmethod
     def _known_scorer(cls, scorer: str, info: ValidationInfo) -> str:
-        if scorer in SCORERS:
+        if scorer in (*SCORERS, "judge"):
             return scorer
         file, function = split_reference(scorer)
         if not file.endswith(".py"):
             raise ValueError(
-                f'"{scorer}" is not a scorer. Use {", ".join(SCORERS)}, or "FILE.py:FUNCTION"'
+                f'"{scorer}" is not a scorer. Use {", ".join(SCORERS)}, judge, or '
+                '"FILE.py:FUNCTION"'
             )
         return f"{existing(file, info)}:{function}"
 
@@ -63,10 +67,18 @@ class Table(Suite):
     def __init__(self, settings: TableSettings) -> None:
         self._settings = settings
         self._labels: list[str] | None = None
-        if settings.scorer in SCORERS:
-            self._scorer, name = SCORERS[settings.scorer], settings.scorer
-        else:
-            self._scorer, name = load_scorer(settings.scorer)
+        self._own: Processes | None = None
+        self.needs_judge = settings.scorer == "judge"
+        name = settings.scorer
+        if name not in SCORERS and not self.needs_judge:
+            file, function = split_reference(settings.scorer)
+            self._own = Processes(Path(file), function, settings.timeout_s)
+            if not self._own.contents.scores:
+                self.close()
+                raise InputError(
+                    f"{file} has no function {function}. Add `def {function}(task, answer):`."
+                )
+            name = f"{function}:{self._own.contents.digest}"
         self.scoring = SCORING.get(settings.scorer, "The user's own function scores an answer.")
         self.version = f"table/1/{name}"
 
@@ -87,6 +99,8 @@ class Table(Suite):
             answer = last_said(row, target, replies, "assistant") if replies else row.text(target)
         elif chat:
             answer, chat = last_said(row, inputs[0], chat, "assistant"), chat[:-1]
+        elif self.needs_judge and not target:
+            answer = ""
         else:
             raise InputError(
                 f'{row.place}: column "{inputs[0]}" is not a chat that ends with its answer. Set '
@@ -109,7 +123,7 @@ class Table(Suite):
         return Task(
             prompt=prompt,
             inputs=inputs | ({"history": history} if history else {}),
-            answer=answer,
+            answer=composed(answer),
             group=row.text(settings.group) if settings.group else prompt,
             subset=row.text(settings.subset) if settings.subset else None,
         )
@@ -117,7 +131,7 @@ class Table(Suite):
     def fit(self, train: Sequence[Task]) -> None:
         settings = self._settings
         numeric = settings.scorer == "numeric"
-        self._labels = None if numeric else closed_set([task.answer for task in train])
+        self._labels = None if numeric else closed_set([t.answer for t in train if t.answer])
         usual = "Answer the request."
         if settings.target and settings.target not in settings.input:
             usual = f"Read the {' and '.join(settings.input)} and give the {settings.target}."
@@ -127,8 +141,15 @@ class Table(Suite):
         sentences.append("End with the number." if numeric else "Reply with the answer only.")
         self.instruction = " ".join(sentences)
 
-    def score(self, task: Task, answer: str) -> Grade:
-        grade = self._scorer(task, answer)
+    def score(self, task: Task, answer: str, tools: Toolbox) -> Grade:
+        if self._own:
+            with OwnTools(self._own, task) as own:
+                return own.score(answer)
+        grade = SCORERS[self._settings.scorer](task, answer)
         if self._labels and grade.score == 0 and self._settings.scorer == "exact":
-            return replace(grade, malformed=answer.strip() not in self._labels)
+            return replace(grade, malformed=composed(answer.strip()) not in self._labels)
         return grade
+
+    def close(self) -> None:
+        if self._own:
+            self._own.close()

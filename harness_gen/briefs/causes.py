@@ -53,14 +53,14 @@ def _cause(kind: str, trace: Trace, harness: Harness, others: list[bool], arena:
         return Cause.SOLVED_ELSEWHERE
     if kind in _MECHANICAL:
         return Cause.MECHANICAL
-    if any(words(call.text) == right for call in trace.episode.model_calls):
+    if right and any(words(call.text) == right for call in trace.episode.model_calls):
         return Cause.OVERRULED
     if _leaves_context_unused(trace, harness, bool(arena.tools(trace.task).schemas)):
         return Cause.UNUSED
     if len(others) >= _ENOUGH_TRIES:
         return Cause.NEVER_SOLVED if trace.episode.model_calls else Cause.DOUBTFUL
     shown = [str(m.get("content")) for m in _messages(trace) if m.get("role") == "assistant"]
-    return Cause.IGNORED if right in map(words, shown[-1:]) else Cause.UNKNOWN
+    return Cause.IGNORED if right and right in map(words, shown[-1:]) else Cause.UNKNOWN
 
 
 def _question(task: Task) -> tuple[str, str]:
@@ -83,7 +83,7 @@ def find_causes(
         results = [record[key] for record in records if key in record]
         if len(answers[_question(trace.task)]) > 1:
             causes[key] = Cause.CONFLICTING
-        elif not any(results) and not arena.accepts_reference(trace.task):
+        elif not any(results) and arena.rejects_reference(trace.task):
             causes[key] = Cause.REJECTED_REFERENCE
         else:
             causes[key] = _cause(kind, trace, harness, results, arena)

@@ -99,8 +99,9 @@ def tasks(brief: Brief, longest: int, samples: int) -> str:
         facts.append(f"Each answer is one of {len(form.labels)} labels.")
     if form.compound_share:
         facts.append(f"{form.compound_share:.0%} of the answers have several items.")
-    share = Counter(task.answer for task in train).most_common(1)[0][1] / len(train)
-    parts.append(" ".join([*facts, f"The commonest answer is {share:.0%} of them."]))
+    answer, count = Counter(task.answer for task in train).most_common(1)[0]
+    what = "The commonest answer is" if answer else "There is no reference answer for"
+    parts.append(" ".join([*facts, f"{what} {count / len(train):.0%} of them."]))
     if samples and (pattern := form.any_item):
         parts.append(f"Nearly every item of a train answer fits:\n{quoted(pattern, longest)}")
     # Other tasks for each child of a parent, so that more of train is seen over a campaign.

@@ -44,7 +44,7 @@ def sample_calls(
             continue
         for arguments in [{names[0]: guess[:200]} for guess in guesses] if names else [{}]:
             with contextlib.suppress(SuiteError):
-                call = tools(trace.task).call(function["name"], arguments)
+                call = tools(trace.task).call_once(function["name"], arguments)
                 if not call.error:
                     samples.setdefault((call.name, rejects(call.result)), call)
                     guesses += [] if names else list(_strings(call.result))

@@ -29,7 +29,7 @@ def most_examples(train_size: int) -> int:
 
 class Pasting:
     def __init__(self, train: Sequence[Task]) -> None:
-        self._tasks = {(_plain(task.prompt), _plain(task.answer)) for task in train}
+        self._tasks = {(_plain(task.prompt), _plain(task.answer)) for task in train if task.answer}
         # Where answers recur they are labels, and a list of those is no answer key.
         counts = Counter(task.answer for task in train)
         self._labelled = sum(count == 1 for count in counts.values()) < len(train) / 2

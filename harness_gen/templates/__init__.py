@@ -5,37 +5,65 @@ from importlib.resources import files
 from statistics import fmean
 
 from archive.episodes import Task
+from archive.errors import InputError
 from archive.records import Harness
-from harness_gen.constants import set_constants
+from evaluators.suite import Suite
+from harness_gen.constants import read_constants, set_constants
 from harness_gen.files import ENTRY
 from harness_gen.templates.few_shot import few_shot_source
 
 FEW_SHOT = ("few_shot", "few_shot_with_context")
-TEMPLATES = (*FEW_SHOT, "direct", "examples", "tool_loop", "plan_then_act", "draft_then_verify")
-_LONG_CONTEXT = 2000  # characters
+GENERAL = (*FEW_SHOT, "direct", "examples", "tool_loop", "plan_then_act", "draft_then_verify")
+_FOR_TRACES = ("all_at_once", "step_by_step", "binary_search")
+TEMPLATES = (*GENERAL, *_FOR_TRACES)
+# In characters. On a local model, prompt length is the cost.
+_LONG_CONTEXT = 2000
+_LOCAL_TRACE = 6000
+_UNKNOWN_ANSWER = 500
 
 
-def _can_show_inputs(train: Sequence[Task], hosted: bool) -> bool:
+def _source(name: str) -> str:
+    return (files(__name__) / f"{name}.py").read_text(encoding="utf-8")
+
+
+def _can_show_inputs(suite: Suite, train: Sequence[Task], hosted: bool) -> bool:
     """Unless they are too long to search with on a local model."""
     size = fmean(sum(len(str(value)) for value in task.inputs.values()) for task in train)
-    return hosted or size < _LONG_CONTEXT
+    return hosted or suite.needs_inputs or size < _LONG_CONTEXT
 
 
-def build_template(name: str, instruction: str, train: Sequence[Task], hosted: bool) -> Harness:
+def build_template(name: str, suite: Suite, train: Sequence[Task], hosted: bool) -> Harness:
+    if name not in (*GENERAL, *suite.templates):
+        raise InputError(f'The template "{name}" is for another suite. Use {", ".join(GENERAL)}.')
     # Room for the longest answer; and for a hosted model, room to think first.
-    max_tokens = max(len(task.answer) for task in train) // 2 + (2048 if hosted else 32)
+    longest = max(len(task.answer) or _UNKNOWN_ANSWER for task in train)
+    max_tokens = longest // 2 + (2048 if hosted else 32)
     if name in FEW_SHOT:
-        source = few_shot_source(instruction, train, max_tokens, with_context=name != "few_shot")
-    else:
-        constants = {
-            "INSTRUCTION": instruction,
+        solved, with_context = [task for task in train if task.answer], name != "few_shot"
+        source = few_shot_source(suite.instruction, solved, max_tokens, with_context=with_context)
+        return Harness(files={ENTRY: source})
+    source, constants = (
+        _source(name),
+        {
+            "INSTRUCTION": suite.instruction,
             "MAX_TOKENS": max_tokens,
-            "SHOW_INPUTS": _can_show_inputs(train, hosted),
+            "SHOW_INPUTS": _can_show_inputs(suite, train, hosted),
         }
-        source = set_constants((files(__name__) / f"{name}.py").read_text(), constants)
-    return Harness(files={ENTRY: source})
+        | ({} if hosted else {"TRACE_CHARACTERS": _LOCAL_TRACE}),
+    )
+    source = set_constants(
+        source, {k: constants[k] for k in read_constants(source) if k in constants}
+    )
+    beside = {"trace_text.py": _source("trace_text")} if name in _FOR_TRACES else {}
+    return Harness(files={ENTRY: source.replace("\nfrom .", "\nfrom ")} | beside)
 
 
-def default_templates(train: Sequence[Task], hosted: bool) -> list[str]:
+def default_templates(suite: Suite, train: Sequence[Task], hosted: bool) -> list[str]:
+    if suite.templates:
+        return list(suite.templates)
+    if suite.scores_state:
+        return ["tool_loop"]
+    if not any(task.answer for task in train):
+        return ["direct"]
     has_inputs = any(task.inputs for task in train)
-    return list(FEW_SHOT if has_inputs and _can_show_inputs(train, hosted) else FEW_SHOT[:1])
+    return list(FEW_SHOT if has_inputs and _can_show_inputs(suite, train, hosted) else FEW_SHOT[:1])

@@ -46,7 +46,7 @@ def _fixed_examples(train: Sequence[Task]) -> list[Task]:
     sizes = Counter(task.subset for task in train)
     subsets = [name for name, size in sizes.most_common() if size >= 0.05 * len(train)] or [*sizes]
     lengths = sorted(len(task.prompt) for task in train)
-    longest = 2 * lengths[len(lengths) // 2]
+    longest = 2 * lengths[len(lengths) // 2] if train else 0
     chosen: list[Task] = []
     for subset in subsets * _EXAMPLES:
         answers = {task.answer for task in chosen}

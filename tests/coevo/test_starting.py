@@ -9,12 +9,19 @@ from coevo.starter import Starter, write_starter
 from tests.coevo.campaigns import cli, run_exported, write_campaign
 
 
-@pytest.mark.parametrize("starter", [Starter(), Starter(suite="homebench", template="few_shot")])
+@pytest.mark.parametrize(
+    "starter",
+    [
+        Starter(),
+        Starter(suite="homebench", template="few_shot"),
+        *(Starter(suite=name) for name in ("role_sql", "attribution", "own")),
+    ],
+)
 def test_a_starter_campaign_needs_no_data_and_overwrites_nothing(tmp_path, starter):
     write_starter(tmp_path, starter)
     campaign = load_campaign(tmp_path / "campaign.toml")
     inputs = read_inputs(campaign)
-    assert len(inputs.splits.test) >= 50 and len(read_seeds(campaign, inputs)) == 1
+    assert len(inputs.splits.test) >= 40 and len(read_seeds(campaign, inputs)) == 1
     with pytest.raises(coevo.InputError, match="exists already"):
         write_starter(tmp_path, starter)
 

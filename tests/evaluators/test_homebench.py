@@ -2,10 +2,12 @@ import json
 from statistics import fmean
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from evaluators.suites.homebench.generator import generate
 from evaluators.suites.homebench.suite import REFUSAL, HomeBench, HomeBenchSettings, calls_in
-from tests.rig import task
+from tests.rig import percentages, task
 
 
 def load(folder):
@@ -63,10 +65,16 @@ def test_the_real_train_and_valid_files_load_with_all_their_dirt(public_data):
     )
 
 
-def test_success_matches_the_official_scorer(public_data, generated):
+def test_success_and_f1_match_the_official_scorer(public_data, generated):
     rows = json.loads((public_data / "reference" / "homebench_predictions.json").read_text())
     gold = [task("q", "{" + row["expected"].replace("'''", "") + "}") for row in rows]
-    scores = [
-        generated[0].grade(t, row["generated"]).score for t, row in zip(gold, rows, strict=True)
-    ]
-    assert round(100 * fmean(scores), 2) == 24.75
+    found = percentages(generated[0], gold, [row["generated"] for row in rows])
+    assert found == {"score": 24.75, "f1": 37.38}
+
+
+_CALLS = st.lists(st.from_regex(r"error_input|[a-z]{1,3}\.[a-z]\.[a-z]\([0-9]?\)", fullmatch=True))
+
+
+@given(_CALLS, st.sampled_from([",", ", ", ",\n", "} and {"]), st.text("ab }\n,", max_size=9))
+def test_calls_are_read_back_whatever_is_around_them(calls, separator, noise):
+    assert calls_in(f"{noise}{{{separator.join(calls)}}}{noise}") == calls

@@ -17,6 +17,7 @@ from tests.rig import table, task
     [
         ("exact", "a_b", " a_b\n", 1),
         ("exact", "a_b", "a_b.", 0),
+        ("exact", "caf\u00e9", "cafe\u0301", 1),
         ("contains", "New York", "It is new york.", 1),
         ("contains", "10", "105", 0),
         ("numeric", "1234.5", "3 boxes, so $1,234.50.", 1),
@@ -77,6 +78,18 @@ def test_given_files_are_kept_apart_and_the_overlap_is_reported(tmp_path):
     splits = split(tmp_path, train="train.jsonl", test="test.jsonl", dev_size=5)
     assert (len(splits.train), len(splits.dev), len(splits.test)) == (22, 5, 8)
     assert splits.notes == ["Rows left out because their text or group is also held out: 3."]
+
+
+def test_large_groups_are_sampled_so_that_the_test_has_many_of_them(tmp_path):
+    lines = [f"q {group} {n},g{group}" for group in range(130) for n in range(20)]
+    (tmp_path / "a.csv").write_text("\n".join(["text,label", *lines]))
+    splits = split(tmp_path, data="a.csv", group="label", test_size=100, dev_size=60)
+    train, dev, test = (
+        {t.answer for t in side} for side in (splits.train, splits.dev, splits.test)
+    )
+    assert (len(splits.test), len(splits.dev)) == (100, 60) and min(len(test), len(dev)) > 20
+    assert not (train & dev or train & test or dev & test)
+    assert splits.notes[0].endswith(f"{2600 - 160 - len(splits.train):,}.")
 
 
 def test_too_little_data_is_an_error(tmp_path):

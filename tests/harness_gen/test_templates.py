@@ -9,7 +9,7 @@ from archive.records import Harness
 from evaluators.sandbox.packages import imported_by, locations
 from evaluators.sandbox.pool import Sandbox
 from evaluators.suites.homebench.suite import HomeBench, HomeBenchSettings
-from harness_gen.templates import TEMPLATES, build_template
+from harness_gen.templates import GENERAL, build_template
 from tests.rig import Rig
 
 OWN_CLIENT = """
@@ -71,13 +71,13 @@ def uses_a_tool_if_it_may(request):
     return "WRONG" if "CORRECT" in request.messages[-1]["content"] else "done"
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("name", GENERAL)
 def test_each_template_runs_with_the_suites_instruction_inputs_and_tools(rig, tmp_path, name):
     HomeBench.write_sample(tmp_path)
     suite = HomeBench(HomeBenchSettings(name="homebench", data=[tmp_path]))
     first, *train = suite.read(tmp_path / "data")[:20]
     engine = rig(uses_a_tool_if_it_may, suite=suite, train=train)
-    episode = engine.play(build_template(name, suite.instruction, train, hosted=True), first)
+    episode = engine.play(build_template(name, suite, train, hosted=True), first)
     assert episode.answer == "done", episode.feedback
     messages = engine.provider.requests[0].messages
     assert messages[0]["content"] == suite.instruction

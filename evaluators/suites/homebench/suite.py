@@ -5,11 +5,11 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from archive.episodes import Task
+from archive.episodes import Metrics, Task
 from archive.errors import InputError
 from evaluators.rows import Row, read_rows
 from evaluators.settings import ExistingPath, SuiteSettings
-from evaluators.suite import Grade, Suite, Toolbox
+from evaluators.suite import Grade, Suite, Toolbox, sources
 from evaluators.suites.homebench import tools
 from evaluators.suites.homebench.generator import generate
 from evaluators.suites.homebench.homes import HOMES_FILE, REFUSAL, read_homes
@@ -82,15 +82,22 @@ class HomeBench(Suite):
             subset=_subset(row),
         )
 
-    def score(self, task: Task, answer: str) -> Grade:
+    def score(self, task: Task, answer: str, tools: Toolbox) -> Grade:
         calls = calls_in(answer)
-        if Counter(calls) == Counter(calls_in(task.answer)):
-            return Grade(1.0)
-        malformed = not calls or not all(_WELL_FORMED.match(call) for call in calls)
-        return Grade(0.0, f"Expected: {task.answer}", malformed)
+        given, wanted = Counter(calls), Counter(calls_in(task.answer))
+        return Grade(
+            score=float(given == wanted),
+            feedback="" if given == wanted else f"Expected: {task.answer}",
+            malformed=given != wanted and not (calls and all(map(_WELL_FORMED.match, calls))),
+            read_as="{" + ",".join(sorted(calls)) + "}" if calls else None,
+            metrics={"f1": (2 * (given & wanted).total(), given.total() + wanted.total())},
+        )
+
+    def unanswered(self, task: Task) -> Metrics:
+        return self.score(task, "", Toolbox()).metrics
 
     def tools(self, task: Task) -> Toolbox:
-        return Toolbox(tools.SCHEMAS, tools.functions(task.inputs))
+        return Toolbox(tools.SCHEMAS, tools.functions(task))
 
-    def tools_source(self) -> str:
-        return Path(tools.__file__).read_text()
+    def tool_files(self) -> dict[str, str]:
+        return sources(__package__, "tools")

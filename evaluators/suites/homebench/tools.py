@@ -1,32 +1,21 @@
 """The home's tools. They read only `inputs["home"]`, so they cannot reveal an answer.
 
-This file is copied into exports, and so imports nothing from coevo.
+This file is copied into exports, and so imports only what is copied with it.
 """
 
 import re
 from collections.abc import Callable
 from typing import Any
 
+from evaluators.tool_calls import tool_schema
+
 _CALL = re.compile(r"([\w.]+)\.(\w+)\((.*)\)")
 
 
-def _schema(name: str, description: str, **parameters: str) -> dict[str, Any]:
-    properties = {key: {"type": "string", "description": text} for key, text in parameters.items()}
-    shape = {"type": "object", "properties": properties, "required": list(parameters)}
-    return {
-        "type": "function",
-        "function": {
-            "name": name,
-            "description": description,
-            "parameters": shape | {"additionalProperties": False},
-        },
-    }
-
-
 SCHEMAS = [
-    _schema("list_devices", "List every device in the home, as room.device."),
-    _schema("get_device", "Show a device's state, settings and methods.", device="room.device"),
-    _schema(
+    tool_schema("list_devices", "List every device in the home, as room.device."),
+    tool_schema("get_device", "Show a device's state, settings and methods.", device="room.device"),
+    tool_schema(
         "check_call",
         "Say whether the home can carry out one call. It is not carried out.",
         call="room.device.method(argument)",
@@ -74,6 +63,6 @@ class Home:
         return None
 
 
-def functions(inputs: dict[str, Any]) -> dict[str, Callable[..., Any]]:
-    home = Home(inputs["home"])
+def functions(task: Any) -> dict[str, Callable[..., Any]]:
+    home = Home(task.inputs["home"])
     return {s["function"]["name"]: getattr(home, s["function"]["name"]) for s in SCHEMAS}

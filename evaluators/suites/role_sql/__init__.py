@@ -1,0 +1,1 @@
+"""Role-aware text-to-SQL: answer with a query, or refuse what the role may not read."""
