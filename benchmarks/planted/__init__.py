@@ -1,0 +1,1 @@
+"""Planted problems, whose true scores are known, and the searches that are compared on them."""
