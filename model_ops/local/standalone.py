@@ -20,13 +20,19 @@ from model_ops.local.dialect import (
 from model_ops.local.loading import load_model
 
 
+def with_adapter(model: Any, adapter: Path) -> Any:
+    """Kept apart in bf16, as the engine keeps it: folding would round its smaller changes away."""
+    from peft import PeftModel
+
+    adapted = PeftModel.from_pretrained(model, adapter, autocast_adapter_dtype=False)
+    return adapted.merge_and_unload() if model.dtype == torch.float32 else adapted
+
+
 class LocalModel:
     def __init__(self, source: Path | str, adapter: Path | None) -> None:
         self._tokenizer, self._model = AutoTokenizer.from_pretrained(source), load_model(source)
         if adapter:
-            from peft import PeftModel
-
-            self._model = PeftModel.from_pretrained(self._model, adapter).merge_and_unload()
+            self._model = with_adapter(self._model, adapter)
         self._stops = stop_tokens(self._tokenizer, self._model)
         vocabulary = self._model.config.get_text_config().vocab_size
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(

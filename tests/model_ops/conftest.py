@@ -5,6 +5,22 @@ from model_ops.weights import fetch_model, folder_id
 from tests.rig import SMALL_MODEL
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_telemetry():
+    """TRL reports each trainer to the hub. Workers turn that off, but these tests train here."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+        yield
+
+
+@pytest.fixture
+def in_fp32(monkeypatch):
+    """For comparing token by token, on any device. In bf16, rounding decides between near ties."""
+    import torch
+
+    monkeypatch.setattr("model_ops.local.loading.best_dtype", lambda: torch.float32)
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A random two-layer Llama with the real tokenizer."""

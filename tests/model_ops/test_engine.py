@@ -30,7 +30,7 @@ def greedy(model, prompt, count):
     return output[0, len(prompt) :].tolist()
 
 
-def test_the_real_model_batched_gives_the_tokens_of_plain_generate():
+def test_the_real_model_batched_gives_the_tokens_of_plain_generate(in_fp32):
     folder = fetch_model(SMALL_MODEL)
     weights = Weights(id=folder_id(folder), model=folder)
     questions = ["What is the capital of France?", "What is two and two?", "Hi"]
@@ -41,7 +41,7 @@ def test_the_real_model_batched_gives_the_tokens_of_plain_generate():
     assert "Paris" in replies[0].text
 
 
-def test_an_export_samples_the_replies_that_the_engine_did(tiny):
+def test_an_export_samples_the_replies_that_the_engine_did(tiny, in_fp32):
     letters = {"structured_outputs": {"regex": "[a-z ]+"}}
     jobs = [ask(tiny, "Hi", temperature=1.0, top_p=0.9, seed=seed, **letters) for seed in range(3)]
     served = [reply.text for reply in serve(Engine(), *jobs)]
@@ -50,7 +50,7 @@ def test_an_export_samples_the_replies_that_the_engine_did(tiny):
     assert len(set(served)) == 3
 
 
-def test_a_shared_prefix_is_computed_once_and_eviction_changes_no_token(tiny):
+def test_a_shared_prefix_is_computed_once_and_eviction_changes_no_token(tiny, in_fp32):
     model = ServedModel(tiny.model).model
     chat, batch = ChatFormat(tiny.model, model), Batch(model, slots=150)
     jobs = [
@@ -97,7 +97,7 @@ def test_a_slot_that_the_cache_calls_known_holds_that_very_prefix(prompts):
             ]
 
 
-def test_sampling_depends_on_the_seed_and_not_on_the_batch(tiny):
+def test_sampling_depends_on_the_seed_and_not_on_the_batch(tiny, in_fp32):
     one, other = (ask(tiny, "Go", temperature=1, top_p=0.9, seed=seed) for seed in (1, 2))
     together = serve(Engine(), other, ask(tiny, "Something else"), one)
     assert serve(Engine(), one)[0].text == together[2].text != together[0].text

@@ -10,10 +10,13 @@ from archive.episodes import Sampled
 from archive.records import MergeRecipe
 from model_ops.jobs import Merge, Probe
 from model_ops.local.engine import Engine
+from model_ops.local.loading import load_model
 from model_ops.local.merge import merge
 from model_ops.local.onednn import speed_up_frozen_layers
-from model_ops.local.packing import use_packed_attention
+from model_ops.local.packing import pack_rows, use_packed_attention
+from model_ops.local.served import ServedModel
 from model_ops.local.sft import IGNORED, collate, labelled
+from model_ops.local.standalone import with_adapter
 from tests.model_ops.serving import ask, serve
 
 
@@ -85,6 +88,20 @@ def test_each_adapter_is_served_as_it_was_trained_whatever_came_before(tiny, row
         assert probed.logprobs == pytest.approx(trained.logprobs, abs=1e-4)
     assert base == base_again
     assert sum(served[0].logprobs) > sum(base.logprobs) + 1
+
+
+def test_in_bf16_an_export_applies_an_adapter_as_the_engine_does(tiny, rows, adapters, monkeypatch):
+    monkeypatch.setattr("model_ops.local.loading.best_dtype", lambda: torch.bfloat16)
+    weights, served, model = adapters[0][0], ServedModel(tiny.model), load_model(tiny.model)
+    served.switch(weights)
+    use_packed_attention(model)  # so that only the adapter's arithmetic can differ
+    inputs = pack_rows([rows[0].prompt_ids], 0, model.device)
+    with torch.no_grad():
+        exported, expected = (
+            each(**inputs, logits_to_keep=1, use_cache=False).logits
+            for each in (with_adapter(model, weights.adapter), served.model)
+        )
+    assert torch.equal(exported, expected)
 
 
 def test_no_cached_prefix_or_reply_crosses_from_one_checkpoint_to_another(tiny, adapters):
