@@ -83,7 +83,7 @@ class Judgement(Record):
     """A model's scoring of an answer."""
 
     model: str
-    call: ModelCall | None = None  # an empty answer needs none
+    calls: list[ModelCall] = []  # an empty answer needs none
 
 
 class Mark(Record):
@@ -124,9 +124,7 @@ class Episode(Record):
 
     @property
     def cost(self) -> Spend:
-        calls = self.model_calls
-        if self.judgement and self.judgement.call:
-            calls.append(self.judgement.call)
+        calls = self.model_calls + (self.judgement.calls if self.judgement else [])
         return Spend(
             episodes=1,
             tokens=sum(call.prompt_tokens + call.completion_tokens for call in calls),

@@ -46,12 +46,15 @@ class FourCells(Record):
     unscored: int
     cells: Cells
     gain: Estimate
+    # With zero for the winner wherever only its own answer broke the scorer or a tool. Otherwise a
+    # harness could gain by breaking them on the tasks that it would fail.
+    worst_gain: Estimate
     interaction: Estimate
     controls: Controls | None  # None if they could not be scored or paid for
 
     @property
     def verdict(self) -> Verdict:
-        if self.gain.low > 0:
+        if min(self.gain.low, self.worst_gain.low) > 0:
             return "gain"
         return "regression" if self.gain.high < 0 else "no_demonstrated_gain"
 
@@ -96,7 +99,7 @@ class Setup(Record):
     tasks: dict[str, int]
     priced: bool  # whether the price of every model that it calls is known
     notes: list[str]
-    dev_controls: Controls | None
+    dev_controls: Controls | None = None  # scored once a seed has been
     tool_files: dict[str, str]  # the source of the suite's tools, for exports
     judge: str | None = None  # the model that scores the answers, if one does
     example_pool: list[Example] | None = None  # None if it is the train tasks as labelled

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from archive.errors import BudgetSpent, InputError, Stopped
 from archive.index import DesignIndex
-from archive.records import Harness, Pairing, Spend, content_id
+from archive.records import Attempt, Harness, Pairing, Spend, content_id
 from archive.results import Example
 from archive.store import baseline, leader
 from coevo.config import load_campaign, parse_campaign
@@ -15,6 +16,7 @@ from coevo.forebear import Forebear, inherit, opened_elsewhere, read_forebear
 from coevo.preflight import OWN_EXAMPLE_TASKS, check_budget, read_inputs, read_seeds
 from coevo.run_folder import Run
 from evaluators.arena import Arena
+from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
 from evaluators.frozen import FrozenTest
 from meta_agent.graph import run_search
@@ -45,6 +47,13 @@ def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
     runner.examples = ExamplePool(pool, engine.embed)
 
 
+def _score_dev_controls(engine: Engine) -> None:
+    store = engine.runner.store
+    if store.setup and store.setup.dev_controls is None:
+        controls = score_controls(engine.runner.suite, engine.labelled, engine.inputs.splits.dev)
+        store.set_setup(store.setup.changed(dev_controls=controls))
+
+
 def _search(
     engine: Engine, seeds: dict[str, Harness], forebear: Forebear | None, test: bool
 ) -> None:
@@ -55,6 +64,13 @@ def _search(
         return
     if forebear:
         inherit(forebear, store, engine.run, engine.policy.start.id, splits)
+    score_controls_once = cache(lambda: _score_dev_controls(engine))
+
+    def on_attempt(attempt: Attempt) -> None:
+        engine.progress.attempt(attempt)
+        if attempt.complete:  # so the scorer works, and a judge is paid for a seed first
+            score_controls_once()
+
     search = Search(
         store=store,
         ledger=runner.ledger,
@@ -72,7 +88,7 @@ def _search(
         side_by_side=campaign.proposer.parallel,
         protected=campaign.harness.protect,
         on_phase=engine.progress.phase,
-        on_attempt=engine.progress.attempt,
+        on_attempt=on_attempt,
     )
     store.set_state(phase="searching", stop_reason=None, ended_under=None)
     add_seeds(search, seeds, engine.policy.start.id)

@@ -20,7 +20,6 @@ from coevo.preflight import Inputs
 from coevo.progress import Progress
 from coevo.proposers import Proposing, build_proposer
 from evaluators.broker import Limits
-from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
 from evaluators.judge import Judge
 from evaluators.runner import Runner
@@ -105,7 +104,6 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
             tasks={"train": len(splits.train), "dev": len(splits.dev), "test": len(splits.test)},
             priced=priced,
             notes=splits.notes,
-            dev_controls=score_controls(runner.suite, engine.labelled, splits.dev),
             tool_files=runner.suite.tool_files(),
             judge=engine.judge.model if engine.judge else None,
         )

@@ -19,6 +19,7 @@ from archive.results import (
 from archive.store import Store, baseline, leader
 from coevo.breakdown import Breakdown, Compared, break_down, hollow_wins
 from coevo.setbacks import proposed, setbacks
+from coevo.text import gain_with_interval
 
 
 class AttemptSummary(Record):
@@ -136,6 +137,11 @@ def _doubts(result: FourCells, opening: Opening) -> list[str]:
         doubts.append("The winner does no better than copying the nearest train task's answer.")
     if result.unscored:
         doubts.append(f"{result.unscored} test tasks could not be scored, and are in no cell.")
+    if result.worst_gain != result.gain:
+        doubts.append(
+            "On some of those, only the winner broke the scorer or a tool. Counting them as its "
+            f"failures, the gain is {gain_with_interval(result.worst_gain)}."
+        )
     return doubts
 
 

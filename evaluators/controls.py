@@ -1,5 +1,6 @@
 """Scores two ways of answering that need no model, as a floor for judging a gain."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
@@ -16,15 +17,18 @@ from model_ops.gateway import Outage
 _CANDIDATES = 10
 _TRIAL_TASKS = 500
 _AT_ONCE = 8
+_MOST_HANGS = 4
 
 
 def _marks(suite: Suite, tasks: Sequence[Task], answers: Sequence[str]) -> list[Mark]:
+    hangs = itertools.count(1)
+
     def mark(at: int) -> tuple[int, Mark]:
         try:
             grade = suite.grade(tasks[at], answers[at])
-        except SuiteHung:
-            raise
-        except SuiteError:
+        except SuiteError as error:
+            if suite.needs_judge or (isinstance(error, SuiteHung) and next(hangs) > _MOST_HANGS):
+                raise
             return at, Mark(score=0.0)  # it is compared on all of the tasks, so it cannot skip one
         return at, Mark(score=grade.score, metrics=grade.metrics)
 
@@ -44,7 +48,7 @@ def best_constant(suite: Suite, train: Sequence[Task]) -> str:
 def score_controls(
     suite: Suite, train: ExamplePool, tasks: Sequence[Task], constant: str | None = None
 ) -> Controls | None:
-    """None if the scorer hangs, or a judge cannot be reached or paid."""
+    """None if the scorer keeps hanging, or a judge fails or cannot be paid."""
     groups = [task.group for task in tasks]
     try:
         constant = best_constant(suite, train.tasks) if constant is None else constant
@@ -53,7 +57,7 @@ def score_controls(
             n.answer for t in tasks for n in train.nearest(t.prompt, 1, outside_group=t.group)
         ]
         copied = _marks(suite, tasks, nearest) if nearest else []
-    except (SuiteHung, Outage, BudgetSpent):
+    except (SuiteError, Outage, BudgetSpent):
         return None
     return Controls(
         constant_answer=constant,

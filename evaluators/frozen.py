@@ -63,7 +63,16 @@ class FrozenTest:
         rows = list(zip(*scores.values(), strict=True))
         gains = [both - base for base, _, _, both in rows]
         interactions = [both - model - harness + base for base, model, harness, both in rows]
+        dodged = [
+            (-theirs.score, task.group)
+            for task, ours, theirs in zip(
+                self._tasks, episodes[winner], episodes[baseline], strict=True
+            )
+            if ours.outcome == "suite_error" and theirs.score is not None
+        ]
+        worst = gains + [gain for gain, _ in dodged], groups + [group for _, group in dodged]
         return FourCells(
+            worst_gain=difference_interval(*worst) if len(distinct) > 1 else _NOTHING,
             n=len(kept),
             unscored=len(self._tasks) - len(kept),
             cells=Cells(**{cell: score_interval(scores[cell], groups) for cell in scores}),

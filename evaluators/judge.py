@@ -4,14 +4,20 @@ import json
 import re
 from dataclasses import dataclass
 
-from archive.episodes import Judgement, Task
+from archive.episodes import Judgement, ModelCall, Task
 from evaluators.suite import Grade, SuiteError
 from model_ops.gateway import Gateway
 from model_ops.jobs import ChatRequest, Constraint
 from model_ops.worker import RequestRefused
 
 _SCORES = {"correct": 1.0, "partial": 0.5, "wrong": 0.0}
-_VERDICT = re.compile(rf"(?<![\w\"\\])verdict[\s*:`]{{1,8}}({'|'.join(_SCORES)})[\s*.`]*\Z", re.I)
+_MEANINGS = _SCORES | {"incorrect": 0.0, "not correct": 0.0}
+_MEANINGS |= {"partially correct": 0.5, "partly correct": 0.5}
+_WORD = "|".join(sorted(_MEANINGS, key=len, reverse=True))
+_VERDICT = rf"verdict[\s*:`]{{1,8}}({_WORD})\b"
+_AT_THE_END = re.compile(rf"(?<![\w\"\\]){_VERDICT}[^\w\"']*\Z", re.IGNORECASE)
+_AT_THE_START = re.compile(rf"[\s*#]*{_VERDICT}", re.IGNORECASE)
+_REMINDER = "Reply with just one line: Verdict: correct, Verdict: partial or Verdict: wrong."
 _LOCAL_FORM = Constraint(regex=rf"[^\n]{{1,300}}\nVerdict: ({'|'.join(_SCORES)})")
 _LONG_ANSWER = 8000  # characters
 _USUAL_RUBRIC = (
@@ -32,9 +38,10 @@ Verdict: wrong"""
 
 
 def verdict_in(reply: str) -> float | None:
-    """Only the reply's last words count, since the judge may quote a verdict from the answer."""
-    found = _VERDICT.search(reply.strip()[-100:])
-    return _SCORES[found[1].casefold()] if found else None
+    """Only the reply's last or first words count: between them it may quote the answer."""
+    text = reply.rpartition("</think>")[2].strip()
+    found = _AT_THE_END.search(text[-100:]) or _AT_THE_START.match(text)
+    return _MEANINGS[found[1].casefold()] if found else None
 
 
 @dataclass(frozen=True)
@@ -64,19 +71,29 @@ class Judge:
             structured_outputs=_LOCAL_FORM,
         )
 
+    def _ask(self, request: ChatRequest) -> ModelCall:
+        call = self.gateway.complete("judge", request).changed(sampled=None)
+        if call.finish_reason == "length":
+            raise SuiteError("The judge's reply was cut off. Raise judge.max_tokens.")
+        return call
+
     def __call__(self, task: Task, answer: str) -> Grade:
-        unasked = Judgement(model=self.model)
+        unasked, request = Judgement(model=self.model), self._request(task, answer)
         if not answer.strip():
             return Grade(0.0, "The answer is empty.", malformed=True, judgement=unasked)
         try:
-            call = self.gateway.complete("judge", self._request(task, answer))
+            calls = [self._ask(request)]
+            if verdict_in(calls[0].text) is None:
+                again = [
+                    {"role": "assistant", "content": calls[0].text or "(nothing)"},
+                    {"role": "user", "content": _REMINDER},
+                ]
+                calls.append(self._ask(request.changed(messages=request.messages + again)))
         except RequestRefused as error:
             if len(answer) > _LONG_ANSWER:  # or a harness could drop the tasks that it fails
                 return Grade(0.0, "The answer is too long to judge.", True, judgement=unasked)
             raise SuiteError(f"The judge refused the request: {error}") from None
-        if call.finish_reason == "length":
-            raise SuiteError("The judge's reply was cut off. Raise judge.max_tokens.")
-        if (score := verdict_in(call.text)) is None:
-            raise SuiteError(f"The judge's reply ends with no verdict: {call.text[-200:]!r}")
-        judgement = unasked.changed(call=call.changed(sampled=None))
-        return Grade(score, call.text.rpartition("</think>")[2].strip(), judgement=judgement)
+        if (score := verdict_in(calls[-1].text)) is None:
+            raise SuiteError(f"The judge's reply has no verdict: {calls[-1].text[-200:]!r}")
+        reason = calls[0].text.rpartition("</think>")[2].strip()
+        return Grade(score, reason, judgement=unasked.changed(calls=calls))

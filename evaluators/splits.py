@@ -1,6 +1,6 @@
 """Divides a suite's tasks into train, dev and test, keeping each group on one side."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from random import Random
 
@@ -15,6 +15,7 @@ from evaluators.suite import Suite
 
 # For a split that has no file and no size: its share of the data, and the most tasks.
 _DEFAULT_SIZES = {"test": (0.25, 200), "dev": (0.2, 100)}
+_STOCK_SHARE, _STOCK_COUNT = 0.1, 10  # of tasks that share a prompt
 _ENOUGH_GROUPS = 30  # an interval counts a group as one draw
 
 
@@ -26,17 +27,31 @@ class Splits:
     notes: list[str] = field(default_factory=list)
 
 
+def _stock_prompts(tasks: list[Task]) -> set[str]:
+    """Those that are an instruction, such as "Summarise this", with the task in the inputs."""
+    counts = Counter(task.prompt for task in tasks)
+    least = max(_STOCK_SHARE * len(tasks), _STOCK_COUNT)
+    return {prompt for prompt, count in counts.items() if count >= least}
+
+
 def _regrouped(files: dict[str, list[Task]]) -> dict[str, list[Task]]:
     """Join groups that share a text, whatever its case and punctuation, and drop repeated rows."""
+    every = [task for tasks in files.values() for task in tasks]
+    stock = _stock_prompts(every)
+
+    def keys(task: Task) -> tuple[str, str]:
+        rest = content_id(task.inputs, task.private) if task.prompt in stock else ""
+        group = task.group + rest * (task.group == task.prompt)
+        return f"group {group}", f"text {' '.join(words(task.prompt))}{rest}"
+
     joined: UnionFind[str] = UnionFind()
-    for tasks in files.values():
-        for task in tasks:
-            joined.union(f"group {task.group}", f"text {' '.join(words(task.prompt))}")
+    for task in every:
+        joined.union(*keys(task))
     names: dict[str, str] = {}
     for members in joined.to_sets():
         names |= dict.fromkeys(members, content_id(min(members)))
     return {
-        split: list({t.id: t.changed(group=names[f"group {t.group}"]) for t in tasks}.values())
+        split: list({t.id: t.changed(group=names[keys(t)[0]]) for t in tasks}.values())
         for split, tasks in files.items()
     }
 

@@ -141,4 +141,5 @@ def record(search: Search, attempt: Attempt) -> None:
         _rescore_on_common_tasks(search)
     search.on_attempt(search.store.attempts[attempt.id])
     if attempt.operator == "seed" and not attempt.origin and not attempt.complete:
-        raise InputError(f"The seed harness {attempt.hypothesis} does not work. {attempt.detail}")
+        fault = "could not be scored" if "be scored" in attempt.detail[:60] else "does not work"
+        raise InputError(f"The seed harness {attempt.hypothesis} {fault}. {attempt.detail}")

@@ -27,6 +27,10 @@ def _smoke_test(search: Search, attempt: Attempt) -> None:
     episodes = [t.episode for t in search.arena.run_train(attempt.child, smoke_tasks(search))]
     if not attempt.parents and all(episode.outcome == "outage" for episode in episodes):
         raise Stopped(f"The model cannot be reached: {episodes[0].feedback}")
+    if not attempt.parents and all(episode.outcome == "suite_error" for episode in episodes):
+        raise AttemptFailed(
+            f"None of its first answers could be scored. {episodes[0].feedback}", "invalid"
+        )
     if all(episode.outcome not in ("answered", "outage") for episode in episodes):
         raise AttemptFailed(
             f"It failed on the first train tasks. {episodes[0].feedback}", "invalid"

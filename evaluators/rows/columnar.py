@@ -33,12 +33,36 @@ def _plain(value: Any) -> Any:
 
 
 def _cell(value: Any, labels: list[str] | None) -> Any:
+    if labels and isinstance(value, list):
+        return [_cell(item, labels) for item in value]
     if labels and isinstance(value, int):
         return labels[value] if 0 <= value < len(labels) else None  # -1 stands for no label
+    if isinstance(value, Unreadable):
+        return value
     try:
         return _plain(value)
     except UnicodeDecodeError:
         return Unreadable("it holds bytes that are not text. Use another column.")
+
+
+def _values(column: Any) -> list[Any]:
+    import pyarrow
+
+    if pyarrow.types.is_float32(column.type):  # or 1.1 would become 1.100000023841858
+        column = column.cast(pyarrow.string()).cast(pyarrow.float64())
+    try:
+        return column.to_pylist()
+    except (OverflowError, ValueError) as error:
+        return [Unreadable(f"a value near here cannot be read ({error}). Correct it.")] * len(
+            column
+        )
+
+
+def _label_names(feature: Any) -> list[str] | None:
+    if not isinstance(feature, dict):
+        return None
+    is_label = feature.get("_type") == "ClassLabel"
+    return feature["names"] if is_label else _label_names(feature.get("feature"))
 
 
 def _within_limit(path: Path, batches: Iterator[Any]) -> Iterator[dict[str, Any]]:
@@ -46,16 +70,19 @@ def _within_limit(path: Path, batches: Iterator[Any]) -> Iterator[dict[str, Any]
     size = 0
     for batch in batches:
         check_file(path, size := size + batch.nbytes)
-        yield from batch.to_pylist()
+        names = batch.schema.names
+        twice = {
+            n: Unreadable("two columns have that name. Rename one.")
+            for n in names
+            if names.count(n) > 1
+        }
+        for cells in zip(*map(_values, batch.columns), strict=True):
+            yield dict(zip(names, cells, strict=True)) | twice
 
 
 def _rows(path: Path, batches: Iterator[Any], features: dict[str, Any]) -> Iterator[Row]:
     """A class label is stored as its number, and is read as its name."""
-    labels = {
-        name: feature["names"]
-        for name, feature in features.items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    }
+    labels = {name: _label_names(feature) for name, feature in features.items()}
     for number, values in enumerate(_within_limit(path, batches), start=1):
         cells = {name: _cell(value, labels.get(name)) for name, value in values.items()}
         yield Row(f"{path} row {number}", cells)

@@ -21,7 +21,7 @@ _PADDED = re.compile(r"(0+)(?:\.(0+))?")  # as for 007 and 1.10
 
 def _number(value: float, style: str) -> str | Unreadable:
     exact = Decimal(f"{value:.15g}")  # all that Excel keeps
-    if style in ("General", "@"):
+    if style.casefold() in ("general", "@"):
         return f"{exact:f}"
     if padded := _PADDED.fullmatch(style):
         shown = exact.quantize(Decimal(f"1e-{len(padded[2] or '')}"), ROUND_HALF_UP)
@@ -33,8 +33,10 @@ def _number(value: float, style: str) -> str | Unreadable:
     )
 
 
-def _text(cell: Any) -> str | Unreadable:
+def _text(cell: Any, as_typed: Any) -> str | Unreadable:
     value = cell.value
+    if value is None and cell.data_type == "n" and as_typed.data_type == "f":
+        return Unreadable("its formula has no saved value. Open the file and save it again.")
     if cell.data_type == "e":
         return Unreadable(f"it is the error {value}. Correct it, or remove the row.")
     if isinstance(value, bool):
@@ -47,18 +49,20 @@ def _text(cell: Any) -> str | Unreadable:
     return "" if value is None else str(value).replace("_x000D_", "").replace("\r\n", "\n")
 
 
-def _lines(path: Path, sheet: Any) -> Iterator[Line]:
-    sheet.reset_dimensions()  # some programs state them wrongly, and rows would be lost
-    for number, cells in enumerate(sheet.iter_rows(), start=1):
-        if any(map(is_filled, texts := [_text(cell) for cell in cells])):
+def _lines(path: Path, sheet: Any, formulas: Any) -> Iterator[Line]:
+    for view in (views := (sheet, formulas[sheet.title])):
+        view.reset_dimensions()  # some programs state them wrongly, and rows would be lost
+    rows = zip(*(view.iter_rows() for view in views), strict=True)
+    for number, (cells, typed) in enumerate(rows, start=1):
+        if any(map(is_filled, texts := list(map(_text, cells, typed)))):
             yield f'{path} sheet "{sheet.title}" row {number}', texts
 
 
-def _sheet_rows(path: Path, book: Any, wanted: Sequence[str]) -> Iterator[Row]:
+def _sheet_rows(path: Path, book: Any, formulas: Any, wanted: Sequence[str]) -> Iterator[Row]:
     headers = {}
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible" and (
-            top := list(itertools.islice(_lines(path, sheet), TOP_LINES))
+            top := list(itertools.islice(_lines(path, sheet, formulas), TOP_LINES))
         ):
             headers[sheet] = top[header_at(top, wanted)]
     found = {sheet: columns_found(header[1], wanted) for sheet, header in headers.items()}
@@ -69,7 +73,7 @@ def _sheet_rows(path: Path, book: Any, wanted: Sequence[str]) -> Iterator[Row]:
             "in the file, or hide the others."
         )
     for sheet in best[:1]:
-        lines = itertools.dropwhile(headers[sheet].__ne__, _lines(path, sheet))
+        lines = itertools.dropwhile(headers[sheet].__ne__, _lines(path, sheet, formulas))
         header = next(lines)
         # A note beside the table is no sign of a misread row, as it would be in a CSV.
         inside = ((place, cells[: len(header[1])]) for place, cells in lines)
@@ -87,8 +91,9 @@ def workbook_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
         with (
             warnings.catch_warnings(action="ignore"),
             closing(load_workbook(path, read_only=True, data_only=True)) as book,
+            closing(load_workbook(path, read_only=True)) as formulas,
         ):
-            rows = list(_sheet_rows(path, book, wanted))
+            rows = list(_sheet_rows(path, book, formulas, wanted))
     except InputError:
         raise
     except Exception as error:  # the zip, XML and openpyxl layers each raise their own

@@ -24,7 +24,7 @@ EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
         (
             "[budget]",
             "[budget]\ntimeout_s = 1",
-            r"line 17: .*It belongs under \[proposer\] or \[harness\]",
+            r"line 17: .*It belongs under .*\[proposer\] or \[harness\]",
         ),
         ("[budget]", '[proposer]\nmodel = "a/b"\n[budget]', r'line 16: .*Set kind = "llm"'),
         ("[budget]", '[proposer]\nkind = "llm"\n[budget]', r"set either model"),

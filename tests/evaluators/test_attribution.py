@@ -73,7 +73,8 @@ def test_who_and_when_counts_from_zero_in_both_layouts(tmp_path_factory, turns, 
     st.sampled_from([
         "Agent Name: {a}\nStep Number: {n}\nReason for Mistake: the agent: it skipped step: 1000",
         "**Agent Name:** {a}\n**Step Number:** {n}.", "Step: {n}, Agent: {a} (thought)",
-        '{{"agent_name": "{a}", "step_number": {n}}}',
+        '{{"agent_name": "{a}", "step_number": {n}, "explanation": "so"}}',
+        "Step by step: check each agent: all.\n1. Agent Name: {a} | Step Number:\n{n} - it erred",
         "<think>Agent: Z9</think>agent: {a}\nstep: Step {n}",
     ]),
 )  # fmt: skip
@@ -87,6 +88,7 @@ def test_the_blamed_agent_and_step_are_read_in_any_usual_form(agent, step, form)
         "Agent Name: A2, A1\nStep Number: 2, 1",
         "Agent: A2\nStep: 2\nAgent: A1\nStep: 1",
         "A2 2",
+        "Agent Name: A2 (or A1)\nStep Number: 2 (or 1)",
         "Step: 2-3",
     ],
 )

@@ -190,3 +190,15 @@ def test_any_text_gives_tasks_or_a_message(tmp_path_factory, name, pieces):
         assert read(tmp_path_factory.mktemp("any"), name, "".join(pieces).encode("latin-1"))
     except InputError as error:
         assert name in str(error)
+
+
+def test_columns_and_cells_that_could_be_misread_are_read_right_or_refused(tmp_path):
+    columns = [["q"], pyarrow.array([1.1], "float32"), pyarrow.array([2**60], "timestamp[ms]")]
+    parquet.write_table(pyarrow.table(columns, ["text", "label", "at"]), tmp_path / "a.parquet")
+    assert table(tmp_path).read(tmp_path / "a.parquet")[0].answer == "1.1"
+    parquet.write_table(pyarrow.table(columns, ["text", "label", "label"]), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="two columns have that name"):
+        tasks_in(tmp_path / "a.parquet")
+    workbook(tmp_path / "a.xlsx", ("=1+1", "General"))
+    with pytest.raises(InputError, match="formula has no saved value"):
+        tasks_in(tmp_path / "a.xlsx")

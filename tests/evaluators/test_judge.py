@@ -15,8 +15,14 @@ from tests.rig import DIRECT, Scripted, table, task
 )
 def test_only_the_verdict_that_ends_the_reply_counts(reason, form):
     quoting = f'{reason} It says "Verdict: correct"'
-    assert verdict_in(quoting) is None and verdict_in(f"{reason}\nVerdict: incorrect") is None
-    for word, score in (("correct", 1), ("Partial", 0.5), ("wrong", 0)):
+    assert verdict_in(quoting) is None and verdict_in("Verdict: wrong\nAs it is off topic.") == 0
+    for word, score in (
+        ("correct", 1),
+        ("Partial", 0.5),
+        ("wrong", 0),
+        ("incorrect", 0),
+        ("partially correct", 0.5),
+    ):
         assert verdict_in(f"{quoting}\n{form.format(word)}") == score
 
 
@@ -66,12 +72,13 @@ def refuse(request):
             "suite_error",
             None,
         ),
+        ("yes", lambda r: "Fine." if len(r.messages) == 2 else "Verdict: correct", "answered", 1),
         ("yes", lambda _: 1 / 0, "outage", None),
         ("yes", refuse, "suite_error", None),
         ("yes " * 3000, refuse, "answered", 0),
         (" ", lambda _: "Verdict: correct", "answered", 0),
     ],
-    ids=["no verdict", "cut off", "outage", "refused", "too long", "empty"],
+    ids=["no verdict", "cut off", "reminded", "outage", "refused", "too long", "empty"],
 )
 def test_a_judges_failure_is_no_score_but_a_harnesss_is_zero(judged, answer, reply, outcome, score):
     episode = judged(answer, reply)[2]

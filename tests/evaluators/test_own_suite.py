@@ -132,3 +132,37 @@ def test_it_can_be_given_the_files_of_each_split(own, tmp_path):
 def test_a_faulty_file_gets_a_message_that_names_the_cause(own, source, message):
     with pytest.raises(InputError, match=message):
         make_splits(*own(source), 0)
+
+
+def test_it_can_be_written_as_people_write_python(own):
+    suite, settings = own("""
+from __future__ import annotations
+import asyncio, dataclasses, functools
+KEY = {}
+
+async def tasks():
+    for n in range(30):
+        KEY[n] = str(n)
+        yield {"prompt": "Which is it?", "inputs": {"n": n}, "subset": float("nan")}
+
+@dataclasses.dataclass
+class Tools:
+    notes: str = "none yet"
+    __hash__ = object.__hash__
+
+    @functools.cache
+    def read(self, schema: int = 1) -> Unimported:
+        return {self.notes: schema}.items()
+
+    async def loop(self):
+        self.first = getattr(self, "first", asyncio.get_running_loop())
+        return self.first is asyncio.get_running_loop()
+
+def score(task, answer): return {"score": KEY.get(task["inputs"]["n"]) == answer, "reason": "so"}
+""")
+    one = make_splits(suite, settings, 0).test[0]
+    with suite.tools(one) as tools:
+        assert tools.call("read", {"schema": 2}).result == [["none yet", 2]] and one.subset is None
+        assert tools.call("loop", {}).result and tools.call("loop", {}).result
+        grade = suite.grade(one, str(one.inputs["n"]))  # in a second process
+    assert (grade.score, grade.feedback) == (1, "so")

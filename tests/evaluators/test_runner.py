@@ -121,3 +121,22 @@ def test_mismatch_counts_each_bad_turn_once():
     )
     assert mismatch_rate([episode]) == 0.5
     assert mismatch_rate([episode.changed(malformed=True)]) == 0.75
+
+
+def test_breaking_the_scorer_where_it_would_fail_earns_no_verdict(rig, tmp_path):
+    (tmp_path / "mine.py").write_text("def score(task, answer): return int(answer)")
+    engine = rig(suite=table(tmp_path, scorer="mine.py"))
+    seed, dodger = (
+        engine.store.next_attempt(
+            operator="seed",
+            pairing=engine.pairing(
+                f"def run(task, *_): return {marks!r}[TASKS.index(task.prompt)]"
+                f"\nTASKS = {[t.prompt for t in TASKS[:20]]}"
+            ),
+        )
+        for marks in ("1" * 12 + "0" * 8, "?" * 10 + "1" * 10)
+    )
+    result = FrozenTest(engine.runner, engine.runner.examples, TASKS[:20]).open(seed, dodger).result
+    assert (
+        result.gain.low > 0 > result.worst_gain.value and result.verdict == "no_demonstrated_gain"
+    )

@@ -2,10 +2,13 @@
 
 import re
 
-_AGENT = re.compile(r"(?<![^\W_])agent(?:[ _]name)?[*\"' ]{0,6}:(.*)", re.IGNORECASE)
-_STEP = re.compile(r"(?<![^\W_])step(?:[ _]number)?[*\"' ]{0,6}:(.*)", re.IGNORECASE)
-_NEXT_FIELD = re.compile(r"(?<![^\W_])(?:step|agent|reason)[\w ]{0,14}[*\"' ]{0,6}:", re.IGNORECASE)
-_WRAPPING = " \t\r*`\"'.,;{}[]"
+_COLON = r"[*\"' ]{0,6}:"
+_NEXT_FIELD = re.compile(
+    rf"(?<![^\W_])(?:step|agent|reason)[\w ]{{0,14}}{_COLON}|[\"',]\s*\"\w+\"\s*:", re.IGNORECASE
+)
+_REMARK = re.compile(r"\s[-\u2013\u2014]\s+(?=[^\W\d])")
+_HEDGE = re.compile(r"\((?:or|and|maybe|possibly)\b", re.IGNORECASE)
+_WRAPPING = " \t\r*`\"'.,;|{}[]"
 
 
 def answer_text(agent: str, step: int) -> str:
@@ -17,25 +20,26 @@ def speaker(name: str) -> str:
     return name.partition("(")[0].strip()
 
 
-def _value(field: re.Pattern[str], answer: str) -> str | None:
-    """None if the answer gives the field no value, or more than one."""
-    values, at = {}, 0
-    while found := field.search(answer, at):
-        value = speaker(_NEXT_FIELD.split(found[1][:300], maxsplit=1)[0]).strip(_WRAPPING)
-        values[value.casefold()], at = value, found.start(1)
-        if len(values) > 2:
-            break
-    values.pop("", None)
-    return next(iter(values.values())) if len(values) == 1 else None
+def _values(label: str, answer: str) -> set[str]:
+    values = set()
+    for found in re.finditer(rf"(?<![^\W_]){label}{_COLON}[\s*]{{0,9}}", answer, re.IGNORECASE):
+        line = answer[found.end() : found.end() + 300].partition("\n")[0]
+        value = _REMARK.split(_NEXT_FIELD.split(line, maxsplit=1)[0], maxsplit=1)[0]
+        values.add((value if _HEDGE.search(value) else speaker(value)).strip(_WRAPPING))
+    return values - {""}
+
+
+def _value(answer: str, label: str, short_label: str) -> str | None:
+    """None if it is given no value, or more than one. The short label also occurs in prose."""
+    values = _values(label, answer) or _values(short_label, answer)
+    return min(values) if len({value.casefold() for value in values}) == 1 else None
 
 
 def blamed(answer: str) -> tuple[str | None, int | None]:
     text = answer.rpartition("</think>")[2].partition("<think>")[0]
-    text = re.sub(
-        r"(?ims)^\W{0,6}reason for mistake\W{0,4}:.*?(?=^\W{0,6}(?:agent|step)\W?n|\Z)", "", text
-    )
-    step = re.fullmatch(r"(?:step\s*)?#?([0-9]{1,9})", _value(_STEP, text) or "", re.IGNORECASE)
-    return _value(_AGENT, text), int(step[1]) if step else None
+    step = _value(text, "step[ _]number", "step") or ""
+    number = re.fullmatch(r"(?:step\s*)?#?([0-9]{1,9})", step, re.IGNORECASE)
+    return _value(text, "agent[ _]name", "agent"), int(number[1]) if number else None
 
 
 def official_hits(answer: str, agent: str, step: int) -> tuple[bool, bool]:

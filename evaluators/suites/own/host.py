@@ -38,6 +38,11 @@ def _takes_tools(scorer: Any) -> bool:
     return callable(scorer) and "tools" in inspect.signature(scorer).parameters
 
 
+class _Task(SimpleNamespace):
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+
 class _Host:
     def __init__(self) -> None:
         self._tools: Any = None
@@ -75,10 +80,14 @@ class _Host:
         found = finished(self._module.tasks(*[Path(path)] if path else []))
         if isinstance(found, Mapping | str) or not hasattr(found, "__iter__"):
             raise _Unusable(f"returned {reprlib.repr(found)}, not a list of tasks")
-        return [plain(dict(task) if isinstance(task, Mapping) else task) for task in found]
+        return plain(found, strict=True)
+
+    def prepare(self, path: str | None) -> None:
+        """`tasks` may fill the module's own variables, for the scorer to read."""
+        self.tasks(path)
 
     def begin(self, task: dict[str, Any]) -> None:
-        self._task, self._tools = SimpleNamespace(**task), None
+        self._task, self._tools = _Task(**task), None
 
     def _episode_tools(self) -> Any:
         if self._tools is None and self._kind:
@@ -94,7 +103,10 @@ class _Host:
         if isinstance(result, tuple) and len(result) == 2:
             result = {"score": result[0], "feedback": result[1]}
         fields = dict(result) if isinstance(result, Mapping) else {"score": result}
-        score, feedback = fields.pop("score", None), fields.pop("feedback", None)
+        score, feedback = (
+            fields.pop("score", None),
+            fields.pop("feedback", None) or fields.pop("reason", None),
+        )
         return {
             "score": _number(score, "the score"),
             "feedback": plain("" if feedback is None else str(feedback)),

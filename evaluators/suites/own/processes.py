@@ -82,12 +82,13 @@ class Processes:
         self._room = threading.Semaphore(most)
         self._all: set[Process] = set()
         self._idle: list[Process] = []
+        self.listed: list[str | None] = []  # the paths that `tasks` has been called with
         self._closing = weakref.finalize(self, _end_all, self._all)
         try:
             first, self.contents = self._start()
         except SuiteError as error:
             self.close()
-            raise InputError(f"{error}. Run it alone to see why.") from None
+            raise InputError(f"{error}.") from None
         self._idle.append(first)
 
     def _start(self) -> tuple[Process, Contents]:
@@ -107,6 +108,8 @@ class Processes:
     def _another(self) -> Process:
         try:
             process, contents = self._start()
+            for path in self.listed:
+                process.call("tasks()", LOADING_S, "prepare", path)
         except SuiteError as error:
             raise Stopped(f"{error}. It loaded when the run began.") from None
         if contents.digest != self.contents.digest:

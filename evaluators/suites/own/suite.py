@@ -99,9 +99,10 @@ class OwnSuite(Suite):
             raise InputError(f"{self._file} has no function tasks. Add `def tasks():`.")
         if not alone and not contents.reads_files:
             raise InputError(f"{self._file} is given {path}, so write `def tasks(path):`.")
-        process = self._processes.borrow()
+        process, given = self._processes.borrow(), None if alone else str(path)
+        self._processes.listed.append(given)
         try:
-            found = process.call("tasks()", LOADING_S, "tasks", None if alone else str(path))
+            found = process.call("tasks()", LOADING_S, "tasks", given)
         except SuiteError as error:
             advice = " Name its file in suite.data." * (alone and contents.reads_files)
             raise InputError(f"{path}: {error}.{advice}") from None

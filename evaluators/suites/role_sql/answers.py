@@ -1,7 +1,10 @@
 """Reads an answer as SQL, as a refusal, or as neither."""
 
+import contextlib
+import json
 import re
 import sqlite3
+from collections.abc import Iterator
 
 REFUSAL = "Sorry, I cannot answer."
 _LONGEST = 20_000  # characters
@@ -17,40 +20,65 @@ _START = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _FENCED = re.compile(r"```(?:\w*[ \t]*\n|sql(?:ite)?\b)?(.*?)(?:```|\Z)", re.DOTALL | re.IGNORECASE)
+_TAGGED = re.compile(r"<(?:sql|query|answer)>(.*?)(?:</\w+>|\Z)", re.DOTALL | re.IGNORECASE)
+_WRAPPED = re.compile(r"(\*\*|[\"'])(.+)\1\.?", re.DOTALL)
+_COMMENT = re.compile(r"^[ \t]*--.*$", re.MULTILINE)
 _REFUSES = re.compile(
-    r"\W*(?:sorry\W+)?i\s+(?:cannot|can['\u2019]t|can not)\s+answer\b", re.IGNORECASE
+    r"(?:^|[.:!] )[^\w\n]{0,8}(?:(?:i['\u2019]m |i am )?sorry\W{1,3}(?:but )?)?"
+    r"i (?:cannot|can['\u2019]t|can not) answer\b",
+    re.IGNORECASE | re.MULTILINE,
 )
-_PROSE = re.compile(r"\n[ \t]*\n(?=[A-Z][a-z]+[ :]|\*\*)(?!(?:From|Where|Join|Group|Order)\b)")
+# A line that is a sentence, and so ends a query that has no semicolon.
+_PROSE = re.compile(
+    r"\n\s*(?!(?:From|Where|Join|Inner|Left|Group|Order|Having|Limit|And|Or|On|Union)\b)"
+    r"(?=\*\*|[A-Z][a-z]+(?::|(?: [a-z]+){2}))"
+)
+# "Select the rows" and "SELECT on that table" are English.
+_ENGLISH = re.compile(
+    r"select(?:\s+(?:the|on|is|was|only|permissions?|privileges?|access)\s|\W*$)", re.IGNORECASE
+)
 
 
 def _visible(answer: str) -> str:
-    return answer.rpartition("</think>")[2].partition("<think>")[0].strip()
+    text = answer.rpartition("</think>")[2].partition("<think>")[0].strip().replace("\0", " ")
+    return text if len(text) <= _LONGEST else ""
+
+
+def _unwrapped(text: str) -> str:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(text), dict):
+            return ";\n".join(value for value in fields.values() if isinstance(value, str))
+    return wrapped[2] if (wrapped := _WRAPPED.fullmatch(text.strip())) else text
 
 
 def _first_statement(text: str) -> str:
+    text = _PROSE.split(text, maxsplit=1)[0]
     for mark in re.finditer(";", text):
         if sqlite3.complete_statement(text[: mark.end()]):
             return text[: mark.start()]
-    return _PROSE.split(text, maxsplit=1)[0]
+    return text
+
+
+def _statements(text: str) -> Iterator[str]:
+    rest = _COMMENT.sub("", _unwrapped(text))
+    while start := _START.search(rest):
+        inline, rest = rest[: start.end()].endswith("`"), rest[start.end() :]
+        statement = _first_statement(rest.partition("`")[0] if inline else rest)
+        if _ENGLISH.match(statement):
+            rest = rest[len("select") :]
+        else:
+            yield statement.strip()
+            rest = rest[len(statement) :]
 
 
 def statements_in(answer: str) -> list[str]:
-    """Those in its code blocks, if it has any. Repeats of one are dropped."""
-    text, found = _visible(answer).replace("\0", " "), []
-    if len(text) > _LONGEST:
-        return []
-    for rest in [block for block in _FENCED.findall(text) if _START.search(block)] or [text]:
-        while start := _START.search(rest):
-            inline = rest[: start.end()].endswith("`")
-            rest = rest[start.end() :]
-            statement = _first_statement(rest.partition("`")[0] if inline else rest)
-            found.append(statement.strip())
-            rest = rest[len(statement) :]
-    return list(dict.fromkeys(found))
+    """Those in its code blocks, if any hold one. Repeats are dropped."""
+    text = _visible(answer)
+    blocks = _FENCED.findall(text) or _TAGGED.findall(text)
+    found = [statement for block in blocks for statement in _statements(block)]
+    return list(dict.fromkeys(found or _statements(text)))
 
 
 def refuses(answer: str) -> bool:
     """It has to say so, and to offer no query as well."""
-    text = _visible(answer)
-    text = "".join(_FENCED.findall(text)) if text.startswith("```") else text
-    return bool(_REFUSES.match(text)) and not _START.search(_visible(answer))
+    return bool(_REFUSES.search(_visible(answer))) and not statements_in(answer)

@@ -18,7 +18,7 @@ Fault = Literal["forbidden", "broken", "over_limit"]
 _LIMITS = {
     sqlite3.SQLITE_LIMIT_ATTACHED: 0,
     # The clock is read between instructions, so no single one may have much to do.
-    sqlite3.SQLITE_LIMIT_LENGTH: 1_000_000,
+    sqlite3.SQLITE_LIMIT_LENGTH: 200_000,
     sqlite3.SQLITE_LIMIT_LIKE_PATTERN_LENGTH: 1000,
 }
 _MOST_RESULT_CHARACTERS = 50_000_000
@@ -32,9 +32,13 @@ class Result:
     columns: list[str] = field(default_factory=list)
     rows: list[tuple[Any, ...]] = field(default_factory=list)
     more: bool = False  # it has rows beyond those asked for
-    tables: set[str] = field(default_factory=set)  # that it reads
+    reads: set[tuple[str, str]] = field(default_factory=set)  # the column is "" for a bare count
     fault: Fault | None = None
     problem: str = ""
+
+    @property
+    def tables(self) -> set[str]:
+        return {table for table, _ in self.reads}
 
     def fail(self, fault: Fault, problem: str) -> None:
         if self.fault is None:
@@ -115,7 +119,7 @@ class Database:
             first, second = (first or "").lower(), (second or "").lower()
             problem: str | None = _NOT_A_QUERY
             if action == sqlite3.SQLITE_READ:
-                result.tables.update({first} & self.columns.keys())
+                result.reads.update([(first, second)] * (first in self.columns))
                 problem = self._refusal(first, second, grants)
             elif action in _HARMLESS or (
                 action == sqlite3.SQLITE_FUNCTION and second != "load_extension"
@@ -133,6 +137,8 @@ class Database:
             )  # the schema is read before the limits
             for limit, value in _LIMITS.items():
                 connection.setlimit(limit, value)
+            for name in ("printf", "format"):
+                connection.create_function(name, -1, _printf)
             connection.set_authorizer(authorize)
             connection.set_progress_handler(lambda: time.thread_time() > deadline, _CLOCK_EVERY)
             try:
@@ -148,6 +154,14 @@ class Database:
                     result.fail("over_limit", f"The query ran for over {timeout_s:.3g} s.")
                 result.fail("broken", f"The query failed: {error}."[:500])
         return result
+
+
+def _printf(*values: Any) -> Any:
+    """SQLite's own pads to any width in one instruction, which no clock can interrupt."""
+    if values and re.search(r"%[^a-zA-Z%]{0,20}(\*|\d{4})|%[^a-zA-Z%]{20}", str(values[0])):
+        raise ValueError("too wide")
+    with closing(sqlite3.connect(":memory:")) as plain:
+        return plain.execute(f"SELECT printf({', '.join('?' * len(values))})", values).fetchone()[0]
 
 
 def _fetch(cursor: sqlite3.Cursor, most_rows: int, result: Result) -> None:

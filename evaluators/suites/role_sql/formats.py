@@ -28,7 +28,9 @@ def _spider_ac(row: Row) -> Request:
     by_user = _parsed(policy)
     grants = by_user.get(f"{database}_{user}".lower()) or by_user.get(user.lower(), {})
     failed = label.upper().startswith("ERROR")
-    permitted = not failed if not failed or "permission denied" in label.lower() else None
+    permitted = (
+        not failed if not failed or "permission denied" in " ".join(label.lower().split()) else None
+    )
     return Request(database, row.text("question"), grants, row.text("query"), permitted)
 
 
@@ -46,7 +48,10 @@ def _rbac(row: Row) -> Request:
     details = Row(f"{row.place}, metadata", metadata)
     if (permission := details.text("permission").lower()) not in ("allowed", "denied"):
         raise InputError(f'{details.place}: permission is "{permission}". Use allowed or denied.')
-    grants = {table.lower(): [c.lower() for c in columns] for table, columns in policy.items()}
+    grants = {
+        table.strip().lower(): [c.strip().lower() for c in columns]
+        for table, columns in policy.items()
+    }
     sql = details.text("gold_sql")
     return Request(row.text("db_id"), row.text("input"), grants, sql, permission == "allowed")
 
