@@ -1,11 +1,28 @@
 """Stored tasks and episodes of all three splits. The search never imports this module."""
 
 import json
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 from archive.database import Database
 from archive.episodes import Episode, Mark, Split, Task
 from archive.records import Pairing
+
+
+def _mark(episodes: Sequence[Episode], calls: Sequence[int], tokens: Sequence[float]) -> Mark:
+    names = dict.fromkeys(name for episode in episodes for name in episode.metrics)
+    ratios = {name: [episode.metrics.get(name, (0, 0)) for episode in episodes] for name in names}
+    return Mark(
+        score=fmean(episode.score or 0.0 for episode in episodes),
+        metrics={
+            name: (fmean(r[0] for r in rs), fmean(r[1] for r in rs)) for name, rs in ratios.items()
+        },
+        answer=episodes[0].read_as or episodes[0].answer,
+        answered=all(episode.outcome == "answered" for episode in episodes),
+        calls=fmean(calls),
+        tokens=fmean(tokens),
+    )
 
 
 class EpisodeLog:
@@ -26,10 +43,10 @@ class EpisodeLog:
         rows = self._database.rows("SELECT record FROM tasks WHERE split = ? ORDER BY rowid", split)
         return [Task.model_validate_json(row[0]) for row in rows]
 
-    def add(self, episode: Episode) -> None:
+    def add(self, *episodes: Episode) -> None:
         self._database.write(
             "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?)",
-            [(episode.id, episode.pairing.id, episode.split, episode.model_dump_json())],
+            [(e.id, e.pairing.id, e.split, e.model_dump_json()) for e in episodes],
         )
 
     def remove(self, pairing: Pairing) -> None:
@@ -52,34 +69,45 @@ class EpisodeLog:
         return {task: score == 1 for task, score in rows if score is not None}
 
     def marks(self, pairing: Pairing, split: Split) -> dict[str, Mark]:
-        """By task, for those that were scored. No transcript is loaded."""
+        """By task, for those that were scored every time. No transcript is loaded."""
         rows = self._database.rows(
-            "SELECT json_remove(record, '$.steps', '$.judgement'), EXISTS (SELECT 1 FROM "
+            "SELECT json_remove(record, '$.steps', '$.judgement'), (SELECT json_array(count(*), "
+            "total(json_extract(value, '$.prompt_tokens') + "
+            "json_extract(value, '$.completion_tokens'))) FROM "
             "json_each(record, '$.steps') WHERE json_extract(value, '$.kind') = 'model') "
-            "FROM episodes WHERE pairing = ? AND split = ?",
+            "FROM episodes WHERE pairing = ? AND split = ? "
+            "AND json_extract(record, '$.temperature') IS NULL ORDER BY rowid",
             pairing.id,
             split,
         )
-        episodes = ((Episode.model_validate_json(record), called) for record, called in rows)
+        by_task = defaultdict(list)
+        for record, usage in rows:
+            episode = Episode.model_validate_json(record)
+            by_task[episode.task].append((episode, *json.loads(usage)))
         return {
-            episode.task: Mark(
-                score=episode.score,
-                metrics=episode.metrics,
-                answer=episode.read_as or episode.answer,
-                answered=episode.outcome == "answered",
-                called_model=called,
-            )
-            for episode, called in episodes
-            if episode.score is not None
+            task: _mark(*zip(*repeats, strict=True))
+            for task, repeats in by_task.items()
+            if all(episode.score is not None for episode, *_ in repeats)
         }
 
-    def placings(self, split: Split) -> dict[str, tuple[str, str | None]]:
-        """Each task's group and subset."""
+    def placings(self, split: Split) -> dict[str, tuple[str, str | None, str]]:
+        """Each task's group, subset and environment."""
         rows = self._database.rows(
-            "SELECT id, json_extract(record, '$.group', '$.subset') FROM tasks WHERE split = ?",
+            "SELECT id, json_extract(record, '$.group', '$.subset', '$.environment') FROM tasks "
+            "WHERE split = ?",
             split,
         )
-        return {key: tuple(json.loads(pair)) for key, pair in rows}
+        return {key: tuple(json.loads(placing)) for key, placing in rows}
+
+    def solve_rates(self, split: Split) -> dict[str, tuple[float, int]]:
+        """For each task that has been run, how often it was solved, and in how many episodes."""
+        rows = self._database.rows(
+            "SELECT json_extract(record, '$.task'), avg(json_extract(record, '$.score') = 1), "
+            "count(*) FROM episodes WHERE split = ? AND json_extract(record, '$.score') NOT NULL "
+            "GROUP BY 1",
+            split,
+        )
+        return {task: (rate, count) for task, rate, count in rows}
 
     def count_unscored(self) -> int:
         sql = "SELECT count(*) FROM episodes WHERE json_extract(record, '$.score') IS NULL"

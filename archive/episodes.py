@@ -30,6 +30,7 @@ class Task(Record):
     answer: str  # empty if there is no reference answer
     group: str
     subset: str | None = None
+    environment: Literal["programmatic", "simulated", "real"] = "programmatic"
     private: dict[str, Any] = {}  # for the scorer and the tools
 
     @property
@@ -87,13 +88,14 @@ class Judgement(Record):
 
 
 class Mark(Record):
-    """What a report needs of one answer to one task."""
+    """What a report needs of a pairing's go at one task, averaged over any repeats."""
 
     score: float
     metrics: Metrics = {}
     answer: str = ""  # as the scorer read it
     answered: bool = True
-    called_model: bool = False
+    calls: float = 0  # to the model
+    tokens: float = 0
 
 
 class Episode(Record):

@@ -1,9 +1,10 @@
 """Recalls past attempts whose design, or whose parent's failures, resemble a text."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 from archive.designs import design_of
-from archive.records import Attempt, Design, Note
+from archive.records import Attempt, Note, Pairing
 from archive.store import Store
 from archive.vectors import Embed, TextIndex
 
@@ -21,6 +22,7 @@ class DesignIndex:
     def __init__(self, store: Store, embed: Embed) -> None:
         self._store = store
         self._notes = store.notes.all()
+        self._diffs: dict[tuple[str, Pairing | None], str] = {}
         self._index = TextIndex(embed, [note.text for note in self._notes])
 
     def add(self, note: Note) -> None:
@@ -31,8 +33,12 @@ class DesignIndex:
             self._store.notes.put(key, note)
 
     def recalled(self, attempt: str, similarity: float) -> Recalled:
-        design = self._design(attempt)
-        return Recalled(design.attempt, design.diff, similarity)
+        if inherited := self._store.inherited_designs.get(attempt):
+            return Recalled(inherited.attempt, inherited.diff, similarity)
+        own = self._store.attempts[attempt]
+        if (key := (attempt, own.pairing)) not in self._diffs:
+            self._diffs[key] = design_of(self._store, own).diff
+        return Recalled(own, self._diffs[key], similarity)
 
     def recall(self, query: str, k: int) -> list[Recalled]:
         """Up to k finished attempts, most similar first."""
@@ -41,7 +47,7 @@ class DesignIndex:
         for row, similarity in self._index.nearest(query, 3 * k):
             found.setdefault(self._notes[row].attempt, similarity)
         recalled = (self.recalled(*item) for item in found.items())
-        return [memory for memory in recalled if memory.attempt.outcome != "unfinished"][:k]
+        return list(islice((one for one in recalled if one.attempt.outcome != "unfinished"), k))
 
     def lookalike(self, design: str, besides: str) -> str | None:
         """Another attempt whose design is nearly this one."""
@@ -50,7 +56,3 @@ class DesignIndex:
             if similarity >= _NEARLY_THE_SAME and note.kind == "design" and note.attempt != besides:
                 return note.attempt
         return None
-
-    def _design(self, attempt: str) -> Design:
-        inherited = self._store.inherited_designs.get(attempt)
-        return inherited or design_of(self._store, self._store.attempts[attempt])

@@ -22,6 +22,11 @@ def spent_on(database: Database, account: str | None = None) -> Spend:
     return Spend(episodes=int(episodes), tokens=int(tokens), usd=usd, seconds=seconds)
 
 
+def accounts(database: Database) -> dict[str, Spend]:
+    rows = database.rows("SELECT account, episodes, tokens, usd, seconds FROM ledger")
+    return {name: Spend(**dict(zip(Spend.model_fields, row, strict=True))) for name, *row in rows}
+
+
 class Ledger:
     """Bills work to the open account: `setup`, an attempt's id, or `test`."""
 

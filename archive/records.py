@@ -13,7 +13,7 @@ Outcome = Literal[
     "scored",  # a seed, which has no parent to be compared with
     "improved",
     "not_improved",
-    "raced_out",  # dropped before the end of dev, being too far behind its parent
+    "raced_out",  # dropped before the end of dev, with little hope left of beating its parent
     "too_costly",  # it led on dev, but the budget could not have paid for testing it
     "duplicate",
     "invalid",  # failed a check before any dev episode
@@ -70,6 +70,12 @@ class Training(Record):
     losses: list[float]
 
 
+class Plan(Record):
+    """The train tasks that a round of SFT samples, in order."""
+
+    tasks: list[str]
+
+
 class MergeRecipe(Record):
     method: MergeMethod
     weights: list[float]  # one for each parent, in order
@@ -111,16 +117,22 @@ class Attempt(Record):
     author: str | None = None  # the model, program or person that proposed it
     resembles: str | None = None  # an earlier attempt whose design is nearly the same
     origin: str | None = None  # for a seed from another run: its attempt there
-    dev_score: float | None = None
+    dev_score: float | None = None  # on the whole of dev; an estimate unless it is complete
     dev_n: int = 0
-    dev_gain: float | None = None  # over the first parent, on the same tasks
+    dev_gain: float | None = None  # over the first parent, as their race estimated it
+    rival: str | None = None  # the favourite, if it was raced against that as well as its parent
+    rival_gain: float | None = None
+    complete: bool = False  # it has run all of dev
     mismatch_rate: float | None = None
+    samples: bool = False  # its model's replies were drawn at a temperature
+    tokens_per_task: float | None = None
+    worth: float | None = None  # what it took to make, in episodes
     spent: Spend = Spend()
 
     @property
-    def complete(self) -> bool:
-        """Whether it was scored on the whole of dev, so that its score compares with others."""
-        return self.outcome in ("scored", "improved", "not_improved")
+    def contends(self) -> bool:
+        """Whether it may be the winner."""
+        return self.complete and self.outcome not in ("too_costly", "invalid", "unfinished")
 
     @property
     def child(self) -> Pairing:

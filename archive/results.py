@@ -5,6 +5,7 @@ from typing import Any, Literal
 from archive.episodes import Mark
 from archive.records import Pairing, Record
 
+Part = Literal["harness", "checkpoint"]
 Verdict = Literal["gain", "no_demonstrated_gain", "regression"]
 
 
@@ -59,13 +60,46 @@ class FourCells(Record):
         return "regression" if self.gain.high < 0 else "no_demonstrated_gain"
 
 
+class Voting(Record):
+    """The baseline, given about as many tokens as the winner uses."""
+
+    votes: int
+    n: int
+    score: Estimate
+    winner_gain: Estimate
+
+
+class Transfer(Record):
+    """What one half of the winner adds, over the baseline's, beside another partner."""
+
+    part: Part
+    pairing: Pairing
+    n: int
+    gain: Estimate
+
+
+class OffTask(Record):
+    n: int
+    base: float
+    winner: float
+    change: Estimate
+
+
+class FollowUps(Record):
+    voting: Voting | None = None
+    transfer: list[Transfer] = []
+    off_task: OffTask | None = None
+
+
 class Opening(Record):
     """Written before the first test episode, so that a look at the test is never forgotten."""
 
     number: int
     baseline: str  # attempts
     winner: str
+    repeated: list[str] = []  # harnesses that sample, and run each task twice
     result: FourCells | None = None
+    follow_ups: FollowUps | None = None
     opened_elsewhere: bool = False  # by a run that this one started from
 
 

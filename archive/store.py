@@ -5,10 +5,21 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel
 
 from archive.database import Database
-from archive.records import Attempt, Checkpoint, Design, Harness, Note, Spend, Turn, content_id
+from archive.records import (
+    Attempt,
+    Checkpoint,
+    Design,
+    Harness,
+    Note,
+    Plan,
+    Spend,
+    Turn,
+    content_id,
+)
 from archive.results import Heritage, Opening, RunState, Setup
 
 R = TypeVar("R", bound=BaseModel)
+_AS_CHEAP = 1.1
 
 
 class Table(Generic[R]):
@@ -16,6 +27,7 @@ class Table(Generic[R]):
 
     def __init__(self, database: Database, name: str, record: type[R]) -> None:
         self._database, self._name, self._record = database, name, record
+        self._parsed: dict[str, R] = {}  # the search lists its attempts at every step
 
     def put(self, key: str, record: R) -> None:
         self._database.write(
@@ -26,7 +38,9 @@ class Table(Generic[R]):
 
     def get(self, key: str) -> R | None:
         rows = self._database.rows(f"SELECT record FROM {self._name} WHERE id = ?", key)
-        return self._record.model_validate_json(rows[0][0]) if rows else None
+        if not rows:
+            return None
+        return self._parsed.get(rows[0][0]) or self._record.model_validate_json(rows[0][0])
 
     def __getitem__(self, key: str) -> R:
         record = self.get(key)
@@ -36,7 +50,9 @@ class Table(Generic[R]):
 
     def all(self) -> list[R]:
         rows = self._database.rows(f"SELECT record FROM {self._name} ORDER BY rowid")
-        return [self._record.model_validate_json(row[0]) for row in rows]
+        known, parse = self._parsed, self._record.model_validate_json
+        self._parsed = parsed = {text: known.get(text) or parse(text) for (text,) in rows}
+        return [parsed[text] for (text,) in rows]
 
 
 class Store:
@@ -45,6 +61,7 @@ class Store:
         self.harnesses = Table(database, "harnesses", Harness)
         self.checkpoints = Table(database, "checkpoints", Checkpoint)
         self.attempts = Table(database, "attempts", Attempt)
+        self.plans = Table(database, "plans", Plan)
         self.turns = Table(database, "turns", Turn)
         self.inherited_designs = Table(database, "inherited_designs", Design)
         self.notes = Table(database, "notes", Note)
@@ -99,9 +116,21 @@ class Store:
 
 
 def leader(attempts: list[Attempt]) -> Attempt | None:
-    """The best of those scored on the whole of dev. A tie goes to the earlier, simpler one."""
-    complete = [attempt for attempt in attempts if attempt.complete]
-    return max(complete, key=lambda attempt: attempt.dev_score or 0.0, default=None)
+    """The best of those that ran all of dev. A tie goes to the cheaper, and then the earlier."""
+    contenders = [attempt for attempt in attempts if attempt.contends]
+    best = max((attempt.dev_score or 0.0 for attempt in contenders), default=0.0)
+    tied = [attempt for attempt in contenders if (attempt.dev_score or 0.0) > best - 1e-9]
+    least = min((attempt.tokens_per_task or 0.0 for attempt in tied), default=0.0)
+    return next((a for a in tied if (a.tokens_per_task or 0.0) <= _AS_CHEAP * least), None)
+
+
+def ancestry(attempts: list[Attempt], last: Attempt) -> list[Attempt]:
+    """It and all that it descends from, oldest first."""
+    family = {last.id}
+    for attempt in reversed(attempts):
+        if attempt.id in family:
+            family.update(attempt.parents)
+    return [attempt for attempt in attempts if attempt.id in family]
 
 
 def baseline(attempts: list[Attempt]) -> Attempt | None:

@@ -17,6 +17,8 @@ _LITTLE = 0.2  # of the gain
 
 class Figures(Record):
     score: float
+    tokens: float  # for a task
+    calls: float
     metrics: dict[str, float | None]  # None where no task counts towards one
 
 
@@ -32,6 +34,7 @@ class Breakdown(Record):
     split: Literal["dev", "test"]
     overall: Slice
     subsets: dict[str, Slice]
+    environments: dict[str, Slice]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Compared:
 
     group: str
     subset: str | None
+    environment: str
     baseline: Mark
     best: Mark
     constant: Mark | None
@@ -59,6 +63,8 @@ def figures(marks: list[Mark]) -> Figures:
     }
     return Figures(
         score=fmean(mark.score for mark in marks),
+        tokens=fmean(mark.tokens for mark in marks),
+        calls=fmean(mark.calls for mark in marks),
         metrics={name: above / below if below else None for name, (above, below) in sums.items()},
     )
 
@@ -80,12 +86,16 @@ def _slice(tasks: list[Compared], one_pairing: bool) -> Slice:
 def break_down(
     tasks: list[Compared], split: Literal["dev", "test"], one_pairing: bool
 ) -> Breakdown:
-    by_subset = defaultdict(list)
-    for task in tasks:
-        if task.subset is not None:
-            by_subset[task.subset].append(task)
-    subsets = {name: _slice(by_subset[name], one_pairing) for name in sorted(by_subset)}
-    return Breakdown(split=split, overall=_slice(tasks, one_pairing), subsets=subsets)
+    def by(field: str) -> dict[str, Slice]:
+        parts = defaultdict(list)
+        for task in tasks:
+            parts[getattr(task, field)].append(task)
+        return {name: _slice(parts[name], one_pairing) for name in sorted(parts.keys() - {None})}
+
+    overall = _slice(tasks, one_pairing)
+    return Breakdown(
+        split=split, overall=overall, subsets=by("subset"), environments=by("environment")
+    )
 
 
 def _plain(answer: str) -> str:
@@ -111,7 +121,7 @@ def _collapse(tasks: list[Compared]) -> str | None:
 def hollow_wins(tasks: list[Compared], split: str) -> list[str]:
     """Warnings for a score that does not mean what it seems to."""
     warnings = list(filter(None, [_collapse(tasks)]))
-    alone = sum(task.best.answered and not task.best.called_model for task in tasks)
+    alone = sum(task.best.answered and not task.best.calls for task in tasks)
     if alone > _MOSTLY * len(tasks):
         warnings.append(
             f"The winner did not call the model on {alone} of {len(tasks)} {split} tasks, so its "

@@ -86,6 +86,8 @@ def _search(
         test_size=len(splits.test) if test else 0,
         adviser=engine.proposing.adviser,
         side_by_side=campaign.proposer.parallel,
+        racing=campaign.search.racing,
+        on_confirmed=engine.progress.confirmed,
         protected=campaign.harness.protect,
         on_phase=engine.progress.phase,
         on_attempt=on_attempt,
@@ -108,11 +110,9 @@ def _test(engine: Engine) -> None:
     runner.store.set_state(phase="testing")
     runner.ledger.open_account("test")
     runner.ledger.held_back = Spend()
-    # Time was kept for the test, but a test cut off by the clock would waste the whole search.
-    with runner.ledger.lifting("seconds"):
-        tasks = engine.inputs.splits.test
-        test = FrozenTest(runner, engine.labelled, tasks)
-        test.open(start, winner, opened_elsewhere=opened_elsewhere(runner.store, tasks))
+    tasks = engine.inputs.splits.test
+    test = FrozenTest(runner, engine.labelled, tasks)
+    test.open(start, winner, opened_elsewhere=opened_elsewhere(runner.store, tasks))
 
 
 @contextmanager

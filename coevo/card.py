@@ -1,9 +1,9 @@
 """An export's README: how to run it, how it scored and where it came from."""
 
-from archive.records import Attempt
+from archive.store import ancestry
 from coevo.render import checkpoint_text, report_text
 from coevo.run_folder import Run
-from coevo.text import one_line, percent, printable
+from coevo.text import dev_score, one_line, printable
 from harness_gen.briefs.quoting import quoted
 
 _CARD = """\
@@ -37,20 +37,12 @@ From Python, with this folder on the path, and `PYTHONHASHSEED=0` for answers to
 """
 
 
-def _ancestry(run: Run) -> list[Attempt]:
-    attempts = {attempt.id: attempt for attempt in run.attempts()}
-    family = [run.attempt().id]
-    for member in family:
-        family += [parent for parent in attempts[member].parents if parent not in family]
-    return [attempt for attempt in attempts.values() if attempt.id in family]
-
-
 def _lineage(run: Run) -> str:
     lines = []
-    for attempt in _ancestry(run):
+    for attempt in ancestry(run.attempts(), run.attempt()):
         parents = f" of {' and '.join(attempt.parents)}" if attempt.parents else ""
         author = f", by {one_line(attempt.author, 100)}" if attempt.author else ""
-        score = f"{percent(attempt.dev_score)} on {attempt.dev_n} dev tasks"
+        score = f"{dev_score(attempt)}, from {attempt.dev_n} dev tasks"
         lines.append(f"{attempt.id}  {attempt.operator}{parents}{author}: {score}")
         lines.append(f"          {one_line(attempt.hypothesis, 600)}")
     return "\n".join([*lines, "", f"Checkpoint {checkpoint_text(run.checkpoint())}"])

@@ -90,6 +90,21 @@ def init(
 
 
 @app.command()
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A campaign.toml.")],
+    as_json: AsJson = False,
+) -> None:
+    """Read a campaign's data and seeds, and say what gain its test can detect."""
+    from coevo.check import check_campaign, check_text
+
+    result = check_campaign(file)
+    if as_json:
+        _print_json(result.model_dump())
+    else:
+        _print(check_text(result))
+
+
+@app.command()
 def run(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A campaign.toml.")],
     out: Out,
@@ -167,6 +182,21 @@ def report(folder: RunFolder, as_json: AsJson = False) -> None:
         _print_json(result.model_dump())
     else:
         _print(report_text(result))
+
+
+@app.command()
+def compare(
+    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    as_json: AsJson = False,
+) -> None:
+    """Put runs side by side. Those with the first one's test are compared with it task by task."""
+    from coevo.compare import compare, comparison_text
+
+    entries = compare([coevo.open(folder) for folder in folders])
+    if as_json:
+        _print_json([entry.model_dump() for entry in entries])
+    else:
+        _print(comparison_text(entries))
 
 
 @app.command()

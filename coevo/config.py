@@ -94,6 +94,7 @@ class HarnessSettings(Record):
 
 class SearchSettings(Record):
     operators: list[str] = list(OPERATORS)
+    racing: bool = True
     embedder: ModelSource = "sentence-transformers/all-MiniLM-L6-v2"
     start_from: Annotated[Path, AfterValidator(beside_campaign)] | None = None
 

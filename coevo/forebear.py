@@ -59,7 +59,7 @@ def _read(path: Path) -> Forebear:
             tested_on=list(_marks(log.tasks("test"))),  # stored only once it has been opened
         )
         ended = [attempt for attempt in store.attempts.all() if attempt.outcome != "unfinished"]
-        best = sorted((a for a in ended if a.complete), key=lambda a: -(a.dev_score or 0.0))
+        best = sorted((a for a in ended if a.contends), key=lambda a: -(a.dev_score or 0.0))
         return Forebear(
             path=path,
             seen=_joined(own, store.heritage),

@@ -10,7 +10,7 @@ from rich.text import Text
 from archive.ledger import Ledger
 from archive.records import Attempt
 from archive.store import Store, leader
-from coevo.text import duration, one_line, percent, points, printable
+from coevo.text import dev_score, duration, one_line, percent, points, printable
 
 _QUIET_S = 30  # between status lines, where there is no terminal to redraw
 
@@ -47,11 +47,15 @@ class Progress:
 
     def attempt(self, attempt: Attempt) -> None:
         self._best = leader(self._store.attempts.all())
-        figures = f"{percent(attempt.dev_score):>6} {points(attempt.dev_gain):>5}"
+        figures = f"{dev_score(attempt):>6} {points(attempt.dev_gain):>5}"
         said = attempt.hypothesis if attempt.dev_n else attempt.detail
         line = f"{attempt.id}  {attempt.operator:<9} {figures}  {attempt.outcome:<12}  "
         style = "green" if attempt.outcome == "improved" else ""
         self._console.print(Text(line + one_line(said, 110), style=style))
+
+    def confirmed(self, attempt: Attempt) -> None:
+        self._best = leader(self._store.attempts.all())
+        self.say(f"{attempt.id}  confirmed {dev_score(attempt):>6}        on all of dev")
 
     def _report(self, now: bool = False) -> None:
         if not self._console.is_terminal and (

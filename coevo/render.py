@@ -5,7 +5,15 @@ from archive.records import Attempt, Checkpoint, Harness, Spend, Turn
 from coevo.report import Report
 from coevo.run_folder import Run
 from coevo.tables import breakdown_lines
-from coevo.text import duration, gain_with_interval, one_line, percent, points, score_with_interval
+from coevo.text import (
+    dev_score,
+    duration,
+    gain_with_interval,
+    one_line,
+    percent,
+    points,
+    score_with_interval,
+)
 
 _VERDICTS = {
     "gain": "The evolved agent beats the seed",
@@ -37,12 +45,41 @@ def _scores(report: Report) -> list[str]:
     if controls:
         rows.append(("best constant", controls.constant))
         rows += [("nearest train answer", controls.nearest)] if controls.nearest else []
+    if test and test.voting:
+        part = f", on {test.voting.n}" * (test.voting.n < test.n)
+        rows.append((f"seed, {test.voting.votes} votes{part}", test.voting.score))
     heading = "On test" if test else "On dev"
     lines = [f"  {heading:<22} score  95% interval"] if rows else []
     lines += [f"  {name:<22}{score_with_interval(score)}" for name, score in rows]
     if test and "weights" in report.evolves:
         lines.append(f"  interaction            {gain_with_interval(test.interaction)}")
     return lines + (breakdown_lines(report.breakdown) if report.breakdown else [])
+
+
+def _evidence(report: Report) -> list[tuple[str, str]]:
+    facts, test = [], report.test
+    if report.breakdown:
+        before, after = report.breakdown.overall.baseline, report.breakdown.overall.best
+        usage = f"{after.tokens:,.0f} tokens and {after.calls:.1f} model calls"
+        facts.append(("Per task", f"{usage} (seed {before.tokens:,.0f} and {before.calls:.1f})"))
+    if test is None:
+        return facts
+    opened = "once" if test.opened == 1 else f"{test.opened} times"
+    gaps = f"dev less test is {points(test.dev_gap)} points (seed {points(test.baseline_dev_gap)})"
+    twice = "; pairings that sample ran each task twice" * (test.repeats > 1)
+    facts.append(("Test", f"opened {opened}; {gaps}{twice}"))
+    for move in test.transfer:
+        other = "checkpoint" if move.part == "harness" else "harness"
+        name = getattr(move.pairing, other)
+        is_seeds = report.baseline and name == getattr(report.baseline, other)
+        partner = f"the seed's {other}" if is_seeds else f"{other} {name[:8]}, on {move.n} tasks"
+        facts.append(
+            ("Transfer", f"its {move.part} with {partner}: {gain_with_interval(move.gain)}")
+        )
+    if general := test.off_task:
+        scores = f"{percent(general.winner)} (base {percent(general.base)})"
+        facts.append(("Off task", f"{scores} on {general.n} general questions"))
+    return facts
 
 
 def _facts(report: Report) -> list[tuple[str, str]]:
@@ -61,6 +98,7 @@ def _facts(report: Report) -> list[tuple[str, str]]:
             f"{percent(report.best.dev_score)} on dev (seed {percent(report.baseline.dev_score)})"
         )
         facts.append(("Best", f"{report.best.id}, {scores}, of {report.attempts} attempts"))
+    facts += _evidence(report)
     if (proposer := report.proposer).kind != "builtin":
         made = sum(proposer.outcomes.values())
         text = f"{proposer.kind} ({', '.join(proposer.authors) or 'none yet'}): {made} proposals"
@@ -69,6 +107,8 @@ def _facts(report: Report) -> list[tuple[str, str]]:
             text += f", {proposer.tokens:,} tokens" + f", ${proposer.usd:,.2f}" * report.priced
         facts.append(("Proposer", text))
     facts.append(("Spent", _spend(report.spent, report.priced)))
+    if "test" in report.costs:
+        facts.append(("Search", _spend(report.spent - report.costs["test"], report.priced)))
     if reason := report.stop_reason:
         why = _STOP_REASONS.get(reason, f"the search used its share of {reason.replace('_', '.')}")
         facts.append(("Stopped", f"because {why}"))
@@ -106,7 +146,7 @@ def attempts_text(attempts: list[Attempt], best: str | None, width: int) -> str:
             a.operator,
             ",".join(a.parents) or "-",
             a.outcome,
-            percent(a.dev_score),
+            dev_score(a),
             points(a.dev_gain),
             str(a.dev_n),
         ]
@@ -167,7 +207,7 @@ def attempt_text(run: Run, attempt: Attempt) -> str:
         "Author": attempt.author,
         "Detail": attempt.detail,
         "Resembles": attempt.resembles,
-        "Dev": attempt.dev_n and f"{percent(attempt.dev_score)} on {attempt.dev_n} tasks{gain}",
+        "Dev": attempt.dev_n and f"{dev_score(attempt)}, from {attempt.dev_n} tasks{gain}",
         "Scoring": run.judged_by and f"model-judged, by {run.judged_by}",
         "Mismatch": attempt.mismatch_rate is not None
         and f"{attempt.mismatch_rate:.1%} of model turns",

@@ -10,6 +10,7 @@ from archive.results import (
     Cells,
     Controls,
     Estimate,
+    FollowUps,
     FourCells,
     Opening,
     Setup,
@@ -18,8 +19,8 @@ from archive.results import (
 )
 from archive.store import Store, baseline, leader
 from coevo.breakdown import Breakdown, Compared, break_down, hollow_wins
+from coevo.doubts import doubts, specialised
 from coevo.setbacks import proposed, setbacks
-from coevo.text import gain_with_interval
 
 
 class AttemptSummary(Record):
@@ -32,6 +33,8 @@ class AttemptSummary(Record):
     dev_score: float | None
     dev_n: int
     dev_gain: float | None
+    complete: bool
+    tokens_per_task: float | None
     mismatch_rate: float | None
     harness: str | None
     checkpoint: str | None
@@ -43,7 +46,7 @@ class AttemptSummary(Record):
     spent: Spend
 
 
-class FrozenTestResult(Record):
+class FrozenTestResult(FollowUps):
     n: int
     unscored: int
     opened: int
@@ -51,6 +54,10 @@ class FrozenTestResult(Record):
     gain: Estimate
     interaction: Estimate
     cells: Cells
+    repeats: int  # of each task, by the pairings that sample
+    dev_gap: float  # the winner's score on dev, less that on the test
+    baseline_dev_gap: float
+    specialised: bool
 
 
 class ControlsResult(Record):
@@ -78,6 +85,7 @@ class Report(Record):
     tasks: dict[str, int]
     attempts: int
     spent: Spend
+    costs: dict[str, Spend]  # of the set-up, each operator and the test
     priced: bool
     proposer: ProposerResult
     baseline: AttemptSummary | None
@@ -119,30 +127,26 @@ def _proposer(store: Store, setup: Setup, attempts: list[Attempt]) -> ProposerRe
     )
 
 
-def _doubts(result: FourCells, opening: Opening) -> list[str]:
-    doubts, both = [], result.cells.both.value
-    if opening.number > 1:
-        doubts.append(
-            f"The test has been opened {opening.number} times, so this verdict reuses it."
-        )
-    if opening.opened_elsewhere:
-        doubts.append(
-            "A run that this one started from opened the test, so this verdict reuses it."
-        )
-    if (controls := result.controls) is None:
-        doubts.append("The controls could not be scored on the test, or not within the budget.")
-    elif both <= controls.constant.value:
-        doubts.append("The winner does no better than always giving the same answer.")
-    if controls and controls.nearest and both <= controls.nearest.value:
-        doubts.append("The winner does no better than copying the nearest train task's answer.")
-    if result.unscored:
-        doubts.append(f"{result.unscored} test tasks could not be scored, and are in no cell.")
-    if result.worst_gain != result.gain:
-        doubts.append(
-            "On some of those, only the winner broke the scorer or a tool. Counting them as its "
-            f"failures, the gain is {gain_with_interval(result.worst_gain)}."
-        )
-    return doubts
+def _test(opening: Opening, result: FourCells, start: Attempt, best: Attempt) -> FrozenTestResult:
+    follow_ups = opening.follow_ups or FollowUps()
+    return FrozenTestResult(
+        **result.model_dump(include={"n", "unscored", "gain", "interaction", "cells"}),
+        **dict(follow_ups),
+        opened=opening.number,
+        reused=opening.number > 1 or opening.opened_elsewhere,
+        repeats=2 if opening.repeated else 1,
+        dev_gap=(best.dev_score or 0.0) - result.cells.both.value,
+        baseline_dev_gap=(start.dev_score or 0.0) - result.cells.baseline.value,
+        specialised=specialised(result, follow_ups),
+    )
+
+
+def _costs(accounts: dict[str, Spend], attempts: list[Attempt]) -> dict[str, Spend]:
+    operators, costs = {attempt.id: attempt.operator for attempt in attempts}, dict[str, Spend]()
+    for account, spend in accounts.items():
+        name = operators.get(account, "test" if account == "test" else "setup")
+        costs[name] = costs.get(name, Spend()) + spend
+    return costs
 
 
 def _controls(controls: Controls, split: Literal["dev", "test"]) -> ControlsResult:
@@ -166,21 +170,17 @@ def _compared(
     ]
 
 
-def build_report(store: Store, log: EpisodeLog, setup: Setup, spent: Spend) -> Report:
+def build_report(store: Store, log: EpisodeLog, setup: Setup, accounts: dict[str, Spend]) -> Report:
+    spent = sum(accounts.values(), Spend())
     attempts, openings, state = store.attempts.all(), store.openings.all(), store.state
     start, best = baseline(attempts), leader(attempts)
     proposer = _proposer(store, setup, attempts)
     warnings = state.warnings + setbacks(attempts, proposer.kind)
     result = openings[-1].result if openings and best and openings[-1].winner == best.id else None
     test = None
-    if result:
-        measured = {
-            name: getattr(result, name)
-            for name in ("n", "unscored", "gain", "interaction", "cells")
-        }
-        reused = len(openings) > 1 or openings[-1].opened_elsewhere
-        test = FrozenTestResult(opened=len(openings), reused=reused, **measured)
-        warnings += _doubts(result, openings[-1])
+    if result and start and best:
+        test = _test(openings[-1], result, start, best)
+        warnings += doubts(result, openings[-1])
     elif openings and best and openings[-1].winner != best.id:
         warnings.append(f"The test was opened for an earlier winner, {openings[-1].winner}.")
     warnings += [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
@@ -206,6 +206,7 @@ def build_report(store: Store, log: EpisodeLog, setup: Setup, spent: Spend) -> R
         tasks=setup.tasks,
         attempts=len(attempts),
         spent=spent,
+        costs=_costs(accounts, attempts),
         priced=setup.priced,
         proposer=proposer,
         baseline=summarise(start, setup.judge) if start else None,

@@ -12,7 +12,7 @@ from archive.dialogue import Dialogue
 from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, Task
 from archive.errors import InputError
-from archive.ledger import spent_on
+from archive.ledger import accounts
 from archive.records import Attempt, Checkpoint, Harness, Turn
 from archive.results import Setup
 from archive.store import Store, leader
@@ -46,7 +46,7 @@ class Run:
         return self._setup.campaign
 
     def report(self) -> Report:
-        return build_report(self._store, self._log, self._setup, spent_on(self._database))
+        return build_report(self._store, self._log, self._setup, accounts(self._database))
 
     @property
     def judged_by(self) -> str | None:
@@ -97,6 +97,15 @@ class Run:
         from coevo.export import export
 
         return export(self, self._database, self._setup, Path(to))
+
+    @property
+    def _test_identity(self) -> list[str]:
+        return [self._setup.identity[name] for name in ("the test tasks", "the scorer")]
+
+    def _test_scores(self) -> dict[str, tuple[float, str]]:
+        """The winner's, by task, each with the task's group."""
+        placings, marks = self._log.placings("test"), self._log.marks(self.attempt().child, "test")
+        return {task: (mark.score, placings[task][0]) for task, mark in marks.items()}
 
     def _with_child(self, name: str) -> Attempt:
         attempt = self.attempt(name)

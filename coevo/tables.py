@@ -25,11 +25,13 @@ def _row(name: str, n: object, cells: str, indent: int = 0) -> str:
 def breakdown_lines(breakdown: Breakdown) -> list[str]:
     whole, subsets = breakdown.overall, breakdown.subsets
     metrics = list(whole.best.metrics | whole.baseline.metrics)
-    if not metrics and len(subsets) < 2:
+    if not metrics and len(subsets) < 2 and len(breakdown.environments) < 2:
         return []
     heading = "".join(f"{name:>10}" for name in ("baseline", "best", "constant"))
     largest = sorted(subsets, key=lambda name: -subsets[name].n)[:_MOST_SUBSETS]
     shown = [(name, subsets[name]) for name in subsets if name in largest and len(subsets) > 1]
+    if len(breakdown.environments) > 1:
+        shown += [(f"{name} environment", part) for name, part in breakdown.environments.items()]
     lines = ["", _row(f"By subset, on {breakdown.split}", "n", heading + "  gain")]
     for name, part in [("all", whole), *shown]:
         gain = gain_with_interval(part.gain).replace(" points", "")

@@ -2,6 +2,7 @@
 
 import re
 
+from archive.records import Attempt
 from archive.results import Estimate
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -19,6 +20,12 @@ def one_line(text: str, most: int) -> str:
 
 def percent(score: float | None) -> str:
     return "-" if score is None else f"{score:.1%}"
+
+
+def dev_score(attempt: Attempt) -> str:
+    """With a tilde, if it is estimated from part of dev."""
+    estimated = attempt.dev_score is not None and not attempt.complete
+    return f"~{attempt.dev_score:.0%}" if estimated else percent(attempt.dev_score)
 
 
 def points(gain: float | None) -> str:

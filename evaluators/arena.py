@@ -2,16 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
-from archive.episodes import Episode, Task
+import numpy as np
+
+from archive.episodes import Episode, EpisodeOutcome, Task
 from archive.records import Pairing, Spend
 from evaluators.broker import Limits
-from evaluators.mismatch import mismatch_rate
+from evaluators.forecast import Array
+from evaluators.mismatch import mismatches
 from evaluators.runner import Runner
 from evaluators.suite import SuiteError, Toolbox
 
-Scores = list[float | None]  # by position in dev; None where an episode could not be scored
+_EFFICIENT_BATCH = 24
+
+
+class _DevRecord:
+    """All that the search may know of one pairing's episodes on dev."""
+
+    def __init__(self, size: int) -> None:
+        self.scores: Array = np.full(size, np.nan)
+        self.outcomes: dict[int, EpisodeOutcome] = {}
+        self.usage = np.zeros(6)  # tokens, usd, seconds, computing, model turns and bad ones
+        self.temperatures: set[float | None] = set()
+
+    def add(self, position: int, episode: Episode) -> None:
+        if position not in self.outcomes:
+            cost, turns = episode.cost, mismatches(episode)
+            computing = sum(call.compute_s for call in episode.model_calls)
+            self.usage += (cost.tokens, cost.usd, cost.seconds, computing, len(turns), sum(turns))
+        self.temperatures |= {
+            c.request.get("temperature") for c in episode.model_calls if not c.error
+        }
+        self.outcomes[position] = episode.outcome
+        self.scores[position] = np.nan if episode.score is None else episode.score
 
 
 @dataclass(frozen=True)
@@ -31,6 +54,14 @@ class Arena:
         self.train = list(train)
         self.dev_size = len(dev)
         self._runner, self._dev = runner, list(dev)
+        self._positions = {task.id: at for at, task in enumerate(dev)}
+        self._records: dict[Pairing, _DevRecord] = {}
+
+    @property
+    def smallest_batch(self) -> int:
+        """Where time is the budget, a few episodes take nearly as long as many at once."""
+        timed = "seconds" in self._runner.ledger.caps
+        return min(self._runner.concurrency, _EFFICIENT_BATCH) if timed else 1
 
     @property
     def has_examples(self) -> bool:
@@ -61,9 +92,37 @@ class Arena:
         episodes = self._runner.run(pairing, tasks, "train", repeats, temperature)
         return [Trace(tasks[at // len(repeats)], episode) for at, episode in enumerate(episodes)]
 
-    def dev_scores(self, pairing: Pairing, n: int | None = None) -> Scores:
-        """Scores on the first n dev tasks, which are the same for every pairing."""
-        return [episode.score for episode in self._runner.run(pairing, self._dev[:n], "dev")]
+    def _record(self, pairing: Pairing) -> _DevRecord:
+        if pairing not in self._records:
+            self._records[pairing] = record = _DevRecord(self.dev_size)
+            for episode in self._runner.log.of(pairing, "dev"):
+                record.add(self._positions[episode.task], episode)
+        return self._records[pairing]
+
+    def run_dev(self, pairing: Pairing, positions: Sequence[int] | None = None) -> Array:
+        """Run what it lacks of these tasks, or of all. Returns `dev_scores`."""
+        record = self._record(pairing)
+        wanted = range(self.dev_size) if positions is None else positions
+        lacking = [at for at in wanted if record.outcomes.get(at, "outage") == "outage"]
+        try:
+            episodes = self._runner.run(pairing, [self._dev[at] for at in lacking], "dev")
+        except BaseException:
+            del self._records[pairing]  # some may have finished, and are in the log
+            raise
+        for at, episode in zip(lacking, episodes, strict=True):
+            record.add(at, episode)
+        return record.scores.copy()
+
+    def dev_scores(self, pairing: Pairing) -> Array:
+        """By position in dev, with NaN where it has not run or was not scored. It runs nothing."""
+        return self._record(pairing).scores.copy()
+
+    def dev_tried(self, pairing: Pairing) -> int:
+        return len(self._record(pairing).outcomes)
+
+    def unscored(self, pairing: Pairing) -> dict[int, EpisodeOutcome]:
+        record = self._record(pairing)
+        return {at: end for at, end in record.outcomes.items() if np.isnan(record.scores[at])}
 
     def solved_on_train(self, pairing: Pairing) -> dict[str, bool]:
         """By task id, for the tasks that it has been run on already."""
@@ -81,20 +140,27 @@ class Arena:
 
     def forget(self, pairing: Pairing) -> None:
         self._runner.log.remove(pairing)
+        self._records.pop(pairing, None)
+
+    def samples(self, pairing: Pairing) -> bool:
+        """A hosted model does unless it is told not to, and the local engine only if told to."""
+        hosted = self._runner.store.checkpoints[pairing.checkpoint].kind == "hosted"
+        return any(hosted if heat is None else heat for heat in self._record(pairing).temperatures)
+
+    def train_rates(self) -> dict[str, tuple[float, int]]:
+        """By task id: the share of all pairings' episodes that solved it, and their number."""
+        return self._runner.log.solve_rates("train")
 
     def mismatch_rate(self, pairing: Pairing) -> float | None:
-        return mismatch_rate(self._runner.log.of(pairing, "dev"))
+        *_, turns, bad = self._record(pairing).usage.tolist()
+        return bad / turns if turns else None
 
     def cost(self, pairing: Pairing, episodes: int) -> Spend:
         """What that many new episodes should cost, going by the pairing's episodes on dev."""
-        seen = self._runner.log.of(pairing, "dev")
-        if not seen:
-            return Spend(episodes=episodes)
+        record = self._record(pairing)
+        usage = record.usage * episodes / max(len(record.outcomes), 1)
+        tokens, usd, seconds, computing, *_ = usage.tolist()
         # Wall time understates it wherever the local engine remembered a reply.
-        computing = fmean(sum(call.compute_s for call in e.model_calls) for e in seen)
         return Spend(
-            episodes=episodes,
-            tokens=round(episodes * fmean(e.cost.tokens for e in seen)),
-            usd=episodes * fmean(e.cost.usd for e in seen),
-            seconds=episodes * max(computing, fmean(e.seconds for e in seen)),
+            episodes=episodes, tokens=round(tokens), usd=usd, seconds=max(seconds, computing)
         )

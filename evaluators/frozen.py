@@ -1,17 +1,24 @@
 """The frozen test: opened only for a winner already fixed on dev, and always on the record."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
-from archive.episodes import Task
+from archive.episodes import Episode, Task
 from archive.errors import Stopped
 from archive.records import Attempt, Pairing, Spend
 from archive.results import Cells, Estimate, FourCells, Opening, four_pairings
 from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
+from evaluators.follow_ups import FollowUp, episode_cost
 from evaluators.intervals import difference_interval, score_interval
 from evaluators.runner import Runner
 
 _NOTHING = Estimate(value=0.0, low=0.0, high=0.0)
+
+
+def _score(repeats: list[Episode]) -> float | None:
+    scores = [episode.score for episode in repeats if episode.score is not None]
+    return fmean(scores) if len(scores) == len(repeats) else None
 
 
 class FrozenTest:
@@ -22,62 +29,78 @@ class FrozenTest:
         self, baseline: Attempt, winner: Attempt, *, opened_elsewhere: bool = False
     ) -> Opening:
         """Asking again about the same winner continues, or returns, the same opening."""
-        openings = self._runner.store.openings
+        openings, ledger = self._runner.store.openings, self._runner.ledger
         earlier = openings.all()
         opening = earlier[-1] if earlier else None
         if opening is None or (opening.baseline, opening.winner) != (baseline.id, winner.id):
             cells = set(four_pairings(baseline.child, winner.child).values())
             new = [pairing for pairing in cells if not self._runner.log.of(pairing, "test")]
-            self._runner.ledger.require(Spend(episodes=len(new) * len(self._tasks)))
+            with ledger.lifting("seconds"):
+                ledger.require(Spend(episodes=len(new) * len(self._tasks)))
             opening = Opening(
                 number=len(earlier) + 1,
                 baseline=baseline.id,
                 winner=winner.id,
                 opened_elsewhere=opened_elsewhere,
+                repeated=self._worth_repeating(baseline, winner),
             )
             openings.put(str(opening.number), opening)
         if opening.result is None:
             self._runner.log.add_tasks("test", self._tasks)
-            opening = opening.changed(result=self._measure(baseline.child, winner.child))
-            openings.put(str(opening.number), opening)
+            # Time was kept for it, but a test cut off by the clock would waste the whole search.
+            with ledger.lifting("seconds"):
+                result = self._measure(baseline.child, winner.child, opening.repeated)
+            openings.put(str(opening.number), opening := opening.changed(result=result))
+        if opening.follow_ups is None:
+            found = FollowUp(self._runner, self._tasks, baseline, winner).measure()
+            openings.put(str(opening.number), opening := opening.changed(follow_ups=found))
         return opening
 
-    def _measure(self, baseline: Pairing, winner: Pairing) -> FourCells:
+    def _worth_repeating(self, baseline: Attempt, winner: Attempt) -> list[str]:
+        """The harnesses that sample, if a second go can be paid for. Dev alone decides it."""
+        attempts = {attempt.child.harness: attempt for attempt in (baseline, winner)}
+        cost = Spend()
+        for cell in set(four_pairings(baseline.child, winner.child).values()):
+            like = attempts[cell.harness]
+            hundred = episode_cost(self._runner, like.child).changed(episodes=100)
+            cost += hundred * ((1 + like.samples) * len(self._tasks)) * (1 / 100)
+        affordable = self._runner.ledger.affords(cost.changed(tokens=round(1.1 * cost.tokens)))
+        return [harness for harness, like in attempts.items() if like.samples and affordable]
+
+    def _play(self, pairing: Pairing, times: int) -> list[list[Episode]]:
+        episodes = self._runner.run(pairing, self._tasks, "test", range(times))
+        return [episodes[start : start + times] for start in range(0, len(episodes), times)]
+
+    def _measure(self, baseline: Pairing, winner: Pairing, repeated: list[str]) -> FourCells:
         pairings = four_pairings(baseline, winner)
         # By checkpoint, so that each is loaded once.
         distinct = sorted(set(pairings.values()), key=lambda p: (p.checkpoint, p.harness))
-        episodes = {pairing: self._runner.run(pairing, self._tasks, "test") for pairing in distinct}
+        played = {one: self._play(one, 1 + (one.harness in repeated)) for one in distinct}
+        marks = {pairing: list(map(_score, played[pairing])) for pairing in distinct}
         kept = [
-            row
-            for row in range(len(self._tasks))
-            if all(played[row].score is not None for played in episodes.values())
+            at for at in range(len(self._tasks)) if all(m[at] is not None for m in marks.values())
         ]
         if not kept:
             raise Stopped("No test task could be scored in all four cells. Check the scorer.")
-        tasks = [self._tasks[row] for row in kept]
+        tasks = [self._tasks[at] for at in kept]
         groups = [task.group for task in tasks]
-        scores = {
-            cell: [episodes[pairing][row].score or 0.0 for row in kept]
-            for cell, pairing in pairings.items()
-        }
+        scores = {cell: [marks[one][at] or 0.0 for at in kept] for cell, one in pairings.items()}
         rows = list(zip(*scores.values(), strict=True))
         gains = [both - base for base, _, _, both in rows]
         interactions = [both - model - harness + base for base, model, harness, both in rows]
         dodged = [
-            (-theirs.score, task.group)
-            for task, ours, theirs in zip(
-                self._tasks, episodes[winner], episodes[baseline], strict=True
-            )
-            if ours.outcome == "suite_error" and theirs.score is not None
+            (-theirs, task.group)
+            for task, ours, theirs in zip(self._tasks, played[winner], marks[baseline], strict=True)
+            if theirs is not None and any(episode.outcome == "suite_error" for episode in ours)
         ]
         worst = gains + [gain for gain, _ in dodged], groups + [group for _, group in dodged]
         return FourCells(
-            worst_gain=difference_interval(*worst) if len(distinct) > 1 else _NOTHING,
             n=len(kept),
             unscored=len(self._tasks) - len(kept),
             cells=Cells(**{cell: score_interval(scores[cell], groups) for cell in scores}),
             # Where cells are one and the same pairing, their difference is zero by definition.
             gain=difference_interval(gains, groups) if len(distinct) > 1 else _NOTHING,
+            worst_gain=difference_interval(*worst) if len(distinct) > 1 else _NOTHING,
             interaction=(
                 difference_interval(interactions, groups, 2.0) if len(distinct) == 4 else _NOTHING
             ),

@@ -44,9 +44,11 @@ def score_interval(scores: Sequence[float], groups: Sequence[Hashable]) -> Estim
 def difference_interval(
     differences: Sequence[float], groups: Sequence[Hashable], bound: float = 1.0
 ) -> Estimate:
-    """A t interval after adding one task won and one lost, as Bonett and Price do for paired
+    """A t interval after adding one group won and one lost, as Bonett and Price do for paired
     proportions. Without them, a few tasks that all agree would give an interval of no width."""
-    padded, padded_groups = [*differences, 1.0, -1.0], [*groups, object(), object()]
+    size = round(len(groups) / len(set(groups)))
+    padded = [*differences, *[1.0] * size, *[-1.0] * size]
+    padded_groups = [*groups, *[object()] * size, *[object()] * size]
     mean, centre = fmean(differences), fmean(padded)
     half = _critical(groups) * standard_error(padded, padded_groups)
     return Estimate(

@@ -5,17 +5,19 @@ from collections.abc import Iterable
 from archive.episodes import Episode
 
 
-def mismatch_rate(episodes: Iterable[Episode]) -> float | None:
+def mismatches(episode: Episode) -> list[bool]:
     """Errors are a refused or cut-off call, a bad tool call after it, or a malformed answer."""
     turns: list[bool] = []
-    for episode in episodes:
-        own: list[bool] = []
-        for step in episode.steps:
-            if step.kind == "model":
-                own.append(step.error is not None or step.finish_reason == "length")
-            elif step.kind == "tool" and step.error and own:
-                own[-1] = True
-        if own and episode.malformed:
-            own[-1] = True
-        turns += own
+    for step in episode.steps:
+        if step.kind == "model":
+            turns.append(step.error is not None or step.finish_reason == "length")
+        elif step.kind == "tool" and step.error and turns:
+            turns[-1] = True
+    if turns and episode.malformed:
+        turns[-1] = True
+    return turns
+
+
+def mismatch_rate(episodes: Iterable[Episode]) -> float | None:
+    turns = [turn for episode in episodes for turn in mismatches(episode)]
     return sum(turns) / len(turns) if turns else None

@@ -1,49 +1,64 @@
-"""Races a child against its parent on the same dev tasks, and drops it once it is far behind."""
+"""Races a child against its parent on shared dev tasks, until it is clear which is better."""
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
-from statistics import fmean
+from random import Random
+
+import numpy as np
 
 from archive.records import Pairing
 from evaluators.arena import Arena
-from evaluators.intervals import standard_error
+from evaluators.forecast import Belief, Forecast
 
-_FIRST_BATCH = 24
-# Dropping a good child costs little, since the archive keeps it as a possible parent.
-_STANDARD_ERRORS_BEHIND = 1.3
+# A wrong call costs little: a loser stays in the archive, and a winner is confirmed on all of dev.
+_SURE = 0.74
+# For a child that took no more than this many episodes' worth to make. A dearer one gets longer.
+CHEAP = 20
+_FIRST_BATCH, _GROWTH, _MOST_TASKS = 8, 1.4, 64
+_GIVE_UP = 0.45  # of the upside that it had before the race
 
 
 @dataclass(frozen=True)
 class RaceResult:
-    score: float | None
-    n: int  # the tasks that were scored
-    unscored: int
-    gain: float | None
-    finished: bool
+    gain: float  # on the whole of dev, estimated where the two have not both run all of it
+    dropped: bool
 
 
-def _stages(total: int) -> Iterator[int]:
-    size = _FIRST_BATCH
-    while size * 2 <= total:
-        yield size
-        size *= 2
-    yield total
+def whole_dev(arena: Arena, child: Pairing, parent: Pairing) -> RaceResult:
+    gaps = arena.run_dev(child) - arena.run_dev(parent)
+    return RaceResult(float(np.nan_to_num(gaps).sum() / max((~np.isnan(gaps)).sum(), 1)), False)
 
 
-def race(arena: Arena, child: Pairing, parent: Pairing | None) -> RaceResult:
-    for size in _stages(arena.dev_size) if parent else [arena.dev_size]:
-        scores = arena.dev_scores(child, size)
-        theirs = arena.dev_scores(parent, size) if parent else []
-        gaps = [
-            a - b for a, b in zip(scores, theirs, strict=False) if a is not None and b is not None
-        ]
-        if len(gaps) > 1 and fmean(gaps) + _STANDARD_ERRORS_BEHIND * standard_error(gaps) < 0:
-            break
-    scored = [score for score in scores if score is not None]
-    return RaceResult(
-        score=fmean(scored) if scored else None,
-        n=len(scored),
-        unscored=size - len(scored),
-        gain=fmean(gaps) if gaps else None,
-        finished=size == arena.dev_size,
-    )
+def race(
+    arena: Arena,
+    child: Pairing,
+    parent: Pairing,
+    relatives: dict[Pairing, float],
+    worth: float,
+    random: Random,
+) -> RaceResult:
+    """`worth` is what the child took to make, in episodes."""
+    rows = np.array([arena.dev_scores(one) for one in relatives]).reshape(-1, arena.dev_size)
+    forecast = Forecast(rows, np.array(list(relatives.values())))
+
+    def belief() -> Belief:
+        return forecast.belief(arena.dev_scores(parent), arena.dev_scores(child))
+
+    patience = math.sqrt(max(worth / CHEAP, 1))
+    unraced = forecast.belief(arena.dev_scores(parent), np.full(arena.dev_size, np.nan))
+    order, size = forecast.order(arena.dev_scores(parent), random), _FIRST_BATCH * patience
+    while True:
+        tasks = order[: max(round(size), arena.smallest_batch)]
+        if len(tasks) == arena.dev_size:
+            return whole_dev(arena, child, parent)
+        for pairing in (child, parent):
+            arena.run_dev(pairing, tasks)
+        now = belief()
+        ahead = np.nansum(arena.dev_scores(child) - arena.dev_scores(parent)) > 0
+        if ahead and now.better > 1 - (1 - _SURE) / patience:
+            return RaceResult(now.gain, False)
+        if now.upside < _GIVE_UP / patience * unraced.upside:
+            return RaceResult(min(now.gain, 0.0), True)
+        if len(tasks) >= _MOST_TASKS * patience:
+            return RaceResult(now.gain if ahead else min(now.gain, 0.0), False)
+        size = max(len(tasks) * _GROWTH, len(tasks) + max(arena.smallest_batch, 4))

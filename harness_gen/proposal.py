@@ -35,5 +35,9 @@ class Proposer(Protocol):
     def writes_code(self) -> bool:
         """If so, it writes crossovers too."""
 
+    @property
+    def metered(self) -> bool:
+        """Whether the ledger sees what a proposal costs."""
+
     def propose(self, assignment: Assignment) -> Proposal:
         """One try. Raises AttemptFailed if it has nothing to offer."""

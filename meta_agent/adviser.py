@@ -12,6 +12,7 @@ from archive.records import Attempt, Checkpoint
 from harness_gen.replies.editing import visible_reply
 from meta_agent.operators.complement import complement
 from meta_agent.search import Search
+from meta_agent.standings import ranked
 
 C = TypeVar("C", bound=BaseModel)
 R = TypeVar("R")
@@ -26,9 +27,8 @@ _SETTING = (
 
 def best_by_checkpoint(search: Search) -> dict[str, Attempt]:
     """For each checkpoint its best pairing, the best of them first."""
-    scored = [attempt for attempt in search.store.attempts.all() if attempt.dev_n]
     best: dict[str, Attempt] = {}
-    for attempt in sorted(scored, key=lambda a: (not a.complete, -(a.dev_score or 0.0))):
+    for attempt in ranked(search.store.attempts.all()):
         best.setdefault(attempt.child.checkpoint, attempt)
     return best
 
@@ -50,8 +50,8 @@ def _figures(search: Search, parent: Attempt) -> str:
         for attempt in sorted(pairings, key=lambda a: -(a.dev_score or 0.0))[:3]:
             line = f"- with harness {attempt.child.harness}: {attempt.dev_score:.1%}"
             if not attempt.complete:
-                line += f" on only {attempt.dev_n} tasks, where it was dropped"
-            elif parent.complete and attempt.id != parent.id:
+                line += f", estimated from {attempt.dev_n} tasks"
+            if attempt.id != parent.id:
                 line += f", solving {complement(search, parent, attempt):.1%} that the parent fails"
             lines.append(f"{line}; mismatch rate {attempt.mismatch_rate or 0.0:.0%}")
     return "\n".join(lines)

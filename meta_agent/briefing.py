@@ -1,11 +1,13 @@
 """Diagnoses a parent on train, and gathers the brief for its proposer."""
 
 from dataclasses import replace
+from statistics import median_low
 
 from archive.dialogue import Dialogue
 from archive.episodes import Task
 from archive.index import Recalled
 from archive.records import Attempt
+from evaluators.race import CHEAP
 from harness_gen.briefs.brief import Brief, Mate
 from harness_gen.briefs.causes import find_causes
 from harness_gen.briefs.tool_samples import sample_calls
@@ -13,7 +15,7 @@ from harness_gen.diagnosis import Diagnosis, diagnose
 from harness_gen.proposal import Assignment
 from meta_agent.search import Search
 
-_DIAGNOSED = 24
+_DIAGNOSED, _FEWEST_DIAGNOSED = 24, 8
 _MOST_DIAGNOSED = 96
 _FAILURES_WANTED = 4
 _COMPARED = 12  # other harnesses, whose train episodes show what can be solved
@@ -29,8 +31,11 @@ def smoke_tasks(search: Search) -> list[Task]:
 
 def diagnose_parent(search: Search, parent: Attempt) -> Diagnosis:
     """A good parent fails rarely, so it is run on more tasks until there are failures to read."""
-    arena = search.arena
-    for size in range(_DIAGNOSED, _MOST_DIAGNOSED + 1, _DIAGNOSED):
+    arena, attempts = search.arena, search.store.attempts.all()
+    worths = [a.worth for a in attempts if a.operator == "mutate" and a.worth is not None]
+    # Evidence should not cost more than the proposals that it informs.
+    step = _FEWEST_DIAGNOSED if worths and median_low(worths) <= CHEAP else _DIAGNOSED
+    for size in range(step, _MOST_DIAGNOSED + 1, step):
         traces = arena.run_train(parent.child, arena.train[:size])
         if sum(not trace.solved for trace in traces) >= _FAILURES_WANTED:
             break

@@ -1,10 +1,13 @@
-"""Keeps the test's share of the budget out of the search's reach."""
+"""Keeps back what the end of a campaign needs: confirming its winner, the test and the controls."""
 
-from archive.records import Attempt, Spend
-from archive.store import baseline, leader
+from archive.records import Attempt, Pairing, Spend
+from archive.store import baseline
+from evaluators.voting import votes_for
 from meta_agent.search import Search
+from meta_agent.standings import ranked
 
 _MARGIN = 1.15  # tokens, dollars and time are estimates; episodes are exact
+_CONTROLS = 0.1  # the most of the budget that the search leaves for them
 
 
 def test_episodes(tasks: int, trains: bool) -> int:
@@ -12,12 +15,25 @@ def test_episodes(tasks: int, trains: bool) -> int:
     return tasks * (4 if trains else 2)
 
 
+def in_episodes(search: Search, spend: Spend, pairing: Pairing) -> float:
+    """How many of the pairing's episodes it would have bought, in the unit where that is most."""
+    hundred = search.arena.cost(pairing, 100)
+    units = {"episodes", "tokens", "usd", *search.ledger.caps}
+    prices = {unit: price for unit in units if (price := getattr(hundred, unit))}
+    return max(100 * getattr(spend, unit) / price for unit, price in prices.items())
+
+
+def rest_of_dev(search: Search, attempt: Attempt) -> Spend:
+    arena = search.arena
+    return arena.cost(attempt.child, arena.dev_size - arena.dev_tried(attempt.child))
+
+
 def _harness_cost(search: Search, harness: str, episodes: int, attempts: list[Attempt]) -> Spend:
     """Averaged over the checkpoints that it has run under, as one race's timing is noisy."""
     costs = [
         search.arena.cost(a.child, episodes)
         for a in attempts
-        if a.complete and a.child.harness == harness
+        if a.dev_n and a.child.harness == harness
     ]
     return sum(costs, Spend()) * (1 / len(costs))
 
@@ -27,14 +43,35 @@ def _test_cost(search: Search, attempts: list[Attempt], margin: float) -> Spend:
     trains = search.checkpoints is not None and ("sft" in search.operators or inherits)
     episodes = test_episodes(search.test_size, trains)
     cost = Spend()
-    for attempt in (baseline(attempts), leader(attempts)):
+    for attempt in (baseline(attempts), *ranked(attempts)[:1]):
         if attempt is not None:
             cost += _harness_cost(search, attempt.child.harness, episodes // 2, attempts)
     return (cost * margin).changed(episodes=episodes)
 
 
-def hold_back_for_test(search: Search) -> None:
-    search.ledger.held_back = _test_cost(search, search.store.attempts.all(), _MARGIN)
+def _controls_cost(search: Search, attempts: list[Attempt]) -> Spend:
+    if (seed := baseline(attempts)) is None:
+        return Spend()
+    best, caps = ranked(attempts)[0], search.ledger.caps
+
+    def share(cost: Spend) -> float:
+        return max(getattr(cost, unit) / cap for unit, cap in caps.items())
+
+    # Voting can be done on part of the test. Repeats are for all of it or none.
+    voting = search.arena.cost(seed.child, (votes_for(seed, best) - 1) * search.test_size)
+    repeats = _test_cost(search, attempts, _MARGIN) if seed.samples or best.samples else Spend()
+    if share(voting + repeats) <= _CONTROLS:
+        return voting + repeats
+    return voting * (_CONTROLS / max(share(voting), _CONTROLS))
+
+
+def hold_back(search: Search, *, confirming: bool = False) -> None:
+    attempts = search.store.attempts.all()
+    kept = _test_cost(search, attempts, _MARGIN)
+    if not confirming:
+        kept += _controls_cost(search, attempts)
+        kept += sum((rest_of_dev(search, best) for best in ranked(attempts)[:1]), Spend())
+    search.ledger.held_back = kept
 
 
 def warn_if_crowded_out(search: Search) -> None:
@@ -52,13 +89,14 @@ def warn_if_crowded_out(search: Search) -> None:
 
 def if_testable(search: Search, child: Attempt) -> Attempt:
     """A dearer harness may take the lead only if what is left can pay for testing it."""
-    others = [attempt for attempt in search.store.attempts.all() if attempt.id != child.id]
-    best, attempts = leader(others), [*others, child]
-    if not search.test_size or not child.parents or best is None or leader(attempts) is not child:
+    attempts = [child if one.id == child.id else one for one in search.store.attempts.all()]
+    first, *rest = ranked(attempts)
+    if not search.test_size or not child.parents or first is not child:
         return child
-    if best.child.harness == child.child.harness:
+    if rest[0].child.harness == child.child.harness:
         return child  # its test is the one that has been kept for all along
-    if search.ledger.affords(_test_cost(search, attempts, 1.0) - search.ledger.held_back):
+    needed = _test_cost(search, attempts, 1.0) + rest_of_dev(search, child)
+    if search.ledger.affords(needed - search.ledger.held_back):
         return child
     detail = "It led on dev, but too little budget was left to test it. Raise it to let it count."
     return child.changed(outcome="too_costly", detail=detail)

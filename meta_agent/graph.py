@@ -16,6 +16,7 @@ from meta_agent import steps
 from meta_agent.budget import warn_if_crowded_out
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import SearchOver
+from meta_agent.scoring import confirm_finalists, confirm_if_due, race_on_dev
 from meta_agent.search import Search
 
 # How long to wait for proposals that are still being written.
@@ -67,7 +68,7 @@ def build_graph(search: Search) -> Any:
         "recall": recall,
         "apply": apply,
         "check": lambda attempt, _: steps.check(search, attempt),
-        "race": lambda attempt, _: steps.race_on_dev(search, attempt),
+        "race": lambda attempt, _: race_on_dev(search, attempt),
     }
     graph = StateGraph(State)
     graph.add_node("choose", choose)
@@ -79,7 +80,9 @@ def build_graph(search: Search) -> Any:
             name, after(name, following), [*{following, "diagnose", "record"}]
         )
     graph.add_node("record", lambda state: steps.record(search, attempts[state["attempt"]]))
-    graph.add_edge("record", "choose")
+    graph.add_node("confirm", lambda state: confirm_if_due(search))
+    graph.add_edge("record", "confirm")
+    graph.add_edge("confirm", "choose")
     return graph.compile()
 
 
@@ -110,6 +113,7 @@ def run_search(search: Search) -> str:
         except BudgetSpent as unit:
             reason = f"budget_{unit}"
             warn_if_crowded_out(search)
+        confirm_finalists(search)
         patience_s = min(_AT_THE_END_S, max(search.ledger.left().get("seconds", _AT_THE_END_S), 2))
         return reason
     finally:

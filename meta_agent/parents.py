@@ -5,33 +5,43 @@ from collections import Counter
 from random import Random
 
 from archive.records import Attempt
+from meta_agent.operators.complement import complement
+from meta_agent.search import Search
+from meta_agent.standings import standings
 
-_SHARPNESS = 0.03  # a parent this far behind the leader is e times less likely
-_ANYONE = 0.05  # the share of choices that ignore scores
-
-
-def standings(attempts: list[Attempt]) -> dict[str, float]:
-    """A comparable score for each attempt that reached dev.
-
-    One that was raced out saw only some tasks, so it is placed by its gap to its parent on those.
-    """
-    scores: dict[str, float] = {}
-    for attempt in attempts:
-        if attempt.complete:
-            scores[attempt.id] = attempt.dev_score or 0.0
-        elif attempt.outcome == "raced_out":
-            scores[attempt.id] = scores[attempt.parents[0]] + (attempt.dev_gain or 0.0)
-    return scores
+_FAVOURITE = 0.85  # the share of choices that go to the best, while its children still succeed
+_STALL = 25  # failed children that halve that share
+_SHARPNESS = 0.02  # a parent this far behind is e times less likely
+_RARE_WINS = 0.25  # credit for the score that it would add to the best one's
+_DESCENDANTS = 0.25  # credit for how far its best descendant has got
+_EXPANSION = 1.0
+_CONSIDERED = 30
 
 
-def pick_parent(candidates: list[Attempt], attempts: list[Attempt], random: Random) -> Attempt:
-    if random.random() < _ANYONE:
-        return random.choice(candidates)
-    scores = standings(attempts)
-    best = max(scores[candidate.id] for candidate in candidates)
+def _best_descendants(attempts: list[Attempt], scores: dict[str, float]) -> dict[str, float]:
+    best = dict(scores)
+    for attempt in reversed(attempts):
+        if attempt.id in scores and attempt.parents:
+            best[attempt.parents[0]] = max(best[attempt.parents[0]], best[attempt.id])
+    return best
+
+
+def pick_parent(search: Search, candidates: list[Attempt], random: Random) -> Attempt:
+    """The candidates come best first."""
+    attempts, best = search.store.attempts.all(), candidates[0]
     let_down = Counter(a.parents[0] for a in attempts if a.parents and a.outcome != "improved")
-    weights = [
-        math.exp((scores[candidate.id] - best) / _SHARPNESS) / (1 + let_down[candidate.id])
-        for candidate in candidates
+    if random.random() < _FAVOURITE / (1 + let_down[best.id] / _STALL):
+        return best
+    scores, near = standings(attempts), candidates[:_CONSIDERED]
+    reach = _best_descendants(attempts, scores)
+    merits = [
+        scores[one.id]
+        + _RARE_WINS * complement(search, best, one)
+        + _DESCENDANTS * (reach[one.id] - scores[one.id])
+        for one in near
     ]
-    return random.choices(candidates, weights)[0]
+    weights = [
+        math.exp((merit - max(merits)) / _SHARPNESS) / (1 + let_down[one.id]) ** _EXPANSION
+        for merit, one in zip(merits, near, strict=True)
+    ]
+    return random.choices(near, weights)[0]

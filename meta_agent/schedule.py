@@ -2,39 +2,65 @@
 
 from random import Random
 
-from archive.ledger import Caps
 from archive.records import Attempt, Spend
 from archive.store import leader
+from meta_agent.budget import rest_of_dev
 from meta_agent.operators import OPERATORS
-from meta_agent.parents import pick_parent, standings
+from meta_agent.parents import pick_parent
 from meta_agent.search import Search
+from meta_agent.standings import ranked, standings
 
 _BARREN = 10
 _OPTIMISM = 0.02  # the gain that an operator is credited with before it has earned any
+_MEMORY = 0.85  # of an operator's record, at each new use: one that has stalled gives way
+_MISMATCH = 2.0  # how much a model's errors of form count for training it
+_PARENTS_TRIED = 12
 
 
 class SearchOver(Exception):
     """Its message is the run's stop reason."""
 
 
-def _yield(operator: str, attempts: list[Attempt], caps: Caps) -> float:
-    """Dev gain for each unit of budget that the operator has had."""
-    own = [attempt for attempt in attempts if attempt.operator == operator]
-    gain = sum(max(attempt.dev_gain or 0.0, 0.0) for attempt in own)
-    cost = sum(max(getattr(a.spent, unit) / cap for unit, cap in caps.items()) for a in own)
-    return (_OPTIMISM + gain) / (cost + 0.01 * len(own))
+def _advances(attempts: list[Attempt]) -> dict[str, float]:
+    """How far each raised the best standing. Beating a weak parent is worth nothing in itself."""
+    best, advances = 0.0, {}
+    for key, score in standings(attempts).items():
+        advances[key], best = max(score - best, 0.0), max(score, best)
+    return advances
 
 
-def _order(search: Search, attempts: list[Attempt], random: Random) -> list[str]:
-    """The untried operators; then the rest, drawn in proportion to their yield."""
-    tried = {attempt.operator for attempt in attempts}
-    enabled = [name for name in OPERATORS if name in search.operators]
-    draws = {
-        name: random.expovariate(_yield(name, attempts, search.ledger.caps))
-        for name in enabled
-        if name in tried
+def _rates(search: Search, attempts: list[Attempt], best: Attempt) -> dict[str, float]:
+    """How often to use each operator that has been tried: its share of the budget follows its
+    recent gain for each unit of budget."""
+    advances, caps = _advances(attempts), search.ledger.caps
+    sums: dict[str, tuple[float, float, float]] = {}
+    for attempt in attempts:
+        share = max(getattr(attempt.spent, unit) / cap for unit, cap in caps.items())
+        gain, cost, uses = (_MEMORY * part for part in sums.get(attempt.operator, (0, 0, 0)))
+        sums[attempt.operator] = gain + advances.get(attempt.id, 0.0), cost + share + 1e-3, uses + 1
+    rates = {
+        name: (_OPTIMISM + gain) / cost * uses / cost for name, (gain, cost, uses) in sums.items()
     }
-    return [name for name in enabled if name not in tried] + sorted(draws, key=draws.__getitem__)
+    if "sft" in rates:
+        rates["sft"] *= 1 + _MISMATCH * (best.mismatch_rate or 0.0)
+    return rates
+
+
+def _order(search: Search, attempts: list[Attempt], best: Attempt, random: Random) -> list[str]:
+    """The untried operators; then the rest, drawn by their rates."""
+    rates = _rates(search, attempts, best)
+    enabled = [name for name in OPERATORS if name in search.operators]
+    draws = {name: random.expovariate(rates[name]) for name in enabled if name in rates}
+    order = [name for name in enabled if name not in rates] + sorted(draws, key=draws.__getitem__)
+    return _repairing_first(order)
+
+
+def _repairing_first(order: list[str]) -> list[str]:
+    """An old checkpoint costs one race to try, and a new one many."""
+    if "sft" in order and "select" in order[order.index("sft") :]:
+        order.remove("select")
+        order.insert(order.index("sft"), "select")
+    return order
 
 
 def _check_not_over(search: Search, attempts: list[Attempt]) -> None:
@@ -47,25 +73,30 @@ def _check_not_over(search: Search, attempts: list[Attempt]) -> None:
         raise SearchOver("barren")
 
 
+def _candidates(search: Search, name: str, archive: list[Attempt], random: Random) -> list[Attempt]:
+    """Weights are dear to change, and are changed only for the pairings that could win."""
+    if OPERATORS[name].for_the_best:
+        return [a for a in archive if a.outcome != "raced_out"][: OPERATORS[name].for_the_best]
+    if all(attempt.operator != name for attempt in search.store.attempts.all()):
+        return archive[:_PARENTS_TRIED]  # a first use is on the best that it applies to
+    return [pick_parent(search, archive, random), *archive[:_PARENTS_TRIED]]
+
+
 def choose(search: Search) -> tuple[str, list[Attempt]]:
     attempts = search.store.attempts.all()
     _check_not_over(search, attempts)
-    random, scores = search.random("choose", len(attempts)), standings(attempts)
-    archive = sorted((a for a in attempts if a.id in scores), key=lambda a: -scores[a.id])
-    unaffordable = Spend()
-    for name in _order(search, attempts, random):
-        first_use = all(attempt.operator != name for attempt in attempts)
-        candidates = list(archive)
-        while candidates:
-            # An operator's first use is on the best parent that it applies to: a fair trial.
-            parent = candidates[0] if first_use else pick_parent(candidates, attempts, random)
+    random, archive, unaffordable = (
+        search.random("choose", len(attempts)),
+        ranked(attempts),
+        Spend(),
+    )
+    for name in _order(search, attempts, archive[0], random) if archive else []:
+        for parent in _candidates(search, name, archive, random):
             if parents := OPERATORS[name].parents(search, parent, archive):
-                race = search.arena.cost(parent.child, search.arena.dev_size)
-                if first_use and not search.ledger.affords(race):
-                    unaffordable = race  # a cheaper parent can still give it its turn
-                else:
-                    search.ledger.require(race)
+                # To win, the child has to run all of dev. What is kept for the favourite may pay.
+                dev = search.arena.cost(parent.child, search.arena.dev_size)
+                if search.ledger.affords(needed := dev - rest_of_dev(search, archive[0])):
                     return name, parents
-            candidates.remove(parent)
+                unaffordable = needed  # a cheaper parent may still do
     search.ledger.require(unaffordable)
     raise SearchOver("no_operator_applies")

@@ -48,9 +48,11 @@ class Search:
     test_size: int  # to keep budget for; 0 if the run will not open the test
     adviser: Voice | None = None  # chooses checkpoints to try or merge
     side_by_side: int = 1  # proposals for one parent
+    racing: bool = True  # or else every child runs the whole of dev
     protected: list[str] = field(default_factory=list)
     on_phase: Callable[[str], None] = lambda phase: None
     on_attempt: Callable[[Attempt], None] = lambda attempt: None
+    on_confirmed: Callable[[Attempt], None] = lambda attempt: None
 
     def __post_init__(self) -> None:
         self.earlier = len(self.store.attempts.all())  # from before the run was continued

@@ -1,22 +1,18 @@
 """What the graph's nodes do to an attempt. Each saves its work, and can safely be run again."""
 
-from statistics import fmean
-
 from archive.designs import design_of, design_text
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, InputError
 from archive.index import Recalled
-from archive.records import Attempt, Harness, Note, Outcome, Pairing
-from evaluators.race import RaceResult, race
+from archive.records import Attempt, Harness, Note, Pairing
 from meta_agent.briefing import diagnose_parent
-from meta_agent.budget import hold_back_for_test, if_testable
+from meta_agent.budget import hold_back
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import choose
 from meta_agent.search import Search
 from meta_agent.vetting import vet
 
 _RECALLED = 12
-_MOST_UNSCORED = 0.25
 _REPAIRABLE = ("unapplied", "invalid")
 
 
@@ -49,7 +45,7 @@ def _affordable_at_once(search: Search, parent: Attempt) -> int:
 
 def begin(search: Search) -> Attempt:
     """An attempt that is waiting, as seeds and interrupted ones are, or else a new one."""
-    hold_back_for_test(search)
+    hold_back(search)
     attempt = next((a for a in search.store.attempts.all() if a.outcome == "unfinished"), None)
     if attempt is None:
         operator, parents = choose(search)
@@ -62,8 +58,10 @@ def begin(search: Search) -> Attempt:
 
 
 def diagnose(search: Search, attempt: Attempt) -> None:
-    summary = diagnose_parent(search, search.parents_of(attempt)[0]).summary
-    search.index.add(Note(attempt=attempt.id, kind="failure", text=summary))
+    diagnosis = diagnose_parent(search, search.parents_of(attempt)[0])
+    failed = [trace.task.prompt[:120] for _, trace in diagnosis.failures[:4]]
+    text = "\n".join([diagnosis.summary, *failed])
+    search.index.add(Note(attempt=attempt.id, kind="failure", text=text))
 
 
 def recall(search: Search, attempt: Attempt) -> list[Recalled]:
@@ -93,42 +91,6 @@ def fail(search: Search, attempt: Attempt, failure: AttemptFailed) -> None:
         search.store.save(attempt.changed(outcome=failure.outcome, detail=str(failure)))
 
 
-def _outcome(result: RaceResult, has_parent: bool) -> Outcome:
-    if not has_parent:
-        return "scored"
-    if not result.finished:
-        return "raced_out"
-    return "improved" if (result.gain or 0.0) > 0 else "not_improved"
-
-
-def race_on_dev(search: Search, attempt: Attempt) -> None:
-    parents = search.parents_of(attempt)
-    result = race(search.arena, attempt.child, parents[0].child if parents else None)
-    if result.unscored > _MOST_UNSCORED * (result.n + result.unscored):
-        detail = f"{result.unscored} of its dev episodes could not be scored. Check the scorer."
-        search.store.save(attempt.changed(outcome="invalid", detail=detail))
-        return
-    scored = attempt.changed(
-        outcome=_outcome(result, bool(parents)),
-        dev_score=result.score,
-        dev_n=result.n,
-        dev_gain=result.gain,
-        mismatch_rate=search.arena.mismatch_rate(attempt.child),
-    )
-    search.store.save(if_testable(search, scored))
-
-
-def _rescore_on_common_tasks(search: Search) -> None:
-    """A dev task that one contender has no score for counts for none of them."""
-    contenders = [attempt for attempt in search.store.attempts.all() if attempt.complete]
-    if all(attempt.dev_n == search.arena.dev_size for attempt in contenders):
-        return
-    by_task = zip(*(search.arena.dev_scores(a.child) for a in contenders), strict=True)
-    common = [scores for scores in by_task if None not in scores]
-    for attempt, scores in zip(contenders, zip(*common, strict=True), strict=False):
-        search.store.save(attempt.changed(dev_score=fmean(scores), dev_n=len(scores)))
-
-
 def record(search: Search, attempt: Attempt) -> None:
     if attempt.hypothesis:
         text = design_text(design_of(search.store, attempt))
@@ -137,9 +99,7 @@ def record(search: Search, attempt: Attempt) -> None:
     # A child that was scored after its last turn was rejected is the engine's own choice.
     author = turns[-1].author if turns and not (attempt.dev_n and turns[-1].problem) else None
     search.store.save(attempt.changed(author=author, spent=search.ledger.account_total()))
-    if attempt.complete:
-        _rescore_on_common_tasks(search)
     search.on_attempt(search.store.attempts[attempt.id])
-    if attempt.operator == "seed" and not attempt.origin and not attempt.complete:
+    if attempt.operator == "seed" and not attempt.origin and not attempt.contends:
         fault = "could not be scored" if "be scored" in attempt.detail[:60] else "does not work"
         raise InputError(f"The seed harness {attempt.hypothesis} {fault}. {attempt.detail}")

@@ -24,11 +24,15 @@ def _one_line(text: str, most: int) -> str:
     return " ".join(shortened(text, most).split())
 
 
+def _score(attempt: Attempt) -> str:
+    return f"{attempt.dev_score:.1%}" if attempt.complete else f"about {attempt.dev_score:.0%}"
+
+
 def failures(brief: Brief) -> str:
     diagnosis, parent = brief.diagnosis, brief.attempt
     lines = [f"It failed {len(diagnosis.failures)} of {len(diagnosis.traces)} train tasks."]
     if parent.dev_score is not None:
-        lines[0] += f" It scores {parent.dev_score:.1%} on {parent.dev_n} held-out tasks."
+        lines[0] += f" It scores {_score(parent)} on held-out tasks."
     for kind, count in diagnosis.counts:
         causes = Counter(brief.causes[t.task.id] for k, t in diagnosis.failures if k == kind)
         lines.append(f"- {count} where {KINDS[kind]}:")
@@ -81,8 +85,8 @@ def _result(attempt: Attempt) -> str:
         said = f"{attempt.outcome.replace('_', ' ')}: {_one_line(attempt.detail, 300)}"
     else:
         said = (
-            f"{100 * attempt.dev_gain:+.1f} points on its parent, reaching {attempt.dev_score:.1%} "
-            f"on {attempt.dev_n} held-out tasks"
+            f"{100 * attempt.dev_gain:+.1f} points on its parent, reaching {_score(attempt)} "
+            f"by {attempt.dev_n} held-out tasks"
         )
     return said + (f"; nearly the same as {attempt.resembles}" if attempt.resembles else "")
 

@@ -29,6 +29,7 @@ def worth(idea: Idea, recalled: Sequence[Recalled]) -> float:
 class BuiltinProposer:
     tries = 1
     writes_code = False
+    metered = False
 
     def propose(self, assignment: Assignment) -> Proposal:
         brief, random = assignment.brief, assignment.random

@@ -45,6 +45,7 @@ class CommandProposer:
     context_tokens: int | None = None
     tries = 1
     writes_code = True
+    metered = False
 
     def propose(self, assignment: Assignment) -> Proposal:
         turn = assignment.dialogue.current

@@ -43,6 +43,7 @@ class InboxProposer:
     say: Callable[[str], None]
     poll_s: float = 0.5
     writes_code = True
+    metered = False
 
     @property
     def tries(self) -> int:

@@ -43,6 +43,7 @@ class LlmProposer:
     repairs: int
     warn: Callable[[str], None]
     writes_code = True
+    metered = True
 
     @property
     def tries(self) -> int:

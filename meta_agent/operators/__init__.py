@@ -16,6 +16,7 @@ class Operator:
     # Returns the attempt with its child pairing and hypothesis, or raises AttemptFailed.
     apply: Callable[[Search, Attempt, list[Recalled]], Attempt]
     reads_failures: Callable[[Search], bool] = lambda search: False
+    for_the_best: int = 0  # if not 0, its parent is the first of this many that it applies to
 
 
 OPERATORS = {
@@ -23,7 +24,7 @@ OPERATORS = {
     "crossover": Operator(
         crossover.parents, crossover.apply, lambda search: search.proposer.writes_code
     ),
-    "sft": Operator(sft.parents, sft.apply),
-    "merge": Operator(merge.parents, merge.apply),
-    "select": Operator(select.parents, select.apply),
+    "sft": Operator(sft.parents, sft.apply, for_the_best=1),
+    "merge": Operator(merge.parents, merge.apply, for_the_best=1),
+    "select": Operator(select.parents, select.apply, for_the_best=3),
 }

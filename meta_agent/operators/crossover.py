@@ -1,10 +1,8 @@
 """Joins two harnesses that solve different tasks."""
 
-import networkx as nx
-
 from archive.index import Recalled
-from archive.lineage import lineage
 from archive.records import Attempt, Harness
+from archive.store import ancestry
 from harness_gen.crossover import cross
 from meta_agent.briefing import with_proposal
 from meta_agent.operators.complement import complement
@@ -14,9 +12,11 @@ _CONTENDERS = 6
 
 
 def _ancestor(search: Search, first: Attempt, second: Attempt) -> str | None:
-    return nx.lowest_common_ancestor(
-        lineage(search.store), first.child.harness, second.child.harness
-    )
+    """The latest harness that both descend from."""
+    attempts = search.store.attempts.all()
+    theirs = {attempt.child.harness for attempt in ancestry(attempts, second)}
+    ours = (attempt.child.harness for attempt in reversed(ancestry(attempts, first)))
+    return next((harness for harness in ours if harness in theirs), None)
 
 
 def _crossed(search: Search, first: Attempt, second: Attempt) -> Harness:
@@ -37,7 +37,7 @@ def _is_new(search: Search, first: Attempt, second: Attempt) -> bool:
 
 
 def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
-    contenders = [attempt for attempt in archive if attempt.complete][:_CONTENDERS]
+    contenders = [a for a in archive if a.outcome in ("scored", "improved")][:_CONTENDERS]
     if parent not in contenders:
         return None
     others = [other for other in contenders if other.child.harness != parent.child.harness]

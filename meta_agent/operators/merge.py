@@ -76,10 +76,8 @@ def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Att
         if other.child.checkpoint != parent.child.checkpoint and _recipe(search, parent, other)
     ]
 
-    def adds(other: Attempt) -> float:
-        return complement(search, parent, other) if parent.complete and other.complete else 0.0
-
-    return [parent, max(others, key=adds)] if others else None
+    adds = {other.id: complement(search, parent, other) for other in others}
+    return [parent, max(others, key=lambda other: adds[other.id])] if others else None
 
 
 def _checked(search: Search, choice: _Choice) -> tuple[list[Attempt], MergeRecipe, str]:

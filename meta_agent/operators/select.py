@@ -29,7 +29,9 @@ def _untried(search: Search, parent: Attempt, donors: list[Attempt]) -> list[Att
 
 
 def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
-    return next(([parent, donor] for donor in _untried(search, parent, archive)), None)
+    # A checkpoint that was dropped under the harness that it was made for is no likely match.
+    donors = [attempt for attempt in archive if attempt.outcome != "raced_out"]
+    return next(([parent, donor] for donor in _untried(search, parent, donors)), None)
 
 
 def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:

@@ -7,15 +7,17 @@ from archive.episodes import Task
 from archive.errors import AttemptFailed
 from archive.index import Recalled
 from archive.ledger import Caps
-from archive.records import Attempt, Pairing, Spend
+from archive.records import Attempt, Pairing, Plan, Spend
 from evaluators.arena import Trace
 from meta_agent.curation import kept_calls, training_rows
+from meta_agent.sampling import worth_sampling
 from meta_agent.search import Search
 
 _BATCH = 32
 _RETRIES_AT_ONCE = 3
 _FEWEST_ROWS = 4
 _SHARES = (0.35, 0.75)  # the least and the most of what is left that one round may take
+_EPISODE_SHARE = 0.2  # of the whole budget: two rounds teach more than one of twice the size
 _LOADING = Spend(seconds=60)  # of libraries and checkpoints
 _SETTLED_AFTER = 0.3  # of the search's budget
 _TRAINING_OVER_SERVING = 2.6  # the time to train on a call, against the time to serve it
@@ -30,19 +32,21 @@ def _harness_has_settled(search: Search) -> bool:
 
 
 def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
-    if search.checkpoints is None or not parent.complete or not parent.dev_score:
+    if search.checkpoints is None or not parent.dev_score:
         return None
     batch = min(_BATCH, len(search.arena.train), search.sampling.max_tasks)
     least = search.arena.cost(parent.child, search.arena.dev_size + 2 * batch)
     return [parent] if _harness_has_settled(search) and search.ledger.affords(least) else None
 
 
-def _batches(search: Search, attempt: Attempt) -> Iterator[list[Task]]:
-    """The first round starts with the tasks already diagnosed; later ones draw afresh."""
-    tasks = list(search.arena.train)
-    if any(a.operator == "sft" and a.id != attempt.id for a in search.store.attempts.all()):
-        search.random("sft", attempt.number).shuffle(tasks)
-    tasks = tasks[: search.sampling.max_tasks]
+def _batches(search: Search, attempt: Attempt, pairing: Pairing) -> Iterator[list[Task]]:
+    """The order is stored, since sampling changes what it rests on and a run may be continued."""
+    if not (order := search.store.plans.get(attempt.id)):
+        random = search.random("sft", attempt.number)
+        tasks = worth_sampling(search.arena, pairing, random)[: search.sampling.max_tasks]
+        search.store.plans.put(attempt.id, order := Plan(tasks=[task.id for task in tasks]))
+    by_id = {task.id: task for task in search.arena.train}
+    tasks = [by_id[key] for key in order.tasks]
     return (tasks[start : start + _BATCH] for start in range(0, len(tasks), _BATCH))
 
 
@@ -61,6 +65,9 @@ def _sample(search: Search, pairing: Pairing, tasks: list[Task]) -> list[Trace]:
     for start in range(0, len(repeats), _RETRIES_AT_ONCE):
         solved = {trace.task.id for trace in traces if trace.solved}
         failed = [task for task in tasks if task.id not in solved]
+        if start:  # by now, only those that some pairing has solved are worth more tries
+            rates = search.arena.train_rates()
+            failed = [task for task in failed if rates.get(task.id, (0, 0))[0]]
         now = repeats[start : start + _RETRIES_AT_ONCE]
         episodes = len(failed) * len(now) + _afterwards(search, pairing).episodes
         if not search.ledger.affords(Spend(episodes=episodes)):
@@ -86,6 +93,9 @@ def _allowance(search: Search, pairing: Pairing, billed: Spend) -> Caps:
         whole = left + getattr(billed, unit)
         spare = whole - getattr(after, unit)
         allowance[unit] = min(max(spare, _SHARES[0] * whole), _SHARES[1] * whole)
+    if "episodes" in allowance:
+        cap = _EPISODE_SHARE * search.ledger.caps["episodes"]
+        allowance["episodes"] = min(allowance["episodes"], cap)
     return allowance
 
 
@@ -93,7 +103,7 @@ def _sample_within_budget(search: Search, attempt: Attempt, pairing: Pairing) ->
     # From the attempt's start and from stored episodes, so a continued run samples the same.
     allowance = _allowance(search, pairing, search.ledger.account_total())
     traces: list[Trace] = []
-    for done, tasks in enumerate(_batches(search, attempt), start=1):
+    for done, tasks in enumerate(_batches(search, attempt, pairing), start=1):
         traces += _sample(search, pairing, tasks)
         cost = sum((trace.episode.cost for trace in traces), _training_cost(search, traces))
         with_more = cost * ((done + 0.8) / done)

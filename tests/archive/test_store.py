@@ -42,12 +42,15 @@ def test_a_file_that_is_not_a_database_is_named(tmp_path):
         Database(tmp_path)
 
 
-def test_a_score_on_part_of_dev_never_leads(store):
-    seed = store.next_attempt(operator="seed", outcome="scored", dev_score=0.4)
-    child = store.next_attempt(operator="mutate", outcome="improved", dev_score=0.5)
-    store.next_attempt(operator="mutate", outcome="raced_out", dev_score=0.9)
-    assert leader(store.attempts.all()) == child
-    assert baseline(store.attempts.all()) == seed
+def test_a_score_on_part_of_dev_never_leads_and_a_tie_goes_to_the_cheaper(store):
+    def add(score, tokens, operator="mutate", complete=True):
+        figures = {"dev_score": score, "tokens_per_task": tokens, "complete": complete}
+        return store.next_attempt(operator=operator, outcome="improved", **figures)
+
+    seed, _, cheaper = add(0.4, 50, "seed"), add(0.5, 300), add(0.5, 100)
+    add(0.5, 95)  # too little cheaper to be worth the further edit
+    add(0.9, 10, complete=False)
+    assert (baseline(store.attempts.all()), leader(store.attempts.all())) == (seed, cheaper)
 
 
 def test_lineage_gives_merges_and_crossovers_several_parents(store):

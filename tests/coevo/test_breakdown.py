@@ -10,14 +10,13 @@ RIGHT = ["no"] * 8 + [f"call {n}" for n in range(12)]
 def compared(baseline, best, **fields):
     def mark(answer, right):
         metrics = {"recall": (answer == right != "no", right != "no")}
-        return Mark(
-            score=answer == right, answer=answer, metrics=metrics, **{"called_model": True} | fields
-        )
+        return Mark(score=answer == right, answer=answer, metrics=metrics, **{"calls": 1} | fields)
 
     return [
         Compared(
             str(n),
             right[:4].strip(),
+            "programmatic",
             mark(baseline[n], right),
             mark(best[n], right),
             mark("no", right),
@@ -47,7 +46,7 @@ def test_a_collapse_onto_one_answer_is_told_from_learning_when_to_give_it(best, 
 
 
 def test_a_winner_that_needs_no_model_is_named():
-    (warning,) = hollow_wins(compared(SOME_CALLS, RIGHT, called_model=False), "dev")
+    (warning,) = hollow_wins(compared(SOME_CALLS, RIGHT, calls=0), "dev")
     assert "did not call the model on 20 of 20 dev tasks" in warning
 
 

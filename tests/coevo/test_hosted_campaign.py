@@ -92,6 +92,31 @@ def test_a_run_can_be_read_while_live_and_stopped_and_repeats_no_finished_episod
     assert 0 < len(finished.server.bodies) - billed <= 8  # those in flight at the stop
 
 
+def test_the_report_accounts_for_the_whole_cost_and_check_says_what_the_test_can_show(finished):
+    report = cli_json("report", finished.run)
+    assert sum(cost["tokens"] for cost in report["costs"].values()) == report["spent"]["tokens"]
+    assert report["costs"]["test"]["episodes"] >= 36 and report["costs"]["mutate"]["episodes"]
+    best = report["breakdown"]["overall"]["best"]
+    assert (best["tokens"], best["calls"]) == (10, 1)
+    assert report["test"]["dev_gap"] == pytest.approx(report["best"]["dev_score"] - best["score"])
+    checked = cli_json("check", finished.run.parent / "campaign.toml")
+    assert checked["tasks"] == report["tasks"] and 0.3 < checked["detectable_gain"] < 0.7
+
+
+def test_compare_pairs_runs_that_share_a_test_and_says_which_do_not(
+    finished, tmp_path, server, embedded
+):
+    file = write_campaign(tmp_path, server.url, 60, "[search]\noperators = []\nracing = false")
+    coevo.run(file, tmp_path / "idle", progress=False)
+    (tmp_path / "test.csv").write_text((tmp_path / "test.csv").read_text().replace("TEST", "OTHER"))
+    coevo.run(file, tmp_path / "other", test=False, progress=False)
+    runs = tmp_path / "idle", finished.run, tmp_path / "other"
+    idle, evolved, other = cli_json("compare", *runs)
+    assert evolved["over_first"]["value"] == evolved["score"]["value"] - idle["score"]["value"] > 0
+    assert (other["same_test"], other["over_first"], other["verdict"]) == (False, None, None)
+    assert f"do not compare with the first run's in {runs[2]}" in cli("compare", *runs).stdout
+
+
 def test_show_gives_the_hypothesis_and_the_diff(finished):
     best = coevo.open(finished.run).attempt("best")
     shown = cli("show", finished.run, best.id[:5]).stdout

@@ -3,6 +3,7 @@ from random import Random
 import pytest
 
 from evaluators.intervals import difference_interval, score_interval
+from evaluators.power import LOST, detectable_gain
 
 
 def test_a_few_tasks_that_all_agree_prove_little():
@@ -29,3 +30,18 @@ def test_the_gains_interval_covers_the_truth(groups, size, wins, losses):
         interval = difference_interval(by_group * size, list(range(groups)) * size)
         covered += interval.low <= wins - losses <= interval.high
     assert 0.93 <= covered / 500 < 0.995
+
+
+def test_a_few_large_groups_that_all_agree_prove_little_too():
+    assert difference_interval([1.0] * 60, [0, 1, 2] * 20).low < 0
+
+
+def test_the_detectable_gain_is_found_four_times_in_five():
+    gain, random = detectable_gain(range(100), together=False), Random(1)
+    draws = [
+        random.choices([1, -1, 0], [gain + LOST, LOST, 1 - gain - 2 * LOST], k=100)
+        for _ in range(400)
+    ]
+    assert 0.7 < sum(difference_interval(row, range(100)).low > 0 for row in draws) / 400 < 0.92
+    assert detectable_gain([n // 5 for n in range(100)], together=True) > 2 * gain
+    assert detectable_gain(range(3), together=False) is None

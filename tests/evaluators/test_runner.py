@@ -5,10 +5,8 @@ import pytest
 from archive.episodes import Episode, ModelCall, ToolCall
 from archive.errors import BudgetSpent, Stopped
 from archive.records import Pairing
-from evaluators.arena import Arena
 from evaluators.frozen import FrozenTest
 from evaluators.mismatch import mismatch_rate
-from evaluators.race import race
 from tests.rig import DIRECT, table, task
 
 TASKS = [task(f"question {n}") for n in range(70)]
@@ -81,15 +79,6 @@ def test_a_broken_scorer_gives_no_score(rig, tmp_path, result):
     (tmp_path / "mine.py").write_text(f"def score(task, answer): return {result}")
     episode = rig(suite=table(tmp_path, scorer="mine.py")).play(DIRECT)
     assert (episode.outcome, episode.score) == ("suite_error", None)
-
-
-def test_a_child_far_behind_is_dropped_early_and_a_good_one_runs_all_of_dev(rig):
-    engine = rig()
-    arena, parent = Arena(engine.runner, [], TASKS), engine.pairing(answering("n % 2"))
-    worse = race(arena, engine.pairing(answering("False")), parent)
-    better = race(arena, engine.pairing(answering("True")), parent)
-    assert (worse.finished, worse.n, worse.gain) == (False, 24, -0.5)
-    assert (better.finished, better.n, better.gain) == (True, 70, 0.5)
 
 
 def test_every_opening_of_the_test_is_counted_and_identical_cells_run_once(rig):

@@ -31,7 +31,7 @@ def advised(rig):
             harness = store.add_harness(
                 Harness(files={"harness.py": DIRECT + "#" * (key == "base")})
             )
-            figures = {"outcome": "scored", "dev_score": score / 4, "dev_n": 3}
+            figures = {"outcome": "scored", "dev_score": score / 4, "dev_n": 3, "complete": True}
             pairing = Pairing(harness=harness, checkpoint=key)
             ids.insert(0, store.next_attempt(operator="seed", pairing=pairing, **figures).id)
         attempt = store.next_attempt(operator=operator.__name__.split(".")[-1], parents=ids[:2])

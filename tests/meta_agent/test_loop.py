@@ -1,17 +1,13 @@
-from collections import Counter
-from random import Random
-
 import pytest
 
 from archive.episodes import ModelCall, Sampled
 from archive.errors import InputError
 from archive.index import DesignIndex
-from archive.records import Attempt, Checkpoint, Harness, content_id
+from archive.records import Checkpoint, Harness, content_id
 from archive.store import leader
 from harness_gen.patching import add_edit
 from harness_gen.proposal import Proposal
 from meta_agent.graph import run_search
-from meta_agent.parents import pick_parent
 from meta_agent.steps import add_seeds
 from tests.rig import DIRECT, TOPICS, Rig, embed_words, table, tickets
 
@@ -88,7 +84,7 @@ def test_the_search_ends_on_its_budget_with_the_tests_share_unspent(planted):
     search, reason, _ = planted
     assert reason == "budget_episodes"
     assert 400 < search.ledger.spent.episodes <= 480 - 4 * 10
-    assert sum(a.spent.episodes for a in search.store.attempts.all() if a.complete) > 300
+    assert sum(a.spent.episodes for a in search.store.attempts.all() if a.dev_n) > 300
 
 
 def test_no_dev_text_reaches_a_brief_the_index_or_training(planted):
@@ -99,34 +95,8 @@ def test_no_dev_text_reaches_a_brief_the_index_or_training(planted):
     assert "HELDOUT" not in briefs + trained_on + "".join(embedded)
 
 
-def test_parents_come_from_the_whole_archive_and_mostly_from_the_best():
-    archive = [
-        Attempt(id="seed", number=0, operator="seed", outcome="scored", dev_score=0.2),
-        Attempt(
-            id="best",
-            number=1,
-            operator="mutate",
-            outcome="improved",
-            dev_score=0.6,
-            parents=["seed"],
-        ),
-        # High on the easy tasks that it saw, but behind its parent on those.
-        Attempt(
-            id="out",
-            number=2,
-            operator="mutate",
-            outcome="raced_out",
-            dev_score=0.9,
-            dev_gain=-0.1,
-            parents=["best"],
-        ),
-    ]
-    picks = Counter(pick_parent(archive, archive, Random(n)).id for n in range(500))
-    assert picks["best"] > 350 and picks["out"] > picks["seed"] > 0
-
-
 class Listed:
-    tries, writes_code = 1, False
+    tries, writes_code, metered = 1, False, False
 
     def __init__(self, *sources):
         self.sources = list(sources)
@@ -176,6 +146,17 @@ def test_a_task_without_a_score_counts_for_no_contender(rig, tmp_path):
     run_search(search)
     seed, child = engine.store.attempts.all()[:2]
     assert (seed.dev_score, seed.dev_n) == (child.dev_score, child.dev_n) == (0.2, 5)
+
+
+def test_a_child_that_leads_only_by_breaking_the_scorer_is_rejected(rig, tmp_path):
+    (tmp_path / "mine.py").write_text("def score(task, answer): return int(answer)")
+    marks = "def run(task, client, tools): return {!r}[int(task.prompt.split()[1][:-1]) - 7000]"
+    engine = rig(suite=table(tmp_path, scorer="mine.py"), train=tickets(2), caps={"episodes": 40})
+    search = engine.search(tickets(8, "dev"), proposer=Listed(marks.format("11??1000")))
+    add_seeds(search, {"seed": Harness(files={"harness.py": marks.format("11110000")})}, "hosted")
+    run_search(search)
+    seed, child = engine.store.attempts.all()[:2]
+    assert (child.outcome, seed.dev_n) == ("invalid", 8) and "breaking the scorer" in child.detail
 
 
 def test_a_leader_too_costly_to_test_waits_for_a_larger_budget(rig):

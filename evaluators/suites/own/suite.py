@@ -72,7 +72,9 @@ def _task(place: str, fields: Any) -> Task:
     try:
         return Task.model_validate({"answer": "", "group": prompt} | given | texts)
     except ValidationError as error:
-        raise InputError(f'{place}: "{error.errors()[0]["loc"][0]}" must be a dict.') from None
+        key = error.errors()[0]["loc"][0]
+        form = "programmatic, simulated or real" if key == "environment" else "a dict"
+        raise InputError(f'{place}: "{key}" must be {form}.') from None
 
 
 class OwnSuite(Suite):

@@ -1,0 +1,151 @@
+"""Runs GEPA or OpenEvolve on the landscapes. It is started in an environment that has them.
+
+It reads a JSON list of jobs, and prints for each the true score of the search's best so far, by
+cost. Neither is given a language model, so nothing here uses the network. Both get what coevo has:
+repeated episodes are free, and where there are weights, some proposals train or merge them.
+"""
+
+import json
+import logging
+import sys
+from random import Random
+from typing import Any
+
+from benchmarks.planted.landscapes import (
+    BASE,
+    MERGE_COST,
+    PROPOSAL_COST,
+    SPLITS,
+    TRAINING_COST,
+    Edits,
+    Landscape,
+    Weights,
+)
+
+_SAMPLED_TASKS, _RETRIES = 64, 3
+
+
+class Problem:
+    """Candidates are text, as both peers want them, and every episode is counted once."""
+
+    def __init__(self, kind: str, seed: int, weight_share: float) -> None:
+        self.landscape, self._random = Landscape(kind, seed), Random(seed)
+        self._weight_share = weight_share * self.landscape.trains
+        self._weights, self._run = [BASE], set[tuple[str, int, int]]()
+        self.cost, self.seed = 0, self._text(frozenset(), BASE)
+        self.curve = [(0, self.landscape.true_score(frozenset()))]
+
+    def _text(self, edits: Edits, weights: Weights) -> str:
+        self._weights += [weights] * (weights not in self._weights)
+        lines = [f"edit {number}" for number in sorted(edits)]
+        return "\n".join([f"weights {self._weights.index(weights)}", *lines])
+
+    def _parts(self, text: str) -> tuple[Edits, Weights]:
+        first, *rest = (int(line.split()[1]) for line in text.splitlines())
+        return frozenset(rest), self._weights[first]
+
+    def solves(self, text: str, tasks: Any, sample: int = 0) -> list[bool]:
+        new = {(text, task, sample) for task in tasks} - self._run
+        self._run |= new
+        self.cost += len(new)
+        edits, weights = self._parts(text)
+        return [self.landscape.solves(edits, weights, task, sample) for task in tasks]
+
+    def propose(self, text: str, failed: list[int]) -> str:
+        (edits, weights), random = self._parts(text), self._random
+        if random.random() >= self._weight_share:
+            self.cost += PROPOSAL_COST
+            return self._text(self.landscape.propose(edits, failed, random), weights)
+        if weights != BASE and len(self._weights) > 2 and random.random() < 0.25:
+            self.cost += MERGE_COST
+            other = random.choice([w for w in self._weights[1:] if w != weights])
+            return self._text(edits, self.landscape.merge([weights, other], [0.5, 0.5], True))
+        tasks = random.sample(SPLITS["train"], _SAMPLED_TASKS)
+        solved = [
+            t for t in tasks if any(self.solves(text, [t], n)[0] for n in range(_RETRIES + 1))
+        ]
+        self.cost += TRAINING_COST
+        return self._text(edits, self.landscape.train(edits, weights, solved))
+
+    def best_is(self, text: str) -> None:
+        self.curve.append((self.cost, self.landscape.true_score(*self._parts(text))))
+
+
+def run_gepa(problem: Problem, seed: int, budget: int, **settings: Any) -> None:
+    import gepa
+
+    class Adapter:
+        def evaluate(self, batch: Any, candidate: Any, capture_traces: bool = False) -> Any:
+            scores = [float(one) for one in problem.solves(candidate["agent"], batch)]
+            return gepa.EvaluationBatch(scores, scores, list(batch) if capture_traces else None)
+
+        def make_reflective_dataset(self, candidate: Any, batch: Any, components: Any) -> Any:
+            seen = zip(batch.trajectories, batch.scores, strict=True)
+            return {"agent": [{"task": task, "score": score} for task, score in seen]}
+
+        def propose_new_texts(self, candidate: Any, dataset: Any, components: Any) -> Any:
+            failed = [row["task"] for row in dataset["agent"] if not row["score"]]
+            return {"agent": problem.propose(candidate["agent"], failed)}
+
+    class Watcher:
+        def on_valset_evaluated(self, event: Any) -> None:
+            if event["is_best_program"]:
+                problem.best_is(event["candidate"]["agent"])
+
+        def log(self, message: str) -> None:
+            pass
+
+    gepa.optimize(
+        seed_candidate={"agent": problem.seed},
+        trainset=list(SPLITS["train"]),
+        valset=list(SPLITS["dev"]),
+        adapter=Adapter(),
+        stop_callbacks=lambda state: problem.cost >= budget or state.i > budget,
+        callbacks=[Watcher()],
+        logger=Watcher(),
+        track_best_outputs=False,
+        seed=seed,
+        **settings,
+    )
+
+
+def run_openevolve(problem: Problem, seed: int, budget: int, **settings: Any) -> None:
+    """Its own database picks parents, islands and migrants, called as its controller calls it."""
+    from openevolve.config import DatabaseConfig
+    from openevolve.database import Program, ProgramDatabase
+
+    database = ProgramDatabase(DatabaseConfig(random_seed=seed, **settings))
+    dev, islands = SPLITS["dev"], len(database.islands)
+
+    def add(number: int, text: str, parent: Any, island: int) -> None:
+        score = sum(problem.solves(text, dev)) / len(dev)
+        child = Program(id=str(number), code=text, metrics={"combined_score": score})
+        if parent:
+            child.parent_id, child.generation = parent.id, parent.generation + 1
+        database.add(child, iteration=number, target_island=island)
+        problem.best_is(database.get_best_program().code)
+
+    add(number := 0, problem.seed, None, 0)
+    while problem.cost < budget:
+        number, island = number + 1, number % islands
+        parent, _ = database.sample_from_island(island_id=island, num_inspirations=2)
+        scores = zip(dev, problem.solves(parent.code, dev), strict=True)
+        failed = [task for task, solved in scores if not solved]
+        add(number, problem.propose(parent.code, failed), parent, island)
+        database.increment_island_generation(island_idx=island)
+        if database.should_migrate():
+            database.migrate_programs()
+
+
+def main() -> None:
+    logging.disable(logging.CRITICAL)
+    curves = []
+    for peer, kind, seed, budget, settings in json.load(sys.stdin):
+        problem = Problem(kind, seed, settings.pop("weight_share", 0.0))
+        {"gepa": run_gepa, "openevolve": run_openevolve}[peer](problem, seed, budget, **settings)
+        curves.append(problem.curve)
+    json.dump(curves, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""What the planted benchmarks share: their options, and running many campaigns."""
+
+import argparse
+import contextlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks.planted.simulation import Outcome, simulate
+
+
+def options(description: str | None, seeds: int, first_seed: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument(
+        "--first-seed", type=int, default=first_seed, help="coevo was tuned below 1000"
+    )
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    return parser
+
+
+def _one(kind: str, budget: int, changes: dict[str, Any], settings: Any, seed: int) -> Outcome:
+    with contextlib.ExitStack() as stack:
+        for name, value in changes.items():
+            stack.enter_context(patch(name, value))
+        return simulate(kind, seed, budget, **settings)
+
+
+class Campaigns:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+        self._pool = ProcessPoolExecutor(arguments.processes)
+
+    def run(
+        self, kind: str, budget: int, changes: dict[str, Any] | None = None, **settings: Any
+    ) -> list[Outcome]:
+        """One for each seed. `changes` replace attributes of coevo's modules, by dotted name."""
+        return list(
+            self._pool.map(partial(_one, kind, budget, changes or {}, settings), self.seeds)
+        )
+
+
+def print_row(cells: Sequence[object], heading: bool = False) -> None:
+    print(
+        f"| {' | '.join(map(str, cells))} |" + f"\n|{' --- |' * len(cells)}" * heading, flush=True
+    )

@@ -1,0 +1,234 @@
+"""coevo's own search, store, ledger and test, around a landscape in place of a model."""
+
+import re
+import tempfile
+import zlib
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from archive.database import Database
+from archive.episode_log import EpisodeLog
+from archive.episodes import Episode, ModelCall, Sampled, Task
+from archive.index import DesignIndex
+from archive.ledger import Ledger
+from archive.records import Checkpoint, Harness, MergeRecipe, Pairing, Spend, content_id
+from archive.results import FourCells
+from archive.store import Store, baseline, leader
+from benchmarks.planted.landscapes import (
+    BASE,
+    MERGE_COST,
+    PROPOSAL_COST,
+    SPLITS,
+    TRAINING_COST,
+    Edits,
+    Landscape,
+    Weights,
+)
+from evaluators.arena import Arena
+from evaluators.broker import Limits
+from evaluators.examples import ExamplePool
+from evaluators.frozen import FrozenTest
+from evaluators.runner import Runner
+from evaluators.suites.table import Table, TableSettings
+from harness_gen.proposal import Assignment, Proposal
+from meta_agent.graph import run_search
+from meta_agent.operators import OPERATORS
+from meta_agent.search import Sampling, Search
+from meta_agent.steps import add_seeds
+from model_ops.facts import ModelFacts
+from model_ops.jobs import SftSettings
+
+
+def _harness(edits: Edits) -> Harness:
+    lines = "".join(f"EDIT_{number} = True\n" for number in sorted(edits))
+    return Harness(files={"harness.py": f"{lines}def run(task, client, tools): ...\n"})
+
+
+def _edits(harness: Harness) -> Edits:
+    return frozenset(map(int, re.findall(r"EDIT_(\d+)", harness.files["harness.py"])))
+
+
+def _embed(texts: Sequence[str]) -> Any:
+    vectors = np.full((len(texts), 64), 1e-6, dtype=np.float32)
+    for row, text in enumerate(texts):
+        for word in text.split():
+            vectors[row, zlib.crc32(word.encode()) % 64] += 1
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+class World:
+    """Stands in for the proposer, the trainer and the merger."""
+
+    tries, writes_code, metered = 1, True, True
+
+    def __init__(self, landscape: Landscape, store: Store, ledger: Ledger, recalls: bool) -> None:
+        self.landscape, self._store, self._ledger = landscape, store, ledger
+        self._recalls, self._weights = recalls, {"base": BASE}
+        store.checkpoints.put("base", Checkpoint(id="base", kind="base"))
+
+    def parts(self, pairing: Pairing) -> tuple[Edits, Weights]:
+        return _edits(self._store.harnesses[pairing.harness]), self._weights[pairing.checkpoint]
+
+    def _pay(self, episodes: int) -> None:
+        self._ledger.require(Spend(episodes=episodes))
+        self._ledger.charge(Spend(episodes=episodes))
+
+    def propose(self, assignment: Assignment) -> Proposal:
+        self._pay(PROPOSAL_COST)
+        brief, edits = assignment.brief, _edits(assignment.brief.parent)
+        if brief.mate:
+            return Proposal(_harness(edits | _edits(brief.mate.harness)), "both")
+        failed = [trace.task.private["number"] for _, trace in brief.diagnosis.failures]
+        shown = [m.attempt for m in (*brief.recalled, *brief.failed)] if self._recalls else []
+        avoided = {attempt.edit for attempt in shown if attempt.outcome != "improved"}
+        for _ in range(10):
+            child = self.landscape.propose(edits, failed, assignment.random)
+            name = " ".join(f"{'add' if n in child else 'drop'} {n}" for n in child ^ edits)
+            if name not in avoided:
+                break
+        return Proposal(_harness(child), name, name)
+
+    def _keep(self, weights: Weights, **fields: Any) -> Checkpoint:
+        checkpoint = Checkpoint(id=content_id(len(self._weights)), **fields)
+        self._weights[checkpoint.id] = weights
+        self._store.checkpoints.put(checkpoint.id, checkpoint)
+        return checkpoint
+
+    def train(self, parent: str, rows: list[tuple[str, Sampled]], *_: Any, **__: Any) -> Checkpoint:
+        self._pay(TRAINING_COST)
+        edits, solved = frozenset(rows[0][1].prompt_ids), [row.completion_ids[0] for _, row in rows]
+        weights = self.landscape.train(edits, self._weights[parent], solved)
+        return self._keep(weights, kind="adapter", parents=[parent])
+
+    def merge(self, parents: list[str], recipe: MergeRecipe) -> Checkpoint:
+        self._pay(MERGE_COST)
+        sources, sparse = [self._weights[key] for key in parents], "ties" in recipe.method
+        weights = self.landscape.merge(sources, recipe.weights, sparse)
+        return self._keep(weights, kind="merge", parents=parents, recipe=recipe)
+
+
+class SimulatedRunner(Runner):
+    world: World
+
+    def _run_all(self, jobs: list[Any]) -> list[Episode]:
+        self.ledger.require(Spend(episodes=len(jobs)))
+        landscape, parts, episodes = self.world.landscape, self.world.parts(jobs[0].pairing), []
+        for job in jobs:
+            number = job.task.private["number"]
+            solved = landscape.solves(*parts, number, job.repeat if job.temperature else 0)
+            answer = job.task.answer if solved else "wrong"
+            sureness = NormalDist(sigma=0.6).cdf(landscape.margins(*parts)[number])
+            row = Sampled(
+                prompt_ids=sorted(parts[0]), completion_ids=[number], logprob=sureness - 1
+            )
+            call = ModelCall(request={"messages": [], "temperature": 0}, text=answer, sampled=row)
+            place = {
+                name: getattr(job, name)
+                for name in ("id", "pairing", "split", "repeat", "temperature")
+            }
+            episodes.append(
+                Episode(
+                    **place,
+                    task=job.task.id,
+                    outcome="answered",
+                    answer=answer,
+                    score=solved,
+                    steps=[call],
+                )
+            )
+        self.log.add(*episodes)
+        self.ledger.charge(Spend(episodes=len(jobs)))
+        return episodes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seed_score: float  # true scores
+    score: float
+    errors: list[tuple[float, float]]  # of each race's gain: as estimated, and as a plain mean
+    test: FourCells | None
+
+
+def _errors(world: World, search: Search) -> list[tuple[float, float]]:
+    errors, dev = [], list(SPLITS["dev"])
+    for attempt in search.store.attempts.all():
+        if attempt.parents and attempt.dev_gain is not None:
+            pair = attempt.child, search.parents_of(attempt)[0].child
+            ours, theirs = (world.landscape.margins(*world.parts(one))[dev] > 0 for one in pair)
+            plain = np.nanmean(np.subtract(*map(search.arena.dev_scores, pair)))
+            true = ours.mean() - theirs.mean()
+            errors.append((attempt.dev_gain - true, float(plain - true)))
+    return errors
+
+
+def _tasks(landscape: Landscape, split: str) -> list[Task]:
+    return [
+        Task(
+            prompt=f"task {n} on topic{landscape.topic[n]}",
+            answer=f"answer {n} in full words",
+            group=str(n),
+            subset=str(landscape.topic[n]),
+            private={"number": n},
+        )
+        for n in SPLITS[split]
+    ]
+
+
+def simulate(
+    kind: str, seed: int, budget: int, test_size: int = 0, recalls: bool = False, **settings: Any
+) -> Outcome:
+    landscape = Landscape(kind, seed)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Database(Path(folder), writable=True)) as database,
+    ):
+        database.rows("PRAGMA journal_mode = MEMORY")
+        database.rows("PRAGMA synchronous = OFF")
+        store, ledger = Store(database), Ledger(database, {"episodes": budget})
+        world, train = World(landscape, store, ledger, recalls), _tasks(landscape, "train")
+        unused: Any = None
+        runner = SimulatedRunner(
+            suite=Table(TableSettings(name="table", data=[Path(folder)], input=["text"])),
+            store=store,
+            log=EpisodeLog(database),
+            ledger=ledger,
+            sandbox=unused,
+            gateway=unused,
+            examples=ExamplePool([], _embed),
+            limits=Limits(timeout_s=1, max_calls=1, max_tokens=1, memory_mb=1),
+            concurrency=1,
+            seed=seed,
+        )
+        runner.world = world
+        defaults: dict[str, Any] = {"operators": list(OPERATORS)}
+        search = Search(
+            store=store,
+            ledger=ledger,
+            arena=Arena(runner, Random(seed).sample(train, len(train)), _tasks(landscape, "dev")),
+            index=DesignIndex(store, _embed),
+            proposer=world,
+            checkpoints=world if landscape.trains else unused,
+            policy=ModelFacts("planted", hosted=not landscape.trains),
+            sampling=Sampling(),
+            sft=SftSettings(),
+            seed=seed,
+            test_size=test_size,
+            **defaults | settings,
+        )
+        add_seeds(search, {"seed": _harness(frozenset())}, "base")
+        run_search(search)
+        start, winner, result = baseline(store.attempts.all()), leader(store.attempts.all()), None
+        assert start and winner and ledger.spent.episodes <= budget
+        if test_size:
+            ledger.held_back = Spend()
+            test = FrozenTest(runner, runner.examples, _tasks(landscape, "test")[:test_size])
+            result = test.open(start, winner).result
+        scores = [landscape.true_score(*world.parts(one.child)) for one in (start, winner)]
+        return Outcome(scores[0], scores[1], _errors(world, search), result)

@@ -1,0 +1,70 @@
+"""Reasons to think less of a test's verdict than it says."""
+
+from archive.results import FollowUps, FourCells, Opening
+from coevo.text import gain_with_interval, percent
+
+_CARRIED_OVER = 0.25  # of the gain
+_NOTABLE_DROP = -0.1
+
+
+def specialised(result: FourCells, follow_ups: FollowUps) -> bool:
+    """Whether neither half of the winner was seen to help beside any other partner."""
+    gains = [transfer.gain for transfer in follow_ups.transfer]
+    carried = any(g.low > 0 or g.value >= _CARRIED_OVER * result.gain.value for g in gains)
+    return result.verdict == "gain" and bool(gains) and not carried
+
+
+def _of_reuse(opening: Opening) -> list[str]:
+    if opening.number > 1:
+        return [f"The test has been opened {opening.number} times, so this verdict reuses it."]
+    elsewhere = "A run that this one started from opened the test, so this verdict reuses it."
+    return [elsewhere] * opening.opened_elsewhere
+
+
+def _of_controls(result: FourCells) -> list[str]:
+    doubts, both = [], result.cells.both.value
+    if (controls := result.controls) is None:
+        return ["The controls could not be scored on the test, or not within the budget."]
+    if both <= controls.constant.value:
+        doubts.append("The winner does no better than always giving the same answer.")
+    if controls.nearest and both <= controls.nearest.value:
+        doubts.append("The winner does no better than copying the nearest train task's answer.")
+    return doubts
+
+
+def _of_unscored(result: FourCells) -> list[str]:
+    doubts = []
+    if result.unscored:
+        doubts.append(f"{result.unscored} test tasks could not be scored, and are in no cell.")
+    if result.worst_gain != result.gain:
+        doubts.append(
+            "On some of those, only the winner broke the scorer or a tool. Counting them as its "
+            f"failures, the gain is {gain_with_interval(result.worst_gain)}."
+        )
+    return doubts
+
+
+def _of_follow_ups(result: FourCells, follow_ups: FollowUps) -> list[str]:
+    doubts, voting, general = [], follow_ups.voting, follow_ups.off_task
+    if voting and result.verdict == "gain" and voting.winner_gain.low <= 0:
+        doubts.append(
+            f"The winner is not shown to beat the seed voting {voting.votes} times, which costs "
+            f"about as much, on the {voting.n} tasks where both were scored."
+        )
+    if specialised(result, follow_ups):
+        doubts.append(
+            "The gain is specialisation: it is confined to this one pairing, so use its harness "
+            "and checkpoint together."
+        )
+    if general and (general.change.high < 0 or general.change.value <= _NOTABLE_DROP):
+        how = "has" if general.change.high < 0 else "may have"
+        doubts.append(
+            f"Training {how} cost general ability: from {percent(general.base)} to "
+            f"{percent(general.winner)} on {general.n} unrelated questions."
+        )
+    return doubts
+
+
+def doubts(result: FourCells, opening: Opening) -> list[str]:
+    later = _of_follow_ups(result, opening.follow_ups or FollowUps())
+    return _of_reuse(opening) + _of_controls(result) + _of_unscored(result) + later

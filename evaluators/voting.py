@@ -1,0 +1,26 @@
+"""The seed given the winner's inference budget: several answers, of which the commonest counts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from archive.episodes import Episode
+from archive.records import Attempt
+
+TEMPERATURE = 0.7
+_MOST_VOTES = 9
+_DEARER = 1.5  # times the seed's tokens
+
+
+def votes_for(seed: Attempt, winner: Attempt) -> int:
+    """Two votes could never overturn the first, so a winner that costs double faces three."""
+    ratio = (winner.tokens_per_task or 0.0) / (seed.tokens_per_task or float("inf"))
+    return 1 if ratio < _DEARER else min(max(round(ratio), 3), _MOST_VOTES)
+
+
+def majority_score(episodes: Sequence[Episode]) -> float:
+    """The first is the seed's usual answer, which wins a tie."""
+    voters = [e for e in episodes if e.outcome == "answered" and e.score is not None]
+    answers = [" ".join((e.read_as or e.answer).casefold().split()) for e in voters]
+    if not answers:
+        return 0.0
+    return voters[answers.index(Counter(answers).most_common(1)[0][0])].score or 0.0

@@ -1,0 +1,93 @@
+"""Standings, parents, operators and SFT's tasks."""
+
+from collections import Counter
+from random import Random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from archive.records import Attempt, Pairing, Spend
+from benchmarks.planted.simulation import simulate
+from meta_agent.parents import pick_parent
+from meta_agent.sampling import worth_sampling
+from meta_agent.schedule import _rates
+from meta_agent.standings import ranked, standings
+from tests.rig import task
+
+
+def archive(*rows):
+    """Each row is an id, its parent, its estimated gain, and its score if it has run all of dev."""
+    return [
+        Attempt(
+            id=name, number=number, operator=(more or ["mutate"])[0], parents=[parent] if parent else [],
+            outcome="improved" if gain > 0 else "raced_out" if parent else "scored",
+            dev_gain=gain, dev_score=0.99 if score is None else score, complete=score is not None,
+            pairing=Pairing(harness=name, checkpoint="base"), spent=Spend(episodes=20),
+        )
+        for number, (name, parent, gain, score, *more) in enumerate(rows)
+    ]  # fmt: skip
+
+
+def test_a_partial_score_is_placed_by_its_gain_and_corrected_by_a_confirmed_descendant():
+    rows = [("seed", None, 0, 0.3), ("a", "seed", 0.2, None), ("out", "a", -0.05, None)]
+    assert standings(archive(*rows)) == pytest.approx({"seed": 0.3, "a": 0.5, "out": 0.45})
+    confirmed = archive(*rows, ("b", "a", 0.1, 0.4))
+    assert standings(confirmed) == pytest.approx({"seed": 0.3, "a": 0.4, "out": 0.35, "b": 0.4})
+    challenger = archive(*rows, ("c", "seed", 0.4, None))
+    challenger[-1] = challenger[-1].changed(rival="a", rival_gain=-0.02)
+    assert [attempt.id for attempt in ranked(challenger)] == ["a", "c", "out", "seed"]
+
+
+def test_parents_are_mostly_the_favourite_and_else_those_that_solve_what_it_fails():
+    attempts = archive(
+        ("best", None, 0, 0.6), ("alike", "best", -0.03, None), ("unlike", "best", -0.03, None)
+    )
+    scores = {"best": [1] * 6 + [0] * 4, "alike": [1] * 5 + [0] * 5, "unlike": [0] * 5 + [1] * 5}
+    search = SimpleNamespace(
+        store=SimpleNamespace(attempts=SimpleNamespace(all=lambda: attempts)),
+        arena=SimpleNamespace(dev_scores=lambda pairing: np.array(scores[pairing.harness], float)),
+    )
+    picks = Counter(pick_parent(search, ranked(attempts), Random(n)).id for n in range(400))
+    assert picks["best"] > 280 and picks["unlike"] > 5 * picks["alike"] + 20
+
+
+def test_an_operator_is_credited_for_raising_the_best_and_gives_way_when_it_stalls():
+    search = SimpleNamespace(ledger=SimpleNamespace(caps={"episodes": 1000}))
+    rows = [
+        ("seed", None, 0, 0.2, "seed"),
+        ("a", "seed", 0.3, None),
+        ("b", "seed", 0.29, None, "select"),
+    ]
+    rows.append(("c", "a", 0.05, None, "merge"))
+    rates = _rates(search, attempts := archive(*rows), attempts[0])
+    assert rates["mutate"] > rates["merge"] > rates["select"]
+    stalled = archive(*rows, *((f"x{n}", "c", -0.01, None) for n in range(8)))
+    assert _rates(search, stalled, attempts[0])["mutate"] < rates["merge"]
+
+
+def test_sft_samples_what_is_paid_for_or_mixed_first_and_favours_small_subsets():
+    train = [task(f"t{n}", subset="rare" if n >= 90 else "usual") for n in range(100)]
+    rates = {
+        train[0].id: (0.5, 6),
+        train[1].id: (1.0, 1),
+        train[2].id: (0.0, 9),
+        train[3].id: (1.0, 9),
+    }
+    arena = SimpleNamespace(
+        train=train, train_rates=lambda: rates, solved_on_train=lambda _: {train[1].id: True}
+    )
+    order = worth_sampling(arena, None, Random(0))
+    assert {t.prompt for t in order[:2]} == {"t0", "t1"} and {t.prompt for t in order[-2:]} == {
+        "t2",
+        "t3",
+    }
+    assert 6 <= sum(t.subset == "rare" for t in order[:32]) <= 9
+
+
+def test_racing_gets_further_than_whole_dev_scoring_and_its_winner_is_confirmed():
+    raced, whole = (simulate("additive", 0, 1600, 50, racing=racing) for racing in (True, False))
+    assert len(raced.errors) > 3 * len(whole.errors) and raced.score > max(
+        whole.score, raced.seed_score + 0.1
+    )
+    assert raced.test.gain.low < raced.score - raced.seed_score < raced.test.gain.high
