@@ -20,7 +20,8 @@ def archive(*rows):
     """Each row is an id, its parent, its estimated gain, and its score if it has run all of dev."""
     return [
         Attempt(
-            id=name, number=number, operator=(more or ["mutate"])[0], parents=[parent] if parent else [],
+            id=name, number=number, operator=(more or ["mutate"])[0],
+            parents=[parent] if parent else [],
             outcome="improved" if gain > 0 else "raced_out" if parent else "scored",
             dev_gain=gain, dev_score=0.99 if score is None else score, complete=score is not None,
             pairing=Pairing(harness=name, checkpoint="base"), spent=Spend(episodes=20),
