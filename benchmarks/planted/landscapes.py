@@ -67,15 +67,17 @@ def _deceptive(random: Random) -> list[Edit]:
 
 
 class Landscape:
-    """The kinds are those of KINDS, and `flat`, in which no edit changes the true score."""
+    """The kinds are those of KINDS; `flat`, in which no edit changes the true score; and
+    `saturated`, which is additive, with weights that can be trained to no avail."""
 
     def __init__(self, kind: str, seed: int) -> None:
         self.kind, self.seed, random = kind, seed, Random(f"{kind}/{seed}")
-        self.trains = kind == "interacting"
+        self.trains = kind in ("interacting", "saturated")
         if kind == "deceptive":
             self.edits = _deceptive(random)
         else:
-            self.edits = [_ordinary(random, 0.12 if self.trains else 0.25) for _ in range(80)]
+            helpful = 0.12 if kind == "interacting" else 0.25
+            self.edits = [_ordinary(random, helpful) for _ in range(80)]
         if kind == "flat":
             self.edits = [Edit(edit.topics, 0.0) for edit in self.edits]
         self._fresh = 0.15 if kind in ("noisy", "flat") else 0.02
@@ -134,6 +136,8 @@ class Landscape:
 
     def train(self, edits: Edits, weights: Weights, solved: list[int]) -> Weights:
         """A topic gains by what its rows had left to teach, and fades a little if it has none."""
+        if self.kind == "saturated":
+            return Weights(weights.skill, (*weights.fitted_to, (edits, 0.0)))
         taught, margins = np.zeros(TOPICS), self.margins(edits, weights)
         for task in set(solved):
             taught[self.topic[task]] += 1 - _NORMAL.cdf(margins[task] / 0.6)
