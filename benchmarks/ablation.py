@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks.planted.running import Campaigns, options, print_row
 
 # Stepping stones need a longer search before they can pay.
-BUDGETS = {"additive": 2000, "deceptive": 4000, "interacting": 2000}
+BUDGETS = {"additive": 2000, "deceptive": 4000, "interacting": 2000, "saturated": 2000}
 
 
 def _in_any_order(arena: Any, pairing: Any, random: Random) -> list[Any]:
@@ -50,7 +50,7 @@ WITHOUT: list[tuple[str, tuple[str, ...], dict[str, Any]]] = [
     ),
     (
         "choosing operators by yield",
-        _WEIGHTS,
+        (*_WEIGHTS, "saturated"),
         _without({"meta_agent.schedule._rates": _even_rates}),
     ),
     (
@@ -75,7 +75,7 @@ def _row(name: str, kind: str, ours: list[Any], theirs: list[Any]) -> None:
 
 
 def main() -> None:
-    campaigns = Campaigns(options(__doc__, seeds=20, first_seed=1000).parse_args())
+    campaigns = Campaigns(options(__doc__, seeds=20, first_seed=4000).parse_args())
     whole = {kind: campaigns.run(kind, budget) for kind, budget in BUDGETS.items()}
     print_row(
         ["mechanism", "landscape", "with", "without", "adds (± standard error)"], heading=True

@@ -13,6 +13,8 @@ from meta_agent.standings import ranked, standings
 _BARREN = 10
 _OPTIMISM = 0.02  # the gain that an operator is credited with before it has earned any
 _MEMORY = 0.85  # of an operator's record, at each new use: one that has stalled gives way
+_LEAST_COST = 1e-3
+_GREED = 2  # twice the yield is drawn four times as often
 _MISMATCH = 2.0  # how much a model's errors of form count for training it
 _PARENTS_TRIED = 12
 
@@ -30,17 +32,15 @@ def _advances(attempts: list[Attempt]) -> dict[str, float]:
 
 
 def _rates(search: Search, attempts: list[Attempt], best: Attempt) -> dict[str, float]:
-    """How often to use each operator that has been tried: its share of the budget follows its
-    recent gain for each unit of budget."""
+    """How often to use each operator that has been tried, by its recent gain for each unit of
+    budget."""
     advances, caps = _advances(attempts), search.ledger.caps
-    sums: dict[str, tuple[float, float, float]] = {}
+    sums: dict[str, tuple[float, float]] = {}
     for attempt in attempts:
         share = max(getattr(attempt.spent, unit) / cap for unit, cap in caps.items())
-        gain, cost, uses = (_MEMORY * part for part in sums.get(attempt.operator, (0, 0, 0)))
-        sums[attempt.operator] = gain + advances.get(attempt.id, 0.0), cost + share + 1e-3, uses + 1
-    rates = {
-        name: (_OPTIMISM + gain) / cost * uses / cost for name, (gain, cost, uses) in sums.items()
-    }
+        gain, cost = (_MEMORY * part for part in sums.get(attempt.operator, (0, 0)))
+        sums[attempt.operator] = gain + advances.get(attempt.id, 0.0), cost + share + _LEAST_COST
+    rates = {name: ((_OPTIMISM + gain) / cost) ** _GREED for name, (gain, cost) in sums.items()}
     if "sft" in rates:
         rates["sft"] *= 1 + _MISMATCH * (best.mismatch_rate or 0.0)
     return rates

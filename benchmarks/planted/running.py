@@ -16,7 +16,7 @@ def options(description: str | None, seeds: int, first_seed: int) -> argparse.Ar
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument(
-        "--first-seed", type=int, default=first_seed, help="coevo was tuned below 1000"
+        "--first-seed", type=int, default=first_seed, help="coevo was tuned below 2000"
     )
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     return parser

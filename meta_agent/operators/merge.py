@@ -21,6 +21,7 @@ _BOTH_TRAINED = (
     MergeRecipe(method="ties", weights=[0.6, 0.4], density=0.5),
     MergeRecipe(method="slerp", weights=[0.7, 0.3]),
 )
+_AS_MUCH = 0.7  # of what the parent solves and the other does not
 _QUESTION = """\
 Choose two checkpoints to merge, and how. The merge is scored under the parent's harness, so it
 should keep what the parent solves and add what it fails. The methods are linear (a weighted mean),
@@ -59,6 +60,11 @@ def _recipe(
     return (ids, recipes[uses].changed(seed=search.seed)) if uses < len(recipes) else None
 
 
+def _complementary(search: Search, parent: Attempt, other: Attempt) -> bool:
+    """Merging in one that is simply worse only dilutes the parent."""
+    return complement(search, parent, other) > _AS_MUCH * complement(search, other, parent)
+
+
 def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
     if search.checkpoints is None:
         return None
@@ -76,6 +82,8 @@ def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Att
         if other.child.checkpoint != parent.child.checkpoint and _recipe(search, parent, other)
     ]
 
+    if any(attempt.operator == "merge" for attempt in search.store.attempts.all()):
+        others = [other for other in others if _complementary(search, parent, other)]
     adds = {other.id: complement(search, parent, other) for other in others}
     return [parent, max(others, key=lambda other: adds[other.id])] if others else None
 

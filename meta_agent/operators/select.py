@@ -31,6 +31,8 @@ def _untried(search: Search, parent: Attempt, donors: list[Attempt]) -> list[Att
 def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
     # A checkpoint that was dropped under the harness that it was made for is no likely match.
     donors = [attempt for attempt in archive if attempt.outcome != "raced_out"]
+    if any(attempt.operator == "select" for attempt in search.store.attempts.all()):
+        donors = [attempt for attempt in donors if attempt.outcome != "not_improved"]
     return next(([parent, donor] for donor in _untried(search, parent, donors)), None)
 
 
