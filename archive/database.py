@@ -1,87 +1,105 @@
-"""The run's SQLite file: its schema, its format version and one connection shared by threads."""
+"""The run's SQLite file, through one connection shared by threads."""
 
+import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from archive.errors import InputError
+from archive.errors import InputError, Stopped
+from archive.formats import MIGRATIONS, migrate, version_of
+from archive.keys import keys, without_keys
 
-FORMAT_VERSION = 1
 FILE_NAME = "archive.sqlite"
+_OUTLASTING = {"ledger", "unconfirmed", "vectors", "openings"}  # a false start
 
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE meta (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE harnesses (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE checkpoints (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE attempts (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE plans (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE turns (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE inherited_designs (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE notes (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE openings (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE tasks (id TEXT PRIMARY KEY, split TEXT NOT NULL, record TEXT NOT NULL);
-CREATE TABLE episodes (
-    id TEXT PRIMARY KEY, pairing TEXT NOT NULL, split TEXT NOT NULL, record TEXT NOT NULL
-);
-CREATE INDEX episodes_by_pairing ON episodes (pairing, split);
-CREATE TABLE vectors (id TEXT PRIMARY KEY, vector BLOB NOT NULL);
-CREATE TABLE ledger (
-    account TEXT PRIMARY KEY, episodes INTEGER NOT NULL, tokens INTEGER NOT NULL,
-    usd REAL NOT NULL, seconds REAL NOT NULL
-);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+
+def _connect(path: Path, writable: bool) -> sqlite3.Connection:
+    options = "mode=rwc" if writable else "mode=ro"
+    # Even a reader makes files beside the store, unless it is told that nothing will change.
+    if not (writable or os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists()):
+        options += "&immutable=1"
+    uri = f"{path.resolve().as_uri()}?{options}"
+    connection = sqlite3.connect(uri, uri=True, check_same_thread=False, timeout=30)
+    connection.execute("PRAGMA trusted_schema = OFF")  # the file may be someone else's
+    return connection
+
+
+def _open(path: Path, writable: bool) -> sqlite3.Connection:
+    connection = _connect(path, writable)
+    version, newest = version_of(connection), len(MIGRATIONS)
+    if version > newest:
+        raise InputError(
+            f"{path} has format {version}, and this coevo reads up to {newest}. Upgrade coevo."
+        )
+    if writable:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = NORMAL")
+    elif version == 0:
+        raise InputError(f"{path} holds no run yet. Start one with `coevo run`.")
+    elif version < newest:  # a reader migrates a temporary copy
+        with closing(connection) as original:
+            original.backup(connection := sqlite3.connect("", check_same_thread=False))
+    if version < newest:
+        migrate(connection)
+    return connection
 
 
 class Database:
     def __init__(self, run: Path, *, writable: bool = False) -> None:
-        path = run / FILE_NAME
+        self._path = path = run / FILE_NAME
         if not writable and not path.is_file():
             raise InputError(
                 f"{run} is not a run folder: it has no {FILE_NAME}. "
                 "Give the folder that `coevo run` wrote with --out."
             )
-        self._lock = threading.Lock()
-        uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
+        self._lock, self._depth, self._keys = threading.RLock(), 0, keys()
         try:
-            self._connection = sqlite3.connect(uri, uri=True, check_same_thread=False, timeout=30)
-            version = self.rows("PRAGMA user_version")[0][0]
+            self._connection = _open(path, writable)
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path} cannot be opened: {error}.") from error
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format {version}, and this coevo reads up to {FORMAT_VERSION}. "
-                "Upgrade coevo."
-            )
-        if writable:
-            self.rows("PRAGMA journal_mode = WAL")
-            self.rows("PRAGMA synchronous = NORMAL")
-            if version == 0:
-                self._connection.executescript(_SCHEMA)
-        elif version == 0:
-            raise InputError(f"{path} holds no run yet. Start one with `coevo run`.")
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         with self._lock:
             return self._connection.execute(sql, values).fetchall()
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Everything written inside is committed together, or not at all."""
+        with self._lock:
+            depth = self._depth
+            try:
+                self._depth = depth + 1
+                if depth:
+                    yield
+                else:
+                    with self._connection:
+                        yield
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                    raise
+                message = f"{self._path} cannot be written: {error}. Make room on its disk."
+                raise Stopped(message, "disk_full") from error
+            finally:
+                self._depth = depth
+
     def write(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        """Run one statement for each row, and commit them together."""
-        with self._lock, self._connection:
-            self._connection.executemany(sql, rows)
+        """Run one statement for each row. No key gets in, wherever it came from."""
+        clean = (
+            [without_keys(value, self._keys) if isinstance(value, str) else value for value in row]
+            for row in rows
+        )
+        with self.transaction():
+            self._connection.executemany(sql, clean)
 
     def start_over(self) -> None:
         """Forget a false start. What it cost stays on the bill."""
-        tables = [
-            row[0] for row in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
-        ]
-        with self._lock, self._connection:
-            for table in set(tables) - {"ledger", "vectors", "openings"}:
-                self._connection.execute(f"DELETE FROM {table}")
+        with self.transaction():
+            for (table,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
+                if table not in _OUTLASTING:
+                    self._connection.execute(f"DELETE FROM {table}")
 
     def close(self) -> None:
         with self._lock:

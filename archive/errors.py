@@ -14,6 +14,10 @@ class InputError(CoevoError):
 class Stopped(CoevoError):
     """The campaign cannot go on for now. The same command continues it."""
 
+    def __init__(self, message: str, reason: str = "error") -> None:
+        super().__init__(message)
+        self.reason = reason  # the report's stop_reason
+
 
 class BudgetSpent(CoevoError):
     """The next piece of work does not fit in the budget. The message names the unit."""

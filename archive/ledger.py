@@ -4,12 +4,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from uuid import uuid4
 
 from archive.database import Database
-from archive.errors import BudgetSpent
+from archive.errors import BudgetSpent, Stopped
+from archive.receipts import Receipts
 from archive.records import Spend
+from archive.waiting import POLL_S
 
 Caps = dict[str, float]  # keyed by the fields of Spend; a unit that is absent has no cap
+_PAYER: ContextVar[str | None] = ContextVar("payer", default=None)
 
 
 def spent_on(database: Database, account: str | None = None) -> Spend:
@@ -27,6 +32,12 @@ def accounts(database: Database) -> dict[str, Spend]:
     return {name: Spend(**dict(zip(Spend.model_fields, row, strict=True))) for name, *row in rows}
 
 
+def unconfirmed(database: Database) -> Spend:
+    """An estimate for the calls that were sent and never answered, which may have been charged."""
+    tokens, usd = database.rows("SELECT total(tokens), total(usd) FROM unconfirmed")[0]
+    return Spend(tokens=int(tokens), usd=usd)
+
+
 class Ledger:
     """Bills work to the open account: `setup`, an attempt's id, or `test`."""
 
@@ -37,11 +48,13 @@ class Ledger:
         self.held_back = Spend()  # the test's share, which the search may not touch
         self._database, self._clock = database, clock
         self._account = "setup"
-        self._thread = threading.local()
+        self.receipts = Receipts(database)
         self._billed = spent_on(database)
         self._billed_at = clock()
-        self._reserved = Spend()
-        self._in_flight = 0
+        self._unconfirmed = unconfirmed(database)
+        self._in_flight: dict[str, tuple[Spend, Spend]] = {}  # the worst case, and the likely one
+        self._abandoned: dict[str, Spend] = {}
+        self.halted: Stopped | None = None
         self._changed = threading.Condition()
 
     @property
@@ -54,18 +67,20 @@ class Ledger:
 
     def bill_this_thread_to(self, account: str) -> None:
         """For work that is done for one attempt while another's account is open."""
-        self._thread.account = account
+        _PAYER.set(account)
 
     def account_total(self) -> Spend:
         self.charge(Spend())
         return spent_on(self._database, self._account)
 
-    def charge(self, spend: Spend) -> None:
-        """Bill this, and the time that has passed since the last bill."""
-        with self._changed:
+    def charge(self, spend: Spend, together: Callable[[], None] = lambda: None) -> None:
+        """Bill this, and the time since the last bill. `together` stores what it bought, so that a
+        kill cannot come between the two."""
+        with self._changed, self._database.transaction():
+            together()
             now = self._clock()
             elapsed = Spend(seconds=now - self._billed_at)
-            payer = getattr(self._thread, "account", self._account)
+            payer = _PAYER.get() or self._account
             self._database.write(
                 "INSERT INTO ledger VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (account) DO UPDATE "
                 "SET episodes = episodes + ?2, tokens = tokens + ?3, usd = usd + ?4, "
@@ -78,7 +93,7 @@ class Ledger:
             self._billed, self._billed_at = self._billed + spend + elapsed, now
 
     def left(self) -> Caps:
-        used = self.spent + self.held_back
+        used = self.spent + self.held_back + self._unconfirmed
         return {unit: cap - getattr(used, unit) for unit, cap in self.caps.items()}
 
     def progress(self) -> float:
@@ -93,7 +108,19 @@ class Ledger:
     def affords(self, spend: Spend) -> bool:
         return all(getattr(spend, unit) <= left for unit, left in self.left().items())
 
+    def halt(self, reason: Stopped) -> None:
+        """From now on nothing is started, and whatever is waiting raises it."""
+        self.halted = self.halted or reason
+
+    def check(self) -> None:
+        """For whatever takes time to call now and then."""
+        if self.halted:
+            raise self.halted
+        if "seconds" in self.caps and self.left().get("seconds", 0) < 0:
+            raise BudgetSpent("minutes")
+
     def require(self, spend: Spend) -> None:
+        self.check()
         for unit, left in self.left().items():
             if getattr(spend, unit) > left:
                 raise BudgetSpent("minutes" if unit == "seconds" else unit)
@@ -107,24 +134,44 @@ class Ledger:
         finally:
             self.caps = caps
 
-    @contextmanager
-    def reserve(self, at_most: Spend) -> Iterator[None]:
-        """Hold room for a call's worst case, waiting for calls in flight if they hold the rest."""
+    def reserve(self, at_most: Spend, likely: Spend) -> str:
+        """Hold room for a call's worst case, waiting for calls in flight if they hold the rest.
+
+        Until the hold is settled, its likely cost is on record, and outlasts a kill.
+        """
         with self._changed:
             while True:
                 try:
-                    self.require(at_most + self._reserved)
+                    self.require(sum((worst for worst, _ in self._in_flight.values()), at_most))
                     break
                 except BudgetSpent:
+                    self.check()
                     if not self._in_flight:
                         raise
-                    self._changed.wait()
-            self._reserved += at_most
-            self._in_flight += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._reserved -= at_most
-                self._in_flight -= 1
+                    self._changed.wait(POLL_S)
+            sql, hold = "INSERT INTO unconfirmed VALUES (?, ?, ?)", uuid4().hex
+            self._database.write(sql, [(hold, likely.tokens, likely.usd)])
+            self._in_flight[hold] = at_most, likely
+        return hold
+
+    def settle(self, hold: str, cost: Spend, together: Callable[[], None] = lambda: None) -> None:
+        """It may have been abandoned by now."""
+        with self._changed, self._database.transaction():
+            self._database.write("DELETE FROM unconfirmed WHERE id = ?", [(hold,)])
+            self.charge(cost, together)
+            self._in_flight.pop(hold, None)
+            self._unconfirmed -= self._abandoned.pop(hold, Spend())
+            self._changed.notify_all()
+
+    def wait_for_replies(self, timeout_s: float) -> None:
+        """So that calls which are about to be answered are billed, and need not be made again."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._in_flight and not self._abandoned, timeout_s)
+
+    def abandon(self, hold: str) -> None:
+        """If it has not been settled, its likely cost counts against the caps."""
+        with self._changed:
+            if hold in self._in_flight:
+                _, self._abandoned[hold] = self._in_flight.pop(hold)
+                self._unconfirmed += self._abandoned[hold]
                 self._changed.notify_all()

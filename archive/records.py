@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 OperatorName = Literal["seed", "mutate", "crossover", "select", "merge", "sft"]
 MergeMethod = Literal["linear", "slerp", "ties", "dare_ties"]
@@ -84,7 +84,7 @@ class MergeRecipe(Record):
 
 
 class Checkpoint(Record):
-    id: str
+    id: str = Field(pattern=r"^\w+$")  # it names a folder, and a run may be someone else's
     kind: Literal["base", "adapter", "merge", "hosted"]
     source: str | None = None  # base: the hub id or folder; hosted: the LiteLLM model
     parents: list[str] = []
@@ -120,8 +120,6 @@ class Attempt(Record):
     dev_score: float | None = None  # on the whole of dev; an estimate unless it is complete
     dev_n: int = 0
     dev_gain: float | None = None  # over the first parent, as their race estimated it
-    rival: str | None = None  # the favourite, if it was raced against that as well as its parent
-    rival_gain: float | None = None
     complete: bool = False  # it has run all of dev
     mismatch_rate: float | None = None
     samples: bool = False  # its model's replies were drawn at a temperature

@@ -103,11 +103,19 @@ class Opening(Record):
     opened_elsewhere: bool = False  # by a run that this one started from
 
 
+class UnderWay(Record):
+    attempt: str
+    step: str
+    progress: int
+    deaths: int = 0
+
+
 class RunState(Record):
     phase: str = "starting"
     stop_reason: str | None = None
     ended_under: str | None = None  # the settings that the search ended under
     warnings: list[str] = []
+    under_way: UnderWay | None = None
 
 
 class Heritage(Record):
@@ -129,6 +137,7 @@ class Setup(Record):
     """What a run was started with. It is written before the first episode."""
 
     campaign: dict[str, Any]  # the settings, with paths made absolute
+    folder: str  # where the run was then
     identity: dict[str, str]  # what may not change when the run continues, the test included
     tasks: dict[str, int]
     priced: bool  # whether the price of every model that it calls is known

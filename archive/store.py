@@ -89,7 +89,8 @@ class Store:
         return self._state.get("state") or RunState()
 
     def set_state(self, **fields: object) -> None:
-        self._state.put("state", self.state.changed(**fields))
+        with self._database.transaction():
+            self._state.put("state", self.state.changed(**fields))
 
     def warn(self, message: str) -> None:
         if message not in self.state.warnings:
@@ -120,8 +121,12 @@ def leader(attempts: list[Attempt]) -> Attempt | None:
     contenders = [attempt for attempt in attempts if attempt.contends]
     best = max((attempt.dev_score or 0.0 for attempt in contenders), default=0.0)
     tied = [attempt for attempt in contenders if (attempt.dev_score or 0.0) > best - 1e-9]
-    least = min((attempt.tokens_per_task or 0.0 for attempt in tied), default=0.0)
-    return next((a for a in tied if (a.tokens_per_task or 0.0) <= _AS_CHEAP * least), None)
+    cheapest = min(tied, key=lambda attempt: attempt.tokens_per_task or 0.0, default=None)
+    return next((a for a in tied if cheapest and not is_cheaper(cheapest, a)), None)
+
+
+def is_cheaper(first: Attempt, second: Attempt) -> bool:
+    return _AS_CHEAP * (first.tokens_per_task or 0.0) < (second.tokens_per_task or 0.0)
 
 
 def ancestry(attempts: list[Attempt], last: Attempt) -> list[Attempt]:

@@ -22,6 +22,10 @@ def _as_drawn(order: list[str]) -> list[str]:
     return order
 
 
+def _nothing(search: Any) -> None:
+    pass
+
+
 def _without(changes: dict[str, Any]) -> dict[str, Any]:
     return {"changes": changes}
 
@@ -32,14 +36,9 @@ WITHOUT: list[tuple[str, tuple[str, ...], dict[str, Any]]] = [
     ("preferring tasks that turn", _EDITS, _without({"evaluators.forecast._PREFERENCE": 0.0})),
     ("stopping when clearly better", _EDITS, _without({"evaluators.race._SURE": 2.0})),
     (
-        "a second race, against the favourite",
-        _WEIGHTS,
-        _without({"meta_agent.scoring._NEAR": -9.0}),
-    ),
-    (
         "confirming during the search",
         _EDITS + _WEIGHTS,
-        _without({"meta_agent.scoring._CONFIRMING_SHARE": 0.0}),
+        _without({"meta_agent.graph.confirm_if_due": _nothing}),
     ),
     ("the favourite's share of parents", _EDITS, _without({"meta_agent.parents._FAVOURITE": 0.0})),
     ("stepping stones", _STONES, _without({"meta_agent.parents._FAVOURITE": 99.0})),
@@ -47,6 +46,17 @@ WITHOUT: list[tuple[str, tuple[str, ...], dict[str, Any]]] = [
         "credit for rare wins and descendants",
         _STONES,
         _without({"meta_agent.parents._RARE_WINS": 0.0, "meta_agent.parents._DESCENDANTS": 0.0}),
+    ),
+    ("discounting expanded parents", _STONES, _without({"meta_agent.parents._EXPANSION": 0.0})),
+    (
+        "training only once edits stall",
+        (*_WEIGHTS, "saturated"),
+        _without({"meta_agent.operators.sft._SETTLED_AFTER": 0.0}),
+    ),
+    (
+        "screening merges where parents differ",
+        _WEIGHTS,
+        _without({"meta_agent.standings._OTHER_PARENT": 0.0}),
     ),
     (
         "choosing operators by yield",
@@ -63,6 +73,7 @@ WITHOUT: list[tuple[str, tuple[str, ...], dict[str, Any]]] = [
         _WEIGHTS,
         _without({"meta_agent.operators.sft.worth_sampling": _in_any_order}),
     ),
+    ("crossover", _EDITS, {"operators": ["mutate"]}),
     ("sft, and so merge and select", _WEIGHTS, {"operators": ["mutate", "crossover"]}),
     ("merge and select", _WEIGHTS, {"operators": ["mutate", "crossover", "sft"]}),
 ]
@@ -87,11 +98,9 @@ def main() -> None:
     reading = campaigns.run("additive", BUDGETS["additive"], recalls=True)
     _row("recalled and failed edits in the brief", "additive", reading, whole["additive"])
     errors = [error for outcome in whole["additive"] for error in outcome.errors]
-    ours, plain = (100 * fmean(side) for side in zip(*errors, strict=True))
-    print(
-        f"\nOver {len(errors)} races, the estimated gain was off by {ours:+.1f} points on average."
-    )
-    print(f"The plain mean over the same tasks was off by {plain:+.1f}.")
+    for name, some in (("all", errors), ("kept", [error for error in errors if error[2]])):
+        ours, plain, _ = (100 * fmean(side) for side in zip(*some, strict=True))
+        print(f"\nMean error of {name} {len(some)} races: {ours:+.1f}; as plain means {plain:+.1f}")
 
 
 if __name__ == "__main__":

@@ -1,28 +1,30 @@
 """A campaign from end to end: search, fix the winner on dev, open the frozen test."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from archive.database import Database
 from archive.errors import BudgetSpent, InputError, Stopped
-from archive.index import DesignIndex
-from archive.records import Attempt, Harness, Pairing, Spend, content_id
+from archive.records import Harness, Pairing, Spend, content_id
 from archive.results import Example
-from archive.store import baseline, leader
-from coevo.config import load_campaign, parse_campaign
+from archive.store import Store, baseline, leader
+from coevo.config import Campaign, load_campaign
 from coevo.engine import Engine, start_engine
 from coevo.forebear import Forebear, inherit, opened_elsewhere, read_forebear
-from coevo.preflight import OWN_EXAMPLE_TASKS, check_budget, read_inputs, read_seeds
+from coevo.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs, read_seeds
 from coevo.run_folder import Run
-from evaluators.arena import Arena
-from evaluators.controls import score_controls
+from coevo.searching import build_search
+from coevo.stored_campaign import stored_campaign
+from coevo.text import fact_lines
+from coevo.trial import trial_facts, try_campaign
 from evaluators.examples import ExamplePool
 from evaluators.frozen import FrozenTest
 from meta_agent.graph import run_search
-from meta_agent.search import Sampling, Search
+from meta_agent.scoring import confirm_finalists
 from meta_agent.steps import add_seeds
-from model_ops.jobs import SftSettings
+
+_TRIED_TASKS = 8
 
 
 def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
@@ -47,72 +49,54 @@ def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
     runner.examples = ExamplePool(pool, engine.embed)
 
 
-def _score_dev_controls(engine: Engine) -> None:
-    store = engine.runner.store
-    if store.setup and store.setup.dev_controls is None:
-        controls = score_controls(engine.runner.suite, engine.labelled, engine.inputs.splits.dev)
-        store.set_setup(store.setup.changed(dev_controls=controls))
-
-
 def _search(
     engine: Engine, seeds: dict[str, Harness], forebear: Forebear | None, test: bool
 ) -> None:
-    campaign, runner, splits = engine.campaign, engine.runner, engine.inputs.splits
-    store, sft = runner.store, campaign.sft.model_dump()
-    settings = content_id(campaign.model_dump(mode="json"), [seed.id for seed in seeds.values()])
+    store, settings = engine.runner.store, _settings_id(engine.campaign, seeds)
     if store.state.ended_under == settings:
         return
     if forebear:
-        inherit(forebear, store, engine.run, engine.policy.start.id, splits)
-    score_controls_once = cache(lambda: _score_dev_controls(engine))
-
-    def on_attempt(attempt: Attempt) -> None:
-        engine.progress.attempt(attempt)
-        if attempt.complete:  # so the scorer works, and a judge is paid for a seed first
-            score_controls_once()
-
-    search = Search(
-        store=store,
-        ledger=runner.ledger,
-        arena=Arena(runner, splits.train, splits.dev),
-        index=DesignIndex(store, engine.embed),
-        proposer=engine.proposing.proposer,
-        checkpoints=engine.policy.checkpoints,
-        policy=engine.policy.facts,
-        operators=list(campaign.search.operators),
-        sampling=Sampling(**{key: sft[key] for key in Sampling.model_fields}),
-        sft=SftSettings(**{key: sft[key] for key in SftSettings.model_fields}),
-        seed=campaign.seed,
-        test_size=len(splits.test) if test else 0,
-        adviser=engine.proposing.adviser,
-        side_by_side=campaign.proposer.parallel,
-        racing=campaign.search.racing,
-        on_confirmed=engine.progress.confirmed,
-        protected=campaign.harness.protect,
-        on_phase=engine.progress.phase,
-        on_attempt=on_attempt,
-    )
+        inherit(forebear, store, engine.run, engine.policy.start.id, engine.inputs.splits)
+    search = build_search(engine, test=test)
     store.set_state(phase="searching", stop_reason=None, ended_under=None)
     add_seeds(search, seeds, engine.policy.start.id)
-    reason = run_search(search)
     if leader(store.attempts.all()) is None:
+        engine.progress.say(fact_lines(trial_facts(try_campaign(engine, search, _TRIED_TASKS))))
+    reason = run_search(search)
+    if (best := leader(store.attempts.all())) is None:
         raise BudgetSpent(reason.removeprefix("budget_"))
+    engine.runner.prepare(best.child.checkpoint)  # so that it can be exported
     store.set_state(stop_reason=reason, ended_under=settings)
 
 
-def _test(engine: Engine) -> None:
+def _settings_id(campaign: Campaign, seeds: dict[str, Harness]) -> str:
+    """Without the paths, which change when it is moved. What they hold has its own identity."""
+    paths = {"suite": True, "harness": {"seeds"}, "policy": {"checkpoint"}}
+    settings = campaign.model_dump(mode="json", exclude=paths)  # type: ignore[arg-type]
+    return content_id(settings, [seed.id for seed in seeds.values()])
+
+
+def _test_was_interrupted(store: Store) -> bool:
+    return any(opening.result is None for opening in store.openings.all()[-1:])
+
+
+def _test(engine: Engine, at_any_cost: bool = False) -> None:
     runner = engine.runner
     attempts = runner.store.attempts.all()
     start, winner = baseline(attempts), leader(attempts)
-    if start is None or winner is None:
-        raise InputError("No pairing has been scored on dev yet. Continue with `coevo run` first.")
+    assert start and winner
     engine.progress.phase("testing")
     runner.store.set_state(phase="testing")
     runner.ledger.open_account("test")
     runner.ledger.held_back = Spend()
     tasks = engine.inputs.splits.test
+    reused = opened_elsewhere(runner.store, tasks)
     test = FrozenTest(runner, engine.labelled, tasks)
-    test.open(start, winner, opened_elsewhere=opened_elsewhere(runner.store, tasks))
+    test.open(start, winner, opened_elsewhere=reused, at_any_cost=at_any_cost)
+
+
+class TestCutShort(Stopped):
+    """The budget ran out with the test open."""
 
 
 @contextmanager
@@ -122,26 +106,44 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
     try:
         yield
         phase = "done"
-    except KeyboardInterrupt:
-        reason = "interrupted"
+    except (KeyboardInterrupt, Stopped) as error:
+        cause = error if isinstance(error, Stopped) else ledger.halted
+        reason = cause.reason if cause else "interrupted"
         raise
     except BudgetSpent as unit:
         reason = f"budget_{unit}"
-        advice = "a seed was scored. Raise it"
         if store.state.phase == "testing":
-            advice = "the test was done. Raise it, or use `coevo test`, which is not held to it"
-        raise Stopped(f"budget.{unit} ran out before {advice}.") from None
+            advice = "Raise it, or use `coevo test`, which is not held to it"
+            raise TestCutShort(f"budget.{unit} ran out during the test. {advice}.") from None
+        raise Stopped(f"budget.{unit} ran out before a seed was scored. Raise it.") from None
     finally:
-        ledger.charge(Spend())
-        if phase == "stopped" and store.state.ended_under is None:
-            store.set_state(stop_reason=reason)
-        store.set_state(phase=phase)
+        with suppress(Stopped):  # a full disk
+            ledger.charge(Spend())
+            if phase == "stopped" and store.state.ended_under is None:
+                store.set_state(stop_reason=reason)
+            store.set_state(phase=phase)
+
+
+def _has_finished(run: Path, campaign: Campaign, settings: str, inputs: Inputs, test: bool) -> bool:
+    """If so, nothing need be started, and no time billed."""
+    with suppress(InputError), closing(Database(run)) as database:
+        store = Store(database)
+        if store.setup and (store.state.phase, store.state.ended_under) == ("done", settings):
+            best, openings = leader(store.attempts.all()), store.openings.all()
+            tested = bool(best and openings and openings[-1].winner == best.id)
+            same = inputs.identity.items() <= store.setup.identity.items()
+            same &= store.setup.campaign["policy"]["checkpoint"] == campaign.policy.checkpoint
+            return same and (tested or not test)
+    return False
 
 
 def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
     campaign = load_campaign(file)
     inputs = read_inputs(campaign)
     seeds = read_seeds(campaign, inputs)
+    if _has_finished(run, campaign, _settings_id(campaign, seeds), inputs, test):
+        inputs.suite.close()
+        return
     other_run = campaign.search.start_from
     forebear = read_forebear(other_run, run, inputs.splits) if other_run else None
     check_budget(
@@ -152,20 +154,26 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
         _recording_the_end(engine),
     ):
         _fill_example_pool(engine, next(iter(seeds.values())))
-        if test and any(o.result is None for o in engine.runner.store.openings.all()[-1:]):
-            _test(engine)  # an interrupted opening is finished before the winner can change
+        if test and _test_was_interrupted(engine.runner.store):
+            _test(engine)  # before the winner can change
         _search(engine, seeds, forebear, test)
         if test:
             _test(engine)
 
 
 def open_test(run: Path, *, progress: bool) -> None:
-    """Asked for by name, the test is billed but is not held to the search's budget."""
+    """Asked for by name, the test's four cells are billed but are not held to the budget."""
     folder = Run(run)
-    campaign = parse_campaign(folder.settings, run / "campaign.toml")
+    folder.attempt("best")
+    campaign = stored_campaign(folder._setup, run)
     seeds = [folder.harness(a.id) for a in folder.attempts() if not a.parents and not a.origin]
-    with start_engine(campaign, read_inputs(campaign), seeds, run, progress) as engine:
-        ledger = engine.runner.ledger
-        with _recording_the_end(engine), ledger.lifting(*ledger.caps):
-            _fill_example_pool(engine, None)
-            _test(engine)
+    with (
+        start_engine(campaign, read_inputs(campaign), seeds, run, progress, testing=True) as engine,
+        _recording_the_end(engine),
+    ):
+        store, ledger = engine.runner.store, engine.runner.ledger
+        _fill_example_pool(engine, None)
+        if store.state.ended_under is None and not _test_was_interrupted(store):
+            with ledger.lifting(*ledger.caps):
+                confirm_finalists(build_search(engine, test=True))
+        _test(engine, at_any_cost=True)

@@ -1,36 +1,58 @@
-"""`coevo check`: what can be said of a campaign before anything is spent on it."""
+"""`coevo check`: tries a campaign in a folder that is then thrown away."""
 
-from contextlib import closing
+import tempfile
 from pathlib import Path
 
-from archive.records import Record
+from archive.errors import BudgetSpent, InputError, Stopped
+from archive.records import Spend
 from coevo.config import load_campaign
+from coevo.engine import start_engine
 from coevo.preflight import check_budget, read_inputs, read_seeds
+from coevo.searching import build_search
+from coevo.text import fact_lines
+from coevo.trial import Trial, trial_facts, try_campaign
 from evaluators.power import LOST, POWER, detectable_gain
+from meta_agent.steps import add_seeds
+
+_TRIED_TASKS = 16
 
 
-class Check(Record):
+class Check(Trial):
     tasks: dict[str, int]
     test_groups: int
-    seeds: list[str]
     detectable_gain: float | None
     detectable_gain_by_group: float | None  # if a group's tasks are won or lost together
+    spent: Spend  # on the check itself
     notes: list[str]
 
 
-def check_campaign(file: Path) -> Check:
+def check_campaign(file: Path, *, progress: bool) -> Check:
     campaign = load_campaign(file)
     inputs = read_inputs(campaign)
-    with closing(inputs.suite):
-        seeds, splits = read_seeds(campaign, inputs), inputs.splits
+    seeds, splits = read_seeds(campaign, inputs), inputs.splits
     check_budget(campaign, file, splits, len(seeds), test=True)
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="coevo-check-") as folder,
+            start_engine(campaign, inputs, seeds.values(), Path(folder), progress) as engine,
+        ):
+            search = build_search(engine, test=True)
+            add_seeds(search, seeds, engine.policy.start.id)
+            trial = try_campaign(engine, search, _TRIED_TASKS)
+            trial = trial.changed(warnings=search.store.state.warnings + trial.warnings)
+            spent = search.ledger.spent
+    except BudgetSpent as unit:
+        raise InputError(f"budget.{unit} does not pay for a few episodes. Raise it.") from None
+    except Stopped as error:  # there is no run to continue
+        raise InputError(str(error)) from None
     groups = [task.group for task in splits.test]
     return Check(
+        **dict(trial),
         tasks={"train": len(splits.train), "dev": len(splits.dev), "test": len(splits.test)},
         test_groups=len(set(groups)),
-        seeds=list(seeds),
         detectable_gain=detectable_gain(groups, together=False),
         detectable_gain_by_group=detectable_gain(groups, together=True),
+        spent=spent,
         notes=splits.notes,
     )
 
@@ -52,8 +74,8 @@ def _power(check: Check) -> str:
 def check_text(check: Check) -> str:
     facts = [
         ("Tasks", ", ".join(f"{count:,} {split}" for split, count in check.tasks.items())),
-        ("Seeds", ", ".join(check.seeds)),
         ("Test", f"{check.test_groups} groups. {_power(check)}"),
         *(("Note", note) for note in check.notes),
+        *trial_facts(check),
     ]
-    return "\n".join(f"{name:<9}{text}" for name, text in facts)
+    return fact_lines(facts)

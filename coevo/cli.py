@@ -54,9 +54,13 @@ def demo(
     seed: Annotated[int | None, typer.Option(min=0, help="Draws the tasks and the search.")] = None,
 ) -> None:
     """Run a whole small campaign on built-in tasks and a local model."""
+    from coevo.campaign import TestCutShort
     from coevo.demo import write_demo
 
-    run(write_demo(out, seed), out)
+    try:
+        run(write_demo(out, seed), out)
+    except TestCutShort:  # on a machine that has slowed down, a late verdict beats none
+        test(out)
 
 
 @app.command()
@@ -94,10 +98,10 @@ def check(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A campaign.toml.")],
     as_json: AsJson = False,
 ) -> None:
-    """Read a campaign's data and seeds, and say what gain its test can detect."""
+    """Try every part of a campaign on a few real episodes, and estimate its cost."""
     from coevo.check import check_campaign, check_text
 
-    result = check_campaign(file)
+    result = check_campaign(file, progress=not as_json)
     if as_json:
         _print_json(result.model_dump())
     else:
@@ -124,6 +128,18 @@ def test(folder: RunFolder) -> None:
     with _continuable():
         open_test(folder, progress=True)
     report(folder)
+
+
+@app.command()
+def stop(folder: RunFolder) -> None:
+    """Stop a running campaign cleanly. The command that started it continues it."""
+    from coevo.occupancy import stop as stop_run
+
+    if stop_run(folder):
+        _print(f"Stopped {folder}.")
+    else:
+        coevo.open(folder)
+        _print(f"{folder} is not running.")
 
 
 @app.command()

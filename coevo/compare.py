@@ -52,7 +52,7 @@ def _entry(run: Run, first: Run) -> Entry:
         priced=report.priced,
         dev_score=best.dev_score if best else None,
         verdict=report.verdict,
-        opened=test.opened if test else 0,
+        opened=len(run._store.openings.all()),
         baseline=test.cells.baseline if test else None,
         score=test.cells.both if test else None,
         gain=test.gain if test else None,

@@ -18,6 +18,7 @@ from archive.errors import InputError
 from archive.ledger import Caps
 from archive.records import Record
 from coevo.config_errors import explain
+from coevo.hosting import HostSettings
 from coevo.proposer_settings import ProposerSettings
 from evaluators.rows import read_text
 from evaluators.settings import (
@@ -25,7 +26,6 @@ from evaluators.settings import (
     ModelSource,
     OneOrMore,
     Positive,
-    Prices,
     SuiteSettings,
     beside_campaign,
     existing,
@@ -39,20 +39,18 @@ from model_ops.jobs import SftSettings
 TEMPLATE_PREFIX = "template:"
 
 
-class PolicySettings(Record):
+class PolicySettings(HostSettings):
     checkpoint: ModelSource | None = None
     model: str | None = None
-    api_base: str | None = None
-    usd_per_million_tokens: Prices | None = None
     concurrency: Count | None = None
 
     @model_validator(mode="after")
     def _one_policy(self) -> Self:
         if bool(self.checkpoint) == bool(self.model):
             raise ValueError("set either checkpoint (a hub id or folder) or model (a hosted one)")
-        if self.checkpoint and (self.api_base or self.usd_per_million_tokens):
+        if self.checkpoint and (self.api_base or self.usd_per_million_tokens or self.timeout_s):
             raise ValueError(
-                "api_base and prices are for a hosted model. Set model, or remove them"
+                "api_base, prices and timeout_s are for a hosted model. Set model, or remove them"
             )
         return self
 
@@ -95,6 +93,8 @@ class HarnessSettings(Record):
 class SearchSettings(Record):
     operators: list[str] = list(OPERATORS)
     racing: bool = True
+    patience: Count | None = None
+    target_score: Annotated[float, Field(gt=0, le=1, strict=True)] | None = None
     embedder: ModelSource = "sentence-transformers/all-MiniLM-L6-v2"
     start_from: Annotated[Path, AfterValidator(beside_campaign)] | None = None
 

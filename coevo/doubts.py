@@ -1,17 +1,29 @@
 """Reasons to think less of a test's verdict than it says."""
 
+from archive.records import Attempt
 from archive.results import FollowUps, FourCells, Opening
 from coevo.text import gain_with_interval, percent
+from evaluators.voting import votes_for
 
-_CARRIED_OVER = 0.25  # of the gain
+_CARRIED_OVER = 0.5  # of the gain
 _NOTABLE_DROP = -0.1
 
 
 def specialised(result: FourCells, follow_ups: FollowUps) -> bool:
-    """Whether neither half of the winner was seen to help beside any other partner."""
+    """Whether each half of the winner is shown to give other partners little of the gain."""
     gains = [transfer.gain for transfer in follow_ups.transfer]
-    carried = any(g.low > 0 or g.value >= _CARRIED_OVER * result.gain.value for g in gains)
-    return result.verdict == "gain" and bool(gains) and not carried
+    confined = all(g.low <= 0 and g.high < _CARRIED_OVER * result.gain.value for g in gains)
+    return result.verdict == "gain" and bool(gains) and confined
+
+
+def omissions(seed: Attempt, winner: Attempt, follow_ups: FollowUps) -> list[str]:
+    due = {
+        "the voting control": votes_for(seed, winner) > 1 and not follow_ups.voting,
+        "the off-task check": seed.child.checkpoint != winner.child.checkpoint
+        and not follow_ups.off_task,
+    }
+    missing = " and ".join(name for name, lacking in due.items() if lacking)
+    return [f"The budget or an outage left out {missing}."] * bool(missing)
 
 
 def _of_reuse(opening: Opening) -> list[str]:

@@ -1,6 +1,6 @@
 """Assembles the parts of a running campaign around its run folder, and takes them down again."""
 
-import fcntl
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -8,17 +8,19 @@ from pathlib import Path
 
 from archive.database import Database
 from archive.episode_log import EpisodeLog
-from archive.errors import InputError, Stopped
+from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
 from archive.records import Harness, content_id
 from archive.results import Setup
 from archive.store import Store
 from archive.vectors import Embed, StoredEmbedder
 from coevo.config import Campaign
+from coevo.occupancy import LOG, occupying
 from coevo.policy import Policy, build_judge, hosted_policy, local_policy
 from coevo.preflight import Inputs
 from coevo.progress import Progress
 from coevo.proposers import Proposing, build_proposer
+from coevo.watchdog import watched
 from evaluators.broker import Limits
 from evaluators.examples import ExamplePool
 from evaluators.judge import Judge
@@ -27,9 +29,8 @@ from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
 from evaluators.sandbox.pool import Sandbox
 from model_ops.embeddings import WorkerEmbedder
-from model_ops.gateway import Gateway
 from model_ops.weights import fetch_model
-from model_ops.worker import Worker, WorkerError
+from model_ops.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -47,27 +48,15 @@ class Engine:
 
 
 @contextmanager
-def _locked(run: Path) -> Iterator[None]:
-    try:
-        run.mkdir(parents=True, exist_ok=True)
-        lock = (run / "lock").open("w")
-    except OSError as error:
-        raise InputError(f"{run} cannot be written: {error.strerror}. Choose another.") from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{run} is being run by another process. Wait, or stop it.") from None
-        yield
-
-
-@contextmanager
-def _stopping_if_a_worker_fails() -> Iterator[None]:
-    """Outside any attempt, as when indexing or testing."""
+def _stopping_cleanly() -> Iterator[None]:
     try:
         yield
-    except WorkerError as error:
+    except AttemptFailed as error:  # of a worker outside any attempt, as when indexing or testing
         raise Stopped(str(error)) from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Stopped(f"A disk is full: {error}. Make room.", "disk_full") from error
 
 
 def _check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> None:
@@ -87,10 +76,12 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
     campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
     campaign["harness"]["max_calls"] = runner.limits.max_calls
-    priced = runner.gateway.priced and engine.proposing.priced
+    priced = runner.gateway.priced and all(v.gateway.priced for v in engine.proposing.voices)
     priced &= engine.judge is None or engine.judge.gateway.priced
+    folder = str(engine.run.resolve())
     if setup := store.setup:
-        store.set_setup(setup.changed(campaign=campaign, priced=setup.priced and priced))
+        priced &= setup.priced
+        store.set_setup(setup.changed(campaign=campaign, folder=folder, priced=priced))
         return
     store.checkpoints.put(engine.policy.start.id, engine.policy.start)
     runner.log.add_tasks("train", splits.train)
@@ -100,6 +91,7 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
     store.set_setup(
         Setup(
             campaign=campaign,
+            folder=folder,
             identity=identity,
             tasks={"train": len(splits.train), "dev": len(splits.dev), "test": len(splits.test)},
             priced=priced,
@@ -112,35 +104,43 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
 
 @contextmanager
 def start_engine(
-    campaign: Campaign, inputs: Inputs, seeds: Iterable[Harness], run: Path, progress: bool
+    campaign: Campaign,
+    inputs: Inputs,
+    seeds: Iterable[Harness],
+    run: Path,
+    progress: bool,
+    *,
+    testing: bool = False,
 ) -> Iterator[Engine]:
+    """For `testing`, the campaign is one that was read from the run, and is not stored again."""
     with ExitStack() as stack:
         stack.enter_context(closing(inputs.suite))
-        stack.enter_context(_locked(run))
-        stack.enter_context(_stopping_if_a_worker_fails())
+        stack.enter_context(occupying(run))
+        stack.enter_context(_stopping_cleanly())
         database = stack.enter_context(closing(Database(run, writable=True)))
         store, ledger = Store(database), Ledger(database, campaign.budget.caps)
         display = stack.enter_context(Progress(store, ledger, visible=progress))
-        log, settings = run / "workers.log", campaign.harness
+        log, settings = run / LOG, campaign.harness
         server = stack.enter_context(closing(Worker("model_ops.local.server", log)))
         builder = stack.enter_context(closing(Worker("model_ops.local.builder", log)))
         sandbox = stack.enter_context(
             closing(Sandbox(settings.memory_mb, log, imported_by(seeds), campaign.secrets(run)))
         )
+        # A worker of its own, or a local judge and the policy would keep evicting each other.
+        judging = stack.enter_context(closing(Worker("model_ops.local.server", log)))
+        stack.enter_context(watched(run, ledger, timed=not testing))
         server.start()
 
         display.phase("loading models")
         embedder = campaign.search.embedder
         embed = StoredEmbedder(database, embedder, WorkerEmbedder(server, fetch_model(embedder)))
         if campaign.policy.model:
-            policy = hosted_policy(campaign.policy, ledger)
+            policy = hosted_policy(campaign.policy, ledger, display.say)
         else:
             policy = local_policy(campaign.policy, ledger, store, run, server, builder)
         judge = None
         if campaign.judge:
-            # A worker of its own, or a local judge and the policy would keep evicting each other.
-            judging = stack.enter_context(closing(Worker("model_ops.local.server", log)))
-            judge = build_judge(campaign.judge, ledger, judging)
+            judge = build_judge(campaign.judge, ledger, judging, display.say)
             inputs.suite.judge, inputs.suite.scoring = judge, judge.scoring
             display.scoring = " (model-judged)"
         limits = Limits(
@@ -165,18 +165,21 @@ def start_engine(
             log=EpisodeLog(database),
             ledger=ledger,
             sandbox=sandbox,
-            gateway=Gateway(policy.provider, ledger),
+            gateway=policy.gateway,
             examples=labelled if settings.examples == "labelled" else ExamplePool([], embed),
             limits=limits,
             concurrency=policy.concurrency,
             seed=campaign.seed,
             on_episode=display.episodes,
         )
+        if policy.checkpoints:
+            runner.prepare = policy.checkpoints.restored
         proposing = build_proposer(campaign, run, store, ledger, server, display)
         engine = Engine(
             campaign, inputs, run, policy, proposing, judge, runner, embed, labelled, display
         )
         display.phase(f"indexing {len(labelled.tasks):,} train tasks")
-        _record_setup(engine, identity)
+        if not testing:
+            _record_setup(engine, identity)
         labelled.build()
         yield engine

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import tempfile
 from collections.abc import Sequence
 from importlib.metadata import packages_distributions, version
@@ -24,6 +23,7 @@ from evaluators.sandbox.packages import imported_by
 from harness_gen.files import write_harness
 from model_ops.checkpoints import CHECKPOINT_FOLDER
 from model_ops.jobs import ChatRequest
+from model_ops.weights import copy_weights, folder_id
 
 _RUNTIME = {
     "coevo.exported": ("__init__", "agent", "command_line", "retrieval"),
@@ -64,9 +64,10 @@ def _write_weights(run: Run, store: Store, folder: Path, base: str) -> None:
     for name, part in (("adapter", checkpoint), ("merge", full)):
         if part.kind == name:
             source = run.path / CHECKPOINT_FOLDER / part.id
-            if not source.is_dir():
-                raise InputError(f"{source} is missing, and the best pairing needs it. Restore it.")
-            shutil.copytree(source, folder / ("model" if name == "merge" else name))
+            if folder_id(source) != part.id:
+                remedy = "Continue the run to make it again" if part.recipe else "Restore it"
+                raise InputError(f"The best pairing's {source} is missing or changed. {remedy}.")
+            copy_weights(source, folder / ("model" if name == "merge" else name))
     if checkpoint.kind == "adapter":  # so that PEFT can load it by itself
         file = folder / "adapter" / "adapter_config.json"
         applies_to = {"base_model_name_or_path": "model" if full.kind == "merge" else base}

@@ -1,6 +1,5 @@
 """Starts a campaign from another run's archive, if that run has kept clear of this one's test."""
 
-import re
 import shutil
 from collections.abc import Iterable
 from contextlib import closing
@@ -18,8 +17,8 @@ from archive.store import Store
 from evaluators.scorers import words
 from evaluators.splits import Splits
 from harness_gen.checks.pasting import quotes_any
-from model_ops.checkpoints import CHECKPOINT_FOLDER
-from model_ops.weights import folder_id
+from model_ops.checkpoints import CHECKPOINT_FOLDER, SCRATCH
+from model_ops.weights import copy_weights, folder_id
 
 PAIRINGS = 3  # of the other run's best, which become seeds
 
@@ -108,28 +107,28 @@ def opened_elsewhere(store: Store, test: list[Task]) -> bool:
 
 def _copy_files(forebear: Forebear, key: str, run: Path) -> None:
     source, target = (folder / CHECKPOINT_FOLDER / key for folder in (forebear.path, run))
-    if not re.fullmatch("[0-9a-f]+", key) or folder_id(source) != key:
+    if folder_id(source) != key:
         raise InputError(f"search.start_from: {source} is missing, or its files have changed.")
     if not target.exists():
-        unready = target.with_name("building")
+        unready = target.with_name(SCRATCH)
         shutil.rmtree(unready, ignore_errors=True)
-        shutil.copytree(source, unready).rename(target)
+        copy_weights(source, unready).rename(target)
 
 
 def _adopt_checkpoint(forebear: Forebear, key: str, store: Store, run: Path) -> None:
-    """The files that serve it, and the records of all its ancestors."""
-    checkpoint = forebear.checkpoints[key]
-    for needed in {key, checkpoint.applies_to or key}:
-        if forebear.checkpoints[needed].kind in ("adapter", "merge"):
-            _copy_files(forebear, needed, run)
-    family = [key]
+    """With all its ancestors' records and adapters, from which any merge can be made again."""
+    family, full = [key], forebear.checkpoints[key].applies_to or key
     for member in family:
         family += [
             parent for parent in forebear.checkpoints[member].parents if parent not in family
         ]
     for member in reversed(family):
+        checkpoint = forebear.checkpoints[member]
+        at_hand = member == full and (forebear.path / CHECKPOINT_FOLDER / member).exists()
+        if checkpoint.kind == "adapter" or (checkpoint.kind == "merge" and at_hand):
+            _copy_files(forebear, member, run)
         if store.checkpoints.get(member) is None:
-            store.checkpoints.put(member, forebear.checkpoints[member])
+            store.checkpoints.put(member, checkpoint)
 
 
 def _adopt_designs(forebear: Forebear, store: Store) -> None:

@@ -1,9 +1,11 @@
 """What is read and checked before any process starts or any folder is made."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from archive.errors import InputError
+from archive.keys import without_keys
 from archive.records import Harness, content_id
 from coevo.config import TEMPLATE_PREFIX, Campaign
 from evaluators.sandbox.confine import missing_isolation
@@ -17,6 +19,7 @@ from harness_gen.templates import build_template, default_templates
 from meta_agent.budget import test_episodes
 
 OWN_EXAMPLE_TASKS = 100
+_LIKE_A_KEY = re.compile(r"\b(sk-|hf_|AIza|gsk_)(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{30,}")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Inputs:
     def identity(self) -> dict[str, str]:
         splits = {"train": self.splits.train, "dev": self.splits.dev, "test": self.splits.test}
         fingerprints = {
-            f"the {name} tasks": content_id([(task.id, task.group) for task in tasks])
+            f"the {name} tasks": content_id(sorted((task.id, task.group) for task in tasks))
             for name, tasks in splits.items()
         }
         return fingerprints | {"the scorer": self.suite.version}
@@ -74,6 +77,15 @@ def _refuse_data_inside(seed: Path, campaign: Campaign) -> None:
             )
 
 
+def _refuse_keys(harness: Harness, seed: str) -> None:
+    for name, text in harness.files.items():
+        if without_keys(text) != text or _LIKE_A_KEY.search(text):
+            raise InputError(
+                f"{seed}: {name} holds a key, which would be stored and shown to the proposer. "
+                "Remove it: a harness's clients need none."
+            )
+
+
 def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
     train, hosted = inputs.splits.train, campaign.policy.model is not None
     defaults = [TEMPLATE_PREFIX + name for name in default_templates(inputs.suite, train, hosted)]
@@ -85,6 +97,7 @@ def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
         else:
             _refuse_data_inside(Path(seed), campaign)
             seeds[seed] = read_harness(Path(seed))
+            _refuse_keys(seeds[seed], seed)
             if problem := static_problem(seeds[seed]) or marker_problem(seeds[seed]):
                 raise InputError(f"{seed}: {problem}")
     for pattern in campaign.harness.protect:

@@ -6,14 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from archive.records import Record
+from coevo.hosting import HostSettings
 from evaluators.settings import (
     Count,
     DataFiles,
     ModelSource,
     OneOrMore,
-    Positive,
-    Prices,
     beside_campaign,
 )
 
@@ -22,7 +20,7 @@ _KEYS = {
     "builtin": set(),
     "llm": _SHARED
     | {"model", "checkpoint", "api_base", "usd_per_million_tokens", "max_tokens", "temperature"}
-    | {"repairs", "choose_checkpoints"},
+    | {"repairs", "choose_checkpoints", "outage_minutes"},
     "command": _SHARED | {"command", "confine", "hide"},
     "inbox": _SHARED | {"folder", "repairs"},
 }
@@ -35,12 +33,10 @@ def _is_file(folder: Path, word: str) -> bool:
         return False
 
 
-class ProposerSettings(Record):
+class ProposerSettings(HostSettings):
     kind: Literal["builtin", "llm", "command", "inbox"] = "builtin"
     model: Annotated[list[str], OneOrMore] = []
     checkpoint: ModelSource | None = None
-    api_base: str | None = None
-    usd_per_million_tokens: Prices | None = None
     max_tokens: Count | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)
     choose_checkpoints: bool = True
@@ -50,7 +46,6 @@ class ProposerSettings(Record):
     folder: Annotated[Path, AfterValidator(beside_campaign)] | None = None
     repairs: int = Field(default=2, ge=0, le=10)
     context_tokens: Count | None = None
-    timeout_s: Positive | None = None
     parallel: int = Field(default=1, ge=1, le=6)
 
     @field_validator("command")

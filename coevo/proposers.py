@@ -1,5 +1,6 @@
 """Builds the proposer that a campaign's [proposer] describes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,8 @@ from archive.errors import InputError
 from archive.ledger import Ledger
 from archive.store import Store
 from coevo.config import Campaign
-from coevo.policy import fixed_provider, hosted_provider
+from coevo.hosting import connect
+from coevo.policy import fixed_model
 from coevo.progress import Progress
 from coevo.proposer_settings import ProposerSettings
 from evaluators.sandbox.confine import missing_isolation
@@ -19,7 +21,6 @@ from harness_gen.proposers.llm import LlmProposer
 from harness_gen.proposers.voice import Voice
 from model_ops.facts import ModelFacts
 from model_ops.gateway import Gateway
-from model_ops.providers import Provider
 from model_ops.worker import Worker
 
 _TIMEOUT_S = 900
@@ -31,12 +32,10 @@ _SHORTEST_BRIEF = 2400  # tokens
 class Proposing:
     proposer: Proposer
     adviser: Voice | None = None
-    priced: bool = True
+    voices: Sequence[Voice] = ()
 
 
-def _voice(
-    settings: ProposerSettings, facts: ModelFacts, provider: Provider, ledger: Ledger
-) -> Voice:
+def _voice(settings: ProposerSettings, facts: ModelFacts, gateway: Gateway) -> Voice:
     context = settings.context_tokens or facts.context_tokens
     # A reasoning model's thinking counts against its reply.
     usual = (facts.reply_tokens and min(facts.reply_tokens, 16_000)) or (
@@ -46,9 +45,6 @@ def _voice(
     temperature = settings.temperature
     if temperature is None and not facts.hosted:
         temperature = _LOCAL_TEMPERATURE
-    gateway = Gateway(
-        provider, ledger, most_timeouts=2
-    )  # each takes minutes, and may be charged for
     voice = Voice(facts.name, gateway, context, max_tokens, temperature)
     if (voice.brief_tokens or _SHORTEST_BRIEF) < _SHORTEST_BRIEF:
         raise InputError(
@@ -59,20 +55,19 @@ def _voice(
     return voice
 
 
-def _llm(settings: ProposerSettings, store: Store, ledger: Ledger, server: Worker) -> Proposing:
-    sources: list[tuple[ModelFacts, Provider]] = []
-    if settings.checkpoint:
-        sources.append(fixed_provider(settings.checkpoint, server))
+def _llm(
+    settings: ProposerSettings, store: Store, ledger: Ledger, server: Worker, progress: Progress
+) -> Proposing:
+    sources = [fixed_model(settings.checkpoint, ledger, server)] if settings.checkpoint else []
+    # Each stands in for the others, so together they wait no longer than one would.
+    each = settings.changed(outage_minutes=settings.outage_minutes / max(len(settings.model), 1))
     for model in settings.model:
-        hosted = hosted_provider(
-            "proposer", model, settings, ledger, settings.timeout_s or _TIMEOUT_S
-        )
-        sources.append((hosted.facts, hosted))
-    voices = [_voice(settings, facts, provider, ledger) for facts, provider in sources]
+        sources.append(connect("proposer", model, each, _TIMEOUT_S, ledger, progress.say))
+    voices = [_voice(settings, facts, gateway) for facts, gateway in sources]
     return Proposing(
         LlmProposer(voices, settings.repairs, store.warn),
         adviser=voices[0] if settings.choose_checkpoints else None,
-        priced=all(provider.price is not None for _, provider in sources),
+        voices=voices,
     )
 
 
@@ -91,7 +86,7 @@ def build_proposer(
 ) -> Proposing:
     settings = campaign.proposer
     if settings.kind == "llm":
-        return _llm(settings, store, ledger, server)
+        return _llm(settings, store, ledger, server, progress)
     proposer: Proposer = BuiltinProposer()
     if settings.kind == "command":
         timeout_s, hidden = settings.timeout_s or _TIMEOUT_S, _hidden(campaign, run, store)

@@ -8,6 +8,7 @@ from coevo.tables import breakdown_lines
 from coevo.text import (
     dev_score,
     duration,
+    fact_lines,
     gain_with_interval,
     one_line,
     percent,
@@ -25,6 +26,12 @@ _STOP_REASONS = {
     "perfect_dev_score": "a pairing solved all of dev",
     "no_operator_applies": "no operator had anything left to try",
     "interrupted": "it was interrupted",
+    "patience": "search.patience attempts in a row brought no new favourite",
+    "target_score": "a pairing reached search.target_score on dev",
+    "killed": "its process was killed",
+    "outage": "a model could not be reached",
+    "refused": "a provider refused its key, credit or model name",
+    "disk_full": "the disk was full",
     "error": "of an error",
 }
 
@@ -107,6 +114,9 @@ def _facts(report: Report) -> list[tuple[str, str]]:
             text += f", {proposer.tokens:,} tokens" + f", ${proposer.usd:,.2f}" * report.priced
         facts.append(("Proposer", text))
     facts.append(("Spent", _spend(report.spent, report.priced)))
+    if (lost := report.unconfirmed).tokens:
+        cost = f"{lost.tokens:,} tokens" + f" and ${lost.usd:,.2f}" * bool(lost.usd)
+        facts.append(("Cut off", f"calls that may have cost about {cost} more"))
     if "test" in report.costs:
         facts.append(("Search", _spend(report.spent - report.costs["test"], report.priced)))
     if reason := report.stop_reason:
@@ -128,8 +138,7 @@ def report_text(report: Report) -> str:
         verdict = f"No verdict yet: the run is {report.phase}."
     if report.judged_by:
         verdict += f"\n{judged_text(report.judged_by)}"
-    facts = [f"{name:<9}{text}" for name, text in _facts(report)]
-    return "\n".join([verdict, "", *_scores(report), "", *facts])
+    return "\n".join([verdict, "", *_scores(report), "", fact_lines(_facts(report))])
 
 
 def _note(attempt: Attempt) -> str:

@@ -3,8 +3,10 @@
 from collections import Counter
 from typing import Literal
 
+from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.episodes import Split
+from archive.ledger import accounts, unconfirmed
 from archive.records import Attempt, OperatorName, Outcome, Record, Spend
 from archive.results import (
     Cells,
@@ -19,8 +21,10 @@ from archive.results import (
 )
 from archive.store import Store, baseline, leader
 from coevo.breakdown import Breakdown, Compared, break_down, hollow_wins
-from coevo.doubts import doubts, specialised
+from coevo.doubts import doubts, omissions, specialised
 from coevo.setbacks import proposed, setbacks
+from coevo.text import dev_score
+from meta_agent.standings import ranked
 
 
 class AttemptSummary(Record):
@@ -85,7 +89,8 @@ class Report(Record):
     tasks: dict[str, int]
     attempts: int
     spent: Spend
-    costs: dict[str, Spend]  # of the set-up, each operator and the test
+    costs: dict[str, Spend]  # of the set-up, each operator, confirming and the test
+    unconfirmed: Spend  # calls that were cut off, and may have been charged for
     priced: bool
     proposer: ProposerResult
     baseline: AttemptSummary | None
@@ -111,7 +116,8 @@ def _evolves(setup: Setup) -> list[Literal["harness", "weights"]]:
     parts: list[Literal["harness", "weights"]] = []
     if operators & {"mutate", "crossover"}:
         parts.append("harness")
-    if "sft" in operators and setup.campaign["policy"]["checkpoint"]:
+    inherited = setup.campaign["search"]["start_from"] and operators & {"merge", "select"}
+    if ("sft" in operators or inherited) and setup.campaign["policy"]["checkpoint"]:
         parts.append("weights")
     return parts
 
@@ -141,10 +147,10 @@ def _test(opening: Opening, result: FourCells, start: Attempt, best: Attempt) ->
     )
 
 
-def _costs(accounts: dict[str, Spend], attempts: list[Attempt]) -> dict[str, Spend]:
+def _costs(bills: dict[str, Spend], attempts: list[Attempt]) -> dict[str, Spend]:
     operators, costs = {attempt.id: attempt.operator for attempt in attempts}, dict[str, Spend]()
-    for account, spend in accounts.items():
-        name = operators.get(account, "test" if account == "test" else "setup")
+    for account, spend in bills.items():
+        name = operators.get(account, account if account in ("confirming", "test") else "setup")
         costs[name] = costs.get(name, Spend()) + spend
     return costs
 
@@ -170,9 +176,23 @@ def _compared(
     ]
 
 
-def build_report(store: Store, log: EpisodeLog, setup: Setup, accounts: dict[str, Spend]) -> Report:
-    spent = sum(accounts.values(), Spend())
+def _unconfirmed_favourite(attempts: list[Attempt], ended: bool) -> list[str]:
+    favourite = next(iter(ranked(attempts)), None)
+    if favourite is None or favourite.complete:
+        return []
+    how = "Raise the budget" if ended else "The run, or `coevo test`, has yet"
+    return [
+        f"Attempt {favourite.id} looks better than the best ({dev_score(favourite)} on dev), but "
+        f"has not run all of dev. {how} to confirm it."
+    ]
+
+
+def build_report(database: Database, setup: Setup, running: bool) -> Report:
+    store, log, bills = Store(database), EpisodeLog(database), accounts(database)
+    spent = sum(bills.values(), Spend())
     attempts, openings, state = store.attempts.all(), store.openings.all(), store.state
+    if not running and state.phase not in ("done", "stopped"):
+        state = state.changed(phase="stopped", stop_reason="killed")
     start, best = baseline(attempts), leader(attempts)
     proposer = _proposer(store, setup, attempts)
     warnings = state.warnings + setbacks(attempts, proposer.kind)
@@ -187,9 +207,11 @@ def build_report(store: Store, log: EpisodeLog, setup: Setup, accounts: dict[str
     if unscored := log.count_unscored():
         warnings.append(f"{unscored} episodes have no score, after outages or scorer errors.")
     minutes = setup.campaign["budget"]["minutes"]
-    if minutes and spent.seconds > 60 * minutes:
+    if minutes and spent.seconds > 60 * minutes + 5:
         warnings.append(f"The run went {spent.seconds - 60 * minutes:.0f} s over budget.minutes.")
-    notes = list(setup.notes)
+    notes = setup.notes + _unconfirmed_favourite(attempts, state.ended_under is not None)
+    if test and start and best and (follow_ups := openings[-1].follow_ups):
+        notes += omissions(start, best, follow_ups)
     if start and start.origin:
         notes.append(f"The baseline is inherited ({start.hypothesis}), so the gain is over that.")
     split: Literal["dev", "test"] = "test" if result else "dev"
@@ -206,7 +228,8 @@ def build_report(store: Store, log: EpisodeLog, setup: Setup, accounts: dict[str
         tasks=setup.tasks,
         attempts=len(attempts),
         spent=spent,
-        costs=_costs(accounts, attempts),
+        costs=_costs(bills, attempts),
+        unconfirmed=Spend() if running else unconfirmed(database),
         priced=setup.priced,
         proposer=proposer,
         baseline=summarise(start, setup.judge) if start else None,

@@ -12,10 +12,10 @@ from archive.dialogue import Dialogue
 from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, Task
 from archive.errors import InputError
-from archive.ledger import accounts
 from archive.records import Attempt, Checkpoint, Harness, Turn
 from archive.results import Setup
 from archive.store import Store, leader
+from coevo.occupancy import is_running
 from coevo.report import Report, build_report
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Run:
         return self._setup.campaign
 
     def report(self) -> Report:
-        return build_report(self._store, self._log, self._setup, accounts(self._database))
+        return build_report(self._database, self._setup, is_running(self.path))
 
     @property
     def judged_by(self) -> str | None:

@@ -43,3 +43,7 @@ def gain_with_interval(gain: Estimate) -> str:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s"
+
+
+def fact_lines(facts: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{name:<9}{text}" for name, text in facts)

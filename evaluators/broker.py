@@ -5,11 +5,13 @@ import time
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
 from archive.episodes import EpisodeOutcome, ExamplesCall, ModelCall, Step, Task
 from archive.records import Harness, Record
+from archive.waiting import Check
 from evaluators.examples import ExamplePool
+from evaluators.requests import read_request
 from evaluators.sandbox.proxies import completion
 from evaluators.seeds import call_seed
 from evaluators.suite import Toolbox
@@ -22,6 +24,8 @@ from model_ops.worker import RequestRefused
 _MOST_STEPS = 2000
 _MOST_EXAMPLES = 200
 _LONGEST_TEXT = 100_000
+_MOST_BYTES = 32 << 20
+_TOOL_TIME = 10  # times the harness's own
 
 
 class Limits(Record):
@@ -57,8 +61,10 @@ _Message = _Chat | _Tool | _Examples | _End
 _MESSAGE: TypeAdapter[_Message] = TypeAdapter(Annotated[_Message, Field(discriminator="kind")])
 
 
-class _OverLimit(Exception):
-    pass
+class _Ended(Exception):
+    def __init__(self, why: str, outcome: EpisodeOutcome = "over_limit") -> None:
+        super().__init__(why)
+        self.outcome = outcome
 
 
 @dataclass
@@ -71,8 +77,12 @@ class Broker:
     limits: Limits
     seed: int
     seeds_sampling: bool  # a hosted model gets a seed only if the harness gives one
+    check: Check
     temperature: float | None = None
     steps: list[Step] = field(default_factory=list)
+    _own_s: float = 0.0
+    _tools_s: float = 0.0
+    _bytes: int = 0
 
     def serve(self, channel: Channel, harness: Harness) -> tuple[EpisodeOutcome, str]:
         """The outcome, with the answer or with what went wrong."""
@@ -83,32 +93,45 @@ class Broker:
             "schemas": self.tools.schemas,
             "seed": self.seed,
         }
-        time_left = self.limits.timeout_s
-        while True:
-            started = time.monotonic()  # the clock runs only while it is the harness's turn
-            try:
-                channel.connection.settimeout(max(time_left, 1e-3))
-                channel.send(reply)
-                message = _MESSAGE.validate_python(_storable(channel.receive(time_left)))
-            except TimeoutError:
-                return "timed_out", f"The harness ran for over {self.limits.timeout_s:g} s."
-            except (EOFError, OSError):
-                return "crashed", "The harness's process ended without an answer."
-            except (ValueError, RecursionError) as error:
-                return "crashed", f"The harness made a call that cannot be read: {error}"[:500]
-            time_left -= time.monotonic() - started
-            if isinstance(message, _End):
-                if len(message.text) > _LONGEST_TEXT:
-                    return "over_limit", f"The harness returned over {_LONGEST_TEXT:,} characters."
-                return "answered" if message.kind == "answer" else "crashed", message.text
-            try:
+        try:
+            while not isinstance(message := self._exchange(channel, reply), _End):
                 reply = self._answer(message)
-            except _OverLimit as limit:
-                return "over_limit", f"The harness tried to make over {limit}."
+        except _Ended as end:
+            return end.outcome, str(end)
+        if len(message.text) > _LONGEST_TEXT:
+            return "over_limit", f"The harness returned over {_LONGEST_TEXT:,} characters."
+        return "answered" if message.kind == "answer" else "crashed", message.text
+
+    def _exchange(self, channel: Channel, reply: Any) -> _Message:
+        """The clock runs only while it is the harness's turn."""
+        self.check()
+        started, time_left = time.monotonic(), max(self.limits.timeout_s - self._own_s, 1e-3)
+        try:
+            channel.connection.settimeout(time_left)
+            channel.send(reply)
+            text = _storable(channel.receive(time_left, self.check))
+            message = _MESSAGE.validate_python(json.loads(text))
+        except TimeoutError:
+            limit_s = self.limits.timeout_s
+            raise _Ended(f"The harness ran for over {limit_s:g} s.", "timed_out") from None
+        except (EOFError, OSError):
+            raise _Ended("The harness's process ended without an answer.", "crashed") from None
+        except (ValueError, RecursionError) as error:
+            problem = f"The harness made a call that cannot be read: {error}"
+            raise _Ended(problem[:500], "crashed") from None
+        self._own_s += time.monotonic() - started
+        self._count(len(text))
+        return message
+
+    def _count(self, size: int) -> None:
+        """All that it sends is held in the engine's memory, and then stored."""
+        self._bytes += size
+        if self._bytes > _MOST_BYTES:
+            raise _Ended(f"The harness's calls came to over {_MOST_BYTES >> 20} MB.")
 
     def _answer(self, message: _Chat | _Tool | _Examples) -> Any:
         if len(self.steps) >= _MOST_STEPS:
-            raise _OverLimit(f"{_MOST_STEPS} calls of all kinds")
+            raise _Ended(f"The harness tried to make over {_MOST_STEPS} calls of all kinds.")
         if isinstance(message, _Chat):
             return self._chat(message.body)
         if isinstance(message, _Examples):
@@ -116,7 +139,12 @@ class Broker:
             found = self.examples.nearest(message.query, k, outside_group=self.task.group)
             self.steps.append(ExamplesCall(query=message.query, tasks=[task.id for task in found]))
             return [{"prompt": task.prompt, "answer": task.answer} for task in found]
+        if self._tools_s > (most_s := _TOOL_TIME * self.limits.timeout_s):
+            raise _Ended(f"The harness's tool calls took over {most_s:g} s.")
+        started = time.monotonic()
         call = self.tools.call(message.name, parsed(message.arguments))
+        self._tools_s += time.monotonic() - started
+        self._count(len(str(call.result)))
         self.steps.append(call)
         return call.result
 
@@ -126,12 +154,14 @@ class Broker:
         for _ in range(count if isinstance(count, int) and count > 0 else 1):
             made = sum(isinstance(step, ModelCall) for step in self.steps)
             if made >= self.limits.max_calls:
-                raise _OverLimit(f"{self.limits.max_calls} model calls")
+                raise _Ended(f"The harness tried to make over {self.limits.max_calls} model calls.")
+            self._count(len(str(body)) if calls else 0)
+            request = None
             try:
-                call = self.gateway.complete(self.checkpoint, self._request(body, made))
-            except (RequestRefused, ValidationError) as error:
-                readable = isinstance(error, RequestRefused)
-                sent = {"messages": body["messages"] if readable else []}
+                request = self._request(body, made)
+                call = self.gateway.complete(self.checkpoint, request)
+            except RequestRefused as error:
+                sent = {"messages": request.messages if request else []}
                 self.steps.append(ModelCall(request=sent, error=str(error)))
                 return {"error": {"message": str(error), "type": "invalid_request_error"}}
             self.steps.append(call)
@@ -139,9 +169,7 @@ class Broker:
         return completion([dict(call) for call in calls])
 
     def _request(self, body: dict[str, Any], number: int) -> ChatRequest:
-        asked = body.get("max_completion_tokens") or body.get("max_tokens")
-        request = ChatRequest.model_validate(body | {"max_tokens": asked})
-        most = self.limits.max_tokens
+        request, most = read_request(body), self.limits.max_tokens
         request = request.changed(max_tokens=min(request.max_tokens or most, most))
         if self.temperature is not None:
             request = request.changed(temperature=self.temperature)
@@ -150,6 +178,6 @@ class Broker:
         return request
 
 
-def _storable(message: Any) -> Any:
+def _storable(message: Any) -> bytes:
     """Without lone surrogates, which JSON lets through and UTF-8 cannot hold."""
-    return json.loads(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
+    return json.dumps(message, ensure_ascii=False).encode(errors="replace")

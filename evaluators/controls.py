@@ -7,6 +7,7 @@ from statistics import fmean
 
 from archive.episodes import Mark, Task
 from archive.errors import BudgetSpent
+from archive.receipts import keeping_receipts
 from archive.results import Controls
 from evaluators.examples import ExamplePool
 from evaluators.intervals import score_interval
@@ -25,7 +26,8 @@ def _marks(suite: Suite, tasks: Sequence[Task], answers: Sequence[str]) -> list[
 
     def mark(at: int) -> tuple[int, Mark]:
         try:
-            grade = suite.grade(tasks[at], answers[at])
+            with keeping_receipts("controls"):
+                grade = suite.grade(tasks[at], answers[at])
         except SuiteError as error:
             if suite.needs_judge or (isinstance(error, SuiteHung) and next(hangs) > _MOST_HANGS):
                 raise

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from archive.episodes import Episode, Task
-from archive.errors import BudgetSpent
+from archive.errors import AttemptFailed, BudgetSpent
 from archive.records import Attempt, Pairing, Spend
 from archive.results import Estimate, FollowUps, Part, Transfer, Voting, four_pairings
 from evaluators.intervals import difference_interval, score_interval
 from evaluators.off_task import compare_off_task
 from evaluators.runner import Runner
 from evaluators.voting import TEMPERATURE, majority_score, votes_for
-from model_ops.gateway import Outage
 
 _FEWEST_TASKS = 10
 _HALVES: dict[Part, Part] = {"harness": "checkpoint", "checkpoint": "harness"}
@@ -77,8 +76,9 @@ class FollowUp:
         scores = [majority_score(ballot) for ballot in ballots]
         if (lead := self._gain(self._scores(self.winner.child, tasks), scores)) is None:
             return None
-        score = score_interval(scores, [task.group for task in tasks])
-        return Voting(votes=votes, n=len(tasks), score=score, winner_gain=lead[1])
+        counted = [(s, task.group) for s, task in zip(scores, tasks, strict=True) if s is not None]
+        score = score_interval([row[0] for row in counted], [row[1] for row in counted])
+        return Voting(votes=votes, n=lead[0], score=score, winner_gain=lead[1])
 
     def _moves(self) -> Iterator[tuple[Part, Pairing, Pairing]]:
         """Each half of the winner beside another partner, and the baseline's half in its place."""
@@ -95,27 +95,26 @@ class FollowUp:
                 if fresh and getattr(best, part) != getattr(start, part):
                     yield part, best.changed(**{rest: fresh[0]}), start.changed(**{rest: fresh[0]})
 
-    def transfers(self) -> Iterator[Transfer]:
+    def transfers(self, known: Sequence[Pairing]) -> Iterator[Transfer]:
         cells = four_pairings(self.baseline.child, self.winner.child).values()
         for part, moved, control in self._moves():
+            if moved in known:
+                continue
             tasks = self.tasks
             if moved not in cells:
                 tasks = self._affordable(episode_cost(self.runner, self.winner.child), 2)
             if gain := self._gain(self._scores(moved, tasks), self._scores(control, tasks)):
                 yield Transfer(part=part, pairing=moved, n=gain[0], gain=gain[1])
 
-    def measure(self) -> FollowUps:
-        found, checkpoints = (
-            FollowUps(),
-            (self.baseline.child.checkpoint, self.winner.child.checkpoint),
-        )
-        if len(set(checkpoints)) > 1:
-            # It takes seconds, and what it warns of is too grave to leave to the clock.
-            with contextlib.suppress(BudgetSpent, Outage), self.runner.ledger.lifting("seconds"):
+    def measure(self, found: FollowUps) -> FollowUps:
+        """Adds what an outage or the budget kept an earlier try from finding."""
+        checkpoints = self.baseline.child.checkpoint, self.winner.child.checkpoint
+        if len(set(checkpoints)) > 1 and not found.off_task:
+            with contextlib.suppress(BudgetSpent):
                 found = found.changed(off_task=compare_off_task(self.runner.gateway, *checkpoints))
         with contextlib.suppress(BudgetSpent):
-            found = found.changed(voting=self.voting())
-        with contextlib.suppress(BudgetSpent):
-            for transfer in self.transfers():
+            found = found.changed(voting=found.voting or self.voting())
+        with contextlib.suppress(BudgetSpent, AttemptFailed):  # a merge may not be made again
+            for transfer in self.transfers([known.pairing for known in found.transfer]):
                 found = found.changed(transfer=[*found.transfer, transfer])
         return found

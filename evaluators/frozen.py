@@ -6,7 +6,7 @@ from statistics import fmean
 from archive.episodes import Episode, Task
 from archive.errors import Stopped
 from archive.records import Attempt, Pairing, Spend
-from archive.results import Cells, Estimate, FourCells, Opening, four_pairings
+from archive.results import Cells, Estimate, FollowUps, FourCells, Opening, four_pairings
 from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
 from evaluators.follow_ups import FollowUp, episode_cost
@@ -26,16 +26,24 @@ class FrozenTest:
         self._runner, self._train, self._tasks = runner, train, list(tasks)
 
     def open(
-        self, baseline: Attempt, winner: Attempt, *, opened_elsewhere: bool = False
+        self,
+        baseline: Attempt,
+        winner: Attempt,
+        *,
+        opened_elsewhere: bool = False,
+        at_any_cost: bool = False,
     ) -> Opening:
-        """Asking again about the same winner continues, or returns, the same opening."""
+        """Asking again about the same winner continues, or returns, the same opening.
+
+        `at_any_cost` frees the four cells from the budget, but not their repeats or follow-ups.
+        """
         openings, ledger = self._runner.store.openings, self._runner.ledger
-        earlier = openings.all()
+        earlier, lifted = openings.all(), list(ledger.caps) * at_any_cost
         opening = earlier[-1] if earlier else None
         if opening is None or (opening.baseline, opening.winner) != (baseline.id, winner.id):
             cells = set(four_pairings(baseline.child, winner.child).values())
             new = [pairing for pairing in cells if not self._runner.log.of(pairing, "test")]
-            with ledger.lifting("seconds"):
+            with ledger.lifting(*lifted):
                 ledger.require(Spend(episodes=len(new) * len(self._tasks)))
             opening = Opening(
                 number=len(earlier) + 1,
@@ -47,13 +55,12 @@ class FrozenTest:
             openings.put(str(opening.number), opening)
         if opening.result is None:
             self._runner.log.add_tasks("test", self._tasks)
-            # Time was kept for it, but a test cut off by the clock would waste the whole search.
-            with ledger.lifting("seconds"):
+            with ledger.lifting(*lifted):
                 result = self._measure(baseline.child, winner.child, opening.repeated)
             openings.put(str(opening.number), opening := opening.changed(result=result))
-        if opening.follow_ups is None:
-            found = FollowUp(self._runner, self._tasks, baseline, winner).measure()
-            openings.put(str(opening.number), opening := opening.changed(follow_ups=found))
+        follow_up = FollowUp(self._runner, self._tasks, baseline, winner)
+        opening = opening.changed(follow_ups=follow_up.measure(opening.follow_ups or FollowUps()))
+        openings.put(str(opening.number), opening)
         return opening
 
     def _worth_repeating(self, baseline: Attempt, winner: Attempt) -> list[str]:

@@ -1,29 +1,35 @@
 """95% intervals for scores and for paired differences, with tasks clustered by group."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import fmean
 
 from archive.results import Estimate
 
 
-def standard_error(values: Sequence[float], groups: Sequence[Hashable] | None = None) -> float:
-    """Of the mean. Tasks of one group may err together, so their residuals are summed first."""
-    mean = fmean(values)
-    residuals: dict[Hashable, float] = defaultdict(float)
-    for value, group in zip(values, groups or range(len(values)), strict=True):
-        residuals[group] += value - mean
-    count = len(residuals)
-    if count < 2:
+def standard_error(values: Sequence[float], groups: Sequence[Hashable]) -> float:
+    """Of the mean. Tasks of one group may err together, so their residuals are summed first. A
+    large group pulls the mean towards itself, and its residual is scaled up for that (CR2)."""
+    mean, sizes = fmean(values), Counter(groups)
+    if len(sizes) < 2:
         return math.inf
-    return math.sqrt(count / (count - 1) * sum(r * r for r in residuals.values())) / len(values)
+    residuals: dict[Hashable, float] = defaultdict(float)
+    for value, group in zip(values, groups, strict=True):
+        residuals[group] += value - mean
+    squares = (r * r / (1 - sizes[group] / len(values)) for group, r in residuals.items())
+    return math.sqrt(sum(squares)) / len(values)
+
+
+def _effective(groups: Sequence[Hashable]) -> float:
+    """How many groups of equal size these amount to."""
+    return len(groups) ** 2 / sum(size * size for size in Counter(groups).values())
 
 
 def _critical(groups: Sequence[Hashable]) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(max(len(set(groups)) - 1, 1), 0.975))
+    return float(stdtrit(max(_effective(groups) - 1, 1), 0.975))
 
 
 def score_interval(scores: Sequence[float], groups: Sequence[Hashable]) -> Estimate:
@@ -32,7 +38,7 @@ def score_interval(scores: Sequence[float], groups: Sequence[Hashable]) -> Estim
     if 1e-9 < error < math.inf:
         n = min(len(scores), mean * (1 - mean) / error**2 + 1)
     else:
-        n = len(set(groups))
+        n = _effective(groups)
     z = _critical(groups)
     centre = (mean + z * z / (2 * n)) / (1 + z * z / n)
     half = z * math.sqrt(mean * (1 - mean) / n + z * z / (4 * n * n)) / (1 + z * z / n)
@@ -46,7 +52,7 @@ def difference_interval(
 ) -> Estimate:
     """A t interval after adding one group won and one lost, as Bonett and Price do for paired
     proportions. Without them, a few tasks that all agree would give an interval of no width."""
-    size = round(len(groups) / len(set(groups)))
+    size = round(len(groups) / _effective(groups))
     padded = [*differences, *[1.0] * size, *[-1.0] * size]
     padded_groups = [*groups, *[object()] * size, *[object()] * size]
     mean, centre = fmean(differences), fmean(padded)

@@ -1,11 +1,17 @@
 """A few model-written general questions, to notice a checkpoint that training has damaged."""
 
+import contextlib
+from collections import ChainMap
+from statistics import fmean
+
+from archive.receipts import keeping_receipts
 from archive.results import OffTask
 from evaluators.intervals import difference_interval
 from evaluators.parallel import as_finished
 from evaluators.scorers import words
-from model_ops.gateway import Gateway
+from model_ops.gateway import Gateway, Outage
 from model_ops.jobs import ChatRequest
+from model_ops.worker import RequestRefused
 
 _MOST_TOKENS = 24
 # Each with the words that a right answer may hold. Changing them changes what reports compare.
@@ -53,23 +59,28 @@ _QUESTIONS = (
 )
 
 
-def _scores(gateway: Gateway, checkpoint: str) -> list[float]:
-    def ask(at: int) -> tuple[int, float]:
+def _scores(gateway: Gateway, checkpoint: str) -> dict[int, float]:
+    """By question, for those that it could be asked."""
+
+    def ask(at: int) -> dict[int, float]:
         question, accepted = _QUESTIONS[at]
         messages = [{"role": "user", "content": f"{question} Answer briefly."}]
         request = ChatRequest(messages=messages, max_tokens=_MOST_TOKENS, temperature=0)
-        said = words(gateway.complete(checkpoint, request).text)
-        return at, float(bool(set(said) & set(accepted.split())))
+        with keeping_receipts("off task"), contextlib.suppress(Outage, RequestRefused):
+            said = words(gateway.complete(checkpoint, request).text)
+            return {at: float(bool(set(said) & set(accepted.split())))}
+        return {}
 
-    return [score for _, score in sorted(as_finished(ask, range(len(_QUESTIONS)), len(_QUESTIONS)))]
+    return dict(ChainMap(*as_finished(ask, range(len(_QUESTIONS)), len(_QUESTIONS))))
 
 
-def compare_off_task(gateway: Gateway, base: str, trained: str) -> OffTask:
+def compare_off_task(gateway: Gateway, base: str, trained: str) -> OffTask | None:
     after, before = _scores(gateway, trained), _scores(gateway, base)
-    changes = [new - old for new, old in zip(after, before, strict=True)]
+    if not (both := sorted(after.keys() & before.keys())):
+        return None
     return OffTask(
-        n=len(changes),
-        base=sum(before) / len(changes),
-        winner=sum(after) / len(changes),
-        change=difference_interval(changes, range(len(changes))),
+        n=len(both),
+        base=fmean(before[at] for at in both),
+        winner=fmean(after[at] for at in both),
+        change=difference_interval([after[at] - before[at] for at in both], both),
     )

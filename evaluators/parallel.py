@@ -1,9 +1,12 @@
 """Runs calls side by side on threads that never keep the process alive."""
 
 import queue
-import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
+
+from archive.waiting import in_background
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -14,25 +17,18 @@ def as_finished(work: Callable[[T], R], items: Sequence[T], width: int) -> Itera
 
     A ThreadPoolExecutor would wait at exit for a provider that hangs.
     """
-    results: queue.SimpleQueue[R | BaseException] = queue.SimpleQueue()
-
-    def run(item: T) -> None:
-        try:
-            results.put(work(item))
-        except BaseException as error:
-            results.put(error)
-
+    results: queue.SimpleQueue[Future[R]] = queue.SimpleQueue()
     waiting, running = list(reversed(items)), 0
     failure: BaseException | None = None
     while running or (waiting and not failure):
         while waiting and not failure and running < width:
-            threading.Thread(target=run, args=[waiting.pop()], daemon=True).start()
+            in_background(partial(work, waiting.pop())).add_done_callback(results.put)
             running += 1
         result = results.get()
         running -= 1
-        if isinstance(result, BaseException):
-            failure = failure or result
+        if error := result.exception():
+            failure = failure or error
         else:
-            yield result
+            yield result.result()
     if failure:
         raise failure

@@ -1,5 +1,6 @@
 """Runs episodes, or finds them already run, and commits each as it finishes."""
 
+import contextlib
 import itertools
 import time
 from collections import Counter
@@ -10,16 +11,18 @@ from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, Split, Task
 from archive.errors import Stopped
 from archive.ledger import Ledger
+from archive.receipts import keeping_receipts
 from archive.records import Harness, Pairing, Spend, content_id
 from archive.store import Store
 from evaluators.broker import Broker, Limits
 from evaluators.examples import ExamplePool
 from evaluators.parallel import as_finished
-from evaluators.sandbox.pool import Sandbox
+from evaluators.sandbox.pool import Sandbox, SandboxLost
 from evaluators.seeds import episode_seed
 from evaluators.suite import Grade, Suite, SuiteError
 from model_ops.gateway import Gateway, Outage
 
+_SANDBOX_TRIES = 3
 _OUTAGES_TO_STOP = 8  # in a row
 _OUTAGES_TO_GIVE_UP = 2  # of one episode; a continued run tries it again
 
@@ -47,6 +50,7 @@ class Runner:
     limits: Limits
     concurrency: int
     seed: int
+    prepare: Callable[[str], object] = lambda checkpoint: None  # so that it can be served
     on_episode: Callable[[int, int], None] = lambda done, total: None
     _outages: Counter[str] = field(default_factory=Counter)
     _outages_in_a_row: int = 0
@@ -85,25 +89,33 @@ class Runner:
         self._outages[episode.id] += 1
         self._outages_in_a_row += self._outages[episode.id] == 1
         if self._outages_in_a_row >= _OUTAGES_TO_STOP:
-            raise Stopped(f"The model keeps failing: {episode.feedback}")
+            raise Stopped(f"The model keeps failing: {episode.feedback}", "outage")
 
     def _run_all(self, jobs: list[_Job]) -> list[Episode]:
         self.ledger.require(Spend(episodes=len(jobs)))
+        self.prepare(jobs[0].pairing.checkpoint)
         finished: list[Episode] = []
         last = time.monotonic()
         for episode in as_finished(self._run_one, jobs, self.concurrency):
             now = time.monotonic()
             finished.append(episode.changed(seconds=now - last))
             last = now
-            self.log.add(finished[-1])
-            self.ledger.charge(Spend(episodes=1))
+            self.ledger.charge(Spend(episodes=1), lambda: self._commit(finished[-1]))
             self.on_episode(len(finished), len(jobs))
             self._count_outages(episode)
         return finished
 
+    def _commit(self, episode: Episode) -> None:
+        self.log.add(episode)
+        if episode.outcome != "outage":  # which is tried again, from where it had got to
+            self.ledger.receipts.discard(episode.id)
+
     def _run_one(self, job: _Job) -> Episode:
-        episode = self._play(job)
-        return self._play(job) if episode.outcome == "suite_error" else episode
+        for _ in range(_SANDBOX_TRIES):
+            with keeping_receipts(job.id), contextlib.suppress(SandboxLost):
+                episode = self._play(job)
+                return self._play(job) if episode.outcome == "suite_error" else episode
+        raise Stopped(f"The sandbox keeps dying. See {self.sandbox.log}.")
 
     def _play(self, job: _Job) -> Episode:
         self.ledger.require(Spend())
@@ -116,6 +128,7 @@ class Runner:
             limits=self.limits,
             seed=episode_seed(self.seed, job.task.prompt, job.repeat),
             seeds_sampling=self.store.checkpoints[job.pairing.checkpoint].kind != "hosted",
+            check=self.ledger.check,
             temperature=job.temperature,
         )
         episode = Episode(
@@ -130,8 +143,10 @@ class Runner:
         )
         try:
             with broker.tools:
-                with self.sandbox.episode() as channel:
-                    outcome, text = broker.serve(channel, job.harness)
+                with self.sandbox.episode() as process:
+                    outcome, text = broker.serve(process.channel, job.harness)
+                if process.excess:
+                    outcome, text = "over_limit", f"The harness was ended for {process.excess}."
                 if outcome == "answered":
                     episode = episode.changed(answer=text)
                     grade = self.suite.grade(job.task, text, broker.tools)

@@ -17,9 +17,11 @@ def votes_for(seed: Attempt, winner: Attempt) -> int:
     return 1 if ratio < _DEARER else min(max(round(ratio), 3), _MOST_VOTES)
 
 
-def majority_score(episodes: Sequence[Episode]) -> float:
-    """The first is the seed's usual answer, which wins a tie."""
-    voters = [e for e in episodes if e.outcome == "answered" and e.score is not None]
+def majority_score(episodes: Sequence[Episode]) -> float | None:
+    """The first is the seed's usual answer, which wins a tie. A lost vote leaves no score."""
+    if any(episode.score is None for episode in episodes):
+        return None
+    voters = [episode for episode in episodes if episode.outcome == "answered"]
     answers = [" ".join((e.read_as or e.answer).casefold().split()) for e in voters]
     if not answers:
         return 0.0

@@ -1,12 +1,15 @@
 """Keeps back what the end of a campaign needs: confirming its winner, the test and the controls."""
 
 from archive.records import Attempt, Pairing, Spend
-from archive.store import baseline
+from archive.store import baseline, leader
 from evaluators.voting import votes_for
 from meta_agent.search import Search
 from meta_agent.standings import ranked
 
-_MARGIN = 1.15  # tokens, dollars and time are estimates; episodes are exact
+# Tokens, dollars and time are estimates; episodes are exact. Time is the least sure, and half of
+# its margin may go on confirming the winner.
+_MARGIN, _TIME_MARGIN = 1.15, 1.5
+_FIXED_S, _LOADING_S = 2.0, 20.0  # for the controls; and for checkpoints and off-task questions
 _CONTROLS = 0.1  # the most of the budget that the search leaves for them
 
 
@@ -38,15 +41,24 @@ def _harness_cost(search: Search, harness: str, episodes: int, attempts: list[At
     return sum(costs, Spend()) * (1 / len(costs))
 
 
-def _test_cost(search: Search, attempts: list[Attempt], margin: float) -> Spend:
-    inherits = len({attempt.child.checkpoint for attempt in attempts if attempt.pairing}) > 1
-    trains = search.checkpoints is not None and ("sft" in search.operators or inherits)
+def _trains(search: Search, inherits: bool) -> bool:
+    return search.checkpoints is not None and ("sft" in search.operators or inherits)
+
+
+def _test_cost(search: Search, attempts: list[Attempt], caution: float) -> Spend:
+    """Of the dearer of the two that may win. `caution` is the share of the margins to add."""
+    if not search.test_size or (seed := baseline(attempts)) is None:
+        inherits = any(attempt.origin for attempt in attempts)
+        return Spend(episodes=test_episodes(search.test_size, _trains(search, inherits)))
+    trains = _trains(search, len({a.child.checkpoint for a in attempts if a.pairing}) > 1)
     episodes = test_episodes(search.test_size, trains)
-    cost = Spend()
-    for attempt in (baseline(attempts), *ranked(attempts)[:1]):
-        if attempt is not None:
-            cost += _harness_cost(search, attempt.child.harness, episodes // 2, attempts)
-    return (cost * margin).changed(episodes=episodes)
+    first, *winners = (
+        _harness_cost(search, attempt.child.harness, episodes // 2, attempts)
+        for attempt in (seed, ranked(attempts)[0], leader(attempts) or seed)
+    )
+    cost = first + Spend(**{unit: max(getattr(w, unit) for w in winners) for unit, _ in first})
+    seconds = cost.seconds * (1 + caution * (_TIME_MARGIN - 1)) + _FIXED_S + _LOADING_S * trains
+    return (cost * (_MARGIN if caution else 1)).changed(episodes=episodes, seconds=seconds)
 
 
 def _controls_cost(search: Search, attempts: list[Attempt]) -> Spend:
@@ -59,7 +71,7 @@ def _controls_cost(search: Search, attempts: list[Attempt]) -> Spend:
 
     # Voting can be done on part of the test. Repeats are for all of it or none.
     voting = search.arena.cost(seed.child, (votes_for(seed, best) - 1) * search.test_size)
-    repeats = _test_cost(search, attempts, _MARGIN) if seed.samples or best.samples else Spend()
+    repeats = _test_cost(search, attempts, 0.5) if seed.samples or best.samples else Spend()
     if share(voting + repeats) <= _CONTROLS:
         return voting + repeats
     return voting * (_CONTROLS / max(share(voting), _CONTROLS))
@@ -67,7 +79,7 @@ def _controls_cost(search: Search, attempts: list[Attempt]) -> Spend:
 
 def hold_back(search: Search, *, confirming: bool = False) -> None:
     attempts = search.store.attempts.all()
-    kept = _test_cost(search, attempts, _MARGIN)
+    kept = _test_cost(search, attempts, 0.5 if confirming else 1)
     if not confirming:
         kept += _controls_cost(search, attempts)
         kept += sum((rest_of_dev(search, best) for best in ranked(attempts)[:1]), Spend())
@@ -95,7 +107,7 @@ def if_testable(search: Search, child: Attempt) -> Attempt:
         return child
     if rest[0].child.harness == child.child.harness:
         return child  # its test is the one that has been kept for all along
-    needed = _test_cost(search, attempts, 1.0) + rest_of_dev(search, child)
+    needed = _test_cost(search, attempts, 0) + rest_of_dev(search, child)
     if search.ledger.affords(needed - search.ledger.held_back):
         return child
     detail = "It led on dev, but too little budget was left to test it. Raise it to let it count."

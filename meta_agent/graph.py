@@ -14,6 +14,7 @@ from archive.errors import AttemptFailed, BudgetSpent
 from archive.records import Attempt
 from meta_agent import steps
 from meta_agent.budget import warn_if_crowded_out
+from meta_agent.deaths import guarded
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import SearchOver
 from meta_agent.scoring import confirm_finalists, confirm_if_due, race_on_dev
@@ -95,7 +96,8 @@ def _node(
         attempt = search.store.attempts[state["attempt"]]
         search.on_phase(f"{attempt.operator}: {name}")
         try:
-            return step(attempt, state)
+            with guarded(search, attempt, name):
+                return step(attempt, state)
         except AttemptFailed as error:
             steps.fail(search, search.store.attempts[attempt.id], error)
             return None
@@ -114,6 +116,7 @@ def run_search(search: Search) -> str:
             reason = f"budget_{unit}"
             warn_if_crowded_out(search)
         confirm_finalists(search)
+        steps.make_room(search)
         patience_s = min(_AT_THE_END_S, max(search.ledger.left().get("seconds", _AT_THE_END_S), 2))
         return reason
     finally:

@@ -5,6 +5,7 @@ from concurrent.futures import Future, wait
 
 from archive.ledger import Ledger
 from archive.records import Spend
+from archive.waiting import in_background
 from harness_gen.proposal import Assignment, Proposal, Proposer
 
 
@@ -18,16 +19,11 @@ class Proposals:
         return attempt in self._under_way
 
     def start(self, assignment: Assignment) -> None:
-        future = self._under_way[assignment.attempt.id] = Future()
-
-        def write() -> None:
+        def write() -> Proposal:
             self._ledger.bill_this_thread_to(assignment.attempt.id)
-            try:
-                future.set_result(self._proposer.propose(assignment))
-            except BaseException as error:
-                future.set_exception(error)  # raised when it is this attempt's turn
+            return self._proposer.propose(assignment)
 
-        threading.Thread(target=write, daemon=True).start()
+        self._under_way[assignment.attempt.id] = in_background(write)
 
     def take(self, attempt: str) -> Proposal:
         while not wait([self._under_way[attempt]], timeout=1).done:

@@ -67,6 +67,12 @@ def _check_not_over(search: Search, attempts: list[Attempt]) -> None:
     best = leader(attempts)
     if best is not None and best.dev_score == 1:
         raise SearchOver("perfect_dev_score")
+    if best and search.target_score and (best.dev_score or 0.0) >= search.target_score - 1e-9:
+        raise SearchOver("target_score")
+    if search.patience and best:
+        since = max(ranked(attempts)[0].number, *(a.number for a in attempts if not a.parents))
+        if len(attempts) - 1 - since >= search.patience:
+            raise SearchOver("patience")
     recent = attempts[search.earlier :][-_BARREN:]
     if len(recent) == _BARREN and not any(attempt.dev_n for attempt in recent):
         search.store.warn(f"The last of {_BARREN} barren attempts ended so: {recent[-1].detail}")

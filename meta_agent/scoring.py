@@ -1,21 +1,25 @@
 """Scores an attempt on dev: a race at first, and the whole of dev if it comes to lead."""
 
 import contextlib
+import math
+from itertools import takewhile
 
 import numpy as np
 
-from archive.errors import BudgetSpent
+from archive.errors import AttemptFailed, BudgetSpent
 from archive.records import Attempt, Outcome
+from archive.store import is_cheaper, leader
 from evaluators.race import RaceResult, race, whole_dev
 from meta_agent.budget import hold_back, if_testable, in_episodes, rest_of_dev
+from meta_agent.deaths import guarded
 from meta_agent.search import Search
 from meta_agent.standings import ranked, relatives, standings
 
-_MOST_UNSCORED = 0.25
+_MOST_UNSCORED, _BAD_LUCK = 0.25, 4  # a share of its episodes, and a number that proves nothing
 _UNMETERED_WORTH = 40  # episodes, for a proposal whose cost the ledger cannot see
 # The favourite is confirmed during the search once that adds this little to what has been spent
-# since the last confirmation. It keeps the best so far fit to export, and the standings true.
-_CONFIRMING_SHARE = 0.08
+# since the last confirmation, or sooner if it is far ahead. It keeps the best so far fit to export.
+_CONFIRMING_SHARE, _PER_LEAD = 0.04, 0.8
 _FINALISTS = 3
 _NEAR = 0.02
 
@@ -23,8 +27,9 @@ _NEAR = 0.02
 def _fault(search: Search, attempt: Attempt) -> str | None:
     arena, child = search.arena, attempt.child
     unscored, tried = arena.unscored(child), arena.dev_tried(child)
-    if len(unscored) > _MOST_UNSCORED * tried:
-        return f"{len(unscored)} of its dev episodes could not be scored. Check the scorer."
+    if len(unscored) > max(_MOST_UNSCORED * tried, min(_BAD_LUCK, tried - 1)):
+        cause = "scorer" if "suite_error" in unscored.values() else "provider, which failed on them"
+        return f"{len(unscored)} of its dev episodes could not be scored. Check the {cause}."
     if broken := [at for at, outcome in unscored.items() if outcome == "suite_error"]:
         for parent in search.parents_of(attempt)[:1]:
             theirs = arena.run_dev(parent.child, broken)
@@ -65,12 +70,12 @@ def _rescore_on_common_tasks(search: Search) -> None:
             search.store.save(attempt.changed(dev_score=float(row.mean()), dev_n=len(row)))
 
 
-def _race(search: Search, child: Attempt, opponent: Attempt) -> RaceResult:
+def _race(search: Search, child: Attempt, parent: Attempt) -> RaceResult:
     if not search.racing:
-        return whole_dev(search.arena, child.child, opponent.child)
-    near = relatives(search.store.attempts.all(), child, opponent)
-    random = search.random(f"race {opponent.id}", child.number)
-    return race(search.arena, child.child, opponent.child, near, child.worth or 0.0, random)
+        return whole_dev(search.arena, child.child, parent.child)
+    near = relatives(search.store.attempts.all(), child, parent)
+    random = search.random(f"race {parent.id}", child.number)
+    return race(search.arena, child.child, parent.child, near, child.worth or 0.0, random)
 
 
 def race_on_dev(search: Search, attempt: Attempt) -> None:
@@ -84,58 +89,66 @@ def race_on_dev(search: Search, attempt: Attempt) -> None:
         if attempt.operator in ("mutate", "crossover") and not search.proposer.metered:
             worth = max(worth, _UNMETERED_WORTH)
         attempt = search.store.save(attempt.changed(worth=worth))
-    scores, result = standings(attempts), _race(search, attempt, parent)
+    standing, result = standings(attempts)[parent.id], _race(search, attempt, parent)
     outcome: Outcome = "improved" if result.gain > 0 else "not_improved"
-    attempt = attempt.changed(
-        outcome="raced_out" if result.dropped else outcome, dev_gain=result.gain, rival=None
+    raced = attempt.changed(
+        outcome="raced_out" if result.dropped else outcome,
+        dev_gain=result.gain,
+        dev_score=min(max(standing + result.gain, 0.0), 1.0),
     )
-    standing = scores[parent.id] + result.gain
-    favourite = ranked([other for other in attempts if other.number < attempt.number])[0]
-    # Gains over different opponents are too rough to say which of two is better.
-    if favourite.id != parent.id and standing > scores[favourite.id] - _NEAR and result.gain > 0:
-        gain = _race(search, attempt, favourite).gain
-        attempt, standing = (
-            attempt.changed(rival=favourite.id, rival_gain=gain),
-            scores[favourite.id] + gain,
-        )
-    return _save(search, attempt.changed(dev_score=min(max(standing, 0.0), 1.0)))
+    return _save(search, raced)
 
 
 def _confirm(search: Search, attempt: Attempt) -> None:
     search.on_phase("confirming")
-    search.ledger.open_account(attempt.id)
-    search.arena.run_dev(attempt.child)
+    search.ledger.open_account("confirming")
+    try:
+        with guarded(search, attempt):
+            search.arena.run_dev(attempt.child)
+    except AttemptFailed as error:
+        search.store.save(attempt.changed(outcome="invalid", detail=str(error)))
+        return
     parent = search.parents_of(attempt)[0]
     if parent.complete:
         gain = whole_dev(search.arena, attempt.child, parent.child).gain
         attempt = attempt.changed(dev_gain=gain, outcome="improved" if gain > 0 else "not_improved")
-    _save(search, attempt.changed(spent=search.ledger.account_total()))
+    _save(search, attempt)
     search.on_confirmed(search.store.attempts[attempt.id])
 
 
 def confirm_if_due(search: Search) -> None:
     attempts = search.store.attempts.all()
-    favourite = next(iter(ranked(attempts)), None)
-    if favourite is None or favourite.complete:
+    favourite, best = next(iter(ranked(attempts)), None), leader(attempts)
+    if favourite is None or best is None or favourite.complete:
         return
     latest = max(attempt.number for attempt in attempts if attempt.complete)
     since = sum(a.spent.episodes + (a.worth or 0) for a in attempts if a.number > latest)
-    missing = rest_of_dev(search, favourite)
-    if missing.episodes <= _CONFIRMING_SHARE * since:
+    standing, missing = standings(attempts)[favourite.id], rest_of_dev(search, favourite)
+    share = _CONFIRMING_SHARE + _PER_LEAD * (standing - (best.dev_score or 0.0))
+    if missing.episodes <= share * since or standing >= (search.target_score or math.inf):
         hold_back(search, confirming=True)
         if search.ledger.affords(missing):
             _confirm(search, favourite)
 
 
+def _finalists(attempts: list[Attempt]) -> list[Attempt]:
+    """Those that stand above the leader, or else the cheapest that may tie with it."""
+    best, scores, order = leader(attempts), standings(attempts), ranked(attempts)
+    if best is None or (above := list(takewhile(lambda one: not one.complete, order))):
+        return above if best else []
+    level = (a for a in order if not a.complete and scores[a.id] > scores[best.id] - _NEAR)
+    cheaper = [attempt for attempt in level if is_cheaper(attempt, best)]
+    return sorted(cheaper, key=lambda attempt: attempt.tokens_per_task or 0.0)[:1]
+
+
 def confirm_finalists(search: Search) -> None:
     """Until the one that stands highest has run all of dev, or nothing more can be paid for."""
-    for number in range(_FINALISTS):
-        hold_back(search, confirming=True)
-        # Time was kept for the first. If it ran short, the search's last gains would be lost.
-        with search.ledger.lifting(*["seconds"] * (not number)), contextlib.suppress(BudgetSpent):
-            for finalist in ranked(search.store.attempts.all()):
-                if finalist.complete:
-                    return
-                if search.ledger.affords(rest_of_dev(search, finalist)):
+    with contextlib.suppress(BudgetSpent):
+        for number in range(_FINALISTS):
+            hold_back(search, confirming=True)
+            for finalist in _finalists(search.store.attempts.all()):
+                cost = rest_of_dev(search, finalist)
+                # Time was kept for the first, which is tried even if that now looks short.
+                if search.ledger.affords(cost if number else cost.changed(seconds=0)):
                     _confirm(search, finalist)
                     break

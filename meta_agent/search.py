@@ -49,6 +49,8 @@ class Search:
     adviser: Voice | None = None  # chooses checkpoints to try or merge
     side_by_side: int = 1  # proposals for one parent
     racing: bool = True  # or else every child runs the whole of dev
+    patience: int | None = None  # attempts
+    target_score: float | None = None
     protected: list[str] = field(default_factory=list)
     on_phase: Callable[[str], None] = lambda phase: None
     on_attempt: Callable[[Attempt], None] = lambda attempt: None

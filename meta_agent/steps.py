@@ -5,14 +5,17 @@ from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, InputError
 from archive.index import Recalled
 from archive.records import Attempt, Harness, Note, Pairing
+from archive.store import baseline, leader
 from meta_agent.briefing import diagnose_parent
 from meta_agent.budget import hold_back
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import choose
 from meta_agent.search import Search
+from meta_agent.standings import ranked
 from meta_agent.vetting import vet
 
 _RECALLED = 12
+_KEPT = 2
 _REPAIRABLE = ("unapplied", "invalid")
 
 
@@ -36,6 +39,15 @@ def reconsider_costly(search: Search) -> None:
             search.store.save(attempt.changed(outcome="unfinished", detail=""))
 
 
+def make_room(search: Search) -> None:
+    """A merge is as large as the model, so only those that are likely to be used again are kept."""
+    if search.checkpoints:
+        attempts = search.store.attempts.all()
+        best = [*filter(None, [leader(attempts), baseline(attempts)]), *ranked(attempts)[:_KEPT]]
+        waiting = [a for a in attempts if a.outcome == "unfinished" and a.pairing]
+        search.checkpoints.keep_only(attempt.child.checkpoint for attempt in best + waiting)
+
+
 def _affordable_at_once(search: Search, parent: Attempt) -> int:
     race = search.arena.cost(parent.child, search.arena.dev_size)
     return next(
@@ -46,6 +58,7 @@ def _affordable_at_once(search: Search, parent: Attempt) -> int:
 def begin(search: Search) -> Attempt:
     """An attempt that is waiting, as seeds and interrupted ones are, or else a new one."""
     hold_back(search)
+    make_room(search)
     attempt = next((a for a in search.store.attempts.all() if a.outcome == "unfinished"), None)
     if attempt is None:
         operator, parents = choose(search)

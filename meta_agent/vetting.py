@@ -1,6 +1,6 @@
 """The checks that a child must pass before it costs a dev episode."""
 
-from archive.errors import AttemptFailed, Stopped
+from archive.errors import AttemptFailed, InputError, Stopped
 from archive.records import Attempt
 from harness_gen.checks.protection import protection_problem
 from harness_gen.checks.static import static_problem
@@ -26,7 +26,9 @@ def _refuse_a_repeat(search: Search, attempt: Attempt) -> None:
 def _smoke_test(search: Search, attempt: Attempt) -> None:
     episodes = [t.episode for t in search.arena.run_train(attempt.child, smoke_tasks(search))]
     if not attempt.parents and all(episode.outcome == "outage" for episode in episodes):
-        raise Stopped(f"The model cannot be reached: {episodes[0].feedback}")
+        if not search.policy.hosted:
+            raise InputError(f'"{search.policy.name}" cannot be run. {episodes[0].feedback}')
+        raise Stopped(f"The model fails on the first tasks: {episodes[0].feedback}", "outage")
     if not attempt.parents and all(episode.outcome == "suite_error" for episode in episodes):
         raise AttemptFailed(
             f"None of its first answers could be scored. {episodes[0].feedback}", "invalid"

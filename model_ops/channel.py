@@ -7,11 +7,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 _HEADER = struct.Struct("!I")
+_POLL_S = 0.25
 _SOURCE_ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -26,45 +27,61 @@ class Channel:
         with self._sending:
             self.connection.sendall(_HEADER.pack(len(body)) + body)
 
-    def receive(self, timeout_s: float | None = None) -> Any:
-        """Raises EOFError if the other end has gone, TimeoutError, or ValueError for junk."""
+    def receive(
+        self, timeout_s: float | None = None, check: Callable[[], None] = lambda: None
+    ) -> Any:
+        """Raises EOFError if the other end has gone, TimeoutError, or ValueError for junk.
+
+        Under a timeout, `check` is called now and then, and may raise.
+        """
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
-        (size,) = _HEADER.unpack(self._read(_HEADER.size, deadline))
+        (size,) = _HEADER.unpack(self._read(_HEADER.size, deadline, check))
         if size > self._max_bytes:
             raise ValueError(
                 f"a message of {size:,} bytes is over the limit of {self._max_bytes:,}"
             )
-        return json.loads(self._read(size, deadline))
+        return json.loads(self._read(size, deadline, check))
 
-    def _read(self, size: int, deadline: float | None) -> bytes:
+    def _read(self, size: int, deadline: float | None, check: Callable[[], None]) -> bytes:
         data = bytearray()
         while len(data) < size:
             if deadline is not None:
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError
-                self.connection.settimeout(left)
+                self.connection.settimeout(min(left, _POLL_S))
             try:
                 chunk = self.connection.recv(size - len(data))
+            except TimeoutError:
+                check()
+                continue
             except ConnectionError as error:
                 raise EOFError from error
             if not chunk:
                 raise EOFError
             data += chunk
+        if deadline is not None:
+            self.connection.settimeout(None)  # or the next send would inherit it
         return bytes(data)
 
 
 def start_module(
-    module: str, environment: Mapping[str, str], log: IO[bytes] | int, *arguments: str
+    module: str,
+    environment: Mapping[str, str],
+    log: IO[bytes] | int,
+    *arguments: str,
+    tied: bool = False,
 ) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Run one of coevo's modules with a socket's descriptor as its first argument.
 
     It gets a session of its own, so Ctrl-C reaches only the engine, which decides what stops.
+    One that is `tied` dies with the engine at once. Any other has to notice, and clear up.
     """
     ours, theirs = socket.socketpair()
     # The root goes last: in an installed copy it is site-packages, which must not hide the
     # standard library.
+    tie = f"from model_ops.mortality import die_with_engine as d; d({theirs.fileno()}); "
     start = (
-        f"import sys, runpy; sys.path.append({str(_SOURCE_ROOT)!r}); "
+        f"import sys, runpy; sys.path.append({str(_SOURCE_ROOT)!r}); {tie * tied}"
         f"runpy.run_module({module!r}, run_name='__main__')"
     )
     with theirs:

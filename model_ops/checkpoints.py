@@ -1,20 +1,36 @@
 """Makes checkpoints in a worker, verifies them, and keeps their files under the run folder."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from archive.episodes import Sampled
 from archive.errors import AttemptFailed
 from archive.ledger import Ledger
-from archive.records import Checkpoint, MergeRecipe, Spend, Training
+from archive.records import ID_LENGTH, Checkpoint, MergeRecipe, Spend, Training
 from archive.store import Store
-from model_ops.jobs import Done, Merge, Probe, Probed, SftSettings, Train, Trained, Unload, Weights
+from model_ops.facts import count_parameters
+from model_ops.jobs import (
+    Done,
+    Inspect,
+    Merge,
+    Probe,
+    Probed,
+    SftSettings,
+    Support,
+    Train,
+    Trained,
+    Unload,
+    Weights,
+)
 from model_ops.weights import folder_id
 from model_ops.worker import Worker
 
 CHECKPOINT_FOLDER = "checkpoints"
+SCRATCH = "building"
+# In copies of the model in fp32. Each parent of a merge is first written out in full.
+_ADAPTER_ROOM, _MERGE_ROOM, _KEPT_MERGES = 0.05, 3.2, 3
 # Mean gap in log-probability below which two models count as the same, in nats.
 _SAME = 1e-5
 # How far the server may be from the trainer, which on a GPU computes in bf16.
@@ -37,6 +53,7 @@ class Checkpoints:
     ) -> None:
         self.base = base
         self._store, self._ledger, self._server, self._builder = store, ledger, server, builder
+        self._full_bytes = 4 * count_parameters(base.model)
         self._folder = run.resolve() / CHECKPOINT_FOLDER
 
     def weights(self, checkpoint: Checkpoint | str) -> Weights:
@@ -51,6 +68,14 @@ class Checkpoints:
             id=checkpoint.id, model=self.weights(checkpoint.applies_to).model, adapter=files
         )
 
+    def support(self) -> Support:
+        return self._builder.call(Inspect(model=self.base.model), Support)
+
+    @property
+    def room_needed(self) -> float:
+        """In bytes: for the merges that are kept, and for making another."""
+        return (_KEPT_MERGES + _MERGE_ROOM) * self._full_bytes
+
     def train(
         self,
         parent: str,
@@ -61,12 +86,11 @@ class Checkpoints:
         max_seconds: float | None,
     ) -> Checkpoint:
         """Train a LoRA. A parent that is an adapter is trained further, so adapters never stack."""
-        weights = self.weights(parent)
+        weights = self.restored(parent)
         episodes, rows = list(dict(sourced)), [row for _, row in sourced]
         before = self._probe(weights, rows[0])
         tokens = settings.epochs * sum(len(r.prompt_ids) + len(r.completion_ids) for r in rows)
-        self._ledger.require(Spend(tokens=tokens))
-        with self._building() as out:
+        with self._building(_ADAPTER_ROOM) as out:
             job = Train(
                 parent=weights,
                 rows=rows,
@@ -75,8 +99,12 @@ class Checkpoints:
                 max_seconds=max_seconds,
                 out=out,
             )
-            trained = self._builder.call(job, Trained)
-            self._ledger.charge(Spend(tokens=trained.tokens))
+            hold = self._ledger.reserve(Spend(tokens=tokens), Spend(tokens=tokens))
+            try:
+                trained = self._builder.call_alone(job, Trained, self._ledger.check)
+                self._ledger.settle(hold, Spend(tokens=trained.tokens))
+            finally:
+                self._ledger.abandon(hold)
             checkpoint = Checkpoint(
                 id=self._keep(out),
                 kind="adapter",
@@ -92,30 +120,60 @@ class Checkpoints:
         return self._record(checkpoint)
 
     def merge(self, parents: list[str], recipe: MergeRecipe) -> Checkpoint:
-        sources = [self.weights(parent) for parent in parents]
         # Any tokens serve to tell two sets of weights apart.
         row = Sampled(prompt_ids=list(range(10, 20)), completion_ids=list(range(20, 36)))
-        before = [self._probe(weights, row) for weights in sources]
-        with self._building() as out:
-            self._builder.call(Merge(parents=sources, base=self.base, recipe=recipe, out=out), Done)
-            checkpoint = Checkpoint(
-                id=self._keep(out), kind="merge", parents=parents, recipe=recipe
-            )
+        before = [self._probe(self.restored(parent), row) for parent in parents]
+        checkpoint = Checkpoint(
+            id=self._merged(parents, recipe), kind="merge", parents=parents, recipe=recipe
+        )
         served = self._probe(self.weights(checkpoint), row)
         if any(_gap(served, logprobs) < _SAME for logprobs in before):
             raise AttemptFailed("The merged checkpoint is served exactly like one of its parents.")
         return self._record(checkpoint)
 
+    def _merged(self, parents: list[str], recipe: MergeRecipe) -> str:
+        sources = [self.restored(parent) for parent in parents]
+        with self._building(_MERGE_ROOM) as out:
+            job = Merge(parents=sources, base=self.base, recipe=recipe, out=out)
+            self._builder.call_alone(job, Done, self._ledger.check)
+            return self._keep(out)
+
+    def restored(self, key: str) -> Weights:
+        """With its files on disk. A merge that was dropped is made again from its recipe."""
+        full = self._store.checkpoints[self._store.checkpoints[key].applies_to or key]
+        dropped = full.recipe and not (self._folder / full.id).exists()
+        if full.recipe and dropped and self._merged(full.parents, full.recipe) != full.id:
+            raise AttemptFailed(
+                f"Merge {full.id} came out differently when it was made again, as it may on "
+                "other hardware or with other libraries."
+            )
+        return self.weights(key)
+
+    def keep_only(self, wanted: Iterable[str]) -> None:
+        """Drop the merges that none of these needs, and any files that have no record."""
+        stored = {checkpoint.id: checkpoint for checkpoint in self._store.checkpoints.all()}
+        needed = {stored[key].applies_to or key for key in wanted}
+        for files in list(self._folder.glob("[0-9a-f]" * ID_LENGTH)):
+            if files.name not in stored or (stored[files.name].recipe and files.name not in needed):
+                shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
+                files.rename(self._folder / SCRATCH)  # so that a kill cannot leave half of it
+        shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
+
     def _probe(self, weights: Weights, row: Sampled) -> list[float]:
         return self._server.call(Probe(weights=weights, row=row), Probed).logprobs
 
     @contextmanager
-    def _building(self) -> Iterator[Path]:
+    def _building(self, room: float) -> Iterator[Path]:
         """Files get their final name only when whole, so a half-written checkpoint has no id."""
         self._server.call(Unload(), Done)
-        scratch = self._folder / "building"
+        scratch = self._folder / SCRATCH
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
+        needed, free = room * self._full_bytes, shutil.disk_usage(scratch).free
+        if free < needed:
+            raise AttemptFailed(
+                f"It needs {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free."
+            )
         try:
             yield scratch / "out"
         finally:

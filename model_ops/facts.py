@@ -18,7 +18,7 @@ class ModelFacts:
     calls_tools: bool = True
 
 
-def _parameters(folder: Path) -> int:
+def count_parameters(folder: Path) -> int:
     from safetensors import safe_open
 
     total = 0
@@ -38,6 +38,6 @@ def local_facts(name: str, folder: Path) -> ModelFacts:
         name=name,
         hosted=False,
         context_tokens=context and min(context, LONGEST_LOCAL_CONTEXT),
-        parameters=_parameters(folder),
+        parameters=count_parameters(folder),
         calls_tools=any("tools" in template for template in templates),
     )

@@ -110,3 +110,14 @@ class Merge(Record):
     base: Weights
     recipe: MergeRecipe
     out: Path
+
+
+class Inspect(Record):
+    """Asks, without loading its weights, whether a model could be trained and merged."""
+
+    model: Path
+
+
+class Support(Record):
+    untrainable: str | None  # why
+    merges_by_guess: bool  # mergekit has no description of its architecture

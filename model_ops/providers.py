@@ -1,5 +1,7 @@
 """The two kinds of policy, both called through LiteLLM: a hosted model and the local engine."""
 
+import json
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,28 +43,37 @@ class Provider(Protocol):
     @property
     def price(self) -> Price | None: ...
 
-    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall: ...
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall: ...
+
+
+def _storable(text: str | None) -> str:
+    return (text or "").encode(errors="replace").decode()  # JSON lets lone surrogates through
 
 
 def _to_call(request: ChatRequest, response: Any) -> ModelCall:
-    choice = response.choices[0]
+    choice, usage = response.choices[0], getattr(response, "usage", None)
     return ModelCall(
         request=request.model_dump(exclude_none=True),
-        text=choice.message.content or "",
-        reasoning=getattr(choice.message, "reasoning_content", None) or "",
+        text=_storable(choice.message.content),
+        reasoning=_storable(getattr(choice.message, "reasoning_content", None)),
         tool_calls=[call.model_dump(exclude_none=True) for call in choice.message.tool_calls or []],
         finish_reason=choice.finish_reason or "stop",
-        prompt_tokens=response.usage.prompt_tokens,
-        completion_tokens=response.usage.completion_tokens,
+        prompt_tokens=(usage and usage.prompt_tokens) or 0,
+        completion_tokens=(usage and usage.completion_tokens) or 0,
     )
 
 
+def _rounded(timeout_s: float) -> float | None:
+    """LiteLLM keeps a client, with its connections, for each timeout that it is given."""
+    if timeout_s == math.inf:
+        return None
+    return timeout_s if timeout_s < 30 else 30 * math.ceil(timeout_s / 30)
+
+
 class HostedProvider:
-    def __init__(
-        self, model: str, api_base: str | None, price: Price | None, timeout_s: float = 300
-    ) -> None:
+    def __init__(self, model: str, api_base: str | None, price: Price | None) -> None:
         self._litellm = load_litellm()
-        self._options: dict[str, Any] = {"model": model, "api_base": api_base, "timeout": timeout_s}
+        self._options: dict[str, Any] = {"model": model, "api_base": api_base}
         try:
             provider = self._litellm.get_llm_provider(model, api_base=api_base)[1]
         except self._litellm.BadRequestError as error:
@@ -88,13 +99,21 @@ class HostedProvider:
         # The list has zeros where it means "unknown".
         return Price(rates[0], rates[1]) if rates[0] and rates[1] else None
 
-    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
         fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"})
         # Retries are the gateway's alone: nested ones would multiply the timeout.
         response = self._litellm.completion(
-            **self._options, **fields, max_retries=0, drop_params=True
+            **self._options, **fields, timeout=_rounded(timeout_s), max_retries=0, drop_params=True
         )
-        return _to_call(request, response)
+        call = _to_call(request, response)
+        if call.prompt_tokens:
+            return call
+        # A server that reports no usage must not make a budget of tokens endless.
+        written = len(call.text) + len(call.reasoning) + len(str(call.tool_calls))
+        return call.changed(
+            prompt_tokens=len(json.dumps([request.messages, request.tools])) // 4,
+            completion_tokens=min(written // 4, request.max_tokens or written),
+        )
 
 
 class _LocalJob:
@@ -144,7 +163,7 @@ class LocalProvider:
         self._litellm = _register_local_provider()
         self._server, self._weights = server, weights
 
-    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
         job = _LocalJob(self._server, Generate(weights=self._weights(checkpoint), request=request))
         try:
             response = self._litellm.completion(

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from archive.errors import AttemptFailed, Stopped
+from archive.keys import keys
+from archive.waiting import Check, wait_for
 from model_ops.channel import Channel, start_module
 
 R = TypeVar("R", bound=BaseModel)
@@ -35,9 +37,11 @@ class RequestRefused(Exception):
 
 class _Process:
     def __init__(self, module: str, log: Path) -> None:
+        secret = keys()
+        environment = {k: v for k, v in os.environ.items() if k not in secret} | _ENVIRONMENT
         with log.open("ab") as output:
             self._popen: subprocess.Popen[bytes]
-            self._popen, connection = start_module(module, os.environ | _ENVIRONMENT, output)
+            self._popen, connection = start_module(module, environment, output, tied=True)
         self._channel = Channel(connection)
         self._log = log
         self._waiting: dict[int, Future[Any]] = {}
@@ -74,7 +78,6 @@ class _Process:
                     future.set_exception(error(body))
         self.kill()
         with self._lock:
-            self.alive = False
             for future in self._waiting.values():
                 future.set_exception(self._death())
 
@@ -84,6 +87,7 @@ class _Process:
         return WorkerError(f"A model worker died with status {status}.{hint} See {self._log}.")
 
     def kill(self) -> None:
+        self.alive = False
         self._popen.kill()
         self._popen.wait()
 
@@ -106,6 +110,16 @@ class Worker:
     def call(self, job: BaseModel, reply: type[R]) -> R:
         """Block until the job is done. Many threads may call at once."""
         return reply.model_validate(self.start().submit(job).result())
+
+    def call_alone(self, job: BaseModel, reply: type[R], check: Check) -> R:
+        """For a long job. If `check` raises meanwhile, the process is ended."""
+        process = self.start()
+        answer = process.submit(job)
+        try:
+            return reply.model_validate(wait_for(answer, check))
+        finally:
+            if not answer.done():
+                process.kill()
 
     def close(self) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -70,12 +71,25 @@ class Scripted:
     def __init__(self, reply):
         self.reply, self.requests = reply, []
 
-    def complete(self, checkpoint, request):
+    def complete(self, checkpoint, request, timeout_s):
         self.requests.append(request)
         sent = request.model_dump(exclude_none=True)
         reply = self.reply(request)
         fields = reply if isinstance(reply, dict) else {"text": reply}
         return ModelCall(request=sent, prompt_tokens=7, completion_tokens=3, **fields)
+
+
+def hasty_gateway(provider, ledger, **options):
+    """Its waits take no time, and are added up in `slept`."""
+
+    def sleep(seconds):
+        gateway.slept += seconds
+
+    gateway = Gateway(
+        provider, ledger, sleep=sleep, clock=lambda: time.monotonic() + gateway.slept, **options
+    )
+    gateway.slept = 0.0
+    return gateway
 
 
 class Rig:
@@ -92,7 +106,7 @@ class Rig:
             log=EpisodeLog(self.database),
             ledger=self.ledger,
             sandbox=sandbox,
-            gateway=Gateway(self.provider, self.ledger, sleep=lambda seconds: None),
+            gateway=hasty_gateway(self.provider, self.ledger),
             examples=ExamplePool(self.train, embed_words),
             limits=Limits(**defaults | limits),
             concurrency=4,
@@ -128,7 +142,8 @@ class Rig:
 class ModelServer(ThreadingHTTPServer):
     """An OpenAI-compatible server on loopback.
 
-    `reply` returns text, an HTTP status, or a dict with the fields of a choice or an `error`.
+    `reply` returns text; an HTTP status, or one with headers and a message; a dict with the fields
+    of a choice or an `error`; or None, to drop the connection.
     """
 
     daemon_threads = True
@@ -153,6 +168,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.bodies.append(body)
         reply = self.server.reply(body["messages"])
+        if reply is None:
+            return
+        headers = {}
         status, fields = 200, reply if isinstance(reply, dict) else {}
         choice = {
             "index": 0,
@@ -169,12 +187,17 @@ class _Handler(BaseHTTPRequestHandler):
                 reply,
                 {"error": {"message": f"Refused {self.headers['authorization']}"}},
             )
+        elif isinstance(reply, tuple):
+            status, headers, message = reply
+            answer = {"error": {"message": message}}
         elif "error" in fields:
             status, answer = 400, fields
         data = json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
 

@@ -28,7 +28,8 @@ _SAMPLED_TASKS, _RETRIES = 64, 3
 class Problem:
     """Candidates are text, as both peers want them, and every episode is counted once."""
 
-    def __init__(self, kind: str, seed: int, weight_share: float) -> None:
+    def __init__(self, kind: str, seed: int, weight_share: float, dev_size: int) -> None:
+        self.dev = list(SPLITS["dev"])[:dev_size]
         self.landscape, self._random = Landscape(kind, seed), Random(seed)
         self._weight_share = weight_share * self.landscape.trains
         self._weights, self._run = [BASE], set[tuple[str, int, int]]()
@@ -98,7 +99,7 @@ def run_gepa(problem: Problem, seed: int, budget: int, **settings: Any) -> None:
     gepa.optimize(
         seed_candidate={"agent": problem.seed},
         trainset=list(SPLITS["train"]),
-        valset=list(SPLITS["dev"]),
+        valset=problem.dev,
         adapter=Adapter(),
         stop_callbacks=lambda state: problem.cost >= budget or state.i > budget,
         callbacks=[Watcher()],
@@ -115,7 +116,7 @@ def run_openevolve(problem: Problem, seed: int, budget: int, **settings: Any) ->
     from openevolve.database import Program, ProgramDatabase
 
     database = ProgramDatabase(DatabaseConfig(random_seed=seed, **settings))
-    dev, islands = SPLITS["dev"], len(database.islands)
+    dev, islands = problem.dev, len(database.islands)
 
     def add(number: int, text: str, parent: Any, island: int) -> None:
         score = sum(problem.solves(text, dev)) / len(dev)
@@ -141,7 +142,8 @@ def main() -> None:
     logging.disable(logging.CRITICAL)
     curves = []
     for peer, kind, seed, budget, settings in json.load(sys.stdin):
-        problem = Problem(kind, seed, settings.pop("weight_share", 0.0))
+        share, dev_size = settings.pop("weight_share", 0.0), settings.pop("dev_size", 200)
+        problem = Problem(kind, seed, share, dev_size)
         {"gepa": run_gepa, "openevolve": run_openevolve}[peer](problem, seed, budget, **settings)
         curves.append(problem.curve)
     json.dump(curves, sys.stdout)

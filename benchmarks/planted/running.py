@@ -16,7 +16,7 @@ def options(description: str | None, seeds: int, first_seed: int) -> argparse.Ar
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument(
-        "--first-seed", type=int, default=first_seed, help="coevo was tuned below 2000"
+        "--first-seed", type=int, default=first_seed, help="coevo was tuned below 3000"
     )
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     return parser
@@ -35,11 +35,18 @@ class Campaigns:
         self._pool = ProcessPoolExecutor(arguments.processes)
 
     def run(
-        self, kind: str, budget: int, changes: dict[str, Any] | None = None, **settings: Any
+        self,
+        kind: str,
+        budget: int,
+        changes: dict[str, Any] | None = None,
+        seeds: Sequence[int] = (),
+        **settings: Any,
     ) -> list[Outcome]:
         """One for each seed. `changes` replace attributes of coevo's modules, by dotted name."""
         return list(
-            self._pool.map(partial(_one, kind, budget, changes or {}, settings), self.seeds)
+            self._pool.map(
+                partial(_one, kind, budget, changes or {}, settings), seeds or self.seeds
+            )
         )
 
 

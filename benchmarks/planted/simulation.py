@@ -95,6 +95,9 @@ class World:
                 break
         return Proposal(_harness(child), name, name)
 
+    def keep_only(self, wanted: Any) -> None:
+        """Its checkpoints take no room."""
+
     def _keep(self, weights: Weights, **fields: Any) -> Checkpoint:
         checkpoint = Checkpoint(id=content_id(len(self._weights)), **fields)
         self._weights[checkpoint.id] = weights
@@ -152,19 +155,20 @@ class SimulatedRunner(Runner):
 class Outcome:
     seed_score: float  # true scores
     score: float
-    errors: list[tuple[float, float]]  # of each race's gain: as estimated, and as a plain mean
+    # Of each race's gain, as estimated and as a plain mean; and whether the child was kept.
+    errors: list[tuple[float, float, bool]]
     test: FourCells | None
 
 
-def _errors(world: World, search: Search) -> list[tuple[float, float]]:
-    errors, dev = [], list(SPLITS["dev"])
+def _errors(world: World, search: Search) -> list[tuple[float, float, bool]]:
+    errors, dev = [], list(SPLITS["dev"])[: search.arena.dev_size]
     for attempt in search.store.attempts.all():
         if attempt.parents and attempt.dev_gain is not None:
             pair = attempt.child, search.parents_of(attempt)[0].child
             ours, theirs = (world.landscape.margins(*world.parts(one))[dev] > 0 for one in pair)
             plain = np.nanmean(np.subtract(*map(search.arena.dev_scores, pair)))
             true = ours.mean() - theirs.mean()
-            errors.append((attempt.dev_gain - true, float(plain - true)))
+            errors.append((attempt.dev_gain - true, float(plain - true), attempt.dev_gain > 0))
     return errors
 
 
@@ -182,9 +186,16 @@ def _tasks(landscape: Landscape, split: str) -> list[Task]:
 
 
 def simulate(
-    kind: str, seed: int, budget: int, test_size: int = 0, recalls: bool = False, **settings: Any
+    kind: str,
+    seed: int,
+    budget: int,
+    test_size: int = 0,
+    recalls: bool = False,
+    dev_size: int | None = None,
+    **settings: Any,
 ) -> Outcome:
     landscape = Landscape(kind, seed)
+    dev, test = _tasks(landscape, "dev")[:dev_size], _tasks(landscape, "test")[:test_size]
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Database(Path(folder), writable=True)) as database,
@@ -211,7 +222,7 @@ def simulate(
         search = Search(
             store=store,
             ledger=ledger,
-            arena=Arena(runner, Random(seed).sample(train, len(train)), _tasks(landscape, "dev")),
+            arena=Arena(runner, Random(seed).sample(train, len(train)), dev),
             index=DesignIndex(store, _embed),
             proposer=world,
             checkpoints=world if landscape.trains else unused,
@@ -228,7 +239,6 @@ def simulate(
         assert start and winner and ledger.spent.episodes <= budget
         if test_size:
             ledger.held_back = Spend()
-            test = FrozenTest(runner, runner.examples, _tasks(landscape, "test")[:test_size])
-            result = test.open(start, winner).result
+            result = FrozenTest(runner, runner.examples, test).open(start, winner).result
         scores = [landscape.true_score(*world.parts(one.child)) for one in (start, winner)]
         return Outcome(scores[0], scores[1], _errors(world, search), result)

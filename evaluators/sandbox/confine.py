@@ -5,7 +5,7 @@ start threads, and use the descriptors that it holds. It cannot open a socket, s
 or signal or inspect another process.
 
 It can still tell whether a path exists and how large it is, read anything that was installed
-into site-packages, use the CPU until its time is up, and fill the disk with many small files.
+into site-packages, and use the CPU until its time is up. `usage.py` watches its disk and threads.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from typing import Any
 
 _SYSTEM_FOLDERS = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share/zoneinfo"]
 _LARGEST_FILE = 64 << 20
+_MOST_OPEN_FILES = 256
 _CLONE_THREAD = 0x10000
 _F_SETOWN = 8
 _ALLOWED = """
@@ -65,6 +66,7 @@ def readable_folders() -> list[str]:
 
 def limit_resources(memory_mb: int) -> None:
     limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: _LARGEST_FILE}
+    limits[resource.RLIMIT_NOFILE] = _MOST_OPEN_FILES
     if sys.platform == "linux":
         limits[resource.RLIMIT_DATA] = memory_mb << 20
     for which, most in limits.items():

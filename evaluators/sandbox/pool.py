@@ -3,19 +3,26 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import struct
 import subprocess
+import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from archive.errors import Stopped
+from evaluators.sandbox.usage import Usage
 from model_ops.channel import Channel, start_module
 
 ORDER = struct.Struct("!q")  # 0 with a descriptor: start an episode; a process id: end that one
 _LARGEST_MESSAGE = 16 << 20
 _START_S = 120
+_WATCH_S = 0.2
+_LEAST_ROOM = 1 << 20
 _INHERITED = ("TMPDIR", "LD_LIBRARY_PATH")
 _ENVIRONMENT = {
     "OPENAI_API_KEY": "sandbox",
@@ -30,45 +37,107 @@ _ENVIRONMENT = {
 }
 
 
+class SandboxLost(Exception):
+    """The template died and took the episode with it, which is no fault of that harness."""
+
+
+@dataclass(eq=False)
+class Confined:
+    channel: Channel
+    usage: Usage
+    end: Callable[[], bool]
+    excess: str | None = None  # what it was ended for
+
+
+class _Template:
+    def __init__(self, log: Path, *arguments: str) -> None:
+        environment = _ENVIRONMENT | {k: os.environ[k] for k in _INHERITED if k in os.environ}
+        self.root = Path(tempfile.mkdtemp(prefix="coevo-episodes-")).resolve()
+        with log.open("ab") as output:
+            self._popen, self._control = start_module(
+                "evaluators.sandbox.template", environment, output, str(self.root), *arguments
+            )
+        self._ordering = threading.Lock()
+        self.alive = True
+
+    def order(self, pid: int, descriptors: Sequence[int] = ()) -> bool:
+        try:
+            with self._ordering:
+                socket.send_fds(self._control, [ORDER.pack(pid)], descriptors)
+        except OSError:
+            self.alive = False
+        return self.alive
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
+        try:
+            self._popen.wait(3)
+        except subprocess.TimeoutExpired:
+            self._popen.kill()
+            self._popen.wait()
+        with self._ordering:
+            self._control.close()
+        with contextlib.suppress(RecursionError):
+            shutil.rmtree(self.root, ignore_errors=True)
+
+
 class Sandbox:
     def __init__(
         self, memory_mb: int, log: Path, modules: Sequence[str] = (), hidden: Sequence[Path] = ()
     ) -> None:
         """The modules are imported ahead of time, unless one of the hidden paths is among them."""
         preloading = json.dumps([list(modules), [str(path) for path in hidden]])
-        environment = _ENVIRONMENT | {k: os.environ[k] for k in _INHERITED if k in os.environ}
-        with log.open("ab") as output:
-            self._template, self._control = start_module(
-                "evaluators.sandbox.template", environment, output, str(memory_mb), preloading
-            )
-        self._log = log
-        self._ordering = threading.Lock()
+        self.log, self._memory_mb = log, memory_mb
+        self._start = partial(_Template, log, str(memory_mb), preloading)
+        self._template, self._starting = self._start(), threading.Lock()
+        self._running: set[Confined] = set()
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_WATCH_S):
+            for process in self._running.copy():
+                if not process.excess and (excess := process.usage.excess()):
+                    process.excess = excess
+                    process.end()
+
+    def _living_template(self) -> _Template:
+        with self._starting:
+            if self._closed.is_set():
+                raise Stopped("the run is shutting down")
+            if not self._template.alive:
+                self._template.close()
+                self._template = self._start()
+            return self._template
 
     @contextlib.contextmanager
-    def episode(self) -> Iterator[Channel]:
+    def episode(self) -> Iterator[Confined]:
         """The process is already confined, and is killed on leaving."""
-        ours, theirs = socket.socketpair()
+        template, (ours, theirs) = self._living_template(), socket.socketpair()
         with ours:
             channel = Channel(ours, _LARGEST_MESSAGE)
+            with theirs:
+                template.order(0, [theirs.fileno()])
             try:
-                with theirs, self._ordering:
-                    socket.send_fds(self._control, [ORDER.pack(0)], [theirs.fileno()])
                 pid = channel.receive(_START_S)
             except (OSError, EOFError) as error:
-                raise Stopped(
-                    f"The sandbox could not start an episode. See {self._log}."
-                ) from error
+                template.alive = False
+                raise SandboxLost from error
+            usage = Usage(pid, template.root / str(pid), self._memory_mb)
+            self._running.add(process := Confined(channel, usage, partial(template.order, pid)))
             try:
-                yield channel
+                yield process
             finally:
-                with contextlib.suppress(OSError), self._ordering:
-                    self._control.sendall(ORDER.pack(pid))
+                self._running.discard(process)
+                heard = process.end()
+        if not heard:
+            raise SandboxLost
+        # With no room for its files, a sound harness crashes too.
+        if not process.excess and shutil.disk_usage(template.root.parent).free < _LEAST_ROOM:
+            raise Stopped(f"{template.root.parent} is full. Make room, or set TMPDIR.", "disk_full")
 
     def close(self) -> None:
-        with self._ordering:
-            self._control.close()
-        try:
-            self._template.wait(5)
-        except subprocess.TimeoutExpired:
-            self._template.kill()
-            self._template.wait()
+        with self._starting:
+            self._closed.set()
+        self._template.close()

@@ -24,6 +24,7 @@ from evaluators.sandbox import confine, packages, proxies
 from evaluators.sandbox.pool import ORDER
 from evaluators.sandbox.routing import routing
 from model_ops.channel import Channel
+from model_ops.mortality import die_first_when_memory_runs_out, die_with_parent
 
 
 def _asking(channel: Channel) -> proxies.Ask:
@@ -82,10 +83,11 @@ def _episode(
     channel: Channel, client: openai.OpenAI, scratch: str, readable: list[str] | None
 ) -> None:
     os.setsid()
+    die_with_parent()
     Path(scratch).mkdir()
     os.chdir(scratch)
     os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = scratch
-    confine.limit_resources(int(sys.argv[2]))
+    confine.limit_resources(int(sys.argv[3]))
     if readable is not None:
         confine.isolate(scratch, readable)
     # The template's log is in the run folder, and a harness may not write there.
@@ -101,13 +103,34 @@ def _episode(
     channel.send(result)
 
 
+def _clear(root: str, name: str) -> None:
+    """Without recursion or long paths, however deep a harness has nested its folders."""
+    os.chdir(root)
+    below: list[list[str]] = [[name]]
+    while below[0]:
+        if below[-1]:
+            Path(below[-1][-1]).chmod(0o700)
+            os.chdir(below[-1][-1])
+            below.append([])
+            for entry in list(os.scandir()):
+                if entry.is_dir(follow_symlinks=False):
+                    below[-1].append(entry.name)
+                else:
+                    Path(entry.name).unlink()
+        else:
+            below.pop()
+            os.chdir("..")
+            Path(below[-1].pop()).rmdir()
+
+
 def _end(pid: int, root: str) -> None:
     # It has not been waited for, so the id cannot have passed to another process.
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
-    shutil.rmtree(f"{root}/{pid}", ignore_errors=True)
+    with contextlib.suppress(OSError):
+        _clear(root, str(pid))
 
 
 def _exit_after(work: Any, *arguments: Any) -> NoReturn:
@@ -123,7 +146,7 @@ def _prepare(root: str) -> list[str] | None:
     """Load the seeds' packages, and return what an episode may read; None if it is unconfined."""
     if confine.missing_isolation():
         return None
-    modules, hidden = json.loads(sys.argv[3])
+    modules, hidden = json.loads(sys.argv[4])
     readable = confine.readable_folders() + packages.locations(modules, [*map(Path, hidden)])
     # First, because a package may read a `.env` or call home as it is imported.
     confine.isolate_template(root, readable)
@@ -134,8 +157,8 @@ def _prepare(root: str) -> list[str] | None:
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
-    client = _warm_client()
-    root = str(Path(tempfile.mkdtemp(prefix="coevo-episodes-")).resolve())
+    die_first_when_memory_runs_out(1000)
+    client, root = _warm_client(), sys.argv[2]
     readable = _prepare(root)
     gc.freeze()
     running = set()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from archive.errors import AttemptFailed
+from archive.keys import without_keys
 from archive.records import Harness
 from harness_gen.briefs import evidence, setting
 from harness_gen.briefs.brief import Brief
@@ -120,7 +121,7 @@ def write_out(brief: Brief, how_to_answer: str, most_tokens: int | None = None) 
         text = _written(brief, how_to_answer, detail)
         size, briefest = estimated_tokens(text), detail.transcripts == _LEVELS[-1].transcripts
         if size <= (most_tokens or size) and (size <= wanted or briefest):
-            return text
+            return without_keys(text)
     raise AttemptFailed(
         f"The shortest brief has about {estimated_tokens(text):,} tokens, and the proposer has "
         f"room for {most_tokens:,}. Use a model with a longer context, or lower "

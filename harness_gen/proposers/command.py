@@ -1,26 +1,25 @@
 """The `command` proposer: any program that edits the files in its working folder."""
 
-import contextlib
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
 from archive.errors import AttemptFailed, InputError, Stopped
+from archive.keys import without_keys
 from archive.ledger import Ledger
 from archive.records import Harness, Spend, Turn
 from evaluators.sandbox.hide import hiding
+from evaluators.sandbox.tether import Tethered
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
 from harness_gen.files import read_harness, write_harness
 from harness_gen.proposal import Assignment, Proposal
 from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
-from model_ops.gateway import without_keys
 
 _HOW_TO_ANSWER = """\
 The current folder is `harness/`. Edit its files in place, and leave no others there.
@@ -64,19 +63,25 @@ class CommandProposer:
             write_harness(assignment.brief.parent, scratch / "harness")
             (scratch / "brief.md").write_bytes(brief.encode())
             attach_train_tasks(assignment.brief, scratch)
-            try:
-                status = self._run(scratch, assignment.cancelled)
-            finally:
-                reply = _tail(scratch / "stdout")
-                assignment.dialogue.amend(reply=reply)
-            if status:
-                said = (_tail(scratch / "stderr").strip() or reply.strip())[-500:]
-                raise AttemptFailed(f"The proposer exited with status {status}. {said}".strip())
-            try:
-                harness = read_harness(scratch / "harness")
-            except (InputError, OSError) as error:
-                raise AttemptFailed(str(error).replace(f"{scratch}/", ""), "invalid") from error
-        return assignment.dialogue.amend(files=harness.files)
+            with closing(self._start(scratch)) as program:
+                return self._collect(assignment, program, scratch)
+
+    def _collect(self, assignment: Assignment, program: Tethered, scratch: Path) -> Turn:
+        try:
+            status = self._wait(program, assignment.cancelled)
+        finally:
+            program.end()
+            reply = _tail(scratch / "stdout")
+            assignment.dialogue.amend(reply=reply)
+        if status:
+            said = (_tail(scratch / "stderr").strip() or reply.strip())[-500:]
+            raise AttemptFailed(f"The proposer exited with status {status}. {said}".strip())
+        try:
+            harness = read_harness(scratch / "harness")
+        except (InputError, OSError) as error:
+            raise AttemptFailed(str(error).replace(f"{scratch}/", ""), "invalid") from error
+        files = {name: without_keys(text) for name, text in harness.files.items()}
+        return assignment.dialogue.amend(files=files)
 
     def _confined(self, scratch: Path) -> list[str]:
         if self.hidden is None:
@@ -85,38 +90,21 @@ class CommandProposer:
         named = [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
         return hiding(self.hidden, [scratch, *named], self.command)
 
-    def _start(self, scratch: Path) -> subprocess.Popen[bytes]:
+    def _start(self, scratch: Path) -> Tethered:
         (scratch / "tmp").mkdir()
+        (scratch / "stdout").touch()
+        (scratch / "stderr").touch()
         places = {"COEVO_BRIEF": "brief.md", "PWD": "harness", "TMPDIR": "tmp"}
-        with (
-            (scratch / "stdout").open("wb") as out,
-            (scratch / "stderr").open("wb") as err,
-            (scratch / "brief.md").open("rb") as brief,
-        ):
-            try:
-                return subprocess.Popen(
-                    self._confined(scratch),
-                    cwd=scratch / "harness",
-                    env=os.environ | {name: str(scratch / place) for name, place in places.items()},
-                    stdin=brief,
-                    stdout=out,
-                    stderr=err,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise AttemptFailed(f"The proposer could not be started: {error}") from error
+        environment = os.environ | {name: str(scratch / place) for name, place in places.items()}
+        command = self._confined(scratch)
+        return Tethered(command, environment, scratch, scratch / "harness", scratch / "brief.md")
 
-    def _run(self, scratch: Path, cancelled: Event) -> int:
-        process, deadline = self._start(scratch), time.monotonic() + self.timeout_s
-        try:
-            while (status := process.poll()) is None:
-                if cancelled.wait(_POLL_S):
-                    raise Stopped("The search has ended.")
-                self.ledger.require(Spend())
-                if time.monotonic() > deadline:
-                    raise AttemptFailed(f"The proposer ran for over {self.timeout_s:g} s.")
-            return status
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # and whatever it left running
-            process.wait()
+    def _wait(self, program: Tethered, cancelled: Event) -> int:
+        deadline = time.monotonic() + self.timeout_s
+        while (status := program.status(_POLL_S)) is None:
+            if cancelled.is_set():
+                raise Stopped("The search has ended.")
+            self.ledger.require(Spend())
+            if time.monotonic() > deadline:
+                raise AttemptFailed(f"The proposer ran for over {self.timeout_s:g} s.")
+        return status

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from archive.dialogue import Dialogue
-from archive.errors import AttemptFailed, Stopped
+from archive.errors import AttemptFailed
 from archive.records import Turn
 from model_ops.gateway import Gateway, Outage
 from model_ops.jobs import ChatRequest
@@ -60,14 +60,14 @@ class Voice:
         try:
             call = self.gateway.complete(self.name, request)
         except Outage as error:
-            raise Stopped(f"The proposer {self.name} cannot be reached: {error}") from None
+            raise AttemptFailed(f"The proposer {self.name} kept failing: {error}") from None
         except RequestRefused as error:
             failure = PromptTooLong if _TOO_LONG.search(str(error)) else AttemptFailed
             raise failure(f"The proposer {self.name} refused the request: {error}") from None
         # LiteLLM cuts a reply at its first </think>, even one in a draft's code. Undo that.
         reply = f"<think>{call.reasoning}</think>{call.text}" if call.reasoning else call.text
         return dialogue.amend(
-            reply=reply.encode(errors="replace").decode(),
+            reply=reply,
             finish_reason=call.finish_reason,
             tokens=call.prompt_tokens + call.completion_tokens,
             usd=call.usd,

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from model_ops.jobs import Merge, Train
+from model_ops.jobs import Inspect, Merge, Train
 from model_ops.local.inbox import open_inbox
 
 
@@ -14,6 +14,10 @@ def _build(job: BaseModel) -> BaseModel:
             from model_ops.local.sft import train
 
             return train(job)
+        if isinstance(job, Inspect):
+            from model_ops.local.support import inspect
+
+            return inspect(job)
         assert isinstance(job, Merge)
         from model_ops.local.merge import merge
 

@@ -34,9 +34,35 @@ def test_calls_side_by_side_fill_the_cap_without_passing_it(tmp_path):
     ledger = Ledger(Database(tmp_path, writable=True), {"tokens": 100})
 
     def call(_):
-        with ledger.reserve(Spend(tokens=30)):
-            ledger.charge(Spend(tokens=10))
+        ledger.settle(ledger.reserve(Spend(tokens=30), Spend(tokens=10)), Spend(tokens=10))
 
     with pytest.raises(BudgetSpent):
         list(as_finished(call, range(50), 8))
     assert ledger.spent.tokens == 80
+
+
+def test_a_call_in_flight_at_a_kill_is_not_billed_but_counts_against_the_cap(tmp_path):
+    database = Database(tmp_path, writable=True)
+    Ledger(database, {"tokens": 100}).reserve(Spend(tokens=90), Spend(tokens=25))
+    continued = Ledger(database, {"tokens": 100})
+    assert (continued.spent.tokens, continued.left()) == (0, {"tokens": 75})
+
+
+def test_a_reply_that_comes_after_it_was_given_up_on_is_billed_once(tmp_path):
+    ledger = Ledger(Database(tmp_path, writable=True), {"tokens": 100})
+    ledger.abandon(hold := ledger.reserve(Spend(tokens=90), Spend(tokens=25)))
+    assert ledger.left() == {"tokens": 75}
+    ledger.settle(hold, Spend(tokens=40))
+    assert (ledger.spent.tokens, ledger.left()) == (40, {"tokens": 60})
+
+
+def test_a_bill_and_what_it_bought_are_stored_together_or_not_at_all(tmp_path):
+    database = Database(tmp_path, writable=True)
+
+    def store_and_fail():
+        database.write("INSERT INTO notes VALUES (?, ?)", [("a", "{}")])
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Ledger(database, {}).charge(Spend(episodes=1), store_and_fail)
+    assert (spent_on(database), database.rows("SELECT * FROM notes")) == (Spend(), [])

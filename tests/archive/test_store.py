@@ -3,8 +3,9 @@ import sqlite3
 import networkx as nx
 import pytest
 
-from archive.database import FILE_NAME, FORMAT_VERSION, Database
+from archive.database import FILE_NAME, Database
 from archive.errors import InputError
+from archive.formats import MIGRATIONS
 from archive.index import DesignIndex
 from archive.lineage import lineage
 from archive.records import Checkpoint, Harness, Note, Pairing
@@ -31,7 +32,7 @@ def test_a_reader_sees_records_while_the_writer_is_open(store, tmp_path):
 
 
 def test_a_newer_format_is_refused(store, tmp_path):
-    sqlite3.connect(tmp_path / FILE_NAME).execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    sqlite3.connect(tmp_path / FILE_NAME).execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
     with pytest.raises(InputError, match="Upgrade coevo"):
         Database(tmp_path)
 

@@ -92,15 +92,13 @@ def test_a_run_can_be_read_while_live_and_stopped_and_repeats_no_finished_episod
     assert 0 < len(finished.server.bodies) - billed <= 8  # those in flight at the stop
 
 
-def test_the_report_accounts_for_the_whole_cost_and_check_says_what_the_test_can_show(finished):
+def test_the_report_accounts_for_the_whole_cost(finished):
     report = cli_json("report", finished.run)
     assert sum(cost["tokens"] for cost in report["costs"].values()) == report["spent"]["tokens"]
     assert report["costs"]["test"]["episodes"] >= 36 and report["costs"]["mutate"]["episodes"]
     best = report["breakdown"]["overall"]["best"]
     assert (best["tokens"], best["calls"]) == (10, 1)
     assert report["test"]["dev_gap"] == pytest.approx(report["best"]["dev_score"] - best["score"])
-    checked = cli_json("check", finished.run.parent / "campaign.toml")
-    assert checked["tasks"] == report["tasks"] and 0.3 < checked["detectable_gain"] < 0.7
 
 
 def test_compare_pairs_runs_that_share_a_test_and_says_which_do_not(

@@ -2,16 +2,23 @@
 
 import csv
 import itertools
+import shutil
+from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 import coevo
 from archive.database import Database
+from archive.ledger import Ledger
 from archive.lineage import lineage
 from archive.store import Store
 from coevo.forebear import inherit, read_forebear
 from evaluators.splits import Splits
+from model_ops.checkpoints import Checkpoints
+from model_ops.jobs import Weights
 from model_ops.weights import fetch_model, folder_id
+from model_ops.worker import Worker
 from tests.coevo.campaigns import cli, run_exported
 from tests.rig import SMALL_MODEL
 
@@ -96,3 +103,17 @@ def test_the_export_reproduces_its_recorded_answers(run, tmp_path):
     folder = run.export(tmp_path / "agent")
     assert run_exported(folder, "--verify") == "6 of 6 answers are as recorded."
     assert run.attempt("best").id in (folder / "README.md").read_text().partition("## Lineage")[2]
+
+
+def test_a_dropped_merge_is_made_again_to_the_byte(run, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "run")
+    database, base = Database(copy, writable=True), fetch_model(SMALL_MODEL)
+    trained, merged = (attempt.child.checkpoint for attempt in run.attempts()[1:3])
+    with closing(Worker("model_ops.local.builder", tmp_path / "log")) as builder:
+        checkpoints = Checkpoints(
+            Store(database), Ledger(database, {}), copy, Weights(id="base", model=base),
+            Mock(), builder,
+        )  # fmt: skip
+        checkpoints.keep_only([])
+        assert [path.name for path in (copy / "checkpoints").iterdir()] == [trained]
+        assert folder_id(checkpoints.restored(merged).model) == merged

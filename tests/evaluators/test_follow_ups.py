@@ -18,7 +18,7 @@ class Model:
     def __init__(self, reply):
         self.reply = reply
 
-    def complete(self, checkpoint, request):
+    def complete(self, checkpoint, request, timeout_s):
         text = self.reply(checkpoint, request.messages[-1]["content"], request.temperature)
         return ModelCall(request=request.model_dump(exclude_none=True), text=text, prompt_tokens=10)
 
@@ -57,6 +57,16 @@ def test_a_dearer_winner_faces_the_seed_voting_as_far_as_the_budget_goes(
         voted_on and (3, voted_on, 1)
     )
     assert ("not shown to beat the seed voting 3 times" in said) == bool(voted_on)
+
+
+def test_a_task_whose_votes_were_lost_is_not_held_against_the_seed(opened):
+    def reply(checkpoint, text, temperature):
+        if temperature and text in ("task 1", "task 2"):
+            raise ConnectionError("reset")
+        return right_if_asked_nicely_or_sampled(checkpoint, text, temperature)
+
+    voting = opened(reply, tokens_per_task=30)[0].follow_ups.voting
+    assert (voting.n, voting.score.value, voting.winner_gain.value) == (10, 1, 0)
 
 
 @pytest.mark.parametrize(("episodes", "spent"), [(36, 36), (35, 24)])

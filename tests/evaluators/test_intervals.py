@@ -32,6 +32,14 @@ def test_the_gains_interval_covers_the_truth(groups, size, wins, losses):
     assert 0.93 <= covered / 500 < 0.995
 
 
+@pytest.mark.parametrize("sizes", [[30, 30, *[1] * 40], [60, *[2] * 20], [9, 7, 5, 3, 1] * 3])
+def test_groups_of_unequal_size_do_not_make_a_gain_of_nothing(sizes):
+    random, groups = Random(0), [group for group, size in enumerate(sizes) for _ in range(size)]
+    draws = (random.choices([1, -1, 0], [0.3, 0.3, 0.4], k=len(sizes)) for _ in range(400))
+    intervals = [difference_interval([draw[g] for g in groups], groups) for draw in draws]
+    assert sum(interval.low <= 0 <= interval.high for interval in intervals) / 400 >= 0.94
+
+
 def test_a_few_large_groups_that_all_agree_prove_little_too():
     assert difference_interval([1.0] * 60, [0, 1, 2] * 20).low < 0
 

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evaluators.judge import Judge, verdict_in
-from model_ops.gateway import Gateway
 from model_ops.worker import RequestRefused
-from tests.rig import DIRECT, Scripted, table, task
+from tests.rig import DIRECT, Scripted, hasty_gateway, table, task
 
 
 @given(
@@ -33,7 +32,7 @@ def judged(rig, tmp_path):
             rig(lambda _: answer, suite=table(tmp_path, scorer="judge")),
             Scripted(reply),
         )
-        gateway = Gateway(provider, engine.ledger, sleep=lambda seconds: None)
+        gateway = hasty_gateway(provider, engine.ledger)
         engine.runner.suite.judge = Judge("stern", gateway, "Be brief.", 100)
         return engine, provider, engine.play(DIRECT, task("Why?", "Because."))
 
@@ -73,7 +72,7 @@ def refuse(request):
             None,
         ),
         ("yes", lambda r: "Fine." if len(r.messages) == 2 else "Verdict: correct", "answered", 1),
-        ("yes", lambda _: 1 / 0, "outage", None),
+        ("yes", lambda r: "OK" if len(r.messages) == 1 else 1 / 0, "outage", None),
         ("yes", refuse, "suite_error", None),
         ("yes " * 3000, refuse, "answered", 0),
         (" ", lambda _: "Verdict: correct", "answered", 0),

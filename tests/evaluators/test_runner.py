@@ -49,6 +49,24 @@ def test_examples_never_come_from_the_running_tasks_group(rig):
     assert rig(train=train).play(source, train[0]).answer == "c d"
 
 
+def test_an_episode_that_was_cut_short_pays_again_for_none_of_its_answered_calls(rig):
+    source = (
+        DIRECT.replace("run", "ask") + "def run(*them): return ''.join(ask(*them) for _ in 'abc')"
+    )
+    replies = ["1", "2", Stopped("killed"), "3"]
+
+    def reply(request):
+        if isinstance(given := replies.pop(0), Stopped):
+            raise given
+        return given
+
+    with pytest.raises(Stopped):
+        rig(reply).play(source)
+    continued = rig(reply)
+    assert (continued.play(source).answer, continued.ledger.spent.tokens) == ("123", 30)
+    assert not continued.database.rows("SELECT * FROM receipts")
+
+
 def test_an_outage_is_no_score_and_is_tried_again_later(rig):
     down = {"question 1"}
 
@@ -68,7 +86,7 @@ def test_an_outage_is_no_score_and_is_tried_again_later(rig):
 
 
 def test_one_task_that_always_fails_is_given_up_and_stops_nothing(rig):
-    engine = rig(lambda request: 1 / 0)
+    engine = rig(lambda request: 1 / 0 if request.messages[0]["content"] == "Well?" else "OK")
     for _ in range(10):
         assert engine.play(DIRECT).outcome == "outage"
     assert engine.ledger.spent.episodes == 2

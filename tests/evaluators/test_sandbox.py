@@ -1,16 +1,19 @@
 import os
 import socket
 import textwrap
+from contextlib import closing
 
 import pytest
 
 from archive.records import Harness
 from evaluators.sandbox.confine import missing_isolation
+from evaluators.sandbox.pool import Sandbox
 from tests.rig import DIRECT, task
 
 isolated = pytest.mark.skipif(
     bool(missing_isolation()), reason=f"no sandbox: {missing_isolation()}"
 )
+URL = {"url": "http://picture.invalid/a"}
 
 
 def harness(body):
@@ -116,6 +119,89 @@ def test_a_harness_that_misbehaves_scores_zero(rig, body, outcome, said):
     episode = rig(timeout_s=1 if outcome == "timed_out" else 30).play(harness(body))
     assert (episode.outcome, episode.score) == (outcome, 0)
     assert said in episode.feedback
+
+
+FOREVER = "\nwhile True: pass"
+LONG_CALL = "client.chat.completions.create(model='', messages=[{'role': 'user', 'content': text}])"
+
+
+@isolated
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("for n in range(9): open(str(n), 'wb').write(bytes(40 << 20))", "writing over 256 MB"),
+        (
+            "held = [tempfile.TemporaryFile() for _ in range(9)]\n"
+            "for file in held: file.write(bytes(40 << 20))",
+            "writing over 256 MB",
+        ),
+        ("for n in range(11_000): open(str(n), 'w').close()", "10,000 files"),
+        ("for _ in range(3000): os.mkdir('d'); os.chdir('d')", "cannot be looked into"),
+        (
+            "threading.stack_size(1 << 16)\n"
+            "for _ in range(300): threading.Thread(target=time.sleep, args=[99]).start()",
+            "256 threads",
+        ),
+        (
+            "shared = mmap.mmap(-1, 1200 << 20)\n"
+            "for _ in range(120): shared.write(bytes(10 << 20))",
+            "MB of memory",
+        ),
+        (f"text = 'x' * (12 << 20)\nwhile True: {LONG_CALL}", "over 32 MB"),
+    ],
+)
+def test_a_harness_that_floods_is_ended_and_leaves_nothing_behind(rig, sandbox, body, said):
+    engine, template = rig(), sandbox._template
+    episode = engine.play(harness(f"import mmap, os, tempfile, threading, time\n{body}{FOREVER}"))
+    assert (episode.outcome, episode.score) == ("over_limit", 0) and said in episode.feedback
+    listing = harness("import os; return os.getcwd()")
+    latest = engine.play(listing).answer
+    assert sandbox._template is template and {*map(str, template.root.iterdir())} <= {latest}
+
+
+def test_sleeping_runs_out_the_clock_and_printing_fills_no_log(rig, sandbox):
+    before = sandbox.log.stat().st_size
+    source = harness("import time\nfor _ in range(99): print('x' * 99_999)\ntime.sleep(99)")
+    assert rig(timeout_s=1).play(source).outcome == "timed_out"
+    assert sandbox.log.stat().st_size == before
+
+
+def test_the_templates_death_is_no_harnesss_failure(rig, tmp_path):
+    with closing(Sandbox(1024, tmp_path / "log")) as own:
+        doomed = own._template._popen
+        engine = rig(lambda _: (doomed.kill(), doomed.wait(), "yes")[-1])
+        engine.runner.sandbox = own
+        assert (engine.play(DIRECT).score, len(engine.provider.requests)) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": URL}]}]},
+        {"messages": [{"role": "user", "content": [{"type": "file", "file": URL}]}]},
+        {"tools": [{"type": "web_search"}]},
+        {"tools": [{"type": "mcp", "server_url": URL["url"]}]},
+        {"tool_choice": {"type": "web_search"}},
+    ],
+)
+def test_a_request_that_would_have_the_provider_reach_out_is_refused(rig, fields):
+    engine = rig()
+    episode = engine.play(DIRECT.replace('model="policy"', f'model="m", extra_body={fields}'))
+    assert episode.score == 0 and episode.model_calls[0].error and not engine.provider.requests
+
+
+def test_unknown_fields_inside_messages_and_tools_are_dropped(rig):
+    message, tool = (
+        {"role": "user", "content": "Hi"},
+        {"type": "function", "function": {"name": "f"}},
+    )
+    fields = {"messages": [message | {"images": [URL]}], "tools": [tool | {"googleSearch": {}}]}
+    engine = rig()
+    engine.play(DIRECT.replace('model="policy"', f'model="m", extra_body={fields}'))
+    assert (engine.provider.requests[0].messages, engine.provider.requests[0].tools) == (
+        [message],
+        [tool],
+    )
 
 
 def test_calls_without_end_are_cut_off_even_if_errors_are_swallowed(rig):

@@ -2,6 +2,7 @@ import json
 import sys
 import threading
 
+import psutil
 import pytest
 
 from archive.errors import AttemptFailed, Stopped
@@ -96,3 +97,10 @@ def test_a_command_is_ended_with_the_search(assigned):
     threading.Timer(0.2, assignment.cancelled.set).start()
     with pytest.raises(Stopped):
         CommandProposer(["sleep", "60"], 30, search.ledger).propose(assignment)
+
+
+def test_what_a_command_leaves_running_is_ended_even_if_it_has_detached(assigned):
+    search, assignment = assigned
+    script = "from subprocess import *; print(Popen(['sleep', '60'], start_new_session=True).pid)"
+    proposer = CommandProposer([sys.executable, "-c", script], 60, search.ledger)
+    assert not psutil.pid_exists(int(proposer.propose(assignment).hypothesis))

@@ -24,7 +24,7 @@ class PlantedModel:
 
     price = None
 
-    def complete(self, checkpoint, request):
+    def complete(self, checkpoint, request, timeout_s):
         prompt = request.messages[-1]["content"]
         topic = TOPICS.index(prompt.split()[-1])
         shown, held = len(request.messages) > 1, request.structured_outputs is not None
@@ -39,6 +39,9 @@ class PlantedCheckpoints:
     def __init__(self, store):
         self.store, self.trained_on = store, []
         store.checkpoints.put("base", Checkpoint(id="base", kind="base"))
+
+    def keep_only(self, wanted):
+        self.kept = set(wanted)
 
     def _add(self, **fields):
         checkpoint = Checkpoint(id=content_id(len(self.store.checkpoints.all())), **fields)
@@ -78,6 +81,11 @@ def test_all_five_operators_score_a_child_and_the_winner_has_both_halves(planted
     scored = {attempt.operator for attempt in attempts if attempt.dev_n}
     assert scored == {"seed", "mutate", "crossover", "select", "merge", "sft"}
     assert leader(attempts).dev_score == pytest.approx(5 / 6)
+
+
+def test_the_winners_weights_are_kept_and_not_every_others(planted):
+    kept, store = planted[0].checkpoints.kept, planted[0].store
+    assert leader(store.attempts.all()).child.checkpoint in kept and len(kept) <= 4
 
 
 def test_the_search_ends_on_its_budget_with_the_tests_share_unspent(planted):
@@ -183,3 +191,57 @@ def test_a_seed_that_crashes_is_bad_input(rig):
     )
     with pytest.raises(InputError, match=r"(?s)mine/ does not work.*missing_package"):
         run_search(search)
+
+
+def solving(count, calls=0):
+    """A harness that is right on the first tasks."""
+    return DIRECT.replace("run", "ask") + (
+        "def run(task, *rest):\n"
+        f"    [ask(task, *rest) for _ in range({calls})]\n"
+        "    n = int(task.prompt.split()[1][:-1]) - 7000\n"
+        f"    return f'team_{{n % 6}}' if n < {count} else 'none'\n"
+    )
+
+
+def searching(rig, seed, *children, dev=10, **settings):
+    engine = rig(train=tickets(2), caps={"episodes": 900})
+    search = engine.search(
+        tickets(dev, "dev"), proposer=Listed(*children), operators=["mutate"], **settings
+    )
+    add_seeds(search, {"seed": Harness(files={"harness.py": seed})}, "hosted")
+    return search
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason", "attempts"),
+    [({"patience": 2}, "patience", 4), ({"target_score": 0.6}, "target_score", 2)],
+)
+def test_patience_and_a_target_end_the_search(rig, settings, reason, attempts):
+    search = searching(rig, *map(solving, (1, 6, 2, 3, 9)), **settings)
+    assert (run_search(search), len(search.store.attempts.all())) == (reason, attempts)
+    assert leader(search.store.attempts.all()).dev_score == 0.6
+
+
+def test_a_child_that_ties_for_fewer_tokens_wins_though_its_race_dropped_it(rig):
+    search = searching(rig, solving(15, calls=3), solving(15, calls=1), dev=30, patience=1)
+    run_search(search)
+    seed, child = search.store.attempts.all()
+    assert leader([seed, child]) == child and child.dev_score == seed.dev_score
+
+
+@pytest.mark.parametrize(("deaths", "outcome"), [(2, "improved"), (3, "failed")])
+def test_a_step_that_keeps_killing_the_engine_is_given_up_on(rig, deaths, outcome):
+    search, marks = searching(rig, solving(1), solving(6), patience=1), []
+
+    def die(assignment):
+        marks.append(search.store.state.under_way)
+        raise KeyboardInterrupt
+
+    propose, search.proposer.propose = search.proposer.propose, die
+    for _ in range(deaths):
+        with pytest.raises(KeyboardInterrupt):
+            run_search(search)
+        search.store.set_state(under_way=marks[-1])  # as a kill would have left it
+    search.proposer.propose = propose
+    run_search(search)
+    assert search.store.attempts.all()[1].outcome == outcome

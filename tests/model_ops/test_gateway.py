@@ -1,41 +1,120 @@
+import threading
+import time
 from contextlib import closing
+from email.utils import formatdate
 
 import pytest
 
 from archive.database import Database
 from archive.errors import BudgetSpent, InputError, Stopped
-from archive.ledger import Ledger
-from model_ops.gateway import Gateway, Outage
+from archive.ledger import Ledger, unconfirmed
+from evaluators.parallel import as_finished
+from model_ops.gateway import Gateway, Outage, Patience
 from model_ops.jobs import ChatRequest, Done, Unload
 from model_ops.providers import HostedProvider, Price
 from model_ops.worker import RequestRefused, Worker, WorkerError
-from tests.rig import ModelServer, Scripted
+from tests.rig import ModelServer, Scripted, hasty_gateway
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)
 
 
 @pytest.fixture
 def call(tmp_path):
-    def through_litellm(replies, caps=None):
-        call.ledger = Ledger(Database(tmp_path, writable=True), caps or {})
-        with ModelServer(lambda _: replies.pop(0)) as server:
+    """A probe gets the reply that the request last got, unless `probed` is given."""
+
+    def through_litellm(replies, caps=None, probed=None, timeout_s=60):
+        given = []
+
+        def reply(messages):
+            if messages != REQUEST.messages:
+                return probed or given[-1]
+            given.append(replies.pop(0))
+            return time.sleep(3) if given[-1] == "hang" else given[-1]
+
+        call.database = Database(tmp_path, writable=True)
+        call.ledger = Ledger(call.database, caps or {})
+        with ModelServer(reply) as server:
             provider = HostedProvider("openai/scripted", server.url, Price(0.01, 0.1))
-            return Gateway(provider, call.ledger, sleep=lambda _: None).complete("c", REQUEST)
+            call.gateway = hasty_gateway(provider, call.ledger, patience=Patience(timeout_s, 120))
+            return call.gateway.complete("c", REQUEST)
 
     call = through_litellm
     return call
 
 
 def test_passing_errors_are_waited_out_and_only_the_answer_is_billed(call):
-    assert call([429, 500, 503, "Hi"]).text == "Hi"
+    assert call([429, 500, None, 503, "Hi"]).text == "Hi"
     assert (call.ledger.spent.tokens, call.ledger.spent.usd) == (10, pytest.approx(0.37))
+    assert unconfirmed(call.database).tokens == 0
 
 
-def test_there_is_one_retry_loop(call):
+def test_a_call_that_hangs_is_made_again_and_may_have_been_charged_for(call):
+    assert call(["hang", "Hi"], timeout_s=1).text == "Hi"
+    assert call.ledger.spent.tokens == 10 and unconfirmed(call.database).tokens > 0
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_obeyed(call, as_date):
+    wait = formatdate(time.time() + 90, usegmt=True) if as_date else "90"
+    assert call([(429, {"Retry-After": wait}, "Slow down"), "Hi"]).text == "Hi"
+    assert 75 < call.gateway.slept < 91
+
+
+def test_a_long_outage_stops_the_run_and_a_shorter_one_does_not(call):
+    assert call([503] * 12 + ["Hi"]).text == "Hi"
+    with pytest.raises(Stopped, match="is down"):
+        call([503] * 99)
+    assert 100 < call.gateway.slept < 140
+    with pytest.raises(Stopped, match="a wait of 60 minutes"):
+        call([(429, {"Retry-After": "3600"}, "Later")])
+
+
+def test_a_request_that_alone_keeps_failing_is_an_outage_after_one_retry_loop(call):
     replies = [500] * 20
     with pytest.raises(Outage):
-        call(replies)
-    assert len(replies) == 20 - 7
+        call(replies, probed="OK")
+    assert len(replies) == 20 - 9
+
+
+@pytest.mark.parametrize(
+    ("reply", "probed", "error"),
+    [
+        ((429, {}, "You exceeded your current quota"), None, Stopped),
+        ((429, {}, "Request too large for this model"), None, RequestRefused),
+        ((500, {}, "The request exceeds the available context size"), None, RequestRefused),
+        (403, None, Stopped),
+        (403, "OK", RequestRefused),
+    ],
+)
+def test_a_misleading_status_is_seen_through(call, reply, probed, error):
+    with pytest.raises(error):
+        call([reply], probed=probed)
+
+
+def test_fewer_calls_are_sent_at_once_to_a_provider_that_takes_few(tmp_path):
+    room, refused = threading.Semaphore(2), []
+
+    def reply(request):
+        if not room.acquire(blocking=False):
+            refused.append(error := RuntimeError("Too many at once"))
+            error.status_code = 429
+            raise error
+        time.sleep(0.01)
+        room.release()
+        return "Hi"
+
+    gateway = hasty_gateway(Scripted(reply), Ledger(Database(tmp_path, writable=True), {}))
+    texts = list(as_finished(lambda _: gateway.complete("c", REQUEST).text, range(200), 16))
+    assert texts == ["Hi"] * 200 and gateway.traffic.width < 8 and 0 < len(refused) < 150
+
+
+def test_the_end_of_the_minutes_does_not_wait_for_a_provider_that_hangs(tmp_path):
+    released, ledger = threading.Event(), Ledger(Database(tmp_path, writable=True), {"seconds": 1})
+    with pytest.raises(BudgetSpent, match="minutes"):
+        Gateway(Scripted(lambda _: released.wait(60) and "Hi"), ledger).complete("c", REQUEST)
+    released.set()
+    ledger.wait_for_replies(30)
+    assert ledger.spent.tokens == 10
 
 
 def test_a_bad_request_is_the_harnesss_fault_and_is_not_retried(call):

@@ -142,7 +142,7 @@ def main() -> None:
                 request, arguments, timeout_s = channel.receive()
             except EOFError:
                 return
-            # The engine ends a call that hangs. This ends it if the engine has died meanwhile.
+            # The engine ends a call that hangs. This is for when it has died meanwhile.
             faulthandler.dump_traceback_later(timeout_s + _GRACE_S, exit=True, file=nowhere)
             try:
                 reply = [True, getattr(host, request)(*arguments)]

@@ -39,7 +39,7 @@ class Process:
         environment = os.environ | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
         environment |= {"PYTHONDONTWRITEBYTECODE": "1"}
         self._popen, connection = start_module(
-            "evaluators.suites.own.host", environment, _STDERR, str(folder)
+            "evaluators.suites.own.host", environment, _STDERR, str(folder), tied=True
         )
         self._channel = Channel(connection)
 

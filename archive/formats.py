@@ -1,0 +1,42 @@
+"""The store's schema, and the steps that bring an older one up to it."""
+
+import sqlite3
+from collections.abc import Callable
+
+_RECORDS = "meta harnesses checkpoints attempts plans turns inherited_designs notes openings"
+_FIRST = [
+    *(f"TABLE {name} (id TEXT PRIMARY KEY, record TEXT NOT NULL)" for name in _RECORDS.split()),
+    "TABLE tasks (id TEXT PRIMARY KEY, split TEXT NOT NULL, record TEXT NOT NULL)",
+    "TABLE episodes (id TEXT PRIMARY KEY, pairing TEXT NOT NULL, split TEXT NOT NULL, "
+    "record TEXT NOT NULL)",
+    "INDEX episodes_by_pairing ON episodes (pairing, split)",
+    "TABLE vectors (id TEXT PRIMARY KEY, vector BLOB NOT NULL)",
+    "TABLE ledger (account TEXT PRIMARY KEY, episodes INTEGER NOT NULL, tokens INTEGER NOT NULL, "
+    "usd REAL NOT NULL, seconds REAL NOT NULL)",
+    "TABLE unconfirmed (id TEXT PRIMARY KEY, tokens INTEGER NOT NULL, usd REAL NOT NULL)",
+    "TABLE receipts (owner TEXT NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL, "
+    "PRIMARY KEY (owner, id))",
+]
+
+
+def _create(connection: sqlite3.Connection) -> None:
+    for part in _FIRST:
+        connection.execute(f"CREATE {part}")
+
+
+# The step at position N turns format N into N + 1. Once released, a step is never changed. Records
+# refuse fields that they do not know, so even a new field needs a step, which may do nothing.
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create]
+
+
+def version_of(connection: sqlite3.Connection) -> int:
+    return connection.execute("PRAGMA user_version").fetchone()[0]
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """All of the way or not at all."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for step in MIGRATIONS[version_of(connection) :]:
+            step(connection)
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

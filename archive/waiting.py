@@ -1,0 +1,36 @@
+"""Waiting that a stop, or the end of the budget's minutes, can cut short."""
+
+import contextvars
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+R = TypeVar("R")
+Check = Callable[[], None]  # raises if there is no point in waiting any longer
+POLL_S = 0.25
+
+
+def in_background(work: Callable[[], R]) -> Future[R]:
+    """On a thread that never keeps the process alive, as an executor's would."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return future
+
+
+def wait_for(future: Future[R], check: Check, timeout_s: float = math.inf) -> R:
+    deadline = time.monotonic() + timeout_s
+    while not wait([future], POLL_S).done:
+        check()
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"There was no whole reply within {timeout_s:.0f} s.")
+    return future.result()

@@ -1,0 +1,52 @@
+"""Hands the search what it may have of a running campaign."""
+
+from functools import cache
+
+from archive.index import DesignIndex
+from archive.records import Attempt
+from coevo.engine import Engine
+from evaluators.arena import Arena
+from evaluators.controls import score_controls
+from meta_agent.search import Sampling, Search
+from model_ops.jobs import SftSettings
+
+
+def _score_dev_controls(engine: Engine) -> None:
+    store = engine.runner.store
+    if store.setup and store.setup.dev_controls is None:
+        controls = score_controls(engine.runner.suite, engine.labelled, engine.inputs.splits.dev)
+        store.set_setup(store.setup.changed(dev_controls=controls))
+
+
+def build_search(engine: Engine, *, test: bool) -> Search:
+    campaign, runner, splits = engine.campaign, engine.runner, engine.inputs.splits
+    sft, score_controls_once = campaign.sft.model_dump(), cache(lambda: _score_dev_controls(engine))
+
+    def on_attempt(attempt: Attempt) -> None:
+        engine.progress.attempt(attempt)
+        if attempt.complete:  # so the scorer works, and a judge is paid for a seed first
+            score_controls_once()
+
+    return Search(
+        store=runner.store,
+        ledger=runner.ledger,
+        arena=Arena(runner, splits.train, splits.dev),
+        index=DesignIndex(runner.store, engine.embed),
+        proposer=engine.proposing.proposer,
+        checkpoints=engine.policy.checkpoints,
+        policy=engine.policy.facts,
+        operators=list(campaign.search.operators),
+        sampling=Sampling(**{key: sft[key] for key in Sampling.model_fields}),
+        sft=SftSettings(**{key: sft[key] for key in SftSettings.model_fields}),
+        seed=campaign.seed,
+        test_size=len(splits.test) if test else 0,
+        adviser=engine.proposing.adviser,
+        side_by_side=campaign.proposer.parallel,
+        racing=campaign.search.racing,
+        patience=campaign.search.patience,
+        target_score=campaign.search.target_score,
+        protected=campaign.harness.protect,
+        on_phase=engine.progress.phase,
+        on_attempt=on_attempt,
+        on_confirmed=engine.progress.confirmed,
+    )

@@ -1,0 +1,42 @@
+"""Reads a campaign back out of a run folder, which may have moved, or be someone else's."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from archive.errors import InputError
+from archive.results import Setup
+from coevo.config import Campaign, parse_campaign
+
+
+def _file(text: str) -> Path:
+    return Path(text.rpartition(":")[0] if ".py:" in text else text)  # FILE.py:FUNCTION
+
+
+def _relocated(value: Any, old: Path, new: Path) -> Any:
+    """What was inside the run has moved with it, and what was beside it may have."""
+    if isinstance(value, dict):
+        return {key: _relocated(item, old, new) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_relocated(item, old, new) for item in value]
+    if not isinstance(value, str) or not value.startswith("/"):
+        return value
+    moved = os.path.normpath(new / os.path.relpath(value, old))
+    gone = Path(value).is_relative_to(old) or not os.path.exists(_file(value))  # noqa: PTH110
+    return moved if gone and os.path.exists(_file(moved)) else value  # noqa: PTH110
+
+
+def stored_campaign(setup: Setup, run: Path) -> Campaign:
+    """Enough of it to score pairings. Seeds are in the store, and no program will propose."""
+    here = run.resolve()
+    values = _relocated(setup.campaign, Path(setup.folder), here)
+    values["harness"] |= {"seeds": [], "protect": []}
+    if values["proposer"]["kind"] != "llm":
+        values["proposer"] = {"kind": "inbox"}
+    for name in (values["suite"]["name"], values["suite"].get("scorer") or ""):
+        if (code := (here / _file(name)).resolve()).suffix == ".py" and code.is_relative_to(here):
+            raise InputError(
+                f"{code} is inside the run folder, from which nothing is run. If you trust it, "
+                "name it in a campaign file of your own, and use `coevo run` with that."
+            )
+    return parse_campaign(values, run / "campaign.toml")

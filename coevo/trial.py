@@ -1,0 +1,171 @@
+"""Tries every part of a started campaign, so that what will fail does so in the first minute."""
+
+import shutil
+import time
+from concurrent.futures import Future
+from statistics import fmean
+
+from archive.errors import AttemptFailed, InputError, Stopped
+from archive.records import Attempt, Record, Spend
+from archive.waiting import in_background, wait_for
+from coevo.engine import Engine
+from coevo.text import duration
+from evaluators.junk import scorer_warnings
+from harness_gen.briefs.fitting import estimated_tokens
+from meta_agent import steps
+from meta_agent.briefing import smoke_tasks
+from meta_agent.budget import test_episodes
+from meta_agent.search import Search
+from meta_agent.vetting import vet
+from model_ops.jobs import Support
+
+_STORE_ROOM = 200e6  # bytes
+_LEAST_EPISODE_S = 0.03
+_EXTREME = 0.03
+
+
+class SeedTrial(Record):
+    name: str
+    n: int
+    score: float | None
+
+
+class Trial(Record):
+    seeds: list[SeedTrial]
+    estimate: Spend  # of the whole budget, spent on episodes like the seeds'
+    for_the_search: int  # of those episodes
+    priced: bool
+    warnings: list[str]
+
+
+def _try_keys(engine: Engine) -> list[str]:
+    campaign, failures = engine.campaign, []
+    if campaign.policy.model:
+        engine.runner.gateway.probe(campaign.policy.model)
+    if engine.judge and campaign.judge and campaign.judge.model:
+        engine.judge.gateway.probe(campaign.judge.model)
+    for voice in (voices := engine.proposing.voices if campaign.proposer.model else []):
+        try:
+            voice.gateway.probe(voice.name)
+        except Stopped as error:
+            failures.append(f"Proposer {voice.name}: {error}")
+            if len(failures) == len(voices):
+                raise Stopped(failures[-1], error.reason) from None
+    return failures
+
+
+def _context_warnings(engine: Engine) -> list[str]:
+    facts, train = engine.policy.facts, engine.inputs.splits.train
+    if facts.context_tokens is None:
+        return [
+            f'The context length of "{facts.name}" is not known. A prompt that it refuses scores '
+            "zero, and some servers cut long ones without saying so."
+        ]
+    if over := sum(estimated_tokens(task.prompt) > facts.context_tokens for task in train):
+        return [
+            f"{over} of {len(train)} train requests seem longer than the model's context of "
+            f"{facts.context_tokens:,} tokens. A harness that sends one whole scores zero on it."
+        ]
+    return []
+
+
+def _disk_warnings(engine: Engine, search: Search) -> list[str]:
+    needed, free = _STORE_ROOM, shutil.disk_usage(engine.run).free
+    if search.checkpoints and "merge" in search.operators:
+        needed += search.checkpoints.room_needed
+    text = f"The run may need {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free."
+    return [text] * (free < needed)
+
+
+def _architecture_warnings(search: Search, answer: Future[Support]) -> list[str]:
+    name = search.policy.name
+    try:
+        support = wait_for(answer, search.ledger.check)
+    except AttemptFailed as error:
+        support = Support(untrainable=str(error).rstrip("."), merges_by_guess=False)
+    if support.untrainable:
+        raise InputError(
+            f'"{name}" cannot be trained: {support.untrainable}. To evolve only the harness, set '
+            'search.operators = ["mutate", "crossover"].'
+        )
+    guess = f'mergekit does not know the architecture of "{name}", so merges may fail.'
+    return [guess] * (support.merges_by_guess and "merge" in search.operators)
+
+
+def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> tuple[SeedTrial, Spend]:
+    """With the cost of a hundred episodes. The diagnosis will use these again."""
+    try:
+        vet(search, seed)
+    except AttemptFailed as error:
+        steps.fail(search, seed, error)
+        steps.record(search, search.store.attempts[seed.id])  # which raises
+    started, runner = time.monotonic(), engine.runner
+    episodes = [t.episode for t in search.arena.run_train(seed.child, search.arena.train[:tasks])]
+    # The first two waited for the model to load.
+    timed = episodes[len(smoke_tasks(search)) :] or episodes
+    seconds = fmean(episode.seconds for episode in timed)
+    if search.policy.hosted and len(timed) < runner.concurrency:
+        seconds = max((time.monotonic() - started) / runner.concurrency, _LEAST_EPISODE_S)
+    cost = sum((episode.cost for episode in episodes), Spend()) * (100 / len(episodes))
+    scores = [episode.score for episode in episodes if episode.score is not None]
+    tried = SeedTrial(name=seed.hypothesis, n=len(scores), score=fmean(scores) if scores else None)
+    return tried, cost.changed(episodes=100, seconds=100 * seconds)
+
+
+def _score_warnings(seeds: list[SeedTrial]) -> list[str]:
+    best = max(seeds, key=lambda seed: seed.score or 0.0)
+    start = f"The best seed scored {best.score or 0:.0%} on {best.n} train tasks."
+    if (best.score or 0.0) < _EXTREME:
+        return [f"{start} If that holds, check that its answers have the form the scorer wants."]
+    if (best.score or 0.0) > 1 - _EXTREME:
+        return [f"{start} If that holds, there is little to gain without harder tasks."]
+    return []
+
+
+def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
+    """Raises InputError or Stopped at what would end the run, and warns of the rest."""
+    engine.progress.phase("trying the campaign")
+    trains = search.checkpoints is not None and "sft" in search.operators
+    support = in_background(search.checkpoints.support) if search.checkpoints and trains else None
+    warnings = _try_keys(engine) + _context_warnings(engine) + _disk_warnings(engine, search)
+    seeds = [a for a in search.store.attempts.all() if not a.parents and not a.origin]
+    fixed = test_episodes(search.test_size, trains) + len(seeds) * search.arena.dev_size
+    spare = search.ledger.left().get("episodes", 1e9) - fixed
+    tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), len(smoke_tasks(search)))
+    tried = [_try_seed(engine, search, seed, tasks) for seed in seeds]
+    warnings += scorer_warnings(engine.runner.suite, search.arena.train)
+    warnings += _architecture_warnings(search, support) if support else []
+    warnings += _score_warnings([seed for seed, _ in tried])
+
+    hundred = sum((cost for _, cost in tried), Spend()) * (1 / len(tried))
+    prices = {unit: getattr(hundred, unit) for unit in search.ledger.caps}
+    hundreds = min((search.ledger.caps[u] / p for u, p in prices.items() if p), default=0.0)
+    estimate = (hundred * hundreds).changed(episodes=round(100 * hundreds))
+    if hundreds and estimate.episodes - fixed < 2 * search.arena.dev_size:
+        warnings.append(
+            f"The budget buys about {estimate.episodes:,} episodes, and the seeds and the test "
+            f"take {fixed:,}, which leaves almost nothing to search with. Raise it."
+        )
+    return Trial(
+        seeds=[seed for seed, _ in tried],
+        estimate=estimate,
+        for_the_search=max(estimate.episodes - fixed, 0),
+        priced=engine.runner.gateway.priced,
+        warnings=warnings,
+    )
+
+
+def trial_facts(trial: Trial) -> list[tuple[str, str]]:
+    facts = [
+        ("Seed", f"{seed.name} scored {seed.score or 0:.0%} on {seed.n} train tasks")
+        for seed in trial.seeds
+    ]
+    if (whole := trial.estimate).episodes:
+        dollars = f", ${whole.usd:,.2f}" if trial.priced else " at an unknown price"
+        text = (
+            f"at the seeds' cost, roughly {whole.episodes:,} episodes ({trial.for_the_search:,} to "
+            f"search with), {whole.tokens:,} tokens{dollars} and {duration(whole.seconds)}, "
+            "without the proposer or training"
+        )
+        facts.append(("Budget", text))
+    return facts + [("Warning", warning) for warning in trial.warnings]

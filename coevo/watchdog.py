@@ -1,0 +1,74 @@
+"""Beside a running campaign, bills its time and watches for reasons to stop it."""
+
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from archive.errors import Stopped
+from archive.ledger import Ledger
+from archive.records import Spend
+from coevo.occupancy import stop_is_wanted
+
+_LEAST_ROOM = 32 << 20  # bytes, which leaves enough to record why it stopped
+_POLL_S, _BILLING_S = 0.25, 2.0
+_GRACE_S = 2.0  # for the engine to notice, before it is interrupted
+_OVERTIME_S = 3.0
+_LAST_REPLIES_S = 2.0
+
+
+def _reason(run: Path, ledger: Ledger, timed: bool) -> Stopped | None:
+    if stop_is_wanted(run):
+        return Stopped("Stopped, as asked.", "interrupted")
+    if shutil.disk_usage(run).free < _LEAST_ROOM:
+        return Stopped(f"The disk that holds {run} is full. Make room.", "disk_full")
+    if timed and ledger.spent.seconds > ledger.caps.get("seconds", float("inf")) + _OVERTIME_S:
+        return Stopped("budget.minutes has run out. Raise it.", "budget_minutes")
+    return None
+
+
+def _watch(
+    run: Path, ledger: Ledger, timed: bool, done: threading.Event, may_interrupt: bool
+) -> None:
+    billed_at = time.monotonic()
+    while not ledger.halted and not done.wait(_POLL_S):
+        try:
+            if reason := _reason(run, ledger, timed):
+                ledger.halt(reason)
+            elif time.monotonic() > billed_at + _BILLING_S:
+                billed_at = time.monotonic()
+                ledger.charge(Spend())  # or a kill would forget a long step's time
+        except Stopped as reason:
+            ledger.halt(reason)
+        except OSError as error:
+            ledger.halt(Stopped(f"{run} has gone: {error.strerror}."))
+    # Most waits end of themselves by now. A download or a user's scorer may not.
+    if not done.wait(_GRACE_S) and may_interrupt:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+@contextmanager
+def watched(run: Path, ledger: Ledger, *, timed: bool) -> Iterator[None]:
+    may_interrupt = threading.current_thread() is threading.main_thread()
+    may_interrupt &= signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    done = threading.Event()
+    dog = threading.Thread(
+        target=_watch, args=[run, ledger, timed, done, may_interrupt], daemon=True
+    )
+    dog.start()
+    try:
+        try:
+            yield
+        finally:
+            done.set()
+            dog.join()
+    except KeyboardInterrupt:
+        if ledger.halted:
+            raise ledger.halted from None
+        raise
+    finally:
+        ledger.halt(Stopped("the run is shutting down"))
+        ledger.wait_for_replies(_LAST_REPLIES_S)

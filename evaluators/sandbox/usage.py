@@ -1,0 +1,66 @@
+"""Looks at a running episode for what resource limits cannot bound without root."""
+
+import contextlib
+import errno
+import os
+from pathlib import Path
+
+import psutil
+
+_MOST_DISK = 256 << 20
+_MOST_FILES = 10_000
+_MOST_THREADS = 256
+
+
+def _unnamed_bytes(pid: int) -> int:
+    """In files that it has removed and still holds open."""
+    total = 0
+    with contextlib.suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                stat = descriptor.stat()
+                total += 0 if stat.st_nlink else stat.st_blocks * 512
+    return total
+
+
+def _disk_excess(pid: int, scratch: Path) -> str | None:
+    files, size, folders = 0, _unnamed_bytes(pid), [str(scratch)]
+    while folders and size <= _MOST_DISK:
+        try:
+            with os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if (files := files + 1) > _MOST_FILES:
+                        return f"making over {_MOST_FILES:,} files"
+                    with contextlib.suppress(FileNotFoundError):
+                        size += entry.stat(follow_symlinks=False).st_blocks * 512
+                    folders += [entry.path] * entry.is_dir(follow_symlinks=False)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.ENAMETOOLONG):
+                return "making folders that cannot be looked into"
+    return f"writing over {_MOST_DISK >> 20} MB" if size > _MOST_DISK else None
+
+
+class Usage:
+    def __init__(self, pid: int, scratch: Path, memory_mb: int) -> None:
+        self._pid, self._scratch, self._memory_mb = pid, scratch, memory_mb
+        self._process: psutil.Process | None = None
+        self._cpu_s, self._inherited = 0.0, 0
+
+    def excess(self) -> str | None:
+        """What it is doing too much of, if anything."""
+        try:
+            if self._process is None:
+                self._process = psutil.Process(self._pid)
+                self._inherited = psutil.Process(self._process.ppid()).memory_info().rss
+            cpu_s = sum(self._process.cpu_times()[:2])
+            if cpu_s == self._cpu_s:
+                return None  # it has only been waiting
+            self._cpu_s = cpu_s
+            # Shared mappings escape RLIMIT_DATA.
+            if self._process.memory_info().rss - self._inherited > self._memory_mb << 20:
+                return f"using over {self._memory_mb:,} MB of memory"
+            if self._process.num_threads() > _MOST_THREADS:
+                return f"starting over {_MOST_THREADS} threads"
+        except psutil.Error:
+            return None
+        return _disk_excess(self._pid, self._scratch)
