@@ -128,7 +128,8 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     trains = search.checkpoints is not None and "sft" in search.operators
     support = in_background(search.checkpoints.support) if search.checkpoints and trains else None
     warnings = _try_keys(engine) + _context_warnings(engine) + _disk_warnings(engine, search)
-    seeds = [a for a in search.store.attempts.all() if not a.parents and not a.origin]
+    starts = [attempt for attempt in search.store.attempts.all() if not attempt.parents]
+    seeds = [seed for seed in starts if not seed.origin] or starts[:1]  # it may inherit its own
     fixed = test_episodes(search.test_size, trains) + len(seeds) * search.arena.dev_size
     spare = search.ledger.left().get("episodes", 1e9) - fixed
     tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), len(smoke_tasks(search)))

@@ -31,6 +31,12 @@ def rest_of_dev(search: Search, attempt: Attempt) -> Spend:
     return arena.cost(attempt.child, arena.dev_size - arena.dev_tried(attempt.child))
 
 
+def to_win(search: Search, parent: Attempt) -> Spend:
+    """Its child has to run all of dev. What is kept for the favourite may pay for that."""
+    favourite = ranked(search.store.attempts.all())[0]
+    return search.arena.cost(parent.child, search.arena.dev_size) - rest_of_dev(search, favourite)
+
+
 def _harness_cost(search: Search, harness: str, episodes: int, attempts: list[Attempt]) -> Spend:
     """Averaged over the checkpoints that it has run under, as one race's timing is noisy."""
     costs = [

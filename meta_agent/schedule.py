@@ -4,7 +4,6 @@ from random import Random
 
 from archive.records import Attempt, Spend
 from archive.store import leader
-from meta_agent.budget import rest_of_dev
 from meta_agent.operators import OPERATORS
 from meta_agent.parents import pick_parent
 from meta_agent.search import Search
@@ -99,9 +98,7 @@ def choose(search: Search) -> tuple[str, list[Attempt]]:
     for name in _order(search, attempts, archive[0], random) if archive else []:
         for parent in _candidates(search, name, archive, random):
             if parents := OPERATORS[name].parents(search, parent, archive):
-                # To win, the child has to run all of dev. What is kept for the favourite may pay.
-                dev = search.arena.cost(parent.child, search.arena.dev_size)
-                if search.ledger.affords(needed := dev - rest_of_dev(search, archive[0])):
+                if search.ledger.affords(needed := OPERATORS[name].least_cost(search, parent)):
                     return name, parents
                 unaffordable = needed  # a cheaper parent may still do
     search.ledger.require(unaffordable)

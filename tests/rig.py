@@ -163,6 +163,11 @@ class ModelServer(ThreadingHTTPServer):
         pass  # a client that was killed mid-call
 
 
+def after_the_probe(reply):
+    """For a script of replies that the check of the key should not use up."""
+    return lambda messages: "OK" if messages[0]["content"] == "Say OK." else reply(messages)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))

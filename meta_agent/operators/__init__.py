@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from archive.index import Recalled
-from archive.records import Attempt
+from archive.records import Attempt, Spend
+from meta_agent.budget import to_win
 from meta_agent.operators import crossover, merge, mutate, select, sft
 from meta_agent.search import Search
 
@@ -17,6 +18,7 @@ class Operator:
     apply: Callable[[Search, Attempt, list[Recalled]], Attempt]
     reads_failures: Callable[[Search], bool] = lambda search: False
     for_the_best: int = 0  # if not 0, its parent is the first of this many that it applies to
+    least_cost: Callable[[Search, Attempt], Spend] = to_win  # for a child of this parent
 
 
 OPERATORS = {
@@ -24,7 +26,7 @@ OPERATORS = {
     "crossover": Operator(
         crossover.parents, crossover.apply, lambda search: search.proposer.writes_code
     ),
-    "sft": Operator(sft.parents, sft.apply, for_the_best=1),
+    "sft": Operator(sft.parents, sft.apply, for_the_best=1, least_cost=sft.least_cost),
     "merge": Operator(merge.parents, merge.apply, for_the_best=1),
     "select": Operator(select.parents, select.apply, for_the_best=3),
 }

@@ -32,11 +32,13 @@ def _harness_has_settled(search: Search) -> bool:
 
 
 def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
-    if search.checkpoints is None or not parent.dev_score:
-        return None
+    able = search.checkpoints is not None and parent.dev_score
+    return [parent] if able and _harness_has_settled(search) else None
+
+
+def least_cost(search: Search, parent: Attempt) -> Spend:
     batch = min(_BATCH, len(search.arena.train), search.sampling.max_tasks)
-    least = search.arena.cost(parent.child, search.arena.dev_size + 2 * batch)
-    return [parent] if _harness_has_settled(search) and search.ledger.affords(least) else None
+    return search.arena.cost(parent.child, search.arena.dev_size + 2 * batch)
 
 
 def _batches(search: Search, attempt: Attempt, pairing: Pairing) -> Iterator[list[Task]]:

@@ -6,7 +6,7 @@ import pytest
 
 import coevo
 from tests.coevo.campaigns import cli, cli_json, write_campaign
-from tests.rig import DIRECT, ModelServer
+from tests.rig import DIRECT, ModelServer, after_the_probe
 
 
 def whole(source):
@@ -35,7 +35,7 @@ def test_errors_are_repaired_a_bounded_number_of_times_and_then_whole_files_are_
         whole("def run(*_): return 1 / 0\n"),
         constant("team_1"),
     ]
-    with ModelServer(lambda _: replies.pop(0) if replies else missing) as proposer:
+    with ModelServer(after_the_probe(lambda _: replies.pop(0) if replies else missing)) as proposer:
         run = run_with(proposer)
     repaired, hopeless = run.attempts()[1:3]
     asked = [turn.sent[-1]["content"] for turn in run.dialogue(repaired.id)]
@@ -49,12 +49,12 @@ def test_errors_are_repaired_a_bounded_number_of_times_and_then_whole_files_are_
 def test_a_poor_proposer_is_billed_in_full_and_the_report_says_what_went_wrong(run_with):
     cut = {"finish_reason": "length", "message": {"role": "assistant", "content": constant("x")}}
     replies = ["", cut, whole(f"# Better.\n{DIRECT}")] * 4
-    with ModelServer(lambda _: replies.pop(0)) as proposer:
+    with ModelServer(after_the_probe(lambda _: replies.pop(0))) as proposer:
         run = run_with(proposer, 'model = "openai/writer"\nusd_per_million_tokens = [1e5, 1e5]')
     report, attempts = cli_json("report", run.path), run.attempts()[1:]
-    assert report["stop_reason"] == "barren" and len(proposer.bodies) == 10
+    assert report["stop_reason"] == "barren" and len(proposer.bodies) == 1 + 10
     assert report["proposer"]["outcomes"] == {"empty_reply": 4, "cut_off": 3, "no_change": 3}
-    assert report["proposer"]["usd"] == report["spent"]["usd"] == pytest.approx(10)
+    assert (report["proposer"]["usd"], report["spent"]["usd"]) == pytest.approx((10, 11))
     assert all(a.spent.usd == pytest.approx(1) and not a.dev_n for a in attempts)
     text = cli("report", run.path).stdout
     assert (
@@ -62,7 +62,7 @@ def test_a_poor_proposer_is_billed_in_full_and_the_report_says_what_went_wrong(r
         and "3 cut off (raise proposer.max_tokens)" in text
     )
     assert "# The harness contract" in cli("show", run.path, attempts[0].id, "--dialogue").stdout
-    second_brief = proposer.bodies[1]["messages"][0]["content"]
+    second_brief = proposer.bodies[2]["messages"][0]["content"]
     assert attempts[0].id in second_brief.partition("# Edits that failed before")[2]
 
 
@@ -75,7 +75,7 @@ def test_proposals_side_by_side_are_asked_for_at_once_with_different_starting_po
         together.wait(20)
         return constant(answers.pop())
 
-    with ModelServer(reply) as proposer:
+    with ModelServer(after_the_probe(reply)) as proposer:
         run = run_with(proposer, 'model = ["openai/a", "openai/b"]\nparallel = 3', episodes=90)
     trio = run.attempts()[1:4]
     briefs = [run.dialogue(attempt.id)[0].sent[0]["content"] for attempt in trio]
@@ -90,14 +90,14 @@ def test_a_brief_that_overflows_an_unknown_context_is_made_shorter(run_with):
         too_long = len(messages[0]["content"]) > 5000
         return {"error": {"message": "maximum context length"}} if too_long else constant("team_1")
 
-    with ModelServer(reply) as proposer:
+    with ModelServer(after_the_probe(reply)) as proposer:
         run = run_with(proposer, 'model = "openai/writer"\nmax_tokens = 500', episodes=55)
-    assert run.attempts()[1].outcome == "improved" and len(proposer.bodies) > 1
+    assert run.attempts()[1].outcome == "improved" and len(proposer.bodies) > 2
 
 
 def test_a_refused_key_stops_the_run_and_no_reply_is_paid_for_twice(run_with):
     replies = [whole("def run(:\n"), 401, constant("team_1")]
-    with ModelServer(lambda _: replies.pop(0) if replies else "") as proposer:
+    with ModelServer(after_the_probe(lambda _: replies.pop(0) if replies else "")) as proposer:
         with pytest.raises(coevo.Stopped, match="Check the key"):
             run_with(proposer, episodes=55)
         run = run_with(proposer, episodes=55)
@@ -105,7 +105,7 @@ def test_a_refused_key_stops_the_run_and_no_reply_is_paid_for_twice(run_with):
         whole("def run(:\n"),
         constant("team_1"),
     ]
-    assert proposer.bodies[1]["messages"] == proposer.bodies[2]["messages"]
+    assert proposer.bodies[2]["messages"] == proposer.bodies[3]["messages"]
 
 
 def test_one_model_of_a_list_stands_in_for_another_and_the_report_says_so(run_with):
@@ -137,7 +137,7 @@ def test_the_model_writes_crossovers_from_both_parents(run_with):
             return whole("def run(t, *_): return 'team_1' if 'loan' in t.prompt else 'team_2'\n")
         return constant(answers.pop(0)) if answers else ""
 
-    with ModelServer(reply) as proposer:
+    with ModelServer(after_the_probe(reply)) as proposer:
         run = run_with(proposer, 'model = "openai/writer"\nparallel = 2', episodes=130)
     best = run.attempt("best")
     brief = run.dialogue(best.id)[0].sent[0]["content"]

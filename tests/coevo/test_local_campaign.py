@@ -43,7 +43,7 @@ max_tasks = 10
 retries = 1
 
 [budget]
-episodes = 51
+episodes = 58
 """
 
 
@@ -68,7 +68,7 @@ def test_a_trained_and_a_merged_checkpoint_are_the_ones_that_are_scored(run):
     for attempt in attempts:
         served = {call.served_by for e in run.episodes(attempt.id) for call in e.model_calls}
         assert served == {attempt.child.checkpoint}
-    assert run.report().test.n == 4 and run.report().spent.episodes <= 51
+    assert run.report().test.n == 4 and run.report().spent.episodes <= 58
 
 
 def test_training_used_only_the_parents_own_verified_train_episodes(run):

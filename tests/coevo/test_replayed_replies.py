@@ -2,7 +2,7 @@
 
 import coevo
 from evaluators.suites.homebench.generator import generate
-from tests.rig import DIRECT, ModelServer
+from tests.rig import DIRECT, ModelServer, after_the_probe
 
 CAMPAIGN = """
 [suite]
@@ -100,14 +100,16 @@ def test_every_form_of_reply_gives_its_child_or_its_outcome(tmp_path, server, em
     generate(tmp_path / "data", 44, 0)
     (tmp_path / "agent.py").write_text(DIRECT)
     waiting = [reply for reply, _ in REPLIES]
-    with ModelServer(lambda _: waiting.pop(0) if waiting else "") as proposer:
+    with ModelServer(after_the_probe(lambda _: waiting.pop(0) if waiting else "")) as proposer:
         file = tmp_path / "campaign.toml"
         file.write_text(CAMPAIGN.format(policy=server.url, proposer=proposer.url))
         run = coevo.run(file, tmp_path / "run", test=False, progress=False)
 
     seed, *attempts = run.attempts()
     assert len(attempts) >= len(REPLIES) and run.attempt("best").dev_score > seed.dev_score
-    for (reply, expected), attempt, body in zip(REPLIES, attempts, proposer.bodies, strict=False):
+    for (reply, expected), attempt, body in zip(
+        REPLIES, attempts, proposer.bodies[1:], strict=False
+    ):
         (turn,) = run.dialogue(attempt.id)
         assert turn.sent == body["messages"]
         assert turn.reply == (reply if isinstance(reply, str) else reply["message"]["content"])

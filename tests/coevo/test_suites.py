@@ -10,7 +10,7 @@ import coevo
 from coevo.render import attempt_text, report_text
 from coevo.starter import Starter, write_starter
 from tests.coevo.campaigns import cli, cli_json, run_exported, write_campaign
-from tests.rig import ModelServer
+from tests.rig import ModelServer, after_the_probe
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CAMPAIGN = """[suite]
@@ -61,7 +61,7 @@ def judges_by_the_reference(messages):
 
 
 def test_a_judged_campaign_bills_the_judge_and_says_so_everywhere(tmp_path, server, embedded):
-    with ModelServer(judges_by_the_reference) as judge:
+    with ModelServer(after_the_probe(judges_by_the_reference)) as judge:
         section = f'[judge]\nmodel = "openai/stern"\napi_base = "{judge.url}"\n'
         file = write_campaign(tmp_path, server.url, 100, section)
         with pytest.raises(coevo.InputError, match=r"\[judge\] would not be used"):
