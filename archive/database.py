@@ -55,6 +55,7 @@ class Database:
                 f"{run} is not a run folder: it has no {FILE_NAME}. "
                 "Give the folder that `coevo run` wrote with --out."
             )
+        self.writable = writable
         self._lock, self._depth, self._keys = threading.RLock(), 0, keys()
         try:
             self._connection = _open(path, writable)
@@ -64,6 +65,10 @@ class Database:
     def rows(self, sql: str, *values: Any) -> list[Any]:
         with self._lock:
             return self._connection.execute(sql, values).fetchall()
+
+    def revision(self) -> int:
+        """It changes whenever another process has written."""
+        return self.rows("PRAGMA data_version")[0][0]
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -6,12 +6,18 @@ from archive.records import Attempt, Design, Harness
 from archive.store import Store
 
 
-def harness_diff(before: Harness, after: Harness) -> str:
-    lines: list[str] = []
+def file_diffs(before: Harness, after: Harness) -> dict[str, list[str]]:
+    """The lines of a unified diff, for each file that differs."""
+    diffs = {}
     for name in sorted(before.files.keys() | after.files.keys(), key=lambda n: ("/" in n, n)):
         old, new = (harness.files.get(name, "").splitlines() for harness in (before, after))
-        lines += difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")
-    return "\n".join(lines)
+        if lines := list(difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")):
+            diffs[name] = lines
+    return diffs
+
+
+def harness_diff(before: Harness, after: Harness) -> str:
+    return "\n".join(line for lines in file_diffs(before, after).values() for line in lines)
 
 
 def design_of(store: Store, attempt: Attempt) -> Design:

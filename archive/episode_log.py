@@ -35,9 +35,14 @@ class EpisodeLog:
             ((task.id, split, task.model_dump_json()) for task in tasks),
         )
 
-    def task(self, key: str) -> Task:
+    def find_task(self, key: str) -> Task | None:
         rows = self._database.rows("SELECT record FROM tasks WHERE id = ?", key)
-        return Task.model_validate_json(rows[0][0])
+        return Task.model_validate_json(rows[0][0]) if rows else None
+
+    def task(self, key: str) -> Task:
+        if (task := self.find_task(key)) is None:
+            raise KeyError(f"{key} is not in tasks")
+        return task
 
     def tasks(self, split: Split) -> list[Task]:
         rows = self._database.rows("SELECT record FROM tasks WHERE split = ? ORDER BY rowid", split)
@@ -45,8 +50,8 @@ class EpisodeLog:
 
     def add(self, *episodes: Episode) -> None:
         self._database.write(
-            "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?)",
-            [(e.id, e.pairing.id, e.split, e.model_dump_json()) for e in episodes],
+            "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?)",
+            [(e.id, e.pairing.id, e.split, e.task, e.score, e.model_dump_json()) for e in episodes],
         )
 
     def remove(self, pairing: Pairing) -> None:
@@ -58,10 +63,36 @@ class EpisodeLog:
     def of(self, pairing: Pairing, split: Split) -> list[Episode]:
         return self._where("pairing = ? AND split = ? ORDER BY rowid", pairing.id, split)
 
+    def starting_with(self, prefix: str, most: int) -> list[Episode]:
+        return self._where("id >= ?1 AND id < ?1 || '~' LIMIT ?2", prefix, most)
+
+    def ids(self, pairing: Pairing, split: Split) -> list[str]:
+        sql = "SELECT id FROM episodes WHERE pairing = ? AND split = ? ORDER BY rowid"
+        return [key for (key,) in self._database.rows(sql, pairing.id, split)]
+
+    def counts(self, pairing: Pairing) -> dict[Split, int]:
+        sql = "SELECT split, count(*) FROM episodes WHERE pairing = ? GROUP BY split"
+        return dict(self._database.rows(sql, pairing.id))
+
+    def first_episodes(self, pairing: Pairing, split: Split) -> dict[str, str]:
+        """By task, leaving out those that were sampled for training."""
+        rows = self._database.rows(
+            "SELECT task, id FROM episodes WHERE pairing = ? AND split = ? "
+            "AND json_extract(record, '$.temperature') IS NULL ORDER BY rowid DESC",
+            pairing.id,
+            split,
+        )
+        return dict(rows)
+
+    def on_task(self, split: Split, task: str) -> list[tuple[str, str, float | None]]:
+        """Each episode's id, pairing and score, oldest first."""
+        sql = "SELECT id, pairing, score FROM episodes WHERE split = ? AND task = ? ORDER BY rowid"
+        return self._database.rows(sql, split, task)
+
     def solved_by(self, pairing: Pairing, split: Split) -> dict[str, bool]:
         """By task, at the first try."""
         rows = self._database.rows(
-            "SELECT json_extract(record, '$.task'), json_extract(record, '$.score') FROM episodes "
+            "SELECT task, score FROM episodes "
             "WHERE pairing = ? AND split = ? AND json_extract(record, '$.repeat') = 0",
             pairing.id,
             split,
@@ -102,16 +133,14 @@ class EpisodeLog:
     def solve_rates(self, split: Split) -> dict[str, tuple[float, int]]:
         """For each task that has been run, how often it was solved, and in how many episodes."""
         rows = self._database.rows(
-            "SELECT json_extract(record, '$.task'), avg(json_extract(record, '$.score') = 1), "
-            "count(*) FROM episodes WHERE split = ? AND json_extract(record, '$.score') NOT NULL "
-            "GROUP BY 1",
+            "SELECT task, avg(score = 1), count(*) FROM episodes "
+            "WHERE split = ? AND score NOT NULL GROUP BY task",
             split,
         )
         return {task: (rate, count) for task, rate, count in rows}
 
     def count_unscored(self) -> int:
-        sql = "SELECT count(*) FROM episodes WHERE json_extract(record, '$.score') IS NULL"
-        return self._database.rows(sql)[0][0]
+        return self._database.rows("SELECT count(*) FROM episodes WHERE score IS NULL")[0][0]
 
     def _where(self, condition: str, *values: object) -> list[Episode]:
         rows = self._database.rows(f"SELECT record FROM episodes WHERE {condition}", *values)

@@ -8,8 +8,9 @@ _FIRST = [
     *(f"TABLE {name} (id TEXT PRIMARY KEY, record TEXT NOT NULL)" for name in _RECORDS.split()),
     "TABLE tasks (id TEXT PRIMARY KEY, split TEXT NOT NULL, record TEXT NOT NULL)",
     "TABLE episodes (id TEXT PRIMARY KEY, pairing TEXT NOT NULL, split TEXT NOT NULL, "
-    "record TEXT NOT NULL)",
+    "task TEXT NOT NULL, score REAL, record TEXT NOT NULL)",
     "INDEX episodes_by_pairing ON episodes (pairing, split)",
+    "INDEX episodes_by_task ON episodes (split, task, score)",
     "TABLE vectors (id TEXT PRIMARY KEY, vector BLOB NOT NULL)",
     "TABLE ledger (account TEXT PRIMARY KEY, episodes INTEGER NOT NULL, tokens INTEGER NOT NULL, "
     "usd REAL NOT NULL, seconds REAL NOT NULL)",

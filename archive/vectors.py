@@ -30,10 +30,9 @@ class StoredEmbedder:
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
             found |= {t: v.tobytes() for t, v in zip(batch, self._embed(batch), strict=True)}
-            self._database.write(
-                "INSERT OR IGNORE INTO vectors VALUES (?, ?)",
-                [(self._key(text), found[text]) for text in batch],
-            )
+            if self._database.writable:
+                rows = [(self._key(text), found[text]) for text in batch]
+                self._database.write("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
         return np.stack([np.frombuffer(found[text], dtype=np.float32) for text in texts])
 
     def _key(self, text: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 import coevo
 from benchmarks.planted.running import print_row
 from coevo.compare import compare
+from coevo.inspection.reader import Reader
 from coevo.text import gain_with_interval, percent
 from evaluators.suites.homebench.generator import generate
 
@@ -34,10 +35,10 @@ episodes = 750
 """
 
 
-def _run(folder: Path, seed: int, racing: str) -> coevo.Run:
+def _run(folder: Path, seed: int, racing: str) -> Reader:
     file = folder / f"racing-{racing}.toml"
     file.write_text(CAMPAIGN.format(seed=seed, racing=racing))
-    return coevo.run(file, file.with_suffix(""))
+    return Reader(coevo.run(file, file.with_suffix("")).path)
 
 
 def main() -> None:

@@ -12,12 +12,13 @@ from archive.store import Store, baseline, leader
 from coevo.config import Campaign, load_campaign
 from coevo.engine import Engine, start_engine
 from coevo.forebear import Forebear, inherit, opened_elsewhere, read_forebear
+from coevo.inspection.reader import Reader
 from coevo.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs, read_seeds
-from coevo.run_folder import Run
 from coevo.searching import build_search
 from coevo.stored_campaign import stored_campaign
 from coevo.text import fact_lines
 from coevo.trial import trial_facts, try_campaign
+from coevo.viewer import documents
 from evaluators.examples import ExamplePool
 from evaluators.frozen import FrozenTest
 from meta_agent.graph import run_search
@@ -143,6 +144,8 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
     seeds = read_seeds(campaign, inputs)
     if _has_finished(run, campaign, _settings_id(campaign, seeds), inputs, test):
         inputs.suite.close()
+        if not all((run / name).exists() for name in documents.NAMES):
+            documents.leave_reports(run)
         return
     other_run = campaign.search.start_from
     forebear = read_forebear(other_run, run, inputs.splits) if other_run else None
@@ -159,13 +162,14 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
         _search(engine, seeds, forebear, test)
         if test:
             _test(engine)
+    documents.leave_reports(run)
 
 
 def open_test(run: Path, *, progress: bool) -> None:
     """Asked for by name, the test's four cells are billed but are not held to the budget."""
-    folder = Run(run)
+    folder = Reader(run)
     folder.attempt("best")
-    campaign = stored_campaign(folder._setup, run)
+    campaign = stored_campaign(folder.setup, run)
     seeds = [folder.harness(a.id) for a in folder.attempts() if not a.parents and not a.origin]
     with (
         start_engine(campaign, read_inputs(campaign), seeds, run, progress, testing=True) as engine,
@@ -177,3 +181,4 @@ def open_test(run: Path, *, progress: bool) -> None:
             with ledger.lifting(*ledger.caps):
                 confirm_finalists(build_search(engine, test=True))
         _test(engine, at_any_cost=True)
+    documents.leave_reports(run)

@@ -1,9 +1,10 @@
 """An export's README: how to run it, how it scored and where it came from."""
 
 from archive.store import ancestry
-from coevo.render import checkpoint_text, report_text
 from coevo.run_folder import Run
+from coevo.terminal.report import report_text
 from coevo.text import dev_score, one_line, printable
+from coevo.wording import provenance
 from harness_gen.briefs.quoting import quoted
 
 _CARD = """\
@@ -45,7 +46,7 @@ def _lineage(run: Run) -> str:
         score = f"{dev_score(attempt)}, from {attempt.dev_n} dev tasks"
         lines.append(f"{attempt.id}  {attempt.operator}{parents}{author}: {score}")
         lines.append(f"          {one_line(attempt.hypothesis, 600)}")
-    return "\n".join([*lines, "", f"Checkpoint {checkpoint_text(run.checkpoint())}"])
+    return "\n".join([*lines, "", f"Checkpoint {provenance(run.checkpoint())}"])
 
 
 def card(run: Run, has_inputs: bool) -> str:

@@ -1,20 +1,18 @@
 """The `coevo` command."""
 
 import io
-import json
-import shutil
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import coevo
-from coevo.render import attempt_text, attempts_text, dialogue_text, judged_text, report_text
-from coevo.report import summarise
+from coevo.terminal import commands, output
+from coevo.terminal.commands import AsJson, RunFolder, report
 from coevo.text import printable
 
 app = typer.Typer(
@@ -24,17 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write, or to continue.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def _print(text: str) -> None:
-    print(printable(text))
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+app.add_typer(commands.app)
 
 
 @contextmanager
@@ -90,7 +79,7 @@ def init(
     """Write a starter campaign and harness, for a suite or a data file."""
     from coevo.starter import Starter, write_starter
 
-    _print(write_starter(folder, Starter(suite, data, input, target, template, model)))
+    output.show(write_starter(folder, Starter(suite, data, input, target, template, model)))
 
 
 @app.command()
@@ -103,9 +92,9 @@ def check(
 
     result = check_campaign(file, progress=not as_json)
     if as_json:
-        _print_json(result.model_dump())
+        output.show_json(result)
     else:
-        _print(check_text(result))
+        output.show(check_text(result))
 
 
 @app.command()
@@ -136,83 +125,10 @@ def stop(folder: RunFolder) -> None:
     from coevo.occupancy import stop as stop_run
 
     if stop_run(folder):
-        _print(f"Stopped {folder}.")
+        output.show(f"Stopped {folder}.")
     else:
         coevo.open(folder)
-        _print(f"{folder} is not running.")
-
-
-@app.command()
-def ls(folder: RunFolder, as_json: AsJson = False) -> None:
-    """List every attempt. A star marks the best."""
-    from archive.store import leader
-
-    opened = coevo.open(folder)
-    attempts, judge = opened.attempts(), opened.judged_by
-    if as_json:
-        _print_json([summarise(attempt, judge).model_dump() for attempt in attempts])
-    else:
-        best = leader(attempts)
-        _print(
-            attempts_text(
-                attempts, best.id if best else None, shutil.get_terminal_size((200, 0)).columns
-            )
-        )
-        if judge:
-            _print(judged_text(judge))
-
-
-@app.command()
-def show(
-    folder: RunFolder,
-    name: Annotated[str, typer.Argument(metavar="[ID]", help="An id, a prefix or best.")] = "best",
-    dialogue: Annotated[
-        bool, typer.Option("--dialogue", help="Print the brief and replies.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Show one attempt: its hypothesis, scores, cost and changes."""
-    opened = coevo.open(folder)
-    attempt = opened.attempt(name)
-    turns = opened.dialogue(attempt.id)
-    if as_json:
-        files = opened.harness(attempt.id).files if attempt.pairing else None
-        more = {
-            "brief": turns[0].sent[0]["content"] if turns else None,
-            "reply": turns[-1].reply if turns else None,
-            "dialogue": [turn.model_dump() for turn in turns],
-            "files": files,
-        }
-        _print_json(summarise(attempt, opened.judged_by).model_dump() | more)
-    elif dialogue:
-        _print(dialogue_text(turns))
-    else:
-        _print(attempt_text(opened, attempt))
-
-
-@app.command()
-def report(folder: RunFolder, as_json: AsJson = False) -> None:
-    """Say whether the agent got better, and what that cost."""
-    result = coevo.open(folder).report()
-    if as_json:
-        _print_json(result.model_dump())
-    else:
-        _print(report_text(result))
-
-
-@app.command()
-def compare(
-    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
-    as_json: AsJson = False,
-) -> None:
-    """Put runs side by side. Those with the first one's test are compared with it task by task."""
-    from coevo.compare import compare, comparison_text
-
-    entries = compare([coevo.open(folder) for folder in folders])
-    if as_json:
-        _print_json([entry.model_dump() for entry in entries])
-    else:
-        _print(comparison_text(entries))
+        output.show(f"{folder} is not running.")
 
 
 @app.command()
@@ -221,7 +137,7 @@ def export(
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
 ) -> None:
     """Write the best pairing so far to a folder, from which it runs alone."""
-    _print(f"Exported. {coevo.open(folder).export(to) / 'README.md'} says how to run it.")
+    output.show(f"Exported. {coevo.open(folder).export(to) / 'README.md'} says how to run it.")
 
 
 def main() -> None:

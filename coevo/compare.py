@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from archive.records import Record, Spend
 from archive.results import Estimate, Verdict
-from coevo.run_folder import Run
+from coevo.inspection.reader import Reader
 from coevo.text import duration, gain_with_interval, percent, score_with_interval
 from evaluators.intervals import difference_interval
 
@@ -29,16 +29,26 @@ class Entry(Record):
     over_first: Estimate | None  # paired by task, where both have been tested
 
 
-def _over(run: Run, first: Run) -> Estimate | None:
-    ours, theirs = run._test_scores(), first._test_scores()
+def _test_identity(run: Reader) -> list[str]:
+    return [run.setup.identity[name] for name in ("the test tasks", "the scorer")]
+
+
+def _test_scores(run: Reader) -> dict[str, tuple[float, str]]:
+    """The winner's, by task, each with the task's group."""
+    placings, marks = run.log.placings("test"), run.log.marks(run.attempt().child, "test")
+    return {task: (mark.score, placings[task][0]) for task, mark in marks.items()}
+
+
+def _over(run: Reader, first: Reader) -> Estimate | None:
+    ours, theirs = _test_scores(run), _test_scores(first)
     rows = [
         (ours[task][0] - score, group) for task, (score, group) in theirs.items() if task in ours
     ]
     return difference_interval([r[0] for r in rows], [r[1] for r in rows]) if rows else None
 
 
-def _entry(run: Run, first: Run) -> Entry:
-    report, same = run.report(), run._test_identity == first._test_identity
+def _entry(run: Reader, first: Reader) -> Entry:
+    report, same = run.report(), _test_identity(run) == _test_identity(first)
     test, best = report.test, report.best
     paired = same and run is not first and test and first.report().test
     return Entry(
@@ -62,7 +72,7 @@ def _entry(run: Run, first: Run) -> Entry:
     )
 
 
-def compare(runs: Sequence[Run]) -> list[Entry]:
+def compare(runs: Sequence[Reader]) -> list[Entry]:
     return [_entry(run, runs[0]) for run in runs]
 
 

@@ -15,6 +15,7 @@ from archive.results import (
     FollowUps,
     FourCells,
     Opening,
+    RunState,
     Setup,
     Verdict,
     four_pairings,
@@ -187,17 +188,28 @@ def _unconfirmed_favourite(attempts: list[Attempt], ended: bool) -> list[str]:
     ]
 
 
+def true_state(store: Store, running: bool) -> RunState:
+    """A run that was killed had no chance to say so."""
+    state = store.state
+    if running or state.phase in ("done", "stopped"):
+        return state
+    return state.changed(phase="stopped", stop_reason="killed")
+
+
+def standing_result(openings: list[Opening], best: Attempt | None) -> FourCells | None:
+    """What the test said, if it was opened for the present winner."""
+    return openings[-1].result if openings and best and openings[-1].winner == best.id else None
+
+
 def build_report(database: Database, setup: Setup, running: bool) -> Report:
     store, log, bills = Store(database), EpisodeLog(database), accounts(database)
     spent = sum(bills.values(), Spend())
-    attempts, openings, state = store.attempts.all(), store.openings.all(), store.state
-    if not running and state.phase not in ("done", "stopped"):
-        state = state.changed(phase="stopped", stop_reason="killed")
+    attempts, openings = store.attempts.all(), store.openings.all()
+    state = true_state(store, running)
     start, best = baseline(attempts), leader(attempts)
     proposer = _proposer(store, setup, attempts)
     warnings = state.warnings + setbacks(attempts, proposer.kind)
-    result = openings[-1].result if openings and best and openings[-1].winner == best.id else None
-    test = None
+    result, test = standing_result(openings, best), None
     if result and start and best:
         test = _test(openings[-1], result, start, best)
         warnings += doubts(result, openings[-1])

@@ -5,25 +5,34 @@ from __future__ import annotations
 import weakref
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 from archive.database import Database
 from archive.dialogue import Dialogue
 from archive.episode_log import EpisodeLog
-from archive.episodes import Episode, Task
+from archive.episodes import Episode, Split, Task
 from archive.errors import InputError
 from archive.records import Attempt, Checkpoint, Harness, Turn
 from archive.results import Setup
-from archive.store import Store, leader
+from archive.store import Store, baseline, leader
 from coevo.occupancy import is_running
 from coevo.report import Report, build_report
 
 if TYPE_CHECKING:
     import networkx as nx
+    import pandas as pd
+
+_BY_ROLE = {"best": leader, "baseline": baseline}
+
+
+def split_named(name: str) -> Split:
+    if name not in get_args(Split):
+        raise InputError(f'There is no split "{name}". Use train, dev or test.')
+    return cast(Split, name)
 
 
 class Run:
-    """Wherever an attempt is asked for, give its id, a prefix of it, or `best`."""
+    """Wherever an attempt is asked for, give its id, a prefix of it, `best` or `baseline`."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path)
@@ -57,16 +66,37 @@ class Run:
         return self._store.attempts.all()
 
     def attempt(self, name: str = "best") -> Attempt:
-        attempts = self.attempts()
-        if name == "best":
-            if (best := leader(attempts)) is None:
+        if name in _BY_ROLE:
+            if (found := _BY_ROLE[name](self.attempts())) is None:
                 raise InputError(f"{self.path} has no pairing scored on dev yet.")
-            return best
-        found = [attempt for attempt in attempts if attempt.id.startswith(name)]
-        if len(found) != 1:
-            problem = f"{len(found)} attempts" if found else "no attempt"
-            raise InputError(f'{self.path} has {problem} starting with "{name}". See `coevo ls`.')
-        return found[0]
+            return found
+        matches = self._named(name)
+        if len(matches) != 1:
+            some = ", ".join(attempt.id for attempt in matches[:5])
+            problem = f"{len(matches)} attempts" if matches else "no attempt"
+            advice = f"Give more of one, such as {some}" if matches else "See `coevo ls`"
+            raise InputError(f'{self.path} has {problem} starting with "{name}". {advice}.')
+        return matches[0]
+
+    def _named(self, prefix: str) -> list[Attempt]:
+        """Failing an attempt's id, that of a harness or checkpoint stands for its first attempt."""
+        if exact := self._store.attempts.get(prefix):
+            return [exact]
+        attempts, makers = self.attempts(), dict[str, Attempt]()
+        for attempt in attempts:
+            for _, part in attempt.pairing or ():
+                makers.setdefault(part, attempt)
+        own = [attempt for attempt in attempts if attempt.id.startswith(prefix)]
+        return own or [attempt for part, attempt in makers.items() if part.startswith(prefix)]
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each attempt, indexed by id, with the fields of `coevo ls --json`."""
+        import pandas as pd
+
+        from coevo.inspection.listing import COLUMNS, flat_rows
+
+        rows = flat_rows(self.attempts(), self.judged_by)
+        return pd.DataFrame(rows, columns=COLUMNS).set_index("id")
 
     def harness(self, attempt: str = "best") -> Harness:
         return self._store.harnesses[self._with_child(attempt).child.harness]
@@ -75,9 +105,7 @@ class Run:
         return self._store.checkpoints[self._with_child(attempt).child.checkpoint]
 
     def episodes(self, attempt: str = "best", split: str = "dev") -> list[Episode]:
-        if split not in ("train", "dev", "test"):
-            raise InputError(f'There is no split "{split}". Use train, dev or test.')
-        return self._log.of(self._with_child(attempt).child, split)  # type: ignore[arg-type]
+        return self._log.of(self._with_child(attempt).child, split_named(split))
 
     def dialogue(self, attempt: str = "best") -> list[Turn]:
         """Each request to the proposer and its reply, exactly. The first message is the brief."""
@@ -97,15 +125,6 @@ class Run:
         from coevo.export import export
 
         return export(self, self._database, self._setup, Path(to))
-
-    @property
-    def _test_identity(self) -> list[str]:
-        return [self._setup.identity[name] for name in ("the test tasks", "the scorer")]
-
-    def _test_scores(self) -> dict[str, tuple[float, str]]:
-        """The winner's, by task, each with the task's group."""
-        placings, marks = self._log.placings("test"), self._log.marks(self.attempt().child, "test")
-        return {task: (mark.score, placings[task][0]) for task, mark in marks.items()}
 
     def _with_child(self, name: str) -> Attempt:
         attempt = self.attempt(name)

@@ -13,12 +13,12 @@ def _file(text: str) -> Path:
     return Path(text.rpartition(":")[0] if ".py:" in text else text)  # FILE.py:FUNCTION
 
 
-def _relocated(value: Any, old: Path, new: Path) -> Any:
+def relocated(value: Any, old: Path, new: Path) -> Any:
     """What was inside the run has moved with it, and what was beside it may have."""
     if isinstance(value, dict):
-        return {key: _relocated(item, old, new) for key, item in value.items()}
+        return {key: relocated(item, old, new) for key, item in value.items()}
     if isinstance(value, list):
-        return [_relocated(item, old, new) for item in value]
+        return [relocated(item, old, new) for item in value]
     if not isinstance(value, str) or not value.startswith("/"):
         return value
     moved = os.path.normpath(new / os.path.relpath(value, old))
@@ -29,7 +29,7 @@ def _relocated(value: Any, old: Path, new: Path) -> Any:
 def stored_campaign(setup: Setup, run: Path) -> Campaign:
     """Enough of it to score pairings. Seeds are in the store, and no program will propose."""
     here = run.resolve()
-    values = _relocated(setup.campaign, Path(setup.folder), here)
+    values = relocated(setup.campaign, Path(setup.folder), here)
     values["harness"] |= {"seeds": [], "protect": []}
     if values["proposer"]["kind"] != "llm":
         values["proposer"] = {"kind": "inbox"}

@@ -1,8 +1,8 @@
 """How figures and stored text are written for a terminal."""
 
 import re
+from typing import Protocol
 
-from archive.records import Attempt
 from archive.results import Estimate
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -22,7 +22,18 @@ def percent(score: float | None) -> str:
     return "-" if score is None else f"{score:.1%}"
 
 
-def dev_score(attempt: Attempt) -> str:
+def count(number: float | None) -> str:
+    return "-" if number is None else f"{number:,.0f}"
+
+
+class Scored(Protocol):
+    @property
+    def dev_score(self) -> float | None: ...
+    @property
+    def complete(self) -> bool: ...
+
+
+def dev_score(attempt: Scored) -> str:
     """With a tilde, if it is estimated from part of dev."""
     estimated = attempt.dev_score is not None and not attempt.complete
     return f"~{attempt.dev_score:.0%}" if estimated else percent(attempt.dev_score)
@@ -45,5 +56,8 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s"
 
 
-def fact_lines(facts: list[tuple[str, str]]) -> str:
-    return "\n".join(f"{name:<9}{text}" for name, text in facts)
+def fact_lines(facts: list[tuple[str, str]], width: int = 9) -> str:
+    """A fact's later lines are indented, so that stored text cannot pass for another fact."""
+    return "\n".join(
+        name.ljust(width) + text.replace("\n", "\n" + " " * width) for name, text in facts
+    )

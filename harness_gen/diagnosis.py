@@ -56,7 +56,7 @@ class Diagnosis:
         return f"{len(self.failures)} of {len(self.traces)} train tasks failed. {found}".strip()
 
 
-def _kind(trace: Trace, form: AnswerForm) -> str:
+def failure_kind(trace: Trace, form: AnswerForm) -> str:
     episode, calls = trace.episode, trace.episode.model_calls
     wanted, given = form.lists.items(trace.task.answer), form.lists.items(episode.answer)
     if any(call.error for call in calls):
@@ -111,7 +111,7 @@ def diagnose(
     scored = [trace for trace in traces if trace.episode.score is not None]
     return Diagnosis(
         traces=scored,
-        failures=[(_kind(trace, form), trace) for trace in scored if not trace.solved],
+        failures=[(failure_kind(trace, form), trace) for trace in scored if not trace.solved],
         mismatch_rate=mismatch_rate(trace.episode for trace in scored),
         checker=_find_checker(scored, form, tools) if scored else None,
     )

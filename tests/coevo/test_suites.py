@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import coevo
-from coevo.render import attempt_text, report_text
 from coevo.starter import Starter, write_starter
+from coevo.terminal.report import report_text
 from tests.coevo.campaigns import cli, cli_json, run_exported, write_campaign
 from tests.rig import ModelServer, after_the_probe
 
@@ -74,7 +74,8 @@ def test_a_judged_campaign_bills_the_judge_and_says_so_everywhere(tmp_path, serv
     assert {report.judged_by, *(row["judged_by"] for row in cli_json("ls", run.path))} == {
         "openai/stern"
     }
-    texts = report_text(report), attempt_text(run, run.attempt()), cli("ls", run.path).stdout
+    texts = [cli(name, run.path).stdout for name in ("report", "show", "ls", "status", "diff")]
+    texts += [(run.path / name).read_text() for name in ("report.html", "report.md")]
     assert all("model-judged, by openai/stern" in text for text in texts)
     file.write_text(file.read_text() + 'rubric = "Be kind."')
     with pytest.raises(coevo.InputError, match="changed since it started: the scorer"):

@@ -1,0 +1,56 @@
+"""Searches a run's designs and diagnoses by meaning, with the embedder that indexed them."""
+
+import tempfile
+import threading
+from pathlib import Path
+
+from archive.errors import AttemptFailed, InputError
+from archive.index import DesignIndex
+from archive.vectors import StoredEmbedder
+from coevo.inspection.reader import Reader
+from coevo.occupancy import LOG
+from coevo.report import AttemptSummary, summarise
+from coevo.stored_campaign import relocated
+from model_ops.embeddings import WorkerEmbedder
+from model_ops.weights import fetch_model
+from model_ops.worker import Worker
+
+
+class Found(AttemptSummary):
+    similarity: float
+    inherited: bool  # from the run that this one started from
+
+
+class Finder:
+    """The embedder's process starts at the first search, and serves later ones too."""
+
+    def __init__(self, run: Reader) -> None:
+        self._run, self._lock = run, threading.Lock()
+        self._scratch = tempfile.TemporaryDirectory(prefix="coevo-search-")
+        self._log = Path(self._scratch.name) / LOG
+        self._worker = Worker("model_ops.local.server", self._log)
+
+    def find(self, words: str, limit: int) -> list[Found]:
+        if not words.strip():
+            raise InputError('Give some words to search for, such as "answers are cut off".')
+        run, name = self._run, self._run.settings["search"]["embedder"]
+        model = fetch_model(relocated(name, Path(run.setup.folder), run.path.resolve()))
+        embed = StoredEmbedder(run.database, name, WorkerEmbedder(self._worker, model))
+        try:
+            with self._lock:
+                recalled = DesignIndex(run.store, embed).recall(words, limit)
+        except AttemptFailed as error:
+            cause = str(error).removesuffix(f" See {self._log}.")
+            raise InputError(f"The embedder {name} failed. {cause}") from error
+        return [
+            Found(
+                **dict(summarise(one.attempt, run.judged_by)),
+                similarity=one.similarity,
+                inherited=run.store.attempts.get(one.attempt.id) is None,
+            )
+            for one in recalled
+        ]
+
+    def close(self) -> None:
+        self._worker.close()
+        self._scratch.cleanup()

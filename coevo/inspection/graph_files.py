@@ -1,0 +1,37 @@
+"""A family in the formats that graph programs read."""
+
+from coevo.inspection.family import Member
+from coevo.text import dev_score, printable
+
+
+def as_graphml(members: list[Member]) -> str:
+    import networkx as nx
+
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    for member in members:
+        fields = member.model_dump(exclude={"id", "parents"}, exclude_none=True)
+        text = printable(member.hypothesis).translate({0xFFFE: None, 0xFFFF: None})  # not in XML
+        graph.add_node(member.id, **fields | {"hypothesis": text})
+        graph.add_edges_from(((p, member.id) for p in member.parents), operator=member.operator)
+    return "\n".join(nx.generate_graphml(graph))
+
+
+def as_dot(members: list[Member]) -> str:
+    import graphviz
+
+    graph = graphviz.Digraph(graph_attr={"rankdir": "LR"}, node_attr={"shape": "box"})
+    for member in members:
+        lines = [member.id[:8], f"{member.operator} {dev_score(member)}"]
+        graph.node(
+            member.id,
+            graphviz.nohtml(r"\n".join(map(graphviz.escape, lines))),
+            style="bold"
+            if member.leads_to_best
+            else "solid"
+            if member.dev_score is not None
+            else "dashed",
+            peripheries=str(1 + member.best),
+            tooltip=graphviz.escape(printable(member.hypothesis)),
+        )
+        graph.edges((parent, member.id) for parent in member.parents)
+    return str(graph.source)

@@ -1,0 +1,64 @@
+"""Where a run stands. It can be asked before the run has got past its set-up."""
+
+from collections import Counter
+
+from archive.ledger import spent_on
+from archive.records import Outcome, Record, Spend
+from archive.results import Estimate, Verdict
+from archive.store import baseline, leader
+from coevo.inspection.reader import Reader
+from coevo.occupancy import is_running
+from coevo.report import AttemptSummary, Report, standing_result, summarise, true_state
+
+_LATEST = 5
+
+
+class Status(Record):
+    running: bool
+    phase: str
+    doing: str | None
+    stop_reason: str | None
+    attempts: int
+    outcomes: dict[Outcome, int]
+    spent: Spend
+    priced: bool
+    budget: dict[str, float]  # the units of `spent` that have a cap
+    baseline: AttemptSummary | None
+    best: AttemptSummary | None
+    latest: list[AttemptSummary]
+    verdict: Verdict | None
+    gain: Estimate | None
+    judged_by: str | None
+    warnings: list[str]
+
+
+def _caps(budget: dict[str, float | None]) -> dict[str, float]:
+    caps = {unit: cap for unit, cap in budget.items() if cap and unit != "minutes"}
+    return caps | ({"seconds": 60 * minutes} if (minutes := budget["minutes"]) else {})
+
+
+def status(run: Reader, report: Report | None = None) -> Status:
+    running, attempts, setup = is_running(run.path), run.attempts(), run.store.setup
+    state, judge = true_state(run.store, running), run.judged_by
+    start, best = baseline(attempts), leader(attempts)
+    result, doing = standing_result(run.store.openings.all(), best), None
+    if running and (step := state.under_way):
+        doing = f"{step.attempt}, {run.store.attempts[step.attempt].operator}: {step.step}"
+    return Status(
+        running=running,
+        phase=state.phase,
+        doing=doing,
+        stop_reason=state.stop_reason,
+        attempts=len(attempts),
+        outcomes=dict(Counter(attempt.outcome for attempt in attempts).most_common()),
+        spent=spent_on(run.database),
+        priced=setup.priced if setup else True,
+        budget=_caps(setup.campaign["budget"]) if setup else {},
+        baseline=summarise(start, judge) if start else None,
+        best=summarise(best, judge) if best else None,
+        latest=[summarise(attempt, judge) for attempt in attempts[-_LATEST:]],
+        verdict=result.verdict if result else None,
+        gain=result.gain if result else None,
+        judged_by=judge,
+        warnings=(report or run.report()).warnings if setup else state.warnings,
+    )

@@ -1,0 +1,101 @@
+"""An episode as it is read: what each call added, in order, and then the scorer's decision."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from archive.episodes import Episode, ExamplesCall, ModelCall, ToolCall
+from coevo.inspection.reader import Reader
+
+
+class Entry(NamedTuple):
+    kind: Literal["call", "sent", "reasoning", "reply", "tool", "examples", "error"]
+    title: str
+    text: str = ""
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    short = json.dumps(value, ensure_ascii=False)
+    return short if len(short) < 100 else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _invocations(calls: list[dict[str, Any]] | None) -> list[str]:
+    functions = [call.get("function") or {} for call in calls or []]
+    return [f"{one.get('name')}({as_text(one.get('arguments', ''))})" for one in functions]
+
+
+def _said(message: dict[str, Any]) -> tuple[str, str]:
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = "\n".join(part.get("text", "") for part in content)
+    parts = [content, *_invocations(message.get("tool_calls"))]
+    return str(message.get("role")), "\n".join(filter(None, parts))
+
+
+def _reply(call: ModelCall) -> tuple[str, str]:
+    return _said({"role": "assistant", "content": call.text, "tool_calls": call.tool_calls})
+
+
+def call_entries(call: ModelCall, title: str, earlier: ModelCall | None = None) -> Iterator[Entry]:
+    sent, known = [_said(message) for message in call.request.get("messages", [])], 0
+    if earlier:
+        before = [*map(_said, earlier.request.get("messages", [])), _reply(earlier)]
+        while known < min(len(before), len(sent)) and before[known] == sent[known]:
+            known += 1
+    facts = [f"{call.prompt_tokens:,} tokens in, {call.completion_tokens:,} out"]
+    if temperature := call.request.get("temperature"):
+        facts.append(f"temperature {temperature}")
+    facts += ["constrained"] * bool(call.request.get("structured_outputs"))
+    facts += [f"after the same {known} message{'s' * (known > 1)} as before"] * bool(known)
+    yield Entry("call", title, "; ".join(facts))
+    yield from (Entry("sent", role, text) for role, text in sent[known:])
+    if call.reasoning:
+        yield Entry("reasoning", "reasoning", call.reasoning)
+    if call.error:
+        yield Entry("error", "refused", call.error)
+    else:
+        cut = ", cut off at the token limit" * (call.finish_reason == "length")
+        yield Entry("reply", f"model{cut}", _reply(call)[1])
+
+
+def _tool(call: ToolCall) -> Entry:
+    title = f"tool {call.name}" + ", which failed" * call.error
+    text = f"{as_text(call.arguments)}\n→ {as_text(call.result)}"
+    return Entry("error" if call.error else "tool", title, text)
+
+
+def _examples(run: Reader, call: ExamplesCall) -> Entry:
+    prompts = [task.prompt for key in call.tasks if (task := run.log.find_task(key))]
+    return Entry("examples", f"looked up {len(call.tasks)} examples", "\n".join(prompts))
+
+
+def entries(run: Reader, episode: Episode) -> list[Entry]:
+    found: list[Entry] = []
+    calls: list[ModelCall] = []
+    for step in episode.steps:
+        if isinstance(step, ModelCall):
+            found += call_entries(
+                step, f"Model call {len(calls) + 1}", calls[-1] if calls else None
+            )
+            calls.append(step)
+        else:
+            found.append(_tool(step) if isinstance(step, ToolCall) else _examples(run, step))
+    if episode.judgement:
+        for call in episode.judgement.calls:
+            found += call_entries(call, f"The judge, {episode.judgement.model}")
+    return found
+
+
+def decision(episode: Episode) -> str:
+    if episode.score is None:
+        return f"no score, after {'an outage' if episode.outcome == 'outage' else 'a suite error'}"
+    if episode.outcome != "answered":
+        return f"{episode.outcome.replace('_', ' ')}, which scores 0"
+    word = {0: "failed", 1: "solved"}.get(episode.score, f"scored {episode.score:.2f}")  # type: ignore[call-overload]
+    return word + ", model-judged" * bool(episode.judgement)
+
+
+def metric_values(episode: Episode) -> dict[str, float]:
+    return {name: above / below for name, (above, below) in episode.metrics.items() if below}

@@ -1,0 +1,1 @@
+"""What the inspecting commands print."""

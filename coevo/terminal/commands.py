@@ -1,0 +1,236 @@
+"""The commands that only read a run. Each works while its campaign is running."""
+
+import contextlib
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from archive.errors import InputError
+from archive.records import Attempt
+from archive.store import leader
+from coevo import wording
+from coevo.inspection import graph_files, listing
+from coevo.inspection.difference import difference
+from coevo.inspection.family import family
+from coevo.inspection.reader import Reader
+from coevo.inspection.status import status as status_of
+from coevo.report import summarise
+from coevo.run_folder import split_named
+from coevo.terminal import output
+from coevo.terminal.attempts import attempt_text, attempts_text, dialogue_text, difference_text
+from coevo.terminal.episodes import episodes_text, transcript_text
+from coevo.terminal.report import report_text, status_text
+from coevo.terminal.tree import tree_text
+
+app = typer.Typer()
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_ID = "An id or a prefix of one, best or baseline."
+_OF_CODE = output.by_prefix(cyan=("@@", "+++", "---"), green="+", red="-")
+_OF_FACTS = output.by_prefix(green=("Verdict: gain", "*"), red="Verdict: regr", yellow="Warning")
+
+
+def _format(asked: str, as_json: bool, *known: str) -> str:
+    if as_json and asked != known[0]:
+        raise InputError("Give either --json or --format, not both.")
+    return "json" if as_json else listing.one_of("format", asked, [*known, "json"])
+
+
+def _show_attempts(run: Reader, text: str) -> None:
+    output.show(text + f"\n{wording.judged(run.judged_by or '')}" * bool(run.judged_by), _OF_FACTS)
+
+
+def _best(run: Reader) -> str | None:
+    return best.id if (best := leader(run.attempts())) else None
+
+
+@app.command()
+def status(folder: RunFolder, as_json: AsJson = False) -> None:
+    """Say where a run stands: its phase, best score, budget and latest attempts."""
+    found = status_of(Reader(folder))
+    output.show_json(found) if as_json else output.show(status_text(found), _OF_FACTS)
+
+
+@app.command()
+def ls(
+    folder: RunFolder,
+    sort: Annotated[str, typer.Option(metavar="ORDER", help=", ".join(listing.SORTS))] = "oldest",
+    operator: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only these. It may be repeated.")
+    ] = None,
+    outcome: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only these. It may be repeated.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first.")] = None,
+    format: Annotated[str, typer.Option(metavar="NAME", help="text or csv.")] = "text",
+    as_json: AsJson = False,
+) -> None:
+    """List the attempts. A star marks the best."""
+    run, format = Reader(folder), _format(format, as_json, "text", "csv")
+    attempts = listing.select(run.attempts(), sort, operator or (), outcome or ())[:limit]
+    if format == "json":
+        judge = run.judged_by
+        output.show_json([summarise(attempt, judge) for attempt in attempts])
+    elif format == "csv":
+        output.write(listing.as_csv(attempts, run.judged_by).removesuffix("\n"))
+    else:
+        _show_attempts(run, attempts_text(attempts, _best(run)))
+
+
+def _attempt_json(run: Reader, attempt: Attempt) -> dict[str, object]:
+    turns = run.dialogue(attempt.id)
+    return summarise(attempt, run.judged_by).model_dump() | {
+        "brief": turns[0].sent[0]["content"] if turns else None,
+        "reply": turns[-1].reply if turns else None,
+        "dialogue": turns,
+        "files": run.harness(attempt.id).files if attempt.pairing else None,
+    }
+
+
+def _show_episode(run: Reader, name: str, as_json: bool) -> None:
+    episode = run.episode(name)
+    if as_json:
+        output.show_json(run.episode_fields(episode, steps=True))
+    else:
+        output.show(transcript_text(run, episode), output.by_prefix(cyan="== ", blue="-- "))
+
+
+@app.command()
+def show(
+    folder: RunFolder,
+    name: Annotated[str, typer.Argument(metavar="[ID]", help=_ID)] = "best",
+    dialogue: Annotated[
+        bool, typer.Option("--dialogue", help="Print the brief and replies.")
+    ] = False,
+    episodes: Annotated[
+        str | None, typer.Option(metavar="SPLIT", help="List its episodes on train, dev or test.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show an attempt's hypothesis, scores, cost and changes, or an episode's transcript."""
+    run = Reader(folder)
+    if run.names_an_episode(name):
+        return _show_episode(run, name, as_json)
+    attempt = run.attempt(name)
+    if episodes and as_json:
+        output.show_json([run.episode_fields(e) for e in run.episodes(attempt.id, episodes)])
+    elif episodes:
+        output.show(episodes_text(run, run.episodes(attempt.id, episodes)))
+    elif as_json:
+        output.show_json(_attempt_json(run, attempt))
+    elif dialogue:
+        output.show(dialogue_text(run.dialogue(attempt.id)), output.by_prefix(cyan="======== "))
+    else:
+        output.show(attempt_text(run, attempt), _OF_CODE)
+    return None
+
+
+@app.command()
+def diff(
+    folder: RunFolder,
+    first: Annotated[str | None, typer.Argument(metavar="[FROM]", help=_ID)] = None,
+    second: Annotated[str | None, typer.Argument(metavar="[TO]", help=_ID)] = None,
+    split: Annotated[str, typer.Option(metavar="NAME", help="train, dev or test.")] = "dev",
+    as_json: AsJson = False,
+) -> None:
+    """Compare two harnesses, and list the tasks that flipped.
+
+    One id is compared with its parent. With none, the best is compared with the baseline.
+    """
+    run = Reader(folder)
+    before, after = run.attempt(first or "baseline"), run.attempt(second or first or "best")
+    if first and not second:
+        if not after.parents:
+            raise InputError(f"{after.id} is a seed, and has no parent. Give a second id.")
+        before = run.attempt(after.parents[0])
+    found = difference(run, before, after, split_named(split))
+    output.show_json(found) if as_json else output.show(difference_text(found), _OF_CODE)
+
+
+@app.command()
+def lineage(
+    folder: RunFolder,
+    of: Annotated[
+        str, typer.Option(metavar="KIND", help="attempts, harnesses or checkpoints.")
+    ] = "attempts",
+    format: Annotated[str, typer.Option(metavar="NAME", help="text, graphml or dot.")] = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Draw what descends from what, with the path to the best marked."""
+    writers = {"text": tree_text, "graphml": graph_files.as_graphml, "dot": graph_files.as_dot}
+    format, members = _format(format, as_json, *writers), family(Reader(folder), of)
+    if format == "json":
+        output.show_json(members)
+    else:
+        output.show(writers[format](members), output.by_prefix(green=("●", "★")))
+
+
+@app.command()
+def search(
+    folder: RunFolder,
+    words: Annotated[list[str], typer.Argument(metavar="WORDS", help="Plain words.")],
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Find attempts by meaning, in their hypotheses, edits and diagnoses. The nearest is first."""
+    from coevo.inspection.finding import Finder
+
+    run = Reader(folder)
+    with contextlib.closing(Finder(run)) as finder:
+        found = finder.find(" ".join(words), limit)
+    output.show_json(found) if as_json else _show_attempts(run, attempts_text(found, _best(run)))
+
+
+@app.command()
+def report(
+    folder: RunFolder,
+    format: Annotated[str, typer.Option(metavar="NAME", help="text, md or html.")] = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Say whether the agent got better, and what that cost."""
+    run, format = Reader(folder), _format(format, as_json, "text", "md", "html")
+    if format == "json":
+        output.show_json(run.report())
+    elif format == "text":
+        output.show(report_text(run.report()), _OF_FACTS)
+    elif format == "md":
+        from coevo.viewer.markdown import report_markdown
+
+        output.write(report_markdown(run).removesuffix("\n"))
+    else:
+        from coevo.viewer.documents import report_html
+
+        output.write(report_html(run))
+
+
+@app.command()
+def compare(
+    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    as_json: AsJson = False,
+) -> None:
+    """Put runs side by side. Those with the first one's test are compared with it task by task."""
+    from coevo.compare import compare, comparison_text
+
+    entries = compare([Reader(folder) for folder in folders])
+    output.show_json(entries) if as_json else output.show(comparison_text(entries))
+
+
+@app.command()
+def view(
+    folder: RunFolder,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="Default: 8720, or any if that is taken."),
+    ] = None,
+) -> None:
+    """Serve a read-only web app for a run, to this machine only."""
+    from coevo.viewer.server import HOST, serving
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), serving(folder, port) as server:
+        output.write(f"http://{HOST}:{server.port}/")
+        print("Open that address. Ctrl-C stops the viewer, and not the run.", file=sys.stderr)
+        server.serve_forever()

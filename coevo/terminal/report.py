@@ -1,0 +1,76 @@
+"""The text of `report` and `status`."""
+
+from coevo import wording
+from coevo.breakdown import Breakdown
+from coevo.inspection.status import Status
+from coevo.report import Report
+from coevo.terminal.attempts import attempts_text
+from coevo.text import fact_lines, gain_with_interval, one_line, percent, score_with_interval
+
+_MOST_SUBSETS = 12
+_MOST_METRICS_BY_SUBSET = 4
+_NAME = 26
+
+
+def _row(name: str, n: object, cells: list[str], indent: int = 0) -> str:
+    start = f"  {' ' * indent + one_line(name, _NAME - indent):<{_NAME}}{n:>5}"
+    return start + "".join(f"{cell:>10}" for cell in cells)
+
+
+def breakdown_lines(breakdown: Breakdown) -> list[str]:
+    whole, slices = breakdown.overall, wording.slices(breakdown, _MOST_SUBSETS)
+    metrics = list(whole.best.metrics | whole.baseline.metrics)
+    if not metrics and len(slices) < 2:
+        return []
+    heading = _row(f"By subset, on {breakdown.split}", "n", ["baseline", "best", "constant"])
+    lines = ["", f"{heading}  gain"]
+    for name, part in slices:
+        gain = gain_with_interval(part.gain).replace(" points", "")
+        lines.append(f"{_row(name, part.n, wording.figures(part))}  {gain}")
+        if part is whole or len(metrics) <= _MOST_METRICS_BY_SUBSET:
+            lines += [_row(one, "", wording.figures(part, one), indent=2) for one in metrics]
+    if (more := len(breakdown.subsets) - _MOST_SUBSETS) > 0:
+        lines.append(f"  {more} smaller subsets are in `report --json`.")
+    return lines
+
+
+def _scores(report: Report) -> list[str]:
+    rows, heading = wording.scores(report), "On test" if report.test else "On dev"
+    lines = [f"  {heading:<22} score  95% interval"] if rows else []
+    lines += [f"  {name:<22}{score_with_interval(score)}" for name, score in rows]
+    if report.test and "weights" in report.evolves:
+        lines.append(f"  interaction            {gain_with_interval(report.test.interaction)}")
+    return lines + (breakdown_lines(report.breakdown) if report.breakdown else [])
+
+
+def report_text(report: Report) -> str:
+    lines = [f"Verdict: {report.verdict.replace('_', ' ')}"] if report.verdict else []
+    lines.append(wording.verdict(report))
+    if report.judged_by:
+        lines.append(wording.judged(report.judged_by))
+    facts = wording.facts(report) + [("Warning", warning) for warning in report.warnings]
+    return "\n".join([*lines, "", *_scores(report), "", fact_lines(facts)])
+
+
+def status_text(status: Status) -> str:
+    state = status.phase + f" ({status.doing})" * bool(status.doing)
+    if status.stop_reason and not status.running:
+        state += f", {wording.why_it_stopped(status.stop_reason)}"
+    facts = [("Running" if status.running else "State", state)]
+    if status.verdict and status.gain:
+        verdict = status.verdict.replace("_", " ")
+        facts.append(("Verdict", f"{verdict}, {gain_with_interval(status.gain)} on the test"))
+    if status.best and status.baseline:
+        scores = (
+            f"{percent(status.best.dev_score)} on dev (seed {percent(status.baseline.dev_score)})"
+        )
+        facts.append(("Best", f"{status.best.id}, {scores}"))
+    if status.judged_by:
+        facts.append(("Scoring", wording.judged(status.judged_by)))
+    outcomes = ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in status.outcomes.items())
+    facts.append(("Attempts", f"{status.attempts}: {outcomes}" if outcomes else "none yet"))
+    facts.append(("Spent", wording.spend(status.spent, status.priced)))
+    facts += [("Budget", wording.share_of_budget(status.spent, *c)) for c in status.budget.items()]
+    facts += [("Warning", warning) for warning in status.warnings]
+    latest = ["", attempts_text(status.latest, status.best.id if status.best else None)]
+    return "\n".join([fact_lines(facts), *latest * bool(status.latest)])

@@ -1,0 +1,1 @@
+"""The local web app, and the report files that share its pages."""

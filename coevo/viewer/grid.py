@@ -1,0 +1,44 @@
+"""Every harness against every checkpoint that it has been paired with."""
+
+from dataclasses import dataclass
+
+from archive.records import Attempt, Checkpoint, Pairing
+from archive.results import four_pairings
+from archive.store import baseline, leader
+from coevo.inspection.reader import Reader
+from coevo.report import standing_result
+
+
+@dataclass(frozen=True)
+class Grid:
+    rows: list[Attempt]  # that first used each harness
+    checkpoints: list[Checkpoint]
+    cells: dict[tuple[str, str], Attempt]
+    tested: dict[tuple[str, str], float]
+
+    def columns(self, rows: list[Attempt]) -> list[Checkpoint]:
+        harnesses = {row.child.harness for row in rows}
+        used = {column for row, column in [*self.cells, *self.tested] if row in harnesses}
+        return [checkpoint for checkpoint in self.checkpoints if checkpoint.id in used]
+
+
+def _key(pairing: Pairing) -> tuple[str, str]:
+    return pairing.harness, pairing.checkpoint
+
+
+def grid(run: Reader) -> Grid:
+    """The winner's harness comes first, then the baseline's, and then the rest by their best."""
+    attempts = run.attempts()
+    start, best, tested = baseline(attempts), leader(attempts), {}
+    if start and best and (result := standing_result(run.store.openings.all(), best)):
+        for name, pairing in four_pairings(start.child, best.child).items():
+            tested[_key(pairing)] = getattr(result.cells, name).value
+    scored = [attempt for attempt in attempts if attempt.dev_score is not None]
+    makers = {attempt.child.harness: attempt for attempt in reversed(scored)}
+    order = [*filter(None, [best, start]), *sorted(scored, key=lambda a: -(a.dev_score or 0.0))]
+    return Grid(
+        rows=[makers[key] for key in dict.fromkeys(attempt.child.harness for attempt in order)],
+        checkpoints=run.store.checkpoints.all(),
+        cells={_key(attempt.child): attempt for attempt in scored},
+        tested=tested,
+    )

@@ -1,0 +1,81 @@
+// Draws the page's figure with Plotly, and lets a pointer or the keyboard read and open its points.
+"use strict";
+
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+
+function themed(layout) {
+  const axis = { gridcolor: colour("--rule"), zerolinecolor: colour("--rule"), automargin: true };
+  return {
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    font: { family: getComputedStyle(document.body).fontFamily, color: colour("--faint") },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    hovermode: "closest",
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must scroll
+    uirevision: "keep the zoom",
+    ...layout,
+    margin: { l: 50, r: 12, t: 30, b: 44, ...layout.margin },
+    xaxis: { ...axis, ...layout.xaxis },
+    yaxis: { ...axis, ...layout.yaxis },
+  };
+}
+
+class Chart {
+  constructor(figure) {
+    const part = (tag, className) =>
+      figure.appendChild(Object.assign(document.createElement(tag), { className }));
+    Object.assign(this, { figure, plot: part("div", ""), ring: part("i", "ring"), tip: part("p", "tip") });
+    this.tip.ariaLive = "polite";
+    this.show(null);
+    figure.addEventListener("keydown", (event) => this.press(event));
+    figure.addEventListener("blur", () => this.show(null));
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw());
+    this.draw().then(() => {
+      this.plot.on("plotly_hover", ({ points }) => this.show(points[0]));
+      this.plot.on("plotly_unhover", () => this.show(null));
+      this.plot.on("plotly_click", ({ points }) => this.open(points[0]));
+      figure.dataset.drawn = "";
+    });
+  }
+
+  draw() {
+    const { data, layout } = JSON.parse(this.figure.querySelector("script").textContent, (key, value) =>
+      key === "color" && typeof value === "string" ? colour(value) : value,
+    );
+    const readable = data.filter((trace) => trace.customdata);
+    readable.forEach((trace) => (trace.hoverinfo = "none"));
+    this.points = readable
+      .flatMap(({ x, y, customdata }) => x.map((_, at) => ({ x: x[at], y: y[at], customdata: customdata[at] })))
+      .sort((a, b) => a.x - b.x || b.y - a.y);
+    return Plotly.react(this.plot, data, themed(layout), { responsive: true, displayModeBar: false });
+  }
+
+  show(point) {
+    this.tip.hidden = this.ring.hidden = !point;
+    if (!point) return;
+    const [heading, text] = point.customdata;
+    this.tip.replaceChildren(Object.assign(document.createElement("b"), { textContent: heading }), text);
+    const { xaxis, yaxis } = this.plot._fullLayout;
+    const [x, y] = [xaxis._offset + xaxis.l2p(point.x), yaxis._offset + yaxis.l2p(point.y)];
+    const left = Math.min(x - this.tip.offsetWidth / 2, this.figure.clientWidth - this.tip.offsetWidth);
+    Object.assign(this.ring.style, { left: `${x}px`, top: `${y}px` });
+    Object.assign(this.tip.style, { left: `${Math.max(left, 0)}px`, top: `${y + 18}px` });
+  }
+
+  open(point) {
+    const served = document.body.dataset.revision; // a report file has nothing to link to
+    if (served && point?.customdata[2]) location.href = point.customdata[2];
+  }
+
+  press(event) {
+    const at = this.at ?? -1;
+    const moves = { ArrowRight: at + 1, ArrowDown: at + 1, ArrowLeft: at - 1, ArrowUp: at - 1, Home: 0, End: Infinity };
+    if (event.key === "Enter") this.open(this.points[at]);
+    if (!(event.key in moves) || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    this.at = Math.max(0, Math.min(moves[event.key], this.points.length - 1));
+    this.show(this.points[this.at]);
+  }
+}
+
+const chart = document.querySelector("figure") && new Chart(document.querySelector("figure"));
