@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint browser install
 
 demo: $(INSTALLED)
 	$(BIN)/coevo demo $(ARGS)
 
 # One thread each, because torch processes that compete for cores slow each other many times over.
-test: lint
+test: lint browser
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
@@ -16,6 +16,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The viewer's tests use the system's Chromium. Root can get Debian's, and anyone Playwright's.
+browser: $(INSTALLED)
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium; } \
+	|| $(BIN)/playwright install chromium
 
 install: $(INSTALLED)
 

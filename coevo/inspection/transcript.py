@@ -93,7 +93,7 @@ def decision(episode: Episode) -> str:
         return f"no score, after {'an outage' if episode.outcome == 'outage' else 'a suite error'}"
     if episode.outcome != "answered":
         return f"{episode.outcome.replace('_', ' ')}, which scores 0"
-    word = {0: "failed", 1: "solved"}.get(episode.score, f"scored {episode.score:.2f}")  # type: ignore[call-overload]
+    word = {0.0: "failed", 1.0: "solved"}.get(episode.score, f"scored {episode.score:.2f}")
     return word + ", model-judged" * bool(episode.judgement)
 
 

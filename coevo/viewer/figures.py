@@ -13,6 +13,7 @@ from coevo.text import dev_score, one_line, points
 from coevo.viewer.layout import lay_out
 
 Figure = dict[str, Any]
+Place = tuple[int, int]
 UNITS = {"episodes": "Episodes", "tokens": "Tokens", "usd": "Dollars", "seconds": "Minutes"}
 _SCORE_AXIS = {"title": {"text": "Dev score"}, "tickformat": ".0%"}
 _LABELLED = 40  # members, beyond which labels would overlap
@@ -103,8 +104,15 @@ def loss_curve(losses: list[float]) -> Figure:
     return {"data": [trace | {"mode": "lines+markers"}], "layout": axes | {"showlegend": False}}
 
 
-def _edges(pairs: list[tuple[tuple[int, int], tuple[int, int]]], name: str, **line: Any) -> Figure:
-    x, y = ([v for a, b in pairs for v in (a[axis], b[axis], None)] for axis in (0, 1))
+def _edges(pairs: list[tuple[Place, Place]], name: str, **line: Any) -> Figure:
+    """One that skips a generation is bowed, or it would seem to join those that it passes."""
+    x: list[float | None] = []
+    y: list[float | None] = []
+    for (x0, y0), (x1, y1) in pairs:
+        bowed = x1 - x0 > 1
+        x += [x0, *[(x0 + x1) / 2] * bowed, x1, None]
+        y += [y0, *[(y0 + y1) / 2 + (0.45 if y0 + y1 > 0 else -0.45)] * bowed, y1, None]
+    line |= {"shape": "spline"}
     return {"x": x, "y": y, "name": name, "mode": "lines", "line": line, "hoverinfo": "skip"}
 
 
@@ -113,7 +121,7 @@ def address(member: Member, kind: str) -> str:
 
 
 def _nodes(
-    members: list[Member], at: dict[str, tuple[int, int]], kind: str, name: str, **marker: Any
+    members: list[Member], at: dict[str, Place], kind: str, name: str, **marker: Any
 ) -> Figure:
     tips = [
         [
@@ -131,7 +139,8 @@ def _nodes(
 
 
 def family_tree(members: list[Member], kind: str) -> Figure:
-    at, path, plain, joined = lay_out(members), [], [], []  # type: ignore[var-annotated]
+    at = lay_out(members)
+    path, plain, joined = (list[tuple[Place, Place]]() for _ in range(3))
     for member in members:
         for order, parent in enumerate(key for key in member.parents if key in at):
             edges = path if member.leads_to_best else joined if order else plain

@@ -15,6 +15,7 @@ class Grid:
     checkpoints: list[Checkpoint]
     cells: dict[tuple[str, str], Attempt]
     tested: dict[tuple[str, str], float]
+    highest: float  # the score that gets the strongest colour
 
     def columns(self, rows: list[Attempt]) -> list[Checkpoint]:
         harnesses = {row.child.harness for row in rows}
@@ -41,4 +42,5 @@ def grid(run: Reader) -> Grid:
         checkpoints=run.store.checkpoints.all(),
         cells={_key(attempt.child): attempt for attempt in scored},
         tested=tested,
+        highest=max((attempt.dev_score or 0.0 for attempt in scored), default=0.0) or 1.0,
     )

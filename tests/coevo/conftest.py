@@ -1,5 +1,6 @@
 import pytest
 
+from tests.invented_run import MARKUP, invent_run
 from tests.rig import ModelServer, copies_the_last_example, embed_words
 
 
@@ -18,3 +19,8 @@ def embedded(monkeypatch):
         "coevo.engine.WorkerEmbedder", lambda *_: lambda new: texts.extend(new) or embed_words(new)
     )
     return texts
+
+
+@pytest.fixture(scope="module")
+def invented(tmp_path_factory):
+    return invent_run(tmp_path_factory.mktemp("invented") / "run", 60, MARKUP)

@@ -1,0 +1,34 @@
+"""Headless Chromium, and `coevo view` as a process of its own."""
+
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from tests.coevo.campaigns import command
+
+_NAMES = ("chromium", "chromium-browser", "google-chrome")
+_LOOPBACK_ONLY = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+@contextmanager
+def chromium():
+    """The system's, or else Playwright's own."""
+    path = next(filter(None, map(shutil.which, _NAMES)), None)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=_LOOPBACK_ONLY) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
+def viewing(run):
+    arguments = command("view", run, "--port", 0)
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as viewer:
+        try:
+            yield viewer.stdout.readline().strip().removesuffix("/")
+        finally:
+            viewer.terminate()
+    assert viewer.returncode == 0

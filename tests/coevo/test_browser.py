@@ -1,0 +1,174 @@
+"""The viewer in Chromium, on a real campaign whose tasks hold markup."""
+
+import csv
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+import coevo
+from tests.browser import chromium, viewing
+from tests.coevo.campaigns import cli_json, command, write_campaign
+from tests.rig import ModelServer, copies_the_last_example
+
+MARKUP = '</script><img src=x onerror="window.hit=1"><b>bold</b>'
+VIEWS = ["/", "/attempts", "/attempts/best", "/diff", "/lineage", "/grid", "/front", "/search"]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@contextmanager
+def watched_page(browser, site, **options):
+    """No script may fail or be smuggled in, and nothing may be fetched from elsewhere."""
+    with browser.new_context(**options) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda said: "Content Security" in said.text and faults.append(said))
+        page.on("request", lambda asked: asked.url.startswith(site) or faults.append(asked.url))
+        yield page
+        assert not faults and page.evaluate("window.hit") is None
+
+
+def press(page, name):
+    """By the keyboard alone."""
+    target = page.get_by_role("link", name=name).first
+    expect(target).to_be_visible()
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if target.evaluate("link => link === document.activeElement"):
+            with page.expect_navigation():
+                return page.keyboard.press("Enter")
+    pytest.fail(f"Tab does not reach {name}")
+
+
+def to_a_transcript(page, attempt):
+    press(page, attempt)
+    press(page, "12 on dev")
+    assert "TEST 70" not in page.content()
+    press(page, "DEV 70")
+    expect(page.locator("#task")).to_contain_text(MARKUP)
+    expect(page.locator(".entry.sent").last).to_contain_text(MARKUP)
+    assert page.locator("main img, main pre b").count() == 0
+
+
+@pytest.fixture(scope="module")
+def campaign(tmp_path_factory):
+    """The model stops answering once the seed has been scored, until `released` is set."""
+    folder, released = tmp_path_factory.mktemp("viewed"), threading.Event()
+
+    def reply(messages):
+        if len(messages) > 1:
+            released.wait(100)
+        return copies_the_last_example(messages)
+
+    with ModelServer(reply) as server:
+        file = write_campaign(folder, server.url)
+        for path in folder.glob("*.csv"):
+            heading, *rows = csv.reader(path.read_text().splitlines())
+            with path.open("w", newline="") as table:
+                csv.writer(table).writerows([heading, *((f"{MARKUP} {a}", b) for a, b in rows)])
+        with subprocess.Popen(command("run", file, "--out", folder / "run")) as engine:
+            try:
+                while engine.poll() is None and not (folder / "run" / "workers.log").exists():
+                    time.sleep(0.1)
+                with viewing(folder / "run") as site:
+                    yield folder / "run", site, released, engine
+            finally:
+                engine.terminate()
+
+
+@pytest.fixture
+def finished(campaign):
+    run, site, released, engine = campaign
+    released.set()
+    assert engine.wait(200) == 0
+    return run, site
+
+
+def test_a_live_run_is_followed_from_its_set_up_to_its_verdict(browser, campaign):
+    run, site, released, _ = campaign
+    with watched_page(browser, site) as page:
+        page.goto(site)
+        expect(page.locator("#verdict")).to_contain_text("on dev")
+        expect(page.get_by_role("status")).to_have_text("running")
+        assert cli_json("status", run)["running"]
+        to_a_transcript(page, seed := coevo.open(run).attempt("baseline").id)
+        page.goto(f"{site}/attempts/{seed}/episodes?split=test")
+        expect(page.locator("main")).to_contain_text("no such episode")
+        assert "TEST 70" not in page.content()
+
+        page.goto(site)
+        page.evaluate("window.same = true")
+        page.get_by_role("link", name=seed).first.focus()
+        released.set()
+        expect(page.get_by_role("heading", level=1)).to_contain_text("beats the seed on 18")
+        expect(page.get_by_role("status")).to_have_text("not running")
+        assert page.evaluate("[window.same, document.activeElement.textContent]") == [True, seed]
+        assert page.evaluate("chart.points.length") > 1
+
+
+def test_a_finished_run_is_read_from_its_verdict_to_two_transcripts(browser, finished):
+    run, site = finished
+    with watched_page(browser, site) as page:
+        page.goto(site)
+        cell = coevo.open(run).report().test.cells.both
+        expect(page.locator("#cells .winner")).to_contain_text(f"{cell.value:.1%}")
+        to_a_transcript(page, coevo.open(run).attempt("best").id)
+        press(page, "baseline")
+        expect(page.locator(".transcript")).to_have_count(2)
+
+
+def test_the_lineage_is_read_and_opened_by_keyboard_and_by_pointer(browser, invented):
+    with viewing(invented) as site, watched_page(browser, site) as page:
+        for key in ("Enter", None):
+            page.goto(f"{site}/lineage")
+            page.locator("figure[data-drawn]").press("End")
+            expect(page.locator(".tip")).to_contain_text("<img src=x")
+            chosen, ring = (
+                page.locator(".tip b").inner_text()[:8],
+                page.locator(".ring").bounding_box(),
+            )
+            if key:
+                page.keyboard.press(key)
+            else:
+                page.mouse.move(
+                    x := ring["x"] + ring["width"] / 2, y := ring["y"] + ring["height"] / 2
+                )
+                page.mouse.click(x, y, delay=100)
+            expect(page).to_have_url(f"{site}/attempts/{chosen}")
+
+
+def test_every_view_fits_a_phone_in_the_dark(browser, finished):
+    run, site = finished
+    episode = coevo.open(run).episodes()[0].id
+    phone = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
+    with watched_page(browser, site, **phone) as page:
+        for path in [*VIEWS, "/attempts/best/episodes", f"/episodes/{episode}"]:
+            assert page.goto(site + path).ok
+            expect(page.locator("figure:not([data-drawn])")).to_have_count(0)
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        expect(page.locator("body")).to_have_css("background-color", "rgb(19, 22, 26)")
+
+
+def test_search_finds_an_edit_by_its_meaning(browser, finished):
+    with watched_page(browser, site := finished[1]) as page:
+        page.goto(f"{site}/search?q=show+it+similar+worked+examples", timeout=120_000)
+        expect(page.locator("tbody tr").first).to_contain_text("nearest solved train tasks")
+
+
+def test_the_report_file_stands_alone(browser, finished):
+    file = finished[0] / "report.html"
+    with watched_page(browser, file.as_uri()) as page:
+        page.goto(file.as_uri())
+        expect(page.locator("figure[data-drawn] .point").first).to_be_attached()
+        expect(page.locator("main")).to_contain_text("@nearest_examples")
+        assert page.locator("main a[href]").count() == 0
+    assert "beats the seed" in (finished[0] / "report.md").read_text()

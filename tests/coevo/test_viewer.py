@@ -1,0 +1,106 @@
+"""The viewer's server, without a browser."""
+
+import html
+import re
+import socket
+
+import pytest
+
+from archive.database import Database
+from archive.episodes import Episode, ModelCall
+from archive.records import Harness, Pairing
+from coevo.inspection.reader import Reader
+from coevo.inspection.transcript import entries
+from coevo.viewer.code import changes
+from coevo.viewer.pages import Pages
+from coevo.viewer.server import create_app
+from tests.coevo.campaigns import cli, cli_json
+
+
+def client_of(folder):
+    run = Reader(folder)
+    return create_app(run, Pages(run)).test_client()
+
+
+def test_every_link_leads_to_a_page_on_which_stored_text_is_text(invented):
+    client, waiting, seen, kinds = client_of(invented), ["/"], {"/"}, []
+    while waiting:
+        response = client.get(address := waiting.pop())
+        assert response.status_code == 200, address
+        if response.mimetype != "text/html":
+            continue
+        assert "<img" not in response.text and "\x1b" not in response.text, address
+        for link in map(html.unescape, re.findall(r'href="(/(?!static)[^"]*)"', response.text)):
+            kind = re.sub("[0-9a-f]{8,}", "ID", link)
+            if link not in seen and kinds.count(kind) < (1 if "?" in link else 25):
+                seen.add(link), kinds.append(kind), waiting.append(link)
+    assert {"/checkpoints/ID", "/episodes/ID?beside=ID", "/grid", "/front"} <= set(kinds)
+
+
+def test_it_answers_only_its_own_name_serves_no_other_file_and_takes_no_change(invented):
+    client = client_of(invented)
+    assert client.get("/", headers={"Host": "localhost:8720"}).status_code == 200
+    foreign = client.get("/", headers={"Host": "localhost.example"})
+    assert foreign.status_code == 400 and "Verdict" not in foreign.text
+    for path in ("/archive.sqlite", "/static/../server.py", "/static/%2e%2e/server.py"):
+        assert client.get(path).status_code == 404
+    assert client.post("/").status_code == 405
+    assert "script-src 'self';" in client.get("/").headers["Content-Security-Policy"]
+
+
+@pytest.mark.parametrize(
+    ("address", "said"),
+    [
+        ("/attempts/<b>", "no attempt starting with &#34;&lt;b&gt;"),
+        ("/attempts?page=99", "The last is 1"),
+        ("/attempts/best/episodes?split=all", "no split"),
+        ("/episodes/%25", "no episode"),
+        ("/lineage?of=x", "Use one of"),
+    ],
+)
+def test_a_bad_address_says_what_is_wrong(invented, address, said):
+    response = client_of(invented).get(address)
+    assert response.status_code == 404 and said in response.text
+
+
+def test_a_run_that_is_still_being_set_up_is_waited_for(tmp_path):
+    Database(tmp_path, writable=True).close()
+    page = client_of(tmp_path).get("/").text
+    assert "has not got past its set-up" in page and "data-revision" in page
+    assert cli_json("status", tmp_path)["attempts"] == 0
+
+
+def test_a_port_that_is_taken_is_named(invented):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert (
+            f"Port {port} cannot be used" in cli("view", invented, "--port", port, status=2).stderr
+        )
+
+
+def test_a_diffs_lines_are_numbered_as_in_the_files():
+    old = [f"x{n} = '''{n}\x0c'''" if n == 20 else f"x{n} = {n}" for n in range(30)]
+    new = ["import os", *old[:14], "x14 = 'new'", *old[15:29]]
+    before, after = (Harness(files={"harness.py": "\r\n".join(lines)}) for lines in (old, new))
+    (change,) = changes(before, after)
+    assert (change.added, change.removed) == (2, 2)
+    for line in change.lines:
+        text = "".join(part for _, part in line.spans)
+        for number, harness in ((line.old, before), (line.new, after)):
+            assert number is None or harness.files["harness.py"].splitlines()[number - 1] == text
+
+
+def test_a_transcript_shows_only_what_each_call_added():
+    user, said = {"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}
+    steps = [
+        ModelCall(request={"messages": [user]}, text="Hi"),
+        ModelCall(
+            request={"messages": [user, said, {"role": "user", "content": "More"}]}, text="No"
+        ),
+    ]
+    episode = Episode(
+        id="e", pairing=Pairing(harness="h", checkpoint="c"), task="t", split="dev",
+        outcome="answered", score=0, steps=steps,
+    )  # fmt: skip
+    shown = [entry.text for entry in entries(None, episode) if entry.kind != "call"]
+    assert shown == ["Hello", "Hi", "More", "No"]
