@@ -85,8 +85,11 @@ class EpisodeLog:
         return dict(rows)
 
     def on_task(self, split: Split, task: str) -> list[tuple[str, str, float | None]]:
-        """Each episode's id, pairing and score, oldest first."""
-        sql = "SELECT id, pairing, score FROM episodes WHERE split = ? AND task = ? ORDER BY rowid"
+        """Each episode's id, pairing and score, oldest first, without the engine's samples."""
+        sql = (
+            "SELECT id, pairing, score FROM episodes WHERE split = ? AND task = ? "
+            "AND json_extract(record, '$.temperature') IS NULL ORDER BY rowid"
+        )
         return self._database.rows(sql, split, task)
 
     def solved_by(self, pairing: Pairing, split: Split) -> dict[str, bool]:

@@ -18,6 +18,10 @@ class Stopped(CoevoError):
         super().__init__(message)
         self.reason = reason  # the report's stop_reason
 
+    @property
+    def by_a_provider(self) -> bool:
+        return self.reason in ("outage", "refused")
+
 
 class BudgetSpent(CoevoError):
     """The next piece of work does not fit in the budget. The message names the unit."""

@@ -21,7 +21,7 @@ def spent_on(database: Database, account: str | None = None) -> Spend:
     """One account's spend, or the whole run's."""
     episodes, tokens, usd, seconds = database.rows(
         "SELECT total(episodes), total(tokens), total(usd), total(seconds) FROM ledger "
-        "WHERE ?1 IS NULL OR account = ?1",
+        + ("WHERE account = ?" if account else "WHERE ? IS NULL"),
         account,
     )[0]
     return Spend(episodes=int(episodes), tokens=int(tokens), usd=usd, seconds=seconds)
@@ -33,7 +33,7 @@ def accounts(database: Database) -> dict[str, Spend]:
 
 
 def unconfirmed(database: Database) -> Spend:
-    """An estimate for the calls that were sent and never answered, which may have been charged."""
+    """The most that may have been charged for calls that were sent and never answered."""
     tokens, usd = database.rows("SELECT total(tokens), total(usd) FROM unconfirmed")[0]
     return Spend(tokens=int(tokens), usd=usd)
 
@@ -52,7 +52,7 @@ class Ledger:
         self._billed = spent_on(database)
         self._billed_at = clock()
         self._unconfirmed = unconfirmed(database)
-        self._in_flight: dict[str, tuple[Spend, Spend]] = {}  # the worst case, and the likely one
+        self._in_flight: dict[str, tuple[Spend, Spend]] = {}  # at most, and if lost
         self._abandoned: dict[str, Spend] = {}
         self.halted: Stopped | None = None
         self._changed = threading.Condition()
@@ -134,10 +134,10 @@ class Ledger:
         finally:
             self.caps = caps
 
-    def reserve(self, at_most: Spend, likely: Spend) -> str:
+    def reserve(self, at_most: Spend, if_lost: Spend) -> str:
         """Hold room for a call's worst case, waiting for calls in flight if they hold the rest.
 
-        Until the hold is settled, its likely cost is on record, and outlasts a kill.
+        Until the hold is settled, `if_lost` is on record, and outlasts a kill.
         """
         with self._changed:
             while True:
@@ -150,8 +150,8 @@ class Ledger:
                         raise
                     self._changed.wait(POLL_S)
             sql, hold = "INSERT INTO unconfirmed VALUES (?, ?, ?)", uuid4().hex
-            self._database.write(sql, [(hold, likely.tokens, likely.usd)])
-            self._in_flight[hold] = at_most, likely
+            self._database.write(sql, [(hold, if_lost.tokens, if_lost.usd)])
+            self._in_flight[hold] = at_most, if_lost
         return hold
 
     def settle(self, hold: str, cost: Spend, together: Callable[[], None] = lambda: None) -> None:
@@ -169,7 +169,7 @@ class Ledger:
             self._changed.wait_for(lambda: not self._in_flight and not self._abandoned, timeout_s)
 
     def abandon(self, hold: str) -> None:
-        """If it has not been settled, its likely cost counts against the caps."""
+        """If it has not been settled, what it may have cost counts against the caps."""
         with self._changed:
             if hold in self._in_flight:
                 _, self._abandoned[hold] = self._in_flight.pop(hold)

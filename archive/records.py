@@ -133,6 +133,11 @@ class Attempt(Record):
         return self.complete and self.outcome not in ("too_costly", "invalid", "unfinished")
 
     @property
+    def recorded(self) -> bool:
+        """Its bill is copied in last of all, and every attempt takes some time."""
+        return self.spent.seconds > 0
+
+    @property
     def child(self) -> Pairing:
         if self.pairing is None:
             raise ValueError(f"attempt {self.id} produced no pairing")

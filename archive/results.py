@@ -113,6 +113,7 @@ class UnderWay(Record):
 class RunState(Record):
     phase: str = "starting"
     stop_reason: str | None = None
+    halted_by: str | None = None  # why the run is stopped, even if its search had ended
     ended_under: str | None = None  # the settings that the search ended under
     warnings: list[str] = []
     under_way: UnderWay | None = None

@@ -14,6 +14,7 @@ from coevo.engine import Engine, start_engine
 from coevo.forebear import Forebear, inherit, opened_elsewhere, read_forebear
 from coevo.inspection.reader import Reader
 from coevo.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs, read_seeds
+from coevo.report import standing_result
 from coevo.searching import build_search
 from coevo.stored_campaign import stored_campaign
 from coevo.text import fact_lines
@@ -104,6 +105,8 @@ class TestCutShort(Stopped):
 def _recording_the_end(engine: Engine) -> Iterator[None]:
     store, ledger = engine.runner.store, engine.runner.ledger
     phase, reason = "stopped", "error"
+    for name in documents.NAMES:  # they are about to be out of date
+        (engine.run / name).unlink(missing_ok=True)
     try:
         yield
         phase = "done"
@@ -122,7 +125,7 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
             ledger.charge(Spend())
             if phase == "stopped" and store.state.ended_under is None:
                 store.set_state(stop_reason=reason)
-            store.set_state(phase=phase)
+            store.set_state(phase=phase, halted_by=reason if phase == "stopped" else None)
 
 
 def _has_finished(run: Path, campaign: Campaign, settings: str, inputs: Inputs, test: bool) -> bool:
@@ -131,7 +134,7 @@ def _has_finished(run: Path, campaign: Campaign, settings: str, inputs: Inputs, 
         store = Store(database)
         if store.setup and (store.state.phase, store.state.ended_under) == ("done", settings):
             best, openings = leader(store.attempts.all()), store.openings.all()
-            tested = bool(best and openings and openings[-1].winner == best.id)
+            tested = standing_result(openings, best) is not None
             same = inputs.identity.items() <= store.setup.identity.items()
             same &= store.setup.campaign["policy"]["checkpoint"] == campaign.policy.checkpoint
             return same and (tested or not test)

@@ -29,7 +29,7 @@ from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
 from evaluators.sandbox.pool import Sandbox
 from model_ops.embeddings import WorkerEmbedder
-from model_ops.weights import fetch_model
+from model_ops.weights import fetch_model, lasting_name
 from model_ops.worker import Worker
 
 
@@ -132,8 +132,10 @@ def start_engine(
         server.start()
 
         display.phase("loading models")
-        embedder = campaign.search.embedder
-        embed = StoredEmbedder(database, embedder, WorkerEmbedder(server, fetch_model(embedder)))
+        encoder = WorkerEmbedder(server, fetch_model(campaign.search.embedder))
+        embed = StoredEmbedder(
+            database, embedder := lasting_name(campaign.search.embedder), encoder
+        )
         if campaign.policy.model:
             policy = hosted_policy(campaign.policy, ledger, display.say)
         else:

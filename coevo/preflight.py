@@ -17,6 +17,7 @@ from harness_gen.checks.static import static_problem
 from harness_gen.files import read_harness
 from harness_gen.templates import build_template, default_templates
 from meta_agent.budget import test_episodes
+from model_ops.weights import lasting_name
 
 OWN_EXAMPLE_TASKS = 100
 _LIKE_A_KEY = re.compile(r"\b(sk-|hf_|AIza|gsk_)(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{30,}")
@@ -64,7 +65,7 @@ def read_inputs(campaign: Campaign) -> Inputs:
     splits = make_splits(suite, campaign.suite, campaign.seed)
     suite.fit(splits.train)
     if judge := campaign.judge:
-        suite.version += f"/judge/{content_id(judge.name, judge.rubric)}"
+        suite.version += f"/judge/{content_id(lasting_name(judge.name), judge.rubric)}"
     return Inputs(suite, splits)
 
 

@@ -191,7 +191,9 @@ def _unconfirmed_favourite(attempts: list[Attempt], ended: bool) -> list[str]:
 def true_state(store: Store, running: bool) -> RunState:
     """A run that was killed had no chance to say so."""
     state = store.state
-    if running or state.phase in ("done", "stopped"):
+    if state.phase == "stopped":
+        return state.changed(stop_reason=state.halted_by or state.stop_reason)
+    if running or state.phase == "done":
         return state
     return state.changed(phase="stopped", stop_reason="killed")
 

@@ -12,6 +12,7 @@ from archive.dialogue import Dialogue
 from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, Split, Task
 from archive.errors import InputError
+from archive.ledger import spent_on
 from archive.records import Attempt, Checkpoint, Harness, Turn
 from archive.results import Setup
 from archive.store import Store, baseline, leader
@@ -63,7 +64,12 @@ class Run:
         return self._store.setup.judge if self._store.setup else None
 
     def attempts(self) -> list[Attempt]:
-        return self._store.attempts.all()
+        return [self._billed(attempt) for attempt in self._store.attempts.all()]
+
+    def _billed(self, attempt: Attempt) -> Attempt:
+        if attempt.recorded and attempt.outcome != "unfinished":
+            return attempt
+        return attempt.changed(spent=spent_on(self._database, attempt.id))
 
     def attempt(self, name: str = "best") -> Attempt:
         if name in _BY_ROLE:
@@ -81,7 +87,7 @@ class Run:
     def _named(self, prefix: str) -> list[Attempt]:
         """Failing an attempt's id, that of a harness or checkpoint stands for its first attempt."""
         if exact := self._store.attempts.get(prefix):
-            return [exact]
+            return [self._billed(exact)]
         attempts, makers = self.attempts(), dict[str, Attempt]()
         for attempt in attempts:
             for _, part in attempt.pairing or ():

@@ -151,7 +151,7 @@ def facts(report: Report) -> list[tuple[str, str]]:
     found.append(("Spent", spend(report.spent, report.priced)))
     if (lost := report.unconfirmed).tokens:
         cost = f"{lost.tokens:,} tokens" + f" and ${lost.usd:,.2f}" * bool(lost.usd)
-        found.append(("Cut off", f"calls that may have cost about {cost} more"))
+        found.append(("Cut off", f"calls that may have cost up to {cost} more"))
     if "test" in report.costs:
         found.append(("Search", spend(report.spent - report.costs["test"], report.priced)))
     if reason := report.stop_reason:

@@ -25,6 +25,7 @@ _MOST_STEPS = 2000
 _MOST_EXAMPLES = 200
 _LONGEST_TEXT = 100_000
 _MOST_BYTES = 32 << 20
+_DEEPEST = 64  # the store cannot read back what is nested far deeper
 _TOOL_TIME = 10  # times the harness's own
 
 
@@ -111,6 +112,9 @@ class Broker:
             channel.send(reply)
             text = _storable(channel.receive(time_left, self.check))
             message = _MESSAGE.validate_python(json.loads(text))
+            if isinstance(message, _Tool):
+                arguments = json.loads(_storable(parsed(message.arguments)))
+                message = message.changed(arguments=arguments)
         except TimeoutError:
             limit_s = self.limits.timeout_s
             raise _Ended(f"The harness ran for over {limit_s:g} s.", "timed_out") from None
@@ -142,7 +146,7 @@ class Broker:
         if self._tools_s > (most_s := _TOOL_TIME * self.limits.timeout_s):
             raise _Ended(f"The harness's tool calls took over {most_s:g} s.")
         started = time.monotonic()
-        call = self.tools.call(message.name, parsed(message.arguments))
+        call = self.tools.call(message.name, message.arguments)
         self._tools_s += time.monotonic() - started
         self._count(len(str(call.result)))
         self.steps.append(call)
@@ -180,4 +184,14 @@ class Broker:
 
 def _storable(message: Any) -> bytes:
     """Without lone surrogates, which JSON lets through and UTF-8 cannot hold."""
+    level = [message]
+    for _ in range(_DEEPEST):
+        nested = (one for one in level if isinstance(one, dict | list))
+        level = [
+            part for one in nested for part in (one.values() if isinstance(one, dict) else one)
+        ]
+        if not level:
+            break
+    else:
+        raise ValueError(f"it is nested over {_DEEPEST} deep")
     return json.dumps(message, ensure_ascii=False).encode(errors="replace")

@@ -30,10 +30,11 @@ class FollowUp:
     baseline: Attempt
     winner: Attempt
 
-    def _affordable(self, hundred: Spend, episodes_a_task: int) -> Sequence[Task]:
-        """The test is in random order, so its first part is a fair sample."""
+    def _affordable(self, hundred: Spend, episodes_a_task: int, paid: int) -> Sequence[Task]:
+        """The test is in random order, so its first part is a fair sample. `paid` of the episodes
+        have been run already."""
         each = hundred.changed(episodes=100) * episodes_a_task
-        most = min(
+        most = paid / episodes_a_task + min(
             (
                 100 * left / price
                 for unit, left in self.runner.ledger.left().items()
@@ -63,9 +64,10 @@ class FollowUp:
 
     def voting(self) -> Voting | None:
         seed, votes = self.baseline.child, votes_for(self.baseline, self.winner)
-        if votes == 1 or not (
-            tasks := self._affordable(episode_cost(self.runner, seed), votes - 1)
-        ):
+        if votes == 1:
+            return None
+        paid = sum(e.temperature is not None for e in self.runner.log.of(seed, "test"))
+        if not (tasks := self._affordable(episode_cost(self.runner, seed), votes - 1, paid)):
             return None
         usual = self.runner.run(seed, tasks, "test")
         sampled = self.runner.run(seed, tasks, "test", range(1, votes), TEMPERATURE)
@@ -102,7 +104,8 @@ class FollowUp:
                 continue
             tasks = self.tasks
             if moved not in cells:
-                tasks = self._affordable(episode_cost(self.runner, self.winner.child), 2)
+                paid = sum(len(self.runner.log.marks(one, "test")) for one in (moved, control))
+                tasks = self._affordable(episode_cost(self.runner, self.winner.child), 2, paid)
             if gain := self._gain(self._scores(moved, tasks), self._scores(control, tasks)):
                 yield Transfer(part=part, pairing=moved, n=gain[0], gain=gain[1])
 

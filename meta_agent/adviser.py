@@ -101,6 +101,8 @@ def consult(
         except (AttemptFailed, ValueError) as error:
             dialogue.amend(problem=_fault(error))
         except Stopped as error:  # the engine can choose, so this need not end the night
+            if not error.by_a_provider:
+                raise
             dialogue.amend(problem=_fault(error))
             break
     return None

@@ -107,6 +107,7 @@ def _node(
 
 def run_search(search: Search) -> str:
     """Search until there is a reason to stop, and return it."""
+    steps.record_overdue(search)
     steps.reconsider_costly(search)
     patience_s = _ON_A_STOP_S
     try:

@@ -32,6 +32,14 @@ def add_seeds(search: Search, seeds: dict[str, Harness], checkpoint: str) -> Non
             search.store.save(known[pairing].changed(outcome="unfinished", detail=""))
 
 
+def record_overdue(search: Search) -> None:
+    """The run may have been stopped between an attempt's end and its record."""
+    for attempt in search.store.attempts.all():
+        if attempt.outcome != "unfinished" and not attempt.recorded:
+            search.ledger.open_account(attempt.id)
+            record(search, attempt)
+
+
 def reconsider_costly(search: Search) -> None:
     """The budget may have been raised. Their episodes are cached, so a second look is free."""
     for attempt in search.store.attempts.all():

@@ -58,7 +58,7 @@ def fault_of(error: Exception) -> Fault:
     if isinstance(error, TimeoutError):
         kind = "timeout"
     elif _ACCOUNT.search(text):
-        kind = "account"
+        kind = "forbidden" if kind == "request" else "account"  # it may only be quoting a task
     elif _TOO_LONG.search(text):
         kind = "request"
     return Fault(kind, text[:500], _retry_after_s(error))

@@ -16,7 +16,7 @@ from archive.records import Spend
 from archive.waiting import POLL_S, in_background, wait_for
 from model_ops.faults import Fault, fault_of
 from model_ops.jobs import ChatRequest
-from model_ops.providers import Provider
+from model_ops.providers import LocalProvider, Provider
 from model_ops.traffic import Traffic
 from model_ops.worker import RequestRefused, WorkerError
 
@@ -56,7 +56,6 @@ class Gateway:
         self._provider, self._ledger, self._patience = provider, ledger, patience or Patience()
         self._say, self._sleep, self._clock = say, sleep, clock
         self.traffic = Traffic(clock)
-        self._dearest: Spend | None = None
         self._complained_at = -1  # replies
 
     @property
@@ -114,7 +113,7 @@ class Gateway:
             if not up and not pause_s and (failures >= _PROBE_AFTER or overdue):
                 up = self._probe(checkpoint) is None
             if overdue and (pause_s or not up):
-                wait = f"asks for a wait of {pause_s / 60:.0f} minutes" if pause_s else "is down"
+                wait = _asks_for(pause_s) if pause_s else "is down"
                 raise Stopped(f"The provider {wait}: {fault.message}", "outage")
             strikes += up and fault.kind != "busy"
             if strikes >= _STRIKES or (strikes >= 2 and self._clock() - began > outage_s):
@@ -148,9 +147,9 @@ class Gateway:
     def _reserve(self, request: ChatRequest) -> str:
         # A token is at least a byte, so this is an upper bound whatever the tokenizer.
         sent = [request.messages, request.tools, request.response_format]
-        size, most = len(json.dumps(sent).encode()), request.max_tokens or 0
-        likely = self._dearest or self._cost(size // 3, min(most, 256))
-        return self._ledger.reserve(self._cost(size + 64, most), likely)
+        worst = self._cost(len(json.dumps(sent).encode()) + 64, request.max_tokens or 0)
+        local = isinstance(self._provider, LocalProvider)  # so nobody charges for a lost call
+        return self._ledger.reserve(worst, if_lost=Spend() if local else worst)
 
     def _try(
         self, checkpoint: str, request: ChatRequest, key: Key | None, timeout_s: float
@@ -158,7 +157,9 @@ class Gateway:
         limit_s = self._patience.timeout_s
         timeout_s = min(timeout_s, limit_s) if limit_s < math.inf else limit_s
         with self.traffic.turn(self._ledger.check):
-            self._wait(self.traffic.paused_s)
+            if (pause_s := self.traffic.paused_s) > self._patience.outage_s:
+                raise Stopped(f"The provider {_asks_for(pause_s)}.", "outage")
+            self._wait(pause_s)
             hold, began = self._reserve(request), self._clock()
             # On a thread of its own, so that it can be walked away from and still be billed.
             reply = in_background(lambda: self._call(hold, checkpoint, request, key, timeout_s))
@@ -187,10 +188,13 @@ class Gateway:
                 self._ledger.settle(hold, Spend())
             raise
         cost = self._cost(call.prompt_tokens, call.completion_tokens)
-        self._dearest = max(cost, self._dearest or cost, key=lambda spend: spend.tokens)
         paid, receipts = call.changed(usd=cost.usd), self._ledger.receipts
         self._ledger.settle(hold, cost, lambda: receipts.keep(key, paid) if key else None)
         return paid
+
+
+def _asks_for(pause_s: float) -> str:
+    return f"asks for a wait of {pause_s / 60:.0f} minutes"
 
 
 def _refusal(fault: Fault) -> Stopped:

@@ -69,3 +69,8 @@ def folder_id(folder: Path) -> str:
         with path.open("rb") as file:
             digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return content_id("checkpoint", digests)
+
+
+def lasting_name(source: str) -> str:
+    """A hub id as it is, and a folder by its contents, since a project may be moved."""
+    return folder_id(fetch_model(source)) if Path(source).is_absolute() else source

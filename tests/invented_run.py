@@ -91,7 +91,7 @@ class _Inventor:
             *(_episode(child, t, "dev", random.random() < score, self.text) for t in tasks)
         )
         self.ledger.open_account(attempt.id)
-        self.ledger.charge(spent := Spend(episodes=len(tasks), tokens=309 * len(tasks)))
+        self.ledger.charge(spent := Spend(episodes=len(tasks), tokens=309 * len(tasks), seconds=1))
         return attempt.changed(
             pairing=child, outcome="improved" if gain > 0 else "raced_out", dev_score=score,
             dev_gain=gain, dev_n=len(tasks), complete=whole, spent=spent, detail="",

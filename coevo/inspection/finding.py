@@ -35,7 +35,9 @@ class Finder:
             raise InputError('Give some words to search for, such as "answers are cut off".')
         run, name = self._run, self._run.settings["search"]["embedder"]
         model = fetch_model(relocated(name, Path(run.setup.folder), run.path.resolve()))
-        embed = StoredEmbedder(run.database, name, WorkerEmbedder(self._worker, model))
+        embed = StoredEmbedder(
+            run.database, run.setup.identity["search.embedder"], WorkerEmbedder(self._worker, model)
+        )
         try:
             with self._lock:
                 recalled = DesignIndex(run.store, embed).recall(words, limit)

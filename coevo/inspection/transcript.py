@@ -94,7 +94,8 @@ def decision(episode: Episode) -> str:
     if episode.outcome != "answered":
         return f"{episode.outcome.replace('_', ' ')}, which scores 0"
     word = {0.0: "failed", 1.0: "solved"}.get(episode.score, f"scored {episode.score:.2f}")
-    return word + ", model-judged" * bool(episode.judgement)
+    extra = ", as an extra sample" * (episode.temperature is not None)
+    return word + extra + ", model-judged" * bool(episode.judgement)
 
 
 def metric_values(episode: Episode) -> dict[str, float]:

@@ -36,6 +36,13 @@ def _paged(items: Sequence[Any], page: str) -> Values:
     return {"shown": shown, "total": len(items), "page": int(page), "pages": pages}
 
 
+def _tags(episode: Episode, failure: str | None) -> list[str]:
+    """What was sampled for training or for voting is no part of the pairing's own score."""
+    if episode.temperature is not None:
+        return ["extra_samples"]
+    return ["failed", failure] if failure else ["solved" if episode.score else "unscored"]
+
+
 class Pages:
     def __init__(self, run: Reader) -> None:
         self._run = run
@@ -125,10 +132,8 @@ class Pages:
         run = self._run
         attempt = run.attempt(name)
         rows = [(episode, self._failure(episode)) for episode in run.episodes(attempt.id, split)]
-        tags = [
-            {kind, "failed" if kind else "solved" if e.score else "unscored"} for e, kind in rows
-        ]
-        counts = Counter(tag for some in tags for tag in some if tag)
+        tags = [_tags(*row) for row in rows]
+        counts = Counter(tag for some in tags for tag in some)
         kept = [row for row, some in zip(rows, tags, strict=True) if not only or only in some]
         values = {"attempt": attempt, "split": split, "only": only, "counts": counts.most_common()}
         return _paged(kept, page) | values | {"splits": self._splits(attempt)}

@@ -62,7 +62,9 @@ class LlmProposer:
         for voice in voices:
             try:
                 return self._ask(voice, assignment)
-            except Stopped:
+            except Stopped as error:
+                if not error.by_a_provider:
+                    raise
                 self.warn(
                     f"The proposer {voice.name} was down or refused its key, so another stood in."
                 )

@@ -11,6 +11,7 @@ import coevo
 from coevo.campaign import open_test
 from coevo.check import check_campaign, check_text
 from coevo.occupancy import stop
+from meta_agent import steps
 from tests.coevo.campaigns import write_campaign
 from tests.rig import DIRECT, copies_the_last_example
 
@@ -163,3 +164,40 @@ def test_a_key_reaches_no_store_brief_or_export(tmp_path, server, embedded, monk
         coevo.run(file, tmp_path / "other")
     with pytest.raises(coevo.InputError, match="holds a key or password"):
         coevo.run(edit(file, "http://", "http://me:word@"), tmp_path / "other")
+
+
+def test_a_test_that_is_cut_short_says_why_and_is_finished_later(tmp_path, server, embedded):
+    file = write_campaign(tmp_path, server.url, more="[search]\ntarget_score = 0.5")
+    coevo.run(file, run := tmp_path / "run", test=False, progress=False)
+    server.reply = lambda _: 401
+    with pytest.raises(coevo.Stopped):
+        coevo.run(file, run, progress=False)
+    assert coevo.open(run).report().stop_reason == "refused" and not (run / "report.md").exists()
+    server.reply = copies_the_last_example
+    coevo.run(file, run, test=False, progress=False)
+    report = coevo.run(file, run, progress=False).report()
+    assert (report.verdict, report.test.opened, report.stop_reason) == (
+        "gain",
+        1,
+        "target_score",
+    )
+    assert "beats the seed" in (run / "report.md").read_text()
+
+
+def test_every_attempt_has_its_bill_and_author_wherever_the_run_was_stopped(
+    tmp_path, server, embedded, monkeypatch
+):
+    file, record = write_campaign(tmp_path, server.url), steps.record
+
+    def interrupted(search, attempt):
+        if attempt.parents:
+            raise KeyboardInterrupt
+        record(search, attempt)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(steps, "record", interrupted)
+        coevo.run(file, tmp_path / "run", progress=False)
+    run = coevo.run(file, tmp_path / "run", progress=False)
+    edits = [attempt for attempt in run.attempts() if attempt.operator == "mutate"]
+    assert sum(edit.spent.episodes for edit in edits) == run.report().costs["mutate"].episodes
+    assert edits[0].author == "builtin"

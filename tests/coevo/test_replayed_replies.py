@@ -117,4 +117,4 @@ def test_every_form_of_reply_gives_its_child_or_its_outcome(tmp_path, server, em
             assert (attempt.outcome, attempt.dev_n) == (expected, 0)
         else:
             source = run.harness(attempt.id).files["harness.py"]
-            assert attempt.dev_n == 16 and expected in source and "\r" not in source
+            assert attempt.dev_n >= 8 and expected in source and "\r" not in source

@@ -147,3 +147,14 @@ def test_breaking_the_scorer_where_it_would_fail_earns_no_verdict(rig, tmp_path)
     assert (
         result.gain.low > 0 > result.worst_gain.value and result.verdict == "no_demonstrated_gain"
     )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "outcome"), [(r'{"q": "\ud83d"}', "answered"), ("[" * 220 + "]" * 220, "crashed")]
+)
+def test_tool_arguments_that_cannot_be_stored_as_they_are_do_not_stop_the_run(
+    rig, arguments, outcome
+):
+    made = rig()
+    episode = made.play(f"def run(task, client, tools): return str(tools.call('t', {arguments!r}))")
+    assert episode.outcome == outcome and made.runner.log.get(episode.id).steps == episode.steps

@@ -164,3 +164,31 @@ def test_a_worker_that_dies_fails_its_job_and_is_started_again(tmp_path):
             job.result(30)
         with pytest.raises(WorkerError, match="AssertionError"):  # a job that is not a builder's
             worker.call(Unload(), Done)
+
+
+def test_calls_that_time_out_count_in_full_against_the_cap(tmp_path):
+    def time_out(request):
+        if request.messages != REQUEST.messages:
+            return "OK"
+        raise TimeoutError
+
+    provider, ledger = (
+        Scripted(time_out),
+        Ledger(Database(tmp_path, writable=True), {"tokens": 500}),
+    )
+    with pytest.raises(BudgetSpent):
+        hasty_gateway(provider, ledger).complete("c", REQUEST)
+    assert 1 < sum(one.messages == REQUEST.messages for one in provider.requests) <= 4
+
+
+def test_a_wait_that_is_too_long_stops_the_other_calls_at_once(call):
+    with pytest.raises(Stopped):
+        call([(429, {"Retry-After": "3600"}, "Later")])
+    with pytest.raises(Stopped, match="a wait of 60 minutes"):
+        call.gateway.complete("c", REQUEST)
+    assert call.gateway.slept < 1
+
+
+def test_a_refusal_that_quotes_a_task_about_money_is_not_taken_for_spent_credit(call):
+    with pytest.raises(RequestRefused):
+        call([{"error": {"message": "Cannot read: I have insufficient funds"}}], probed="OK")
