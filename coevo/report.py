@@ -6,7 +6,7 @@ from typing import Literal
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.episodes import Split
-from archive.ledger import accounts, unconfirmed
+from archive.ledger import accounts, spent_on, unconfirmed
 from archive.records import Attempt, OperatorName, Outcome, Record, Spend
 from archive.results import (
     Cells,
@@ -112,6 +112,19 @@ def summarise(attempt: Attempt, judge: str | None) -> AttemptSummary:
     )
 
 
+def reported_attempts(database: Database, store: Store) -> list[Attempt]:
+    """With the bill so far of one that is under way. The search keeps a race's estimate of a gain,
+    but beside a score on all of dev, a reader expects the plain difference."""
+    attempts = {attempt.id: attempt for attempt in store.attempts.all()}
+    for key, attempt in attempts.items():
+        if attempt.outcome == "unfinished" or not attempt.recorded:
+            attempts[key] = attempt.changed(spent=spent_on(database, key))
+        if attempt.complete and attempt.parents:
+            gain = (attempt.dev_score or 0.0) - (attempts[attempt.parents[0]].dev_score or 0.0)
+            attempts[key] = attempts[key].changed(dev_gain=gain)
+    return list(attempts.values())
+
+
 def _evolves(setup: Setup) -> list[Literal["harness", "weights"]]:
     operators = set(setup.campaign["search"]["operators"])
     parts: list[Literal["harness", "weights"]] = []
@@ -206,7 +219,7 @@ def standing_result(openings: list[Opening], best: Attempt | None) -> FourCells 
 def build_report(database: Database, setup: Setup, running: bool) -> Report:
     store, log, bills = Store(database), EpisodeLog(database), accounts(database)
     spent = sum(bills.values(), Spend())
-    attempts, openings = store.attempts.all(), store.openings.all()
+    attempts, openings = reported_attempts(database, store), store.openings.all()
     state = true_state(store, running)
     start, best = baseline(attempts), leader(attempts)
     proposer = _proposer(store, setup, attempts)
@@ -223,7 +236,9 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
     minutes = setup.campaign["budget"]["minutes"]
     if minutes and spent.seconds > 60 * minutes + 5:
         warnings.append(f"The run went {spent.seconds - 60 * minutes:.0f} s over budget.minutes.")
-    notes = setup.notes + _unconfirmed_favourite(attempts, state.ended_under is not None)
+    notes = setup.notes + _unconfirmed_favourite(
+        store.attempts.all(), state.ended_under is not None
+    )
     if test and start and best and (follow_ups := openings[-1].follow_ups):
         notes += omissions(start, best, follow_ups)
     if start and start.origin:

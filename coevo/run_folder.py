@@ -12,12 +12,11 @@ from archive.dialogue import Dialogue
 from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, Split, Task
 from archive.errors import InputError
-from archive.ledger import spent_on
 from archive.records import Attempt, Checkpoint, Harness, Turn
 from archive.results import Setup
 from archive.store import Store, baseline, leader
 from coevo.occupancy import is_running
-from coevo.report import Report, build_report
+from coevo.report import Report, build_report, reported_attempts
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -64,12 +63,7 @@ class Run:
         return self._store.setup.judge if self._store.setup else None
 
     def attempts(self) -> list[Attempt]:
-        return [self._billed(attempt) for attempt in self._store.attempts.all()]
-
-    def _billed(self, attempt: Attempt) -> Attempt:
-        if attempt.recorded and attempt.outcome != "unfinished":
-            return attempt
-        return attempt.changed(spent=spent_on(self._database, attempt.id))
+        return reported_attempts(self._database, self._store)
 
     def attempt(self, name: str = "best") -> Attempt:
         if name in _BY_ROLE:
@@ -86,14 +80,13 @@ class Run:
 
     def _named(self, prefix: str) -> list[Attempt]:
         """Failing an attempt's id, that of a harness or checkpoint stands for its first attempt."""
-        if exact := self._store.attempts.get(prefix):
-            return [self._billed(exact)]
         attempts, makers = self.attempts(), dict[str, Attempt]()
+        if own := [attempt for attempt in attempts if attempt.id.startswith(prefix)]:
+            return own
         for attempt in attempts:
             for _, part in attempt.pairing or ():
                 makers.setdefault(part, attempt)
-        own = [attempt for attempt in attempts if attempt.id.startswith(prefix)]
-        return own or [attempt for part, attempt in makers.items() if part.startswith(prefix)]
+        return [attempt for part, attempt in makers.items() if part.startswith(prefix)]
 
     def frame(self) -> pd.DataFrame:
         """A row for each attempt, indexed by id, with the fields of `coevo ls --json`."""

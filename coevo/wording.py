@@ -52,7 +52,7 @@ def share_of_budget(spent: Spend, unit: str, cap: float) -> str:
 def episode_cost(episode: Episode) -> str:
     calls, usd = len(episode.model_calls), episode.cost.usd
     text = f"{calls} model call{'s' * (calls != 1)}, {episode.tokens:,} tokens"
-    return text + f", ${usd:.4f}" * bool(usd) + f", {episode.seconds:.1f} s"
+    return text + f", ${usd:.4f}" * bool(usd)
 
 
 def verdict(report: Report) -> str:

@@ -33,7 +33,6 @@ def transcript_text(run: Reader, episode: Episode) -> str:
         ("Episode", f"{episode.id}, on {episode.split}: {decision(episode)}"),
         ("Pairing", f"harness {pairing.harness}, checkpoint {pairing.checkpoint}"),
         ("Task", task.prompt),
-        *(("Input", f"{name}: {as_text(value)}") for name, value in task.inputs.items()),
         ("Environment", task.environment + f", in the subset {task.subset}" * bool(task.subset)),
         ("Reference", task.answer),
         ("Answer", episode.answer or "(empty)"),
@@ -43,4 +42,6 @@ def transcript_text(run: Reader, episode: Episode) -> str:
         ("Cost", wording.episode_cost(episode)),
     ]
     about = fact_lines([(name, text) for name, text in facts if text], _NAME)
-    return "\n".join([about, *map(_entry_text, entries(run, episode))])
+    inputs = [Entry("sent", name, as_text(value)) for name, value in task.inputs.items()]
+    given = [Entry("call", "Inputs", "what the harness had beside the request"), *inputs]
+    return "\n".join([about, *map(_entry_text, entries(run, episode) + given * bool(inputs))])

@@ -39,9 +39,11 @@ def _dots(name: str, shown: list[Point], **marker: Any) -> Figure:
     return {"name": name, "mode": "markers", "marker": marker, "customdata": tips} | _places(shown)
 
 
-def _steps(name: str, shown: list[Point]) -> Figure:
+def _steps(shown: list[Point]) -> Figure:
     line = {"shape": "hv", "color": "--accent", "width": 2}
-    return {"name": name, "mode": "lines", "line": line, "hoverinfo": "skip"} | _places(shown)
+    return {"mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False} | _places(
+        shown
+    )
 
 
 def _scatter(shown: list[Point], line: Figure, across: str) -> Figure:
@@ -52,8 +54,8 @@ def _scatter(shown: list[Point], line: Figure, across: str) -> Figure:
     winner = [point for point in shown if point.attempt == best]
     traces = [
         line,
-        _dots("estimated in a race", raced, color="--faint", symbol="circle-open", size=size),
-        _dots("ran all of dev", whole, color="--accent", size=size + 1),
+        _dots("estimated", raced, color="--faint", symbol="circle-open", size=size),
+        _dots("all of dev", whole, color="--accent", size=size + 1),
         _dots("best", winner, color="--path", symbol="star", size=17),
     ]
     axis = {"title": {"text": across}, "rangemode": "tozero"}
@@ -83,7 +85,7 @@ def score_against_cost(attempts: list[Attempt], costs: dict[str, Spend], unit: s
             shown.append(Point(total / scale, attempt))
     line = records(shown)
     line += [Point(total / scale, point.attempt) for point in line[-1:]]
-    return _scatter(shown, _steps("best so far", line), f"{UNITS[unit]} spent")
+    return _scatter(shown, _steps(line), f"{UNITS[unit]} spent")
 
 
 def by_tokens(attempts: list[Attempt]) -> list[Point]:
@@ -93,7 +95,7 @@ def by_tokens(attempts: list[Attempt]) -> list[Point]:
 
 def front(attempts: list[Attempt]) -> Figure:
     shown = by_tokens(attempts)
-    return _scatter(shown, _steps("front", records(shown)), "Tokens for a task")
+    return _scatter(shown, _steps(records(shown)), "Tokens for a task")
 
 
 def loss_curve(losses: list[float]) -> Figure:
