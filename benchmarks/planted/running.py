@@ -32,7 +32,7 @@ def _one(kind: str, budget: int, changes: dict[str, Any], settings: Any, seed: i
 class Campaigns:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-        self._pool = ProcessPoolExecutor(arguments.processes)
+        self._processes = arguments.processes
 
     def run(
         self,
@@ -43,11 +43,9 @@ class Campaigns:
         **settings: Any,
     ) -> list[Outcome]:
         """One for each seed. `changes` replace attributes of coevo's modules, by dotted name."""
-        return list(
-            self._pool.map(
-                partial(_one, kind, budget, changes or {}, settings), seeds or self.seeds
-            )
-        )
+        one = partial(_one, kind, budget, changes or {}, settings)
+        with ProcessPoolExecutor(self._processes) as pool:
+            return list(pool.map(one, seeds or self.seeds))
 
 
 def print_row(cells: Sequence[object], heading: bool = False) -> None:
