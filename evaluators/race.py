@@ -14,7 +14,7 @@ from evaluators.forecast import Belief, Forecast
 _SURE = 0.74
 # For a child that took no more than this many episodes' worth to make. A dearer one gets longer.
 CHEAP = 20
-_FIRST_BATCH, _GROWTH, _MOST_TASKS = 8, 1.4, 64
+_FIRST_BATCH, _GROWTH, MOST_TASKS = 8, 1.4, 64
 _GIVE_UP = 0.45  # of the upside that it had before the race
 
 
@@ -59,6 +59,6 @@ def race(
             return RaceResult(now.gain, False)
         if now.upside < _GIVE_UP / patience * unraced.upside:
             return RaceResult(min(now.gain, 0.0), True)
-        if len(tasks) >= _MOST_TASKS * patience:
+        if len(tasks) >= MOST_TASKS * patience:
             return RaceResult(now.gain if ahead else min(now.gain, 0.0), False)
         size = max(len(tasks) * _GROWTH, len(tasks) + max(arena.smallest_batch, 4))

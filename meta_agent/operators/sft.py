@@ -9,6 +9,7 @@ from archive.index import Recalled
 from archive.ledger import Caps
 from archive.records import Attempt, Pairing, Plan, Spend
 from evaluators.arena import Trace
+from evaluators.race import MOST_TASKS
 from meta_agent.curation import kept_calls, training_rows
 from meta_agent.sampling import worth_sampling
 from meta_agent.search import Search
@@ -53,10 +54,11 @@ def _batches(search: Search, attempt: Attempt, pairing: Pairing) -> Iterator[lis
 
 
 def _afterwards(search: Search, pairing: Pairing) -> Spend:
-    """The cost of scoring the child, and of a first merge and selection."""
-    tried = {attempt.operator for attempt in search.store.attempts.all()}
-    races = 1 + len({"merge", "select"}.intersection(search.operators) - tried)
-    return search.arena.cost(pairing, races * search.arena.dev_size) * 1.2 + _LOADING
+    """The cost of scoring the child, and in the first round of racing a merge and a selection."""
+    used, dev = [a.operator for a in search.store.attempts.all()], search.arena.dev_size
+    races = len({"merge", "select"}.intersection(search.operators) - set(used))
+    episodes = dev + races * min(dev, MOST_TASKS) * (used.count("sft") <= 1)
+    return search.arena.cost(pairing, episodes) * 1.2 + _LOADING
 
 
 def _sample(search: Search, pairing: Pairing, tasks: list[Task]) -> list[Trace]:
