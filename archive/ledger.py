@@ -51,7 +51,7 @@ class Ledger:
         self.receipts = Receipts(database)
         self._billed = spent_on(database)
         self._billed_at = clock()
-        self._unconfirmed = unconfirmed(database)
+        self.unconfirmed = unconfirmed(database)
         self._in_flight: dict[str, tuple[Spend, Spend]] = {}  # at most, and if lost
         self._abandoned: dict[str, Spend] = {}
         self.halted: Stopped | None = None
@@ -93,7 +93,7 @@ class Ledger:
             self._billed, self._billed_at = self._billed + spend + elapsed, now
 
     def left(self) -> Caps:
-        used = self.spent + self.held_back + self._unconfirmed
+        used = self.spent + self.held_back + self.unconfirmed
         return {unit: cap - getattr(used, unit) for unit, cap in self.caps.items()}
 
     def progress(self) -> float:
@@ -160,7 +160,7 @@ class Ledger:
             self._database.write("DELETE FROM unconfirmed WHERE id = ?", [(hold,)])
             self.charge(cost, together)
             self._in_flight.pop(hold, None)
-            self._unconfirmed -= self._abandoned.pop(hold, Spend())
+            self.unconfirmed -= self._abandoned.pop(hold, Spend())
             self._changed.notify_all()
 
     def wait_for_replies(self, timeout_s: float) -> None:
@@ -173,5 +173,5 @@ class Ledger:
         with self._changed:
             if hold in self._in_flight:
                 _, self._abandoned[hold] = self._in_flight.pop(hold)
-                self._unconfirmed += self._abandoned[hold]
+                self.unconfirmed += self._abandoned[hold]
                 self._changed.notify_all()

@@ -65,7 +65,7 @@ class Progress:
             self._console.print(self._status())
 
     def _status(self) -> Text:
-        spent, caps = self._ledger.spent, self._caps
+        spent, caps = self._ledger.spent + self._ledger.unconfirmed, self._caps
         parts = [self._phase + self._count]
         if self._best:
             parts.append(f"best on dev {percent(self._best.dev_score)}{self.scoring}")

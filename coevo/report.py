@@ -121,7 +121,9 @@ def reported_attempts(database: Database, store: Store) -> list[Attempt]:
             attempts[key] = attempt.changed(spent=spent_on(database, key))
         if attempt.complete and attempt.parents:
             gain = (attempt.dev_score or 0.0) - (attempts[attempt.parents[0]].dev_score or 0.0)
-            attempts[key] = attempts[key].changed(dev_gain=gain)
+            raced = "improved" if gain > 0 else "not_improved"
+            outcome = raced if attempt.contends else attempt.outcome
+            attempts[key] = attempts[key].changed(dev_gain=gain, outcome=outcome)
     return list(attempts.values())
 
 

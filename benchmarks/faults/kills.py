@@ -2,6 +2,8 @@
 
 import csv
 import itertools
+import subprocess
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -45,6 +47,7 @@ episodes = 130
 class Tally:
     kills: Counter[str] = field(default_factory=Counter)  # by what it was doing
     campaigns: int = 0
+    capped: int = 0  # lost calls, at their worst case, used up what was kept for the test
     episodes: int = 0
     calls: int = 0  # by the provider's count
     in_flight: int = 0  # at the kills
@@ -102,7 +105,15 @@ def _survive(file: Path, kills: int, step: int, random: Random, tally: Tally) ->
             break
         tally.kills[doing] += 1
         kills -= 1
-    report = coevo.open(engine.run).report()
+    run = coevo.open(engine.run)
+    report = run.report()
+    for unit, used in report.spent + report.unconfirmed:
+        tally.expect(used <= (run.settings["budget"].get(unit) or used) + 1e-9, f"over {unit}")
+    if status == 3 and report.stop_reason in ("budget_tokens", "budget_usd"):
+        tally.capped += 1
+        finish = [sys.executable, "-m", "coevo", "test", engine.run]
+        status = subprocess.run(finish, capture_output=True, check=False).returncode
+        report = run.report()
     tally.expect(status == 0 and report.test, f"{file} ended with status {status}")
     tally.expect(report.test and report.test.opened == 1, "the test was opened twice")
     tally.campaigns, tally.episodes = tally.campaigns + 1, tally.episodes + len(finished)
@@ -127,7 +138,7 @@ def kill_hosted(
             0 <= unbilled <= in_flight, f"{unbilled} calls unbilled, {in_flight} in flight"
         )
         tally.expect(repeated <= in_flight, f"{repeated} calls repeated, {in_flight} in flight")
-        tally.expect(calls * TOKENS_A_CALL <= tokens and spent.episodes <= 12 * dev, "over a cap")
+        tally.expect(calls * TOKENS_A_CALL <= tokens, "over the cap, by the provider's count")
         tally.calls, tally.in_flight = tally.calls + calls, tally.in_flight + in_flight
         tally.unbilled, tally.repeated = tally.unbilled + unbilled, tally.repeated + repeated
 

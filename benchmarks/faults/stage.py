@@ -25,14 +25,15 @@ from tests.rig import ModelServer
 TOKENS_A_CALL = 10
 _HANG_S = 6
 _FAULTS = [(429, {"Retry-After": "0.2"}, "Slow down"), 500, 503, None, "hang"]
-# Its requests name the edit and the task, so no two of them should ever be the same.
+# Its requests name the edit and the task, and the test repeats only what samples, so no two of
+# them should ever be the same.
 _HARNESS = """EDIT = 0
 
 
 def run(task, client, tools):
     for step in range({calls}):
         messages = [{{"role": "user", "content": f"{{EDIT}} {{step}} {{task.prompt}}"}}]
-        reply = client.chat.completions.create(model="policy", messages=messages)
+        reply = client.chat.completions.create(model="policy", messages=messages, temperature=0)
     return reply.choices[0].message.content
 """
 _CAMPAIGN = """seed = {seed}
