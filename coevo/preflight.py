@@ -107,7 +107,14 @@ def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
                 f'harness.protect: no file of a seed matches "{pattern}". Give a path inside the '
                 "harness, where a single-file seed is harness.py."
             )
-    return seeds
+    return {_short_name(seed, list(seeds)): harness for seed, harness in seeds.items()}
+
+
+def _short_name(seed: str, seeds: list[str]) -> str:
+    """Reports show it, and are passed around, so it has no more of the path than tells it apart."""
+    parts, others = Path(seed).parts, [Path(other).parts for other in seeds if other != seed]
+    unique = (n for n in range(1, len(parts)) if all(parts[-n:] != o[-n:] for o in others))
+    return Path(*parts[-next(unique, len(parts)) :]).as_posix()
 
 
 def check_budget(campaign: Campaign, file: Path, splits: Splits, seeds: int, test: bool) -> None:

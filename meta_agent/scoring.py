@@ -57,6 +57,20 @@ def _save(search: Search, attempt: Attempt) -> None:
     search.store.save(if_testable(search, attempt))
     if attempt.complete:
         _rescore_on_common_tasks(search)
+        _revise_estimates(search)
+
+
+def _revise_estimates(search: Search) -> None:
+    """They rest on relatives' scores, one of which has just become known."""
+    attempts = search.store.attempts.all()
+    scores = standings(attempts)
+    for attempt in attempts:
+        if attempt.id in scores and (score := _clamped(scores[attempt.id])) != attempt.dev_score:
+            search.store.save(attempt.changed(dev_score=score))
+
+
+def _clamped(score: float) -> float:
+    return min(max(score, 0.0), 1.0)
 
 
 def _rescore_on_common_tasks(search: Search) -> None:
@@ -94,7 +108,7 @@ def race_on_dev(search: Search, attempt: Attempt) -> None:
     raced = attempt.changed(
         outcome="raced_out" if result.dropped else outcome,
         dev_gain=result.gain,
-        dev_score=min(max(standing + result.gain, 0.0), 1.0),
+        dev_score=_clamped(standing + result.gain),
     )
     return _save(search, raced)
 

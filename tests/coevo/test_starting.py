@@ -38,6 +38,18 @@ def test_init_finds_the_columns_of_a_data_file_and_says_so(tmp_path):
     assert not (tmp_path / "bad").exists()
 
 
+def test_seeds_are_named_by_as_little_of_their_paths_as_tells_them_apart(tmp_path):
+    write_starter(tmp_path, Starter())
+    paths = [tmp_path / name for name in ("old/agent.py", "new/agent.py", "new/other.py")]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("def run(task, client, tools):\n    return 'x'\n")
+    campaign = load_campaign(tmp_path / "campaign.toml")
+    harness = campaign.harness.changed(seeds=[*map(str, paths), "template:direct"])
+    seeds = read_seeds(campaign.changed(harness=harness), read_inputs(campaign))
+    assert list(seeds) == ["old/agent.py", "new/agent.py", "other.py", "template:direct"]
+
+
 def test_a_seed_added_later_joins_the_run_and_its_export_routes_its_own_client(
     tmp_path, server, embedded
 ):
