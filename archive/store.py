@@ -1,5 +1,6 @@
 """The search's memory. It holds no task and no episode: those are in the episode log."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
@@ -27,7 +28,7 @@ class Table(Generic[R]):
 
     def __init__(self, database: Database, name: str, record: type[R]) -> None:
         self._database, self._name, self._record = database, name, record
-        self._parsed: dict[str, R] = {}  # the search lists its attempts at every step
+        self._parsed: dict[str, R] = {}  # the viewer lists the attempts for every page
 
     def put(self, key: str, record: R) -> None:
         self._database.write(
@@ -69,6 +70,7 @@ class Store:
         self._state = Table(database, "meta", RunState)
         self._setup = Table(database, "meta", Setup)
         self._heritage = Table(database, "meta", Heritage)
+        self.on_save: list[Callable[[Attempt], None]] = []
 
     @property
     def heritage(self) -> Heritage:
@@ -109,14 +111,18 @@ class Store:
 
     def save(self, attempt: Attempt) -> Attempt:
         self.attempts.put(attempt.id, attempt)
+        for listener in self.on_save:
+            listener(attempt)
         return attempt
 
     def next_attempt(self, **fields: object) -> Attempt:
-        attempt = Attempt.model_validate({"id": "", "number": len(self.attempts.all()), **fields})
+        # Attempts are never removed, so this is their count, which SQLite would have to scan for.
+        ((number,),) = self._database.rows("SELECT coalesce(max(rowid), 0) FROM attempts")
+        attempt = Attempt.model_validate({"id": "", "number": number, **fields})
         return self.save(attempt.changed(id=content_id(attempt.model_dump())[:8]))
 
 
-def leader(attempts: list[Attempt]) -> Attempt | None:
+def leader(attempts: Sequence[Attempt]) -> Attempt | None:
     """The best of those that ran all of dev. A tie goes to the cheaper, and then the earlier."""
     contenders = [attempt for attempt in attempts if attempt.contends]
     best = max((attempt.dev_score or 0.0 for attempt in contenders), default=0.0)
@@ -129,14 +135,19 @@ def is_cheaper(first: Attempt, second: Attempt) -> bool:
     return _AS_CHEAP * (first.tokens_per_task or 0.0) < (second.tokens_per_task or 0.0)
 
 
-def ancestry(attempts: list[Attempt], last: Attempt) -> list[Attempt]:
+def by_id(attempts: Sequence[Attempt]) -> dict[str, Attempt]:
+    return {attempt.id: attempt for attempt in attempts}
+
+
+def ancestry(attempts: Mapping[str, Attempt], last: Attempt) -> list[Attempt]:
     """It and all that it descends from, oldest first."""
-    family = {last.id}
-    for attempt in reversed(attempts):
-        if attempt.id in family:
-            family.update(attempt.parents)
-    return [attempt for attempt in attempts if attempt.id in family]
+    family, waiting = {last.id: last}, list(last.parents)
+    while waiting:
+        if (key := waiting.pop()) not in family:
+            family[key] = attempts[key]
+            waiting += family[key].parents
+    return sorted(family.values(), key=lambda attempt: attempt.number)
 
 
-def baseline(attempts: list[Attempt]) -> Attempt | None:
+def baseline(attempts: Sequence[Attempt]) -> Attempt | None:
     return leader([attempt for attempt in attempts if attempt.operator == "seed"])

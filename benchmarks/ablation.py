@@ -14,8 +14,8 @@ def _in_any_order(arena: Any, pairing: Any, random: Random) -> list[Any]:
     return random.sample(arena.train, len(arena.train))
 
 
-def _even_rates(search: Any, attempts: list[Any], best: Any) -> dict[str, float]:
-    return {attempt.operator: 1.0 for attempt in attempts}
+def _even_rates(search: Any) -> dict[str, float]:
+    return dict.fromkeys(search.population.by_operator.keys(), 1.0)
 
 
 def _as_drawn(order: list[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """An export's README: how to run it, how it scored and where it came from."""
 
-from archive.store import ancestry
+from archive.store import ancestry, by_id
 from coevo.run_folder import Run
 from coevo.terminal.report import report_text
 from coevo.text import dev_score, one_line, printable
@@ -40,7 +40,7 @@ From Python, with this folder on the path, and `PYTHONHASHSEED=0` for answers to
 
 def _lineage(run: Run) -> str:
     lines = []
-    for attempt in ancestry(run.attempts(), run.attempt()):
+    for attempt in ancestry(by_id(run.attempts()), run.attempt()):
         parents = f" of {' and '.join(attempt.parents)}" if attempt.parents else ""
         author = f", by {one_line(attempt.author, 100)}" if attempt.author else ""
         score = f"{dev_score(attempt)}, from {attempt.dev_n} dev tasks"

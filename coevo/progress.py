@@ -17,12 +17,14 @@ _QUIET_S = 30  # between status lines, where there is no terminal to redraw
 
 class Progress:
     def __init__(self, store: Store, ledger: Ledger, *, visible: bool) -> None:
-        self._store, self._ledger = store, ledger
+        self._ledger = ledger
         self._console = Console(stderr=True, quiet=not visible, soft_wrap=True)
         self._caps = dict(ledger.caps)  # the ledger lifts some of them during the test
         self._phase, self._count = "starting", ""
         self.scoring = ""  # said after a score
-        self._best = leader(store.attempts.all())
+        self._complete = {a.id: a for a in store.attempts.all() if a.complete}
+        self._best = leader(list(self._complete.values()))
+        store.on_save.append(self._saved)
         self._printed_at = time.monotonic()
         self._live = Live(console=self._console, get_renderable=self._status, transient=True)
 
@@ -46,7 +48,6 @@ class Progress:
         self._report()
 
     def attempt(self, attempt: Attempt) -> None:
-        self._best = leader(self._store.attempts.all())
         figures = f"{dev_score(attempt):>6} {points(attempt.dev_gain):>5}"
         said = attempt.hypothesis if attempt.dev_n else attempt.detail
         line = f"{attempt.id}  {attempt.operator:<9} {figures}  {attempt.outcome:<12}  "
@@ -54,8 +55,12 @@ class Progress:
         self._console.print(Text(line + one_line(said, 110), style=style))
 
     def confirmed(self, attempt: Attempt) -> None:
-        self._best = leader(self._store.attempts.all())
         self.say(f"{attempt.id}  confirmed {dev_score(attempt):>6}        on all of dev")
+
+    def _saved(self, attempt: Attempt) -> None:
+        if attempt.complete:
+            self._complete[attempt.id] = attempt
+            self._best = leader(list(self._complete.values()))
 
     def _report(self, now: bool = False) -> None:
         if not self._console.is_terminal and (

@@ -25,7 +25,7 @@ from coevo.breakdown import Breakdown, Compared, break_down, hollow_wins
 from coevo.doubts import doubts, omissions, specialised
 from coevo.setbacks import proposed, setbacks
 from coevo.text import dev_score
-from meta_agent.standings import ranked
+from meta_agent.standings import Standings
 
 
 class AttemptSummary(Record):
@@ -193,7 +193,7 @@ def _compared(
 
 
 def _unconfirmed_favourite(attempts: list[Attempt], ended: bool) -> list[str]:
-    favourite = next(iter(ranked(attempts)), None)
+    favourite = next(iter(Standings(attempts).ranked), None)
     if favourite is None or favourite.complete:
         return []
     how = "Raise the budget" if ended else "The run, or `coevo test`, has yet"

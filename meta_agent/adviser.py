@@ -12,7 +12,6 @@ from archive.records import Attempt, Checkpoint
 from harness_gen.replies.editing import visible_reply
 from meta_agent.operators.complement import complement
 from meta_agent.search import Search
-from meta_agent.standings import ranked
 
 C = TypeVar("C", bound=BaseModel)
 R = TypeVar("R")
@@ -25,14 +24,6 @@ _SETTING = (
 )
 
 
-def best_by_checkpoint(search: Search) -> dict[str, Attempt]:
-    """For each checkpoint its best pairing, the best of them first."""
-    best: dict[str, Attempt] = {}
-    for attempt in ranked(search.store.attempts.all()):
-        best.setdefault(attempt.child.checkpoint, attempt)
-    return best
-
-
 def _origin(checkpoint: Checkpoint) -> str:
     if recipe := checkpoint.recipe:
         return f"a {recipe.method} merge of {checkpoint.parents} with weights {recipe.weights}"
@@ -42,11 +33,11 @@ def _origin(checkpoint: Checkpoint) -> str:
 
 
 def _figures(search: Search, parent: Attempt) -> str:
-    attempts, best = search.store.attempts.all(), best_by_checkpoint(search)
+    best = search.standings.best_by_checkpoint()
     lines = [f"The parent is harness {parent.child.harness} with {parent.child.checkpoint}."]
     for key in dict.fromkeys([*list(best)[:_SHOWN], parent.child.checkpoint]):
         lines.append(f"\nCheckpoint {key}, {_origin(search.store.checkpoints[key])}:")
-        pairings = [a for a in attempts if a.dev_n and a.child.checkpoint == key]
+        pairings = [attempt for attempt in search.population.by_checkpoint[key] if attempt.dev_n]
         for attempt in sorted(pairings, key=lambda a: -(a.dev_score or 0.0))[:3]:
             line = f"- with harness {attempt.child.harness}: {attempt.dev_score:.1%}"
             if not attempt.complete:
@@ -116,7 +107,7 @@ def overruled(search: Search, attempt: Attempt) -> str:
 
 def named(search: Search, prefix: str) -> Attempt:
     """The best pairing of the checkpoint that a model named."""
-    best = best_by_checkpoint(search)
+    best = search.standings.best_by_checkpoint()
     found = [attempt for key, attempt in best.items() if key.startswith(prefix.strip())]
     if len(found) != 1:
         raise ValueError(f'"{prefix}" is not one of the checkpoints')

@@ -1,6 +1,7 @@
 """Diagnoses a parent on train, and gathers the brief for its proposer."""
 
 from dataclasses import replace
+from itertools import chain, islice
 from statistics import median_low
 
 from archive.dialogue import Dialogue
@@ -13,6 +14,7 @@ from harness_gen.briefs.causes import find_causes
 from harness_gen.briefs.tool_samples import sample_calls
 from harness_gen.diagnosis import Diagnosis, diagnose
 from harness_gen.proposal import Assignment
+from meta_agent.population import failed_edit
 from meta_agent.search import Search
 
 _DIAGNOSED, _FEWEST_DIAGNOSED = 24, 8
@@ -21,7 +23,7 @@ _FAILURES_WANTED = 4
 _COMPARED = 12  # other harnesses, whose train episodes show what can be solved
 _FAILED_EDITS = 8
 _MATE_TASKS = 8
-_EDITS = ("mutate", "crossover")
+_PRICED = 100  # recent proposals, which show what the next will cost
 
 
 def smoke_tasks(search: Search) -> list[Task]:
@@ -31,8 +33,8 @@ def smoke_tasks(search: Search) -> list[Task]:
 
 def diagnose_parent(search: Search, parent: Attempt) -> Diagnosis:
     """A good parent fails rarely, so it is run on more tasks until there are failures to read."""
-    arena, attempts = search.arena, search.store.attempts.all()
-    worths = [a.worth for a in attempts if a.operator == "mutate" and a.worth is not None]
+    arena, mutations = search.arena, reversed(search.population.by_operator["mutate"])
+    worths = list(islice((a.worth for a in mutations if a.worth is not None), _PRICED))
     # Evidence should not cost more than the proposals that it informs.
     step = _FEWEST_DIAGNOSED if worths and median_low(worths) <= CHEAP else _DIAGNOSED
     for size in range(step, _MOST_DIAGNOSED + 1, step):
@@ -43,20 +45,13 @@ def diagnose_parent(search: Search, parent: Attempt) -> Diagnosis:
 
 
 def write_brief(search: Search, parent: Attempt, recalled: list[Recalled]) -> Brief:
-    arena, attempts = search.arena, search.store.attempts.all()
-    harness, diagnosis = (
-        search.store.harnesses[parent.child.harness],
-        diagnose_parent(search, parent),
-    )
-    others = [
-        attempt.child
-        for attempt in attempts
-        if attempt.dev_n and attempt.id != parent.id
-        if attempt.child.checkpoint == parent.child.checkpoint
-    ]
-    edits = [a for a in attempts if a.operator in _EDITS and a.outcome != "unfinished"]
-    failed = [attempt for attempt in edits if attempt.outcome not in ("improved", "too_costly")]
-    failed.sort(key=lambda attempt: (attempt.parents[0] == parent.id, attempt.number), reverse=True)
+    arena, population = search.arena, search.population
+    harness = search.store.harnesses[parent.child.harness]
+    diagnosis, children = diagnose_parent(search, parent), population.edits_of[parent.id]
+    fellows = reversed(population.by_checkpoint[parent.child.checkpoint])
+    others = list(islice((a.child for a in fellows if a.dev_n and a.id != parent.id), _COMPARED))
+    unrelated = (a for a in reversed(population.attempts) if a.parents[:1] != [parent.id])
+    failed = islice(filter(failed_edit, chain(reversed(children), unrelated)), _FAILED_EDITS)
     return Brief(
         parent=harness,
         attempt=parent,
@@ -72,11 +67,11 @@ def write_brief(search: Search, parent: Attempt, recalled: list[Recalled]) -> Br
         tool_samples=sample_calls(diagnosis, search.form, arena.tools),
         form=search.form,
         diagnosis=diagnosis,
-        causes=find_causes(diagnosis, harness, arena, others[-_COMPARED:]),
+        causes=find_causes(diagnosis, harness, arena, others[::-1]),
         recalled=recalled,
-        failed=[search.index.recalled(attempt.id, 0.0) for attempt in failed[:_FAILED_EDITS]],
-        children=[attempt for attempt in edits if attempt.parents[0] == parent.id],
-        tried=frozenset(a.pairing.harness for a in attempts if a.pairing),
+        failed=[search.index.recalled(attempt.id, 0.0) for attempt in failed],
+        children=list(children),
+        tried=frozenset(population.by_harness.keys()),
         protected=search.protected,
     )
 
@@ -91,10 +86,10 @@ def _side_by_side(search: Search, attempt: Attempt) -> list[Attempt]:
     """The attempts that were begun together with this one, itself included."""
     alike = [
         other
-        for other in search.store.attempts.all()
+        for other in search.population.by_outcome["unfinished"]
         if (other.operator, other.parents) == (attempt.operator, attempt.parents)
     ]
-    return [other for other in alike if other.outcome == "unfinished" and other.pairing is None]
+    return [other for other in alike if other.pairing is None]
 
 
 def with_proposal(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:

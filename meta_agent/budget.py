@@ -1,10 +1,8 @@
 """Keeps back what the end of a campaign needs: confirming its winner, the test and the controls."""
 
 from archive.records import Attempt, Pairing, Spend
-from archive.store import baseline, leader
 from evaluators.voting import votes_for
 from meta_agent.search import Search
-from meta_agent.standings import ranked
 
 # Tokens, dollars and time are estimates; episodes are exact. Time is the least sure, and half of
 # its margin may go on confirming the winner.
@@ -33,17 +31,14 @@ def rest_of_dev(search: Search, attempt: Attempt) -> Spend:
 
 def to_win(search: Search, parent: Attempt) -> Spend:
     """Its child has to run all of dev. What is kept for the favourite may pay for that."""
-    favourite = ranked(search.store.attempts.all())[0]
+    favourite = search.standings.ranked[0]
     return search.arena.cost(parent.child, search.arena.dev_size) - rest_of_dev(search, favourite)
 
 
-def _harness_cost(search: Search, harness: str, episodes: int, attempts: list[Attempt]) -> Spend:
+def _harness_cost(search: Search, harness: str, episodes: int) -> Spend:
     """Averaged over the checkpoints that it has run under, as one race's timing is noisy."""
-    costs = [
-        search.arena.cost(a.child, episodes)
-        for a in attempts
-        if a.dev_n and a.child.harness == harness
-    ]
+    scored = (attempt for attempt in search.population.by_harness[harness] if attempt.dev_n)
+    costs = [search.arena.cost(attempt.child, episodes) for attempt in scored]
     return sum(costs, Spend()) * (1 / len(costs))
 
 
@@ -51,50 +46,50 @@ def _trains(search: Search, inherits: bool) -> bool:
     return search.checkpoints is not None and ("sft" in search.operators or inherits)
 
 
-def _test_cost(search: Search, attempts: list[Attempt], caution: float) -> Spend:
+def _test_cost(search: Search, caution: float) -> Spend:
     """Of the dearer of the two that may win. `caution` is the share of the margins to add."""
-    if not search.test_size or (seed := baseline(attempts)) is None:
-        inherits = any(attempt.origin for attempt in attempts)
+    population = search.population
+    if not search.test_size or (seed := population.baseline()) is None:
+        inherits = any(attempt.origin for attempt in population.by_operator["seed"])
         return Spend(episodes=test_episodes(search.test_size, _trains(search, inherits)))
-    trains = _trains(search, len({a.child.checkpoint for a in attempts if a.pairing}) > 1)
+    trains = _trains(search, len(population.by_checkpoint.keys()) > 1)
     episodes = test_episodes(search.test_size, trains)
     first, *winners = (
-        _harness_cost(search, attempt.child.harness, episodes // 2, attempts)
-        for attempt in (seed, ranked(attempts)[0], leader(attempts) or seed)
+        _harness_cost(search, attempt.child.harness, episodes // 2)
+        for attempt in (seed, search.standings.ranked[0], population.leader() or seed)
     )
     cost = first + Spend(**{unit: max(getattr(w, unit) for w in winners) for unit, _ in first})
     seconds = cost.seconds * (1 + caution * (_TIME_MARGIN - 1)) + _FIXED_S + _LOADING_S * trains
     return (cost * (_MARGIN if caution else 1)).changed(episodes=episodes, seconds=seconds)
 
 
-def _controls_cost(search: Search, attempts: list[Attempt]) -> Spend:
-    if (seed := baseline(attempts)) is None:
+def _controls_cost(search: Search) -> Spend:
+    if (seed := search.population.baseline()) is None:
         return Spend()
-    best, caps = ranked(attempts)[0], search.ledger.caps
+    best, caps = search.standings.ranked[0], search.ledger.caps
 
     def share(cost: Spend) -> float:
         return max(getattr(cost, unit) / cap for unit, cap in caps.items())
 
     # Voting can be done on part of the test. Repeats are for all of it or none.
     voting = search.arena.cost(seed.child, (votes_for(seed, best) - 1) * search.test_size)
-    repeats = _test_cost(search, attempts, 0.5) if seed.samples or best.samples else Spend()
+    repeats = _test_cost(search, 0.5) if seed.samples or best.samples else Spend()
     if share(voting + repeats) <= _CONTROLS:
         return voting + repeats
     return voting * (_CONTROLS / max(share(voting), _CONTROLS))
 
 
 def hold_back(search: Search, *, confirming: bool = False) -> None:
-    attempts = search.store.attempts.all()
-    kept = _test_cost(search, attempts, 0.5 if confirming else 1)
+    kept = _test_cost(search, 0.5 if confirming else 1)
     if not confirming:
-        kept += _controls_cost(search, attempts)
-        kept += sum((rest_of_dev(search, best) for best in ranked(attempts)[:1]), Spend())
+        kept += _controls_cost(search)
+        kept += sum((rest_of_dev(search, best) for best in search.standings.ranked[:1]), Spend())
     search.ledger.held_back = kept
 
 
 def warn_if_crowded_out(search: Search) -> None:
     """For a search that the budget ended before it had scored one child."""
-    if any(attempt.parents and attempt.dev_n for attempt in search.store.attempts.all()):
+    if any(attempt.parents and attempt.dev_n for attempt in search.population.attempts):
         return
     for unit, cap in search.ledger.caps.items():
         if (share := getattr(search.ledger.held_back, unit) / cap) > 0.5:
@@ -105,16 +100,22 @@ def warn_if_crowded_out(search: Search) -> None:
             )
 
 
-def if_testable(search: Search, child: Attempt) -> Attempt:
+def _is_too_costly(search: Search, child: Attempt) -> bool:
+    ranked = search.standings.ranked
+    if not search.test_size or not child.parents or ranked[0].id != child.id:
+        return False
+    if ranked[1].child.harness == child.child.harness:
+        return False  # its test is the one that has been kept for all along
+    needed = _test_cost(search, 0) + rest_of_dev(search, child)
+    return not search.ledger.affords(needed - search.ledger.held_back)
+
+
+def save_if_testable(search: Search, child: Attempt) -> None:
     """A dearer harness may take the lead only if what is left can pay for testing it."""
-    attempts = [child if one.id == child.id else one for one in search.store.attempts.all()]
-    first, *rest = ranked(attempts)
-    if not search.test_size or not child.parents or first is not child:
-        return child
-    if rest[0].child.harness == child.child.harness:
-        return child  # its test is the one that has been kept for all along
-    needed = _test_cost(search, attempts, 0) + rest_of_dev(search, child)
-    if search.ledger.affords(needed - search.ledger.held_back):
-        return child
-    detail = "It led on dev, but too little budget was left to test it. Raise it to let it count."
-    return child.changed(outcome="too_costly", detail=detail)
+    search.population.put(child)  # to see where it would stand, before that is stored
+    if _is_too_costly(search, child):
+        detail = (
+            "It led on dev, but too little budget was left to test it. Raise it to let it count."
+        )
+        child = child.changed(outcome="too_costly", detail=detail)
+    search.store.save(child)

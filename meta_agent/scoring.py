@@ -8,12 +8,12 @@ import numpy as np
 
 from archive.errors import AttemptFailed, BudgetSpent
 from archive.records import Attempt, Outcome
-from archive.store import is_cheaper, leader
+from archive.store import is_cheaper
 from evaluators.race import RaceResult, race, whole_dev
-from meta_agent.budget import hold_back, if_testable, in_episodes, rest_of_dev
+from meta_agent.budget import hold_back, in_episodes, rest_of_dev, save_if_testable
 from meta_agent.deaths import guarded
 from meta_agent.search import Search
-from meta_agent.standings import ranked, relatives, standings
+from meta_agent.standings import relatives
 
 _MOST_UNSCORED, _BAD_LUCK = 0.25, 4  # a share of its episodes, and a number that proves nothing
 _UNMETERED_WORTH = 40  # episodes, for a proposal whose cost the ledger cannot see
@@ -54,7 +54,7 @@ def _save(search: Search, attempt: Attempt) -> None:
     )
     if attempt.complete:
         attempt = attempt.changed(dev_score=float(np.nanmean(scores)))
-    search.store.save(if_testable(search, attempt))
+    save_if_testable(search, attempt)
     if attempt.complete:
         _rescore_on_common_tasks(search)
         _revise_estimates(search)
@@ -62,9 +62,8 @@ def _save(search: Search, attempt: Attempt) -> None:
 
 def _revise_estimates(search: Search) -> None:
     """They rest on relatives' scores, one of which has just become known."""
-    attempts = search.store.attempts.all()
-    scores = standings(attempts)
-    for attempt in attempts:
+    scores = search.standings.scores
+    for attempt in search.population.attempts:
         if attempt.id in scores and (score := _clamped(scores[attempt.id])) != attempt.dev_score:
             search.store.save(attempt.changed(dev_score=score))
 
@@ -75,7 +74,7 @@ def _clamped(score: float) -> float:
 
 def _rescore_on_common_tasks(search: Search) -> None:
     """A dev task that one contender has no score for counts for none of them."""
-    contenders = [attempt for attempt in search.store.attempts.all() if attempt.contends]
+    contenders = [attempt for attempt in search.population.complete if attempt.contends]
     if all(attempt.dev_n == search.arena.dev_size for attempt in contenders):
         return
     scores = np.array([search.arena.dev_scores(attempt.child) for attempt in contenders])
@@ -87,15 +86,14 @@ def _rescore_on_common_tasks(search: Search) -> None:
 def _race(search: Search, child: Attempt, parent: Attempt) -> RaceResult:
     if not search.racing:
         return whole_dev(search.arena, child.child, parent.child)
-    near = relatives(search.store.attempts.all(), child, parent)
+    near = relatives(search.population.attempts, search.population.by_id, child)
     random = search.random(f"race {parent.id}", child.number)
     return race(search.arena, child.child, parent.child, near, child.worth or 0.0, random)
 
 
 def race_on_dev(search: Search, attempt: Attempt) -> None:
-    arena, attempts = search.arena, search.store.attempts.all()
     if not attempt.parents:
-        arena.run_dev(attempt.child)
+        search.arena.run_dev(attempt.child)
         return _save(search, attempt.changed(outcome="scored"))
     parent = search.parents_of(attempt)[0]
     if attempt.worth is None:
@@ -103,7 +101,7 @@ def race_on_dev(search: Search, attempt: Attempt) -> None:
         if attempt.operator in ("mutate", "crossover") and not search.proposer.metered:
             worth = max(worth, _UNMETERED_WORTH)
         attempt = search.store.save(attempt.changed(worth=worth))
-    standing, result = standings(attempts)[parent.id], _race(search, attempt, parent)
+    standing, result = search.standings.scores[parent.id], _race(search, attempt, parent)
     outcome: Outcome = "improved" if result.gain > 0 else "not_improved"
     raced = attempt.changed(
         outcome="raced_out" if result.dropped else outcome,
@@ -131,13 +129,13 @@ def _confirm(search: Search, attempt: Attempt) -> None:
 
 
 def confirm_if_due(search: Search) -> None:
-    attempts = search.store.attempts.all()
-    favourite, best = next(iter(ranked(attempts)), None), leader(attempts)
+    population = search.population
+    favourite, best = next(iter(search.standings.ranked), None), population.leader()
     if favourite is None or best is None or favourite.complete:
         return
-    latest = max(attempt.number for attempt in attempts if attempt.complete)
-    since = sum(a.spent.episodes + (a.worth or 0) for a in attempts if a.number > latest)
-    standing, missing = standings(attempts)[favourite.id], rest_of_dev(search, favourite)
+    later = population.attempts[population.complete[-1].number + 1 :]
+    since = sum(attempt.spent.episodes + (attempt.worth or 0) for attempt in later)
+    standing, missing = search.standings.scores[favourite.id], rest_of_dev(search, favourite)
     share = _CONFIRMING_SHARE + _PER_LEAD * (standing - (best.dev_score or 0.0))
     if missing.episodes <= share * since or standing >= (search.target_score or math.inf):
         hold_back(search, confirming=True)
@@ -145,9 +143,13 @@ def confirm_if_due(search: Search) -> None:
             _confirm(search, favourite)
 
 
-def _finalists(attempts: list[Attempt]) -> list[Attempt]:
+def _finalists(search: Search) -> list[Attempt]:
     """Those that stand above the leader, or else the cheapest that may tie with it."""
-    best, scores, order = leader(attempts), standings(attempts), ranked(attempts)
+    best, scores, order = (
+        search.population.leader(),
+        search.standings.scores,
+        search.standings.ranked,
+    )
     if best is None or (above := list(takewhile(lambda one: not one.complete, order))):
         return above if best else []
     level = (a for a in order if not a.complete and scores[a.id] > scores[best.id] - _NEAR)
@@ -160,7 +162,7 @@ def confirm_finalists(search: Search) -> None:
     with contextlib.suppress(BudgetSpent):
         for number in range(_FINALISTS):
             hold_back(search, confirming=True)
-            for finalist in _finalists(search.store.attempts.all()):
+            for finalist in _finalists(search):
                 cost = rest_of_dev(search, finalist)
                 # Time was kept for the first, which is tried even if that now looks short.
                 if search.ledger.affords(cost if number else cost.changed(seconds=0)):

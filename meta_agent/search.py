@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from random import Random
 
 from pydantic import Field
@@ -13,10 +13,10 @@ from archive.records import Attempt, Record
 from archive.store import Store
 from evaluators.arena import Arena
 from harness_gen.answer_form import AnswerForm, learn_form
-from harness_gen.checks.fingerprint import fingerprint
 from harness_gen.checks.pasting import Pasting
 from harness_gen.proposal import Proposer
 from harness_gen.proposers.voice import Voice
+from meta_agent.population import Population
 from meta_agent.proposing import Proposals
 from model_ops.checkpoints import Checkpoints
 from model_ops.facts import ModelFacts
@@ -57,9 +57,10 @@ class Search:
     on_confirmed: Callable[[Attempt], None] = lambda attempt: None
 
     def __post_init__(self) -> None:
-        self.earlier = len(self.store.attempts.all())  # from before the run was continued
+        self.population = Population(self.store)
+        self.standings = self.population.standings
+        self.earlier = len(self.population.attempts)  # from before the run was continued
         self.proposals = Proposals(self.proposer, self.ledger)
-        self.fingerprint = cache(lambda harness: fingerprint(self.store.harnesses[harness]))
 
     @cached_property
     def form(self) -> AnswerForm:
@@ -74,4 +75,4 @@ class Search:
         return Random(f"{self.seed}/{purpose}/{number}")
 
     def parents_of(self, attempt: Attempt) -> list[Attempt]:
-        return [self.store.attempts[parent] for parent in attempt.parents]
+        return [self.population.by_id[parent] for parent in attempt.parents]

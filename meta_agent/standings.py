@@ -1,5 +1,8 @@
 """Puts pairings that have run different dev tasks on one scale: their score on the whole of dev."""
 
+from bisect import bisect_left, insort
+from collections.abc import Callable, Mapping, Sequence
+
 from archive.records import Attempt, Pairing
 
 _RECENT = 60  # attempts
@@ -7,22 +10,8 @@ _PER_GENERATION, _PER_ATTEMPT = 0.71, 0.96  # how fast a relative's results lose
 _OTHER_PARENT = 3.0
 
 
-def _chained(attempts: list[Attempt], gains: dict[str, float]) -> dict[str, float]:
-    scores: dict[str, float] = {}
-    for attempt in attempts:
-        if attempt.complete:
-            scores[attempt.id] = attempt.dev_score or 0.0
-        else:
-            scores[attempt.id] = scores[attempt.parents[0]] + gains[attempt.id]
-    return scores
-
-
-def standings(attempts: list[Attempt]) -> dict[str, float]:
-    """A pairing's own score if it has run all of dev, and else its parent's plus its gain.
-
-    Where a descendant has since run all of dev, the error is shared among the gains that led to it.
-    """
-    raced = {attempt.id: attempt for attempt in attempts if attempt.dev_score is not None}
+def _corrected_gains(raced: dict[str, Attempt]) -> dict[str, float]:
+    """Where a descendant has run all of dev, the error is shared among the gains that led to it."""
     gains = {key: a.dev_gain or 0.0 for key, a in raced.items()}
     fixed: dict[str, float] = {}
     for attempt in (attempt for attempt in raced.values() if attempt.complete):
@@ -34,19 +23,88 @@ def standings(attempts: list[Attempt]) -> dict[str, float]:
         for key in reversed(path):
             gains[key] += error / (len(path) + 1)
             fixed[key] = level = level + gains[key]
-    return _chained(list(raced.values()), gains)
+    return gains
 
 
-def ranked(attempts: list[Attempt]) -> list[Attempt]:
-    """Those that could win, best first. In a tie, the earlier."""
-    scores = standings(attempts)
-    able = [a for a in attempts if a.id in scores and a.outcome not in ("too_costly", "invalid")]
-    return sorted(able, key=lambda attempt: -round(scores[attempt.id], 9))
+def _evidence(attempt: Attempt | None) -> tuple[bool, float | None] | None:
+    """All of an attempt that any standing rests on."""
+    if attempt is None or attempt.dev_score is None:
+        return None
+    return attempt.complete, attempt.dev_score if attempt.complete else attempt.dev_gain
 
 
-def relatives(attempts: list[Attempt], child: Attempt, parent: Attempt) -> dict[Pairing, float]:
+def _could_win(attempt: Attempt) -> bool:
+    return attempt.dev_score is not None and attempt.outcome not in ("too_costly", "invalid")
+
+
+class Standings:
+    """A pairing stands at its own score if it has run all of dev, and else at its parent's
+    standing plus its gain. A new child is slotted in; other news has all worked out again."""
+
+    def __init__(self, attempts: Sequence[Attempt]) -> None:
+        self._attempts = attempts
+        self._work_out()
+
+    def _work_out(self) -> None:
+        self.scores: dict[str, float] = {}
+        # How far each raised the best standing. Beating a weak parent is worth nothing in itself.
+        self.advances: dict[str, float] = {}
+        self.best_descendants: dict[str, float] = {}  # their standing, or its own if that is higher
+        self.ranked: list[Attempt] = []  # those that could win, best first; in a tie, the earlier
+        self._under: dict[str, list[Attempt]] = {}  # the same, by checkpoint
+        self._raced = {a.id: a for a in self._attempts if a.dev_score is not None}
+        self._best, self._latest = 0.0, -1
+        for key, gain in _corrected_gains(self._raced).items():
+            self._score(self._raced[key], gain)
+        self.ranked += sorted(filter(_could_win, self._raced.values()), key=self._place)
+        for attempt in self.ranked:
+            self._under.setdefault(attempt.child.checkpoint, []).append(attempt)
+
+    def _score(self, attempt: Attempt, gain: float) -> None:
+        own = attempt.dev_score or 0.0
+        score = own if attempt.complete else self.scores[attempt.parents[0]] + gain
+        self.scores[attempt.id] = self.best_descendants[attempt.id] = score
+        self.advances[attempt.id] = max(score - self._best, 0.0)
+        self._best, self._latest = max(score, self._best), attempt.number
+        while attempt.parents and self.best_descendants[attempt.parents[0]] < score:
+            attempt = self._raced[attempt.parents[0]]
+            self.best_descendants[attempt.id] = score
+
+    def _place(self, attempt: Attempt) -> tuple[float, int]:
+        return -round(self.scores[attempt.id], 9), attempt.number
+
+    def _rankings(self, attempt: Attempt | None) -> list[list[Attempt]]:
+        if attempt is None or not _could_win(attempt):
+            return []
+        return [self.ranked, self._under.setdefault(attempt.child.checkpoint, [])]
+
+    def replace(self, old: Attempt | None, new: Attempt) -> None:
+        """To be called once `new` has taken its place among the attempts."""
+        if _evidence(old) != _evidence(new):
+            corrects = new.complete and new.parents and not self._raced[new.parents[0]].complete
+            if corrects or new.number <= self._latest:
+                self._work_out()
+                return
+            self._raced[new.id] = new
+            self._score(new, new.dev_gain or 0.0)
+        for ranking in self._rankings(old):
+            del ranking[bisect_left(ranking, self._place(new), key=self._place)]
+        for ranking in self._rankings(new):
+            insort(ranking, new, key=self._place)
+
+    def best_by_checkpoint(
+        self, counts: Callable[[Attempt], bool] = lambda attempt: True
+    ) -> dict[str, Attempt]:
+        """For each checkpoint its best pairing that counts, the best of them first."""
+        firsts = (next(filter(counts, ranking), None) for ranking in self._under.values())
+        return {a.child.checkpoint: a for a in sorted(filter(None, firsts), key=self._place)}
+
+
+def relatives(
+    attempts: Sequence[Attempt], by_id: Mapping[str, Attempt], child: Attempt
+) -> dict[Pairing, float]:
     """Those whose results say which of the parent's could turn, each with its weight."""
-    by_id = {attempt.id: attempt for attempt in attempts}
+    parent = by_id[child.parents[0]]
     distance, member = {parent.id: 0}, parent
     while member.parents and len(distance) < _RECENT:
         distance[member.parents[0]] = distance[member.id] + 1

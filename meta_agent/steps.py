@@ -5,13 +5,11 @@ from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, InputError
 from archive.index import Recalled
 from archive.records import Attempt, Harness, Note, Pairing
-from archive.store import baseline, leader
 from meta_agent.briefing import diagnose_parent
 from meta_agent.budget import hold_back
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import choose
 from meta_agent.search import Search
-from meta_agent.standings import ranked
 from meta_agent.vetting import vet
 
 _RECALLED = 12
@@ -20,7 +18,7 @@ _REPAIRABLE = ("unapplied", "invalid")
 
 
 def add_seeds(search: Search, seeds: dict[str, Harness], checkpoint: str) -> None:
-    known = {a.pairing: a for a in search.store.attempts.all()}
+    known = {a.pairing: a for a in search.population.attempts}
     for name, harness in seeds.items():
         pairing = Pairing(harness=search.store.add_harness(harness), checkpoint=checkpoint)
         if pairing not in known:
@@ -34,7 +32,7 @@ def add_seeds(search: Search, seeds: dict[str, Harness], checkpoint: str) -> Non
 
 def record_overdue(search: Search) -> None:
     """The run may have been stopped between an attempt's end and its record."""
-    for attempt in search.store.attempts.all():
+    for attempt in search.population.attempts:
         if attempt.outcome != "unfinished" and not attempt.recorded:
             search.ledger.open_account(attempt.id)
             record(search, attempt)
@@ -42,7 +40,7 @@ def record_overdue(search: Search) -> None:
 
 def reconsider_costly(search: Search) -> None:
     """The budget may have been raised. Their episodes are cached, so a second look is free."""
-    for attempt in search.store.attempts.all():
+    for attempt in search.population.attempts:
         if attempt.outcome == "too_costly":
             search.store.save(attempt.changed(outcome="unfinished", detail=""))
 
@@ -50,9 +48,12 @@ def reconsider_costly(search: Search) -> None:
 def make_room(search: Search) -> None:
     """A merge is as large as the model, so only those that are likely to be used again are kept."""
     if search.checkpoints:
-        attempts = search.store.attempts.all()
-        best = [*filter(None, [leader(attempts), baseline(attempts)]), *ranked(attempts)[:_KEPT]]
-        waiting = [a for a in attempts if a.outcome == "unfinished" and a.pairing]
+        population = search.population
+        best = [
+            *filter(None, [population.leader(), population.baseline()]),
+            *search.standings.ranked[:_KEPT],
+        ]
+        waiting = [attempt for attempt in population.by_outcome["unfinished"] if attempt.pairing]
         search.checkpoints.keep_only(attempt.child.checkpoint for attempt in best + waiting)
 
 
@@ -67,7 +68,7 @@ def begin(search: Search) -> Attempt:
     """An attempt that is waiting, as seeds and interrupted ones are, or else a new one."""
     hold_back(search)
     make_room(search)
-    attempt = next((a for a in search.store.attempts.all() if a.outcome == "unfinished"), None)
+    attempt = next(iter(search.population.by_outcome["unfinished"]), None)
     if attempt is None:
         operator, parents = choose(search)
         attempt, *_ = [

@@ -9,14 +9,9 @@ from meta_agent.search import Search
 
 
 def _refuse_a_repeat(search: Search, attempt: Attempt) -> None:
-    child = attempt.child
-    same = [
-        other
-        for other in search.store.attempts.all()
-        if other.number < attempt.number and other.pairing and other.outcome != "invalid"
-        if other.child.checkpoint == child.checkpoint
-        if search.fingerprint(other.child.harness) == search.fingerprint(child.harness)
-    ]
+    groups = search.population.by_behaviour
+    earlier = (other for other in groups[groups.key(attempt)] if other.number < attempt.number)
+    same = [other for other in earlier if other.outcome != "invalid"]
     if any(other.id in attempt.parents[:1] for other in same):
         raise AttemptFailed("It changes nothing that the parent does.", "no_change")
     if same:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from archive.designs import harness_diff
-from archive.store import ancestry
+from archive.store import ancestry, by_id
 from coevo import wording
 from coevo.inspection.reader import Reader
 from coevo.report import Report
@@ -55,7 +55,7 @@ def _evidence(report: Report) -> list[str]:
 def _changes(run: Reader) -> list[str]:
     steps = [
         (a.id, a.operator, dev_score(a), points(a.dev_gain), a.hypothesis)
-        for a in ancestry(run.attempts(), run.attempt("best"))
+        for a in ancestry(by_id(run.attempts()), run.attempt("best"))
     ]
     code = printable(harness_diff(run.harness("baseline"), run.harness("best")))
     table = _table(["attempt", "operator", "dev", "gain", "hypothesis"], steps)

@@ -9,7 +9,7 @@ from typing import Any
 from archive.episodes import Episode, Split
 from archive.errors import InputError
 from archive.records import Attempt
-from archive.store import ancestry, leader
+from archive.store import ancestry, by_id, leader
 from coevo.inspection import listing
 from coevo.inspection.difference import difference
 from coevo.inspection.family import KINDS, family
@@ -75,7 +75,7 @@ class Pages:
         units = [name for name in figures.UNITS if getattr(report.spent, name)] or ["episodes"]
         unit = listing.one_of("unit", unit or units[0], list(figures.UNITS))
         best = leader(attempts)
-        steps = ancestry(attempts, best) if best else []
+        steps = ancestry(by_id(attempts), best) if best else []
         return {
             "report": report,
             "status": status(run, report),

@@ -12,8 +12,8 @@ from meta_agent.search import Search
 
 @dataclass(frozen=True)
 class Operator:
-    # Given a parent and the archive, best first: all of the parents, or None if it does not apply.
-    parents: Callable[[Search, Attempt, list[Attempt]], list[Attempt] | None]
+    # Given the first parent: all of the parents, or None if it does not apply.
+    parents: Callable[[Search, Attempt], list[Attempt] | None]
     # Returns the attempt with its child pairing and hypothesis, or raises AttemptFailed.
     apply: Callable[[Search, Attempt, list[Recalled]], Attempt]
     reads_failures: Callable[[Search], bool] = lambda search: False

@@ -1,5 +1,7 @@
 """Joins two harnesses that solve different tasks."""
 
+from itertools import islice
+
 from archive.index import Recalled
 from archive.records import Attempt, Harness
 from archive.store import ancestry
@@ -13,7 +15,7 @@ _CONTENDERS = 6
 
 def _ancestor(search: Search, first: Attempt, second: Attempt) -> str | None:
     """The latest harness that both descend from."""
-    attempts = search.store.attempts.all()
+    attempts = search.population.by_id
     theirs = {attempt.child.harness for attempt in ancestry(attempts, second)}
     ours = (attempt.child.harness for attempt in reversed(ancestry(attempts, first)))
     return next((harness for harness in ours if harness in theirs), None)
@@ -28,16 +30,13 @@ def _crossed(search: Search, first: Attempt, second: Attempt) -> Harness:
 def _is_new(search: Search, first: Attempt, second: Attempt) -> bool:
     if not search.proposer.writes_code:
         return search.store.harnesses.get(_crossed(search, first, second).id) is None
-    pair = {first.child.harness, second.child.harness}
-    return _ancestor(search, first, second) not in pair and not any(
-        {parent.child.harness for parent in search.parents_of(attempt)} == pair
-        for attempt in search.store.attempts.all()
-        if attempt.operator == "crossover"
-    )
+    pair = frozenset({first.child.harness, second.child.harness})
+    return not search.population.crossings[pair] and _ancestor(search, first, second) not in pair
 
 
-def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
-    contenders = [a for a in archive if a.outcome in ("scored", "improved")][:_CONTENDERS]
+def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
+    gained = (a for a in search.standings.ranked if a.outcome in ("scored", "improved"))
+    contenders = list(islice(gained, _CONTENDERS))
     if parent not in contenders:
         return None
     others = [other for other in contenders if other.child.harness != parent.child.harness]

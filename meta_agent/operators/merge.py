@@ -53,8 +53,8 @@ def _recipe(
     ids = [checkpoint.id for checkpoint in sorted(pair, key=lambda c: c.kind == "base")]
     uses = sum(
         {parent.child.checkpoint for parent in search.parents_of(attempt)} >= set(ids)
-        for attempt in search.store.attempts.all()
-        if attempt.operator == "merge" and attempt.outcome != "unfinished"
+        for attempt in search.population.by_operator["merge"]
+        if attempt.outcome != "unfinished"
     )
     recipes = _WITH_BASE if any(c.kind == "base" for c in pair) else _BOTH_TRAINED
     return (ids, recipes[uses].changed(seed=search.seed)) if uses < len(recipes) else None
@@ -65,15 +65,14 @@ def _complementary(search: Search, parent: Attempt, other: Attempt) -> bool:
     return complement(search, parent, other) > _AS_MUCH * complement(search, other, parent)
 
 
-def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
+def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
     if search.checkpoints is None:
         return None
-    best_under: dict[str, Attempt] = {}
-    for attempt in archive:
-        # A merge that gained nothing holds nothing that its parents lack.
-        merged = search.store.checkpoints[attempt.child.checkpoint].kind == "merge"
-        if attempt.outcome == "improved" or not merged:
-            best_under.setdefault(attempt.child.checkpoint, attempt)
+    # A merge that gained nothing holds nothing that its parents lack.
+    merges = {made.id for made in search.store.checkpoints.all() if made.kind == "merge"}
+    best_under = search.standings.best_by_checkpoint(
+        lambda attempt: attempt.outcome == "improved" or attempt.child.checkpoint not in merges
+    )
     if parent not in best_under.values():
         return None
     others = [
@@ -81,8 +80,7 @@ def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Att
         for other in best_under.values()
         if other.child.checkpoint != parent.child.checkpoint and _recipe(search, parent, other)
     ]
-
-    if any(attempt.operator == "merge" for attempt in search.store.attempts.all()):
+    if search.population.by_operator["merge"]:
         others = [other for other in others if _complementary(search, parent, other)]
     adds = {other.id: complement(search, parent, other) for other in others}
     return [parent, max(others, key=lambda other: adds[other.id])] if others else None

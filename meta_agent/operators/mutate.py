@@ -6,7 +6,7 @@ from meta_agent.briefing import with_proposal
 from meta_agent.search import Search
 
 
-def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt]:
+def parents(search: Search, parent: Attempt) -> list[Attempt]:
     return [parent]
 
 

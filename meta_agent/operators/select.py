@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from archive.index import Recalled
 from archive.records import Attempt, Pairing
-from meta_agent.adviser import best_by_checkpoint, consult, named, overruled
+from meta_agent.adviser import consult, named, overruled
 from meta_agent.search import Search
 
 _QUESTION = """\
@@ -23,22 +23,23 @@ def _paired(parent: Attempt, donor: Attempt) -> Pairing:
     return parent.child.changed(checkpoint=donor.child.checkpoint)
 
 
-def _untried(search: Search, parent: Attempt, donors: list[Attempt]) -> list[Attempt]:
-    tried = {attempt.pairing for attempt in search.store.attempts.all()}
-    return [donor for donor in donors if _paired(parent, donor) not in tried]
+def _untried(search: Search, parent: Attempt, passed_over: tuple[str, ...] = ()) -> list[Attempt]:
+    """The best pairing of each checkpoint that its harness has not run under."""
+    tried = {a.child.checkpoint for a in search.population.by_harness[parent.child.harness]}
+    donors = search.standings.best_by_checkpoint(lambda a: a.outcome not in passed_over)
+    return [donor for checkpoint, donor in donors.items() if checkpoint not in tried]
 
 
-def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
+def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
     # A checkpoint that was dropped under the harness that it was made for is no likely match.
-    donors = [attempt for attempt in archive if attempt.outcome != "raced_out"]
-    if any(attempt.operator == "select" for attempt in search.store.attempts.all()):
-        donors = [attempt for attempt in donors if attempt.outcome != "not_improved"]
-    return next(([parent, donor] for donor in _untried(search, parent, donors)), None)
+    used = search.population.by_operator["select"]
+    donors = _untried(search, parent, ("raced_out", "not_improved") if used else ("raced_out",))
+    return [parent, donors[0]] if donors else None
 
 
 def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
     parent, donor = search.parents_of(attempt)
-    donors, reason = _untried(search, parent, list(best_by_checkpoint(search).values())), ""
+    donors, reason = _untried(search, parent), ""
 
     def validate(choice: _Choice) -> tuple[Attempt, str]:
         if (chosen := named(search, choice.checkpoint)) not in donors:

@@ -1,6 +1,7 @@
 """Samples the parent on train, and trains a LoRA on its own verified episodes."""
 
 from collections.abc import Iterator
+from itertools import islice
 from statistics import fmean
 
 from archive.episodes import Task
@@ -11,6 +12,7 @@ from archive.records import Attempt, Pairing, Plan, Spend
 from evaluators.arena import Trace
 from evaluators.race import MOST_TASKS
 from meta_agent.curation import kept_calls, training_rows
+from meta_agent.population import EDITS
 from meta_agent.sampling import worth_sampling
 from meta_agent.search import Search
 
@@ -28,11 +30,13 @@ def _harness_has_settled(search: Search) -> bool:
     """Training is dear and fits one harness, so it waits until edits stall or time presses."""
     if "mutate" not in search.operators or search.ledger.progress() >= _SETTLED_AFTER:
         return True
-    edits = [a for a in search.store.attempts.all() if a.operator in ("mutate", "crossover")]
-    return len(edits) >= 2 and all(attempt.outcome != "improved" for attempt in edits[-2:])
+    edits = list(
+        islice((a for a in reversed(search.population.attempts) if a.operator in EDITS), 2)
+    )
+    return len(edits) == 2 and all(attempt.outcome != "improved" for attempt in edits)
 
 
-def parents(search: Search, parent: Attempt, archive: list[Attempt]) -> list[Attempt] | None:
+def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
     able = search.checkpoints is not None and parent.dev_score
     return [parent] if able and _harness_has_settled(search) else None
 
@@ -55,9 +59,9 @@ def _batches(search: Search, attempt: Attempt, pairing: Pairing) -> Iterator[lis
 
 def _afterwards(search: Search, pairing: Pairing) -> Spend:
     """The cost of scoring the child, and in the first round of racing a merge and a selection."""
-    used, dev = [a.operator for a in search.store.attempts.all()], search.arena.dev_size
-    races = len({"merge", "select"}.intersection(search.operators) - set(used))
-    episodes = dev + races * min(dev, MOST_TASKS) * (used.count("sft") <= 1)
+    used, dev = search.population.by_operator, search.arena.dev_size
+    races = sum(name in search.operators and not used[name] for name in ("merge", "select"))
+    episodes = dev + races * min(dev, MOST_TASKS) * (len(used["sft"]) <= 1)
     return search.arena.cost(pairing, episodes) * 1.2 + _LOADING
 
 

@@ -1,18 +1,20 @@
 """Standings, parents, operators and SFT's tasks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from random import Random
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from archive.records import Attempt, Pairing, Spend
+from archive.records import Attempt, Harness, Pairing, Spend
+from archive.store import leader
 from benchmarks.planted.simulation import simulate
 from meta_agent.parents import pick_parent
+from meta_agent.population import Population
 from meta_agent.sampling import worth_sampling
 from meta_agent.schedule import _rates
-from meta_agent.standings import ranked, standings
+from meta_agent.standings import Standings
 from tests.rig import task
 
 
@@ -30,12 +32,42 @@ def archive(*rows):
     ]  # fmt: skip
 
 
+def searching(attempts, **parts):
+    harnesses = defaultdict(lambda: Harness(files={"harness.py": ""}))
+    stored = SimpleNamespace(all=lambda: attempts)
+    population = Population(SimpleNamespace(attempts=stored, harnesses=harnesses, on_save=[]))
+    return SimpleNamespace(population=population, standings=population.standings, **parts)
+
+
 def test_a_partial_score_is_placed_by_its_gain_and_corrected_by_a_confirmed_descendant():
     rows = [("seed", None, 0, 0.3), ("a", "seed", 0.2, None), ("out", "a", -0.05, None)]
-    assert standings(archive(*rows)) == pytest.approx({"seed": 0.3, "a": 0.5, "out": 0.45})
+    assert Standings(archive(*rows)).scores == pytest.approx({"seed": 0.3, "a": 0.5, "out": 0.45})
     confirmed = archive(*rows, ("b", "a", 0.1, 0.4))
-    assert standings(confirmed) == pytest.approx({"seed": 0.3, "a": 0.4, "out": 0.35, "b": 0.4})
-    assert [attempt.id for attempt in ranked(archive(*rows))] == ["a", "out", "seed"]
+    assert Standings(confirmed).scores == pytest.approx(
+        {"seed": 0.3, "a": 0.4, "out": 0.35, "b": 0.4}
+    )
+    assert [attempt.id for attempt in Standings(archive(*rows)).ranked] == ["a", "out", "seed"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_standings_that_are_kept_up_equal_those_worked_out_afresh(seed):
+    random, population = Random(seed), searching(archive(("0", None, 0, 0.3))).population
+    kept, attempts = population.standings, population.attempts
+    for _ in range(150):
+        other, gain = random.choice(attempts), random.choice([-0.1, 0, 0.05, 0.1])
+        score, number = random.choice([None, None, None, 0.3, random.random()]), len(attempts)
+        (new,) = archive((str(number), other.id, gain, score))
+        confirmed = other.changed(complete=True, dev_score=random.random())
+        news = [new.changed(number=number), confirmed, other.changed(outcome="too_costly")]
+        population.put(random.choices(news, [8, 1, 1])[0])
+        afresh = Standings(attempts)
+        assert kept.scores == afresh.scores and kept.advances == afresh.advances
+        assert kept.ranked == afresh.ranked and kept.best_descendants == afresh.best_descendants
+        assert kept.best_by_checkpoint() == afresh.best_by_checkpoint()
+        assert population.leader() == leader(attempts)
+        assert list(population.by_outcome["improved"]) == [
+            a for a in attempts if a.outcome == "improved"
+        ]
 
 
 def test_parents_are_mostly_the_favourite_and_else_those_that_solve_what_it_fails():
@@ -43,26 +75,26 @@ def test_parents_are_mostly_the_favourite_and_else_those_that_solve_what_it_fail
         ("best", None, 0, 0.6), ("alike", "best", -0.03, None), ("unlike", "best", -0.03, None)
     )
     scores = {"best": [1] * 6 + [0] * 4, "alike": [1] * 5 + [0] * 5, "unlike": [0] * 5 + [1] * 5}
-    search = SimpleNamespace(
-        store=SimpleNamespace(attempts=SimpleNamespace(all=lambda: attempts)),
+    search = searching(
+        attempts,
         arena=SimpleNamespace(dev_scores=lambda pairing: np.array(scores[pairing.harness], float)),
     )
-    picks = Counter(pick_parent(search, ranked(attempts), Random(n)).id for n in range(400))
+    picks = Counter(pick_parent(search, Random(n)).id for n in range(400))
     assert picks["best"] > 280 and picks["unlike"] > 5 * picks["alike"] + 20
 
 
 def test_an_operator_is_credited_for_raising_the_best_and_gives_way_when_it_stalls():
-    search = SimpleNamespace(ledger=SimpleNamespace(caps={"episodes": 1000}))
+    ledger = SimpleNamespace(caps={"episodes": 1000})
     rows = [
         ("seed", None, 0, 0.2, "seed"),
         ("a", "seed", 0.3, None),
         ("b", "seed", 0.29, None, "select"),
     ]
     rows.append(("c", "a", 0.05, None, "merge"))
-    rates = _rates(search, attempts := archive(*rows), attempts[0])
+    rates = _rates(searching(archive(*rows), ledger=ledger))
     assert rates["mutate"] > rates["merge"] > rates["select"]
     stalled = archive(*rows, *((f"x{n}", "c", -0.01, None) for n in range(8)))
-    assert _rates(search, stalled, attempts[0])["mutate"] < rates["merge"]
+    assert _rates(searching(stalled, ledger=ledger))["mutate"] < rates["merge"]
 
 
 def test_sft_samples_what_is_paid_for_or_mixed_first_and_favours_small_subsets():

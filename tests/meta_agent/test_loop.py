@@ -8,7 +8,7 @@ from archive.store import leader
 from harness_gen.patching import add_edit
 from harness_gen.proposal import Proposal
 from meta_agent.graph import run_search
-from meta_agent.standings import standings
+from meta_agent.standings import Standings
 from meta_agent.steps import add_seeds
 from tests.rig import DIRECT, TOPICS, Rig, embed_words, table, tickets
 
@@ -87,7 +87,9 @@ def test_all_five_operators_score_a_child_and_the_winner_has_both_halves(planted
 def test_stored_estimates_follow_the_scores_that_they_rest_on(planted):
     attempts = planted[0].store.attempts.all()
     stored = {attempt.id: attempt.dev_score for attempt in attempts if attempt.dev_n}
-    assert stored == pytest.approx({k: min(max(v, 0), 1) for k, v in standings(attempts).items()})
+    assert stored == pytest.approx(
+        {k: min(max(v, 0), 1) for k, v in Standings(attempts).scores.items()}
+    )
 
 
 def test_the_winners_weights_are_kept_and_not_every_others(planted):
