@@ -22,6 +22,7 @@ from model_ops.worker import Worker
 from tests.coevo.campaigns import cli, run_exported
 from tests.rig import SMALL_MODEL
 
+SHADES = ["ochre", "mauve", "taupe", "cerise", "umber", "puce", "ecru", "sepia", "fawn"]
 CAMPAIGN = f"""
 [suite]
 name = "table"
@@ -53,7 +54,7 @@ def run(tmp_path_factory):
     colours, things = ["red", "blue", "green"], ["hat", "car", "cup", "door", "pen", "bus", "box"]
     rows = [(f"a {colour} {thing}", colour) for colour, thing in itertools.product(colours, things)]
     # No model can solve these, so dev is not saturated.
-    rows += [(f"item {number}", colours[number % 3]) for number in range(9)]
+    rows += [(f"item {number}", shade) for number, shade in enumerate(SHADES)]
     with (folder / "things.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("text", "label"), *rows])
     (folder / "campaign.toml").write_text(CAMPAIGN)
@@ -94,7 +95,7 @@ def test_another_run_can_start_from_its_checkpoints(run, tmp_path):
     store = Store(Database(tmp_path, writable=True))
     inherit(forebear, store, tmp_path, run.attempts()[0].child.checkpoint, Splits([], [], []))
     made = [store.checkpoints[a.child.checkpoint] for a in store.attempts.all()]
-    made = [checkpoint.id for checkpoint in made if checkpoint.parents]
+    made = [one.id for one in made if (run.path / "checkpoints" / one.id).exists()]
     assert made and [folder_id(tmp_path / "checkpoints" / key) for key in made] == made
     assert all("kind" in node for node in lineage(store).nodes.values())
 
