@@ -6,6 +6,7 @@ from pathlib import Path
 
 from archive.errors import AttemptFailed, InputError
 from archive.index import DesignIndex
+from archive.store import by_id
 from archive.vectors import StoredEmbedder
 from coevo.inspection.reader import Reader
 from coevo.occupancy import LOG
@@ -13,7 +14,7 @@ from coevo.report import AttemptSummary, summarise
 from coevo.stored_campaign import relocated
 from model_ops.embeddings import WorkerEmbedder
 from model_ops.weights import fetch_model
-from model_ops.worker import Worker
+from model_ops.worker import LocalWorker
 
 
 class Found(AttemptSummary):
@@ -28,7 +29,7 @@ class Finder:
         self._run, self._lock = run, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="coevo-search-")
         self._log = Path(self._scratch.name) / LOG
-        self._worker = Worker("model_ops.local.server", self._log)
+        self._worker = LocalWorker("model_ops.local.server", self._log)
 
     def find(self, words: str, limit: int) -> list[Found]:
         if not words.strip():
@@ -44,11 +45,12 @@ class Finder:
         except AttemptFailed as error:
             cause = str(error).removesuffix(f" See {self._log}.")
             raise InputError(f"The embedder {name} failed. {cause}") from error
+        own = by_id(run.attempts())
         return [
             Found(
-                **dict(summarise(one.attempt, run.judged_by)),
+                **dict(summarise(own.get(one.attempt.id, one.attempt), run.judged_by)),
                 similarity=one.similarity,
-                inherited=run.store.attempts.get(one.attempt.id) is None,
+                inherited=one.attempt.id not in own,
             )
             for one in recalled
         ]
