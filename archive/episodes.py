@@ -44,7 +44,7 @@ class Sampled(Record):
 
     prompt_ids: list[int]
     completion_ids: list[int]
-    logprob: float = 0.0  # of the whole completion, before any temperature or constraint
+    logprob: float = 0.0  # of the tokens that were drawn, before any temperature or constraint
 
 
 class ModelCall(Record):

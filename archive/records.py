@@ -85,12 +85,17 @@ class MergeRecipe(Record):
 
 class Checkpoint(Record):
     id: str = Field(pattern=r"^\w+$")  # it names a folder, and a run may be someone else's
-    kind: Literal["base", "adapter", "merge", "hosted"]
+    kind: Literal["base", "adapter", "full", "merge", "hosted"]  # full: fine-tuned throughout
     source: str | None = None  # base: the hub id or folder; hosted: the LiteLLM model
     parents: list[str] = []
-    applies_to: str | None = None  # adapter: the checkpoint that holds the full weights
+    applies_to: str | None = None  # if its files are a LoRA: the checkpoint with the full weights
     training: Training | None = None
     recipe: MergeRecipe | None = None
+
+    @property
+    def droppable(self) -> bool:
+        """Its files are large, and can be made again from its parents'."""
+        return self.recipe is not None and self.applies_to is None
 
 
 class Pairing(Record):

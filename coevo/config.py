@@ -1,5 +1,6 @@
 """campaign.toml: its keys, and reading it."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -19,7 +20,7 @@ from archive.ledger import Caps
 from archive.records import Record
 from coevo.config_errors import explain
 from coevo.hosting import HostSettings
-from coevo.proposer_settings import ProposerSettings
+from coevo.proposer_settings import Command, ProposerSettings
 from evaluators.rows import read_text
 from evaluators.settings import (
     Count,
@@ -39,35 +40,56 @@ from model_ops.jobs import SftSettings
 TEMPLATE_PREFIX = "template:"
 
 
-class PolicySettings(HostSettings):
+class ModelSettings(HostSettings):
     checkpoint: ModelSource | None = None
     model: str | None = None
-    concurrency: Count | None = None
 
     @model_validator(mode="after")
-    def _one_policy(self) -> Self:
+    def _one_model(self) -> Self:
         if bool(self.checkpoint) == bool(self.model):
             raise ValueError("set either checkpoint (a hub id or folder) or model (a hosted one)")
-        if self.checkpoint and (self.api_base or self.usd_per_million_tokens or self.timeout_s):
-            raise ValueError(
-                "api_base, prices and timeout_s are for a hosted model. Set model, or remove them"
-            )
+        hosting = self.usd_per_million_tokens or (
+            not self.served and (self.api_base or self.timeout_s)
+        )
+        if self.checkpoint and hosting:
+            named = "prices" if self.served else "api_base, prices and timeout_s"
+            raise ValueError(f"{named} are for a hosted model. Set model, or remove them")
         return self
 
     @property
     def name(self) -> str:
         return self.checkpoint or self.model or ""
 
+    @property
+    def served(self) -> bool:
+        """Whether it is a checkpoint behind a model server."""
+        return False
 
-class JudgeSettings(PolicySettings):
-    rubric: str | None = None
-    max_tokens: Count | None = None
+
+class PolicySettings(ModelSettings):
+    concurrency: Count | None = None
+    command: Command = []
+    servers: Count = 1
 
     @model_validator(mode="after")
-    def _no_concurrency(self) -> Self:
-        if self.concurrency:
-            raise ValueError("concurrency is the policy's, and covers its judging too. Remove it")
+    def _one_way_of_serving(self) -> Self:
+        if self.command and (self.model or self.api_base):
+            raise ValueError("command starts servers for a checkpoint. Remove model and api_base")
+        for blank in ("{model}", "{port}") if self.command else ():
+            if not any(blank in word for word in self.command):
+                raise ValueError(f"command has no {blank}, where that is to be filled in")
+        if self.servers > 1 and not self.command:
+            raise ValueError("servers says how often command may run at once. Set that too")
         return self
+
+    @property
+    def served(self) -> bool:
+        return bool(self.checkpoint and (self.api_base or self.command))
+
+
+class JudgeSettings(ModelSettings):
+    rubric: str | None = None
+    max_tokens: Count | None = None
 
 
 class HarnessSettings(Record):
@@ -128,8 +150,15 @@ class BudgetSettings(Record):
         return caps | ({"seconds": 60 * self.minutes} if self.minutes else {})
 
 
+def _ray_address(address: str) -> str:
+    if not re.fullmatch(r"auto|[\w.\[\]:-]+:\d{1,5}", address):
+        raise ValueError('give "auto", or the HOST:PORT that `ray start --head` printed')
+    return address
+
+
 class Campaign(Record):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    ray: Annotated[str, AfterValidator(_ray_address)] | None = None
     suite: SuiteSettings
     policy: PolicySettings
     judge: JudgeSettings | None = None
@@ -148,8 +177,17 @@ class Campaign(Record):
         return [*self.suite.secrets, run.resolve(), *filter(None, [self.search.start_from])]
 
     @model_validator(mode="after")
+    def _can_serve_what_it_trains(self) -> Self:
+        if self.sft.full and self.policy.checkpoint and self.policy.api_base:
+            raise ValueError(
+                "a running server can load only adapters. Remove sft.full, or set policy.command "
+                "in place of policy.api_base"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _can_end(self) -> Self:
-        payers: list[PolicySettings | ProposerSettings] = [
+        payers: list[ModelSettings | ProposerSettings] = [
             self.policy,
             *filter(None, [self.judge]),
             *[self.proposer] * ("mutate" in self.search.operators),

@@ -15,7 +15,8 @@ from archive.results import Setup
 from archive.store import Store
 from archive.vectors import Embed, StoredEmbedder
 from coevo.config import Campaign
-from coevo.occupancy import LOG, occupying
+from coevo.machines import start_machines
+from coevo.occupancy import occupying
 from coevo.policy import Policy, build_judge, hosted_policy, local_policy
 from coevo.preflight import Inputs
 from coevo.progress import Progress
@@ -27,10 +28,8 @@ from evaluators.judge import Judge
 from evaluators.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
-from evaluators.sandbox.pool import Sandbox
 from model_ops.embeddings import WorkerEmbedder
 from model_ops.weights import fetch_model, lasting_name
-from model_ops.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -120,14 +119,8 @@ def start_engine(
         database = stack.enter_context(closing(Database(run, writable=True)))
         store, ledger = Store(database), Ledger(database, campaign.budget.caps)
         display = stack.enter_context(Progress(store, ledger, visible=progress))
-        log, settings = run / LOG, campaign.harness
-        server = stack.enter_context(closing(Worker("model_ops.local.server", log)))
-        builder = stack.enter_context(closing(Worker("model_ops.local.builder", log)))
-        sandbox = stack.enter_context(
-            closing(Sandbox(settings.memory_mb, log, imported_by(seeds), campaign.secrets(run)))
-        )
-        # A worker of its own, or a local judge and the policy would keep evicting each other.
-        judging = stack.enter_context(closing(Worker("model_ops.local.server", log)))
+        machines = start_machines(stack, campaign, run, imported_by(seeds), ledger.check)
+        server, settings = machines.server, campaign.harness
         stack.enter_context(watched(run, ledger, timed=not testing))
         server.start()
 
@@ -139,10 +132,11 @@ def start_engine(
         if campaign.policy.model:
             policy = hosted_policy(campaign.policy, ledger, display.say)
         else:
-            policy = local_policy(campaign.policy, ledger, store, run, server, builder)
+            policy = local_policy(campaign.policy, ledger, store, run, machines, display.say)
+        stack.callback(policy.close)
         judge = None
         if campaign.judge:
-            judge = build_judge(campaign.judge, ledger, judging, display.say)
+            judge = build_judge(campaign.judge, ledger, machines.judging, display.say)
             inputs.suite.judge, inputs.suite.scoring = judge, judge.scoring
             display.scoring = " (model-judged)"
         limits = Limits(
@@ -166,7 +160,7 @@ def start_engine(
             store=store,
             log=EpisodeLog(database),
             ledger=ledger,
-            sandbox=sandbox,
+            sandbox=machines.sandbox,
             gateway=policy.gateway,
             examples=labelled if settings.examples == "labelled" else ExamplePool([], embed),
             limits=limits,
@@ -175,7 +169,7 @@ def start_engine(
             on_episode=display.episodes,
         )
         if policy.checkpoints:
-            runner.prepare = policy.checkpoints.restored
+            runner.prepare = policy.checkpoints.prepare
         proposing = build_proposer(campaign, run, store, ledger, server, display)
         engine = Engine(
             campaign, inputs, run, policy, proposing, judge, runner, embed, labelled, display

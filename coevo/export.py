@@ -61,16 +61,16 @@ def _write_runtime(folder: Path, setup: Setup) -> None:
 def _write_weights(run: Run, store: Store, folder: Path, base: str) -> None:
     checkpoint = run.checkpoint()
     full = store.checkpoints[checkpoint.applies_to or checkpoint.id]
-    for name, part in (("adapter", checkpoint), ("merge", full)):
-        if part.kind == name:
-            source = run.path / CHECKPOINT_FOLDER / part.id
-            if folder_id(source) != part.id:
-                remedy = "Continue the run to make it again" if part.recipe else "Restore it"
-                raise InputError(f"The best pairing's {source} is missing or changed. {remedy}.")
-            copy_weights(source, folder / ("model" if name == "merge" else name))
-    if checkpoint.kind == "adapter":  # so that PEFT can load it by itself
+    parts = {"adapter": checkpoint} if checkpoint.applies_to else {}
+    for name, part in (parts | ({"model": full} if full.parents else {})).items():
+        source = run.path / CHECKPOINT_FOLDER / part.id
+        if folder_id(source) != part.id:
+            remedy = "Continue the run to make it again" if part.droppable else "Restore it"
+            raise InputError(f"The best pairing's {source} is missing or changed. {remedy}.")
+        copy_weights(source, folder / name)
+    if checkpoint.applies_to:  # so that PEFT can load it by itself
         file = folder / "adapter" / "adapter_config.json"
-        applies_to = {"base_model_name_or_path": "model" if full.kind == "merge" else base}
+        applies_to = {"base_model_name_or_path": "model" if full.parents else base}
         file.write_text(json.dumps(json.loads(file.read_text()) | applies_to, indent=2))
 
 

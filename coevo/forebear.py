@@ -125,7 +125,7 @@ def _adopt_checkpoint(forebear: Forebear, key: str, store: Store, run: Path) -> 
     for member in reversed(family):
         checkpoint = forebear.checkpoints[member]
         at_hand = member == full and (forebear.path / CHECKPOINT_FOLDER / member).exists()
-        if checkpoint.kind == "adapter" or (checkpoint.kind == "merge" and at_hand):
+        if checkpoint.parents and (at_hand or not checkpoint.droppable):
             _copy_files(forebear, member, run)
         if store.checkpoints.get(member) is None:
             store.checkpoints.put(member, checkpoint)

@@ -1,5 +1,6 @@
 """Connects a campaign's [policy] and [judge] to their models."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,17 @@ from archive.records import Checkpoint, content_id
 from archive.store import Store
 from coevo.config import JudgeSettings, PolicySettings
 from coevo.hosting import connect
+from coevo.machines import Machines
 from evaluators.judge import Judge
-from model_ops.checkpoints import Checkpoints
+from model_ops.checkpoints import CHECKPOINT_FOLDER, Checkpoints
 from model_ops.facts import ModelFacts, local_facts
-from model_ops.gateway import Gateway
+from model_ops.gateway import Gateway, Patience
 from model_ops.jobs import Weights
 from model_ops.providers import LocalProvider
+from model_ops.servers.checkpoints import ServedCheckpoints
+from model_ops.servers.endpoint import Server
+from model_ops.servers.launched import LaunchedServers
+from model_ops.servers.running import RunningServer
 from model_ops.weights import fetch_model, folder_id
 from model_ops.worker import Worker
 
@@ -28,6 +34,7 @@ class Policy:
     gateway: Gateway
     checkpoints: Checkpoints | None
     concurrency: int
+    close: Callable[[], None] = lambda: None
 
 
 def hosted_policy(settings: PolicySettings, ledger: Ledger, say: Callable[[str], None]) -> Policy:
@@ -36,22 +43,38 @@ def hosted_policy(settings: PolicySettings, ledger: Ledger, say: Callable[[str],
     return Policy(start, facts, gateway, None, settings.concurrency or 8)
 
 
+def _server(settings: PolicySettings, ledger: Ledger, run: Path, builder: Worker) -> Server:
+    folder = run.resolve() / CHECKPOINT_FOLDER / "serving"
+    shutil.rmtree(folder, ignore_errors=True)
+    if settings.api_base:
+        return RunningServer(settings.api_base, folder)
+    start_s = 60 * settings.outage_minutes
+    return LaunchedServers(
+        settings.command, settings.servers, start_s, folder, builder, ledger.check
+    )
+
+
 def local_policy(
     settings: PolicySettings,
     ledger: Ledger,
     store: Store,
     run: Path,
-    server: Worker,
-    builder: Worker,
+    machines: Machines,
+    say: Callable[[str], None],
 ) -> Policy:
     folder = fetch_model(settings.name)
     base = Weights(id=folder_id(folder), model=folder)
-    checkpoints = Checkpoints(store, ledger, run, base, server, builder)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
-    gateway = Gateway(LocalProvider(server, checkpoints.weights), ledger)
-    return Policy(
-        start, local_facts(settings.name, folder), gateway, checkpoints, settings.concurrency or 48
-    )
+    facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48
+    parts = store, ledger, run, base, machines.server, machines.builder
+    if not settings.served:
+        checkpoints = Checkpoints(*parts)
+        gateway = Gateway(LocalProvider(machines.server, checkpoints.weights), ledger)
+        return Policy(start, facts, gateway, checkpoints, concurrency)
+    server = _server(settings, ledger, run, machines.builder)
+    patience = Patience(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
+    served = ServedCheckpoints(*parts, host=server, patience=patience, say=say)
+    return Policy(start, facts, served.gateway, served, concurrency, server.close)
 
 
 def fixed_model(checkpoint: str, ledger: Ledger, server: Worker) -> tuple[ModelFacts, Gateway]:

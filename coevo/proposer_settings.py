@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from coevo.hosting import HostSettings
 from evaluators.settings import (
@@ -33,6 +33,18 @@ def _is_file(folder: Path, word: str) -> bool:
         return False
 
 
+def _from_anywhere(command: list[str], info: ValidationInfo) -> list[str]:
+    """It starts in a scratch folder, so files beside the campaign are named in full."""
+    folder = Path(info.context or ".").absolute()
+    command = [str(folder / word) if _is_file(folder, word) else word for word in command]
+    if command and not shutil.which(command[0]):
+        raise ValueError(f'there is no program "{command[0]}". Install it, or give its path')
+    return command
+
+
+Command = Annotated[list[str], AfterValidator(_from_anywhere)]
+
+
 class ProposerSettings(HostSettings):
     kind: Literal["builtin", "llm", "command", "inbox"] = "builtin"
     model: Annotated[list[str], OneOrMore] = []
@@ -40,23 +52,13 @@ class ProposerSettings(HostSettings):
     max_tokens: Count | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)
     choose_checkpoints: bool = True
-    command: list[str] = []
+    command: Command = []
     confine: bool = True
     hide: DataFiles = []
     folder: Annotated[Path, AfterValidator(beside_campaign)] | None = None
     repairs: int = Field(default=2, ge=0, le=10)
     context_tokens: Count | None = None
     parallel: int = Field(default=1, ge=1, le=6)
-
-    @field_validator("command")
-    @classmethod
-    def _from_anywhere(cls, command: list[str], info: ValidationInfo) -> list[str]:
-        """It starts in a scratch folder, so files beside the campaign are named in full."""
-        folder = Path(info.context or ".").absolute()
-        command = [str(folder / word) if _is_file(folder, word) else word for word in command]
-        if command and not shutil.which(command[0]):
-            raise ValueError(f'there is no program "{command[0]}". Install it, or give its path')
-        return command
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:

@@ -31,6 +31,12 @@ def stored_campaign(setup: Setup, run: Path) -> Campaign:
     here = run.resolve()
     values = relocated(setup.campaign, Path(setup.folder), here)
     values["harness"] |= {"seeds": [], "protect": []}
+    values["ray"] = None  # a cluster can run code on whatever joins it
+    if values["policy"].get("command"):
+        raise InputError(
+            f"{run} names a policy.command, and nothing that a run folder names is started. Use "
+            "`coevo run` with its campaign file, which opens the test once the search is over."
+        )
     if values["proposer"]["kind"] != "llm":
         values["proposer"] = {"kind": "inbox"}
     for name in (values["suite"]["name"], values["suite"].get("scorer") or ""):

@@ -77,19 +77,17 @@ def _disk_warnings(engine: Engine, search: Search) -> list[str]:
     return [text] * (free < needed)
 
 
-def _architecture_warnings(search: Search, answer: Future[Support]) -> list[str]:
+def _check_trainable(search: Search, answer: Future[Support]) -> None:
     name = search.policy.name
     try:
         support = wait_for(answer, search.ledger.check)
     except AttemptFailed as error:
-        support = Support(untrainable=str(error).rstrip("."), merges_by_guess=False)
+        support = Support(untrainable=str(error).rstrip("."), known_to_mergekit=False)
     if support.untrainable:
         raise InputError(
             f'"{name}" cannot be trained: {support.untrainable}. To evolve only the harness, set '
             'search.operators = ["mutate", "crossover"].'
         )
-    guess = f'mergekit does not know the architecture of "{name}", so merges may fail.'
-    return [guess] * (support.merges_by_guess and "merge" in search.operators)
 
 
 def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> tuple[SeedTrial, Spend]:
@@ -135,7 +133,8 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), len(smoke_tasks(search)))
     tried = [_try_seed(engine, search, seed, tasks) for seed in seeds]
     warnings += scorer_warnings(engine.runner.suite, search.arena.train)
-    warnings += _architecture_warnings(search, support) if support else []
+    if support:
+        _check_trainable(search, support)
     warnings += _score_warnings([seed for seed, _ in tried])
 
     hundred = sum((cost for _, cost in tried), Spend()) * (1 / len(tried))

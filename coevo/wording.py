@@ -168,9 +168,8 @@ def provenance(checkpoint: Checkpoint) -> str:
     parents = " and ".join(checkpoint.parents)
     if training := checkpoint.training:
         losses = f"loss {training.losses[0]:.3f} to {training.losses[-1]:.3f}"
-        return (
-            f"{checkpoint.id}, a LoRA trained from {parents} on {training.rows} replies, {losses}"
-        )
+        how = "a LoRA trained" if checkpoint.applies_to else "fine-tuned in full"
+        return f"{checkpoint.id}, {how} from {parents} on {training.rows} replies, {losses}"
     if recipe := checkpoint.recipe:
         return f"{checkpoint.id}, a {recipe.method} merge of {parents}, weights {recipe.weights}"
     return f"{checkpoint.id}, {checkpoint.source}"

@@ -12,11 +12,11 @@ from archive.records import Harness, Record
 from archive.waiting import Check
 from evaluators.examples import ExamplePool
 from evaluators.requests import read_request
+from evaluators.sandbox.pool import Process
 from evaluators.sandbox.proxies import completion
 from evaluators.seeds import call_seed
 from evaluators.suite import Toolbox
 from evaluators.tool_calls import parsed
-from model_ops.channel import Channel
 from model_ops.gateway import Gateway
 from model_ops.jobs import ChatRequest
 from model_ops.worker import RequestRefused
@@ -85,7 +85,7 @@ class Broker:
     _tools_s: float = 0.0
     _bytes: int = 0
 
-    def serve(self, channel: Channel, harness: Harness) -> tuple[EpisodeOutcome, str]:
+    def serve(self, process: Process, harness: Harness) -> tuple[EpisodeOutcome, str]:
         """The outcome, with the answer or with what went wrong."""
         reply: Any = {
             "files": harness.files,
@@ -95,7 +95,7 @@ class Broker:
             "seed": self.seed,
         }
         try:
-            while not isinstance(message := self._exchange(channel, reply), _End):
+            while not isinstance(message := self._exchange(process, reply), _End):
                 reply = self._answer(message)
         except _Ended as end:
             return end.outcome, str(end)
@@ -103,14 +103,12 @@ class Broker:
             return "over_limit", f"The harness returned over {_LONGEST_TEXT:,} characters."
         return "answered" if message.kind == "answer" else "crashed", message.text
 
-    def _exchange(self, channel: Channel, reply: Any) -> _Message:
+    def _exchange(self, process: Process, reply: Any) -> _Message:
         """The clock runs only while it is the harness's turn."""
         self.check()
         started, time_left = time.monotonic(), max(self.limits.timeout_s - self._own_s, 1e-3)
         try:
-            channel.connection.settimeout(time_left)
-            channel.send(reply)
-            text = _storable(channel.receive(time_left, self.check))
+            text = _storable(process.exchange(reply, time_left, self.check))
             message = _MESSAGE.validate_python(json.loads(text))
             if isinstance(message, _Tool):
                 arguments = json.loads(_storable(parsed(message.arguments)))

@@ -17,7 +17,7 @@ from archive.store import Store
 from evaluators.broker import Broker, Limits
 from evaluators.examples import ExamplePool
 from evaluators.parallel import as_finished
-from evaluators.sandbox.pool import Sandbox, SandboxLost
+from evaluators.sandbox.pool import Sandboxes, SandboxLost
 from evaluators.seeds import episode_seed
 from evaluators.suite import Grade, Suite, SuiteError
 from model_ops.gateway import Gateway, Outage
@@ -44,7 +44,7 @@ class Runner:
     store: Store
     log: EpisodeLog
     ledger: Ledger
-    sandbox: Sandbox
+    sandbox: Sandboxes
     gateway: Gateway
     examples: ExamplePool
     limits: Limits
@@ -144,7 +144,7 @@ class Runner:
         try:
             with broker.tools:
                 with self.sandbox.episode() as process:
-                    outcome, text = broker.serve(process.channel, job.harness)
+                    outcome, text = broker.serve(process, job.harness)
                 if process.excess:
                     outcome, text = "over_limit", f"The harness was ended for {process.excess}."
                 if outcome == "answered":

@@ -28,7 +28,7 @@ def _origin(checkpoint: Checkpoint) -> str:
     if recipe := checkpoint.recipe:
         return f"a {recipe.method} merge of {checkpoint.parents} with weights {recipe.weights}"
     if training := checkpoint.training:
-        return f"a LoRA trained from {checkpoint.parents[0]} on {training.rows} of its own replies"
+        return f"trained from {checkpoint.parents[0]} on {training.rows} of its own replies"
     return "the base model"
 
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from archive.episodes import Sampled
@@ -12,6 +13,7 @@ from archive.records import ID_LENGTH, Checkpoint, MergeRecipe, Spend, Training
 from archive.store import Store
 from model_ops.facts import count_parameters
 from model_ops.jobs import (
+    AddUp,
     Done,
     Inspect,
     Merge,
@@ -30,7 +32,7 @@ from model_ops.worker import Worker
 CHECKPOINT_FOLDER = "checkpoints"
 SCRATCH = "building"
 # In copies of the model in fp32. Each parent of a merge is first written out in full.
-_ADAPTER_ROOM, _MERGE_ROOM, _KEPT_MERGES = 0.05, 3.2, 3
+_ADAPTER_ROOM, _FULL_ROOM, _MERGE_ROOM, _KEPT_MERGES = 0.05, 1.1, 3.2, 3
 # Mean gap in log-probability below which two models count as the same, in nats.
 _SAME = 1e-5
 # How far the server may be from the trainer, which on a GPU computes in bf16.
@@ -55,6 +57,7 @@ class Checkpoints:
         self._store, self._ledger, self._server, self._builder = store, ledger, server, builder
         self._full_bytes = 4 * count_parameters(base.model)
         self._folder = run.resolve() / CHECKPOINT_FOLDER
+        self.support = cache(lambda: builder.call(Inspect(model=base.model), Support))
 
     def weights(self, checkpoint: Checkpoint | str) -> Weights:
         if isinstance(checkpoint, str):
@@ -68,8 +71,14 @@ class Checkpoints:
             id=checkpoint.id, model=self.weights(checkpoint.applies_to).model, adapter=files
         )
 
-    def support(self) -> Support:
-        return self._builder.call(Inspect(model=self.base.model), Support)
+    def adds_adapters(self, parents: list[str]) -> bool:
+        """Whether these are merged by adding up their LoRAs, which only the linear method can."""
+        alike = len({self.weights(parent).model for parent in parents}) == 1
+        return alike and not self.support().known_to_mergekit
+
+    def prepare(self, key: str) -> None:
+        """So that it can be scored."""
+        self.restored(key)
 
     @property
     def room_needed(self) -> float:
@@ -85,12 +94,12 @@ class Checkpoints:
         seed: int,
         max_seconds: float | None,
     ) -> Checkpoint:
-        """Train a LoRA. A parent that is an adapter is trained further, so adapters never stack."""
+        """A parent that is an adapter is trained further, so adapters never stack."""
         weights = self.restored(parent)
         episodes, rows = list(dict(sourced)), [row for _, row in sourced]
         before = self._probe(weights, rows[0])
         tokens = settings.epochs * sum(len(r.prompt_ids) + len(r.completion_ids) for r in rows)
-        with self._building(_ADAPTER_ROOM) as out:
+        with self._building(_FULL_ROOM if settings.full else _ADAPTER_ROOM) as out:
             job = Train(
                 parent=weights,
                 rows=rows,
@@ -107,9 +116,9 @@ class Checkpoints:
                 self._ledger.abandon(hold)
             checkpoint = Checkpoint(
                 id=self._keep(out),
-                kind="adapter",
+                kind="full" if settings.full else "adapter",
                 parents=[parent],
-                applies_to=self._store.checkpoints[parent].applies_to or parent,
+                applies_to=None if settings.full else self._full(parent).id,
                 training=Training(episodes=episodes, rows=len(rows), losses=trained.losses),
             )
         served = self._probe(self.weights(checkpoint), rows[0])
@@ -123,13 +132,31 @@ class Checkpoints:
         # Any tokens serve to tell two sets of weights apart.
         row = Sampled(prompt_ids=list(range(10, 20)), completion_ids=list(range(20, 36)))
         before = [self._probe(self.restored(parent), row) for parent in parents]
+        if self.adds_adapters(parents):
+            key, applies_to = self._added_up(parents, recipe), self._full(parents[0]).id
+        else:
+            key, applies_to = self._merged(parents, recipe), None
         checkpoint = Checkpoint(
-            id=self._merged(parents, recipe), kind="merge", parents=parents, recipe=recipe
+            id=key, kind="merge", parents=parents, applies_to=applies_to, recipe=recipe
         )
         served = self._probe(self.weights(checkpoint), row)
         if any(_gap(served, logprobs) < _SAME for logprobs in before):
             raise AttemptFailed("The merged checkpoint is served exactly like one of its parents.")
         return self._record(checkpoint)
+
+    def _full(self, key: str) -> Checkpoint:
+        return self._store.checkpoints[self._store.checkpoints[key].applies_to or key]
+
+    def _added_up(self, parents: list[str], recipe: MergeRecipe) -> str:
+        shares = {
+            adapter: weight / sum(recipe.weights)
+            for parent, weight in zip(parents, recipe.weights, strict=True)
+            if (adapter := self.weights(parent).adapter)
+        }
+        with self._building(_ADAPTER_ROOM) as out:
+            job = AddUp(adapters=list(shares), shares=list(shares.values()), out=out)
+            self._builder.call_alone(job, Done, self._ledger.check)
+            return self._keep(out)
 
     def _merged(self, parents: list[str], recipe: MergeRecipe) -> str:
         sources = [self.restored(parent) for parent in parents]
@@ -140,7 +167,7 @@ class Checkpoints:
 
     def restored(self, key: str) -> Weights:
         """With its files on disk. A merge that was dropped is made again from its recipe."""
-        full = self._store.checkpoints[self._store.checkpoints[key].applies_to or key]
+        full = self._full(key)
         dropped = full.recipe and not (self._folder / full.id).exists()
         if full.recipe and dropped and self._merged(full.parents, full.recipe) != full.id:
             raise AttemptFailed(
@@ -152,9 +179,11 @@ class Checkpoints:
     def keep_only(self, wanted: Iterable[str]) -> None:
         """Drop the merges that none of these needs, and any files that have no record."""
         stored = {checkpoint.id: checkpoint for checkpoint in self._store.checkpoints.all()}
-        needed = {stored[key].applies_to or key for key in wanted}
+        needed = {self._full(key).id for key in wanted}
         for files in list(self._folder.glob("[0-9a-f]" * ID_LENGTH)):
-            if files.name not in stored or (stored[files.name].recipe and files.name not in needed):
+            if files.name not in stored or (
+                stored[files.name].droppable and files.name not in needed
+            ):
                 shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
                 files.rename(self._folder / SCRATCH)  # so that a kill cannot leave half of it
         shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)

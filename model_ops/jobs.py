@@ -63,6 +63,15 @@ class Probe(Record):
 
 class Probed(Record):
     logprobs: list[float]
+    likeliest: list[float]  # at each place, that of the token which greedy decoding would take
+
+
+class Tokenise(Record):
+    """Asks for a call's tokens, where the server that answered it does not give them."""
+
+    model: Path
+    request: ChatRequest
+    text: str
 
 
 class EmbedTexts(Record):
@@ -83,6 +92,7 @@ class Done(Record):
 
 
 class SftSettings(Record):
+    full: bool = False  # all the weights, in place of a LoRA
     rank: int = Field(default=16, gt=0)
     learning_rate: float | None = Field(default=None, gt=0)  # None: by the model's width
     top_layers: float = Field(default=0.5, gt=0, le=1)  # the share of layers that get a LoRA
@@ -112,6 +122,22 @@ class Merge(Record):
     out: Path
 
 
+class AddUp(Record):
+    """Asks for the adapter that is the weighted sum of these."""
+
+    adapters: list[Path]
+    shares: list[float]
+    out: Path
+
+
+class Fold(Record):
+    """Asks for full weights with the adapter in them."""
+
+    model: Path
+    adapter: Path
+    out: Path
+
+
 class Inspect(Record):
     """Asks, without loading its weights, whether a model could be trained and merged."""
 
@@ -120,4 +146,4 @@ class Inspect(Record):
 
 class Support(Record):
     untrainable: str | None  # why
-    merges_by_guess: bool  # mergekit has no description of its architecture
+    known_to_mergekit: bool

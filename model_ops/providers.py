@@ -50,7 +50,7 @@ def _storable(text: str | None) -> str:
     return (text or "").encode(errors="replace").decode()  # JSON lets lone surrogates through
 
 
-def _to_call(request: ChatRequest, response: Any) -> ModelCall:
+def to_call(request: ChatRequest, response: Any) -> ModelCall:
     choice, usage = response.choices[0], getattr(response, "usage", None)
     return ModelCall(
         request=request.model_dump(exclude_none=True),
@@ -99,13 +99,15 @@ class HostedProvider:
         # The list has zeros where it means "unknown".
         return Price(rates[0], rates[1]) if rates[0] and rates[1] else None
 
-    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
-        fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"})
+    def respond(self, request: ChatRequest, timeout_s: float, **more: Any) -> Any:
+        fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"}) | more
         # Retries are the gateway's alone: nested ones would multiply the timeout.
-        response = self._litellm.completion(
+        return self._litellm.completion(
             **self._options, **fields, timeout=_rounded(timeout_s), max_retries=0, drop_params=True
         )
-        call = _to_call(request, response)
+
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
+        call = to_call(request, self.respond(request, timeout_s))
         if call.prompt_tokens:
             return call
         # A server that reports no usage must not make a budget of tokens endless.
@@ -174,7 +176,7 @@ class LocalProvider:
                 raise job.result from None
             raise
         assert isinstance(job.result, Generated)
-        return _to_call(request, response).changed(
+        return to_call(request, response).changed(
             sampled=job.result.sampled,
             served_by=job.result.served_by,
             compute_s=job.result.compute_s,

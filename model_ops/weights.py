@@ -51,21 +51,21 @@ def _download(hub_id: str) -> Path:
         ) from error
 
 
-def _files(folder: Path) -> set[Path]:
+def model_files(folder: Path) -> set[Path]:
     return {path for pattern in _PATTERNS for path in folder.glob(pattern)}
 
 
 def copy_weights(source: Path, target: Path) -> Path:
     """Weights, settings and tokenizer, and no code or pickle that may lie among them."""
     target.mkdir(parents=True)
-    for path in _files(source):
+    for path in model_files(source):
         shutil.copyfile(path, target / path.name)
     return target
 
 
 def folder_id(folder: Path) -> str:
     digests = {}
-    for path in _files(folder):
+    for path in model_files(folder):
         with path.open("rb") as file:
             digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return content_id("checkpoint", digests)

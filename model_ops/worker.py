@@ -6,7 +6,7 @@ import subprocess
 import threading
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -92,7 +92,19 @@ class _Process:
         self._popen.wait()
 
 
-class Worker:
+class Worker(Protocol):
+    def start(self) -> object: ...
+
+    def call(self, job: BaseModel, reply: type[R]) -> R:
+        """Block until the job is done. Many threads may call at once."""
+
+    def call_alone(self, job: BaseModel, reply: type[R], check: Check) -> R:
+        """For a long job. If `check` raises meanwhile, the process is ended."""
+
+    def close(self) -> None: ...
+
+
+class LocalWorker:
     def __init__(self, module: str, log: Path) -> None:
         self._module, self._log = module, log
         self._process: _Process | None = None
@@ -108,11 +120,9 @@ class Worker:
             return self._process
 
     def call(self, job: BaseModel, reply: type[R]) -> R:
-        """Block until the job is done. Many threads may call at once."""
         return reply.model_validate(self.start().submit(job).result())
 
     def call_alone(self, job: BaseModel, reply: type[R], check: Check) -> R:
-        """For a long job. If `check` raises meanwhile, the process is ended."""
         process = self.start()
         answer = process.submit(job)
         try:

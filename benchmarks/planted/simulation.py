@@ -98,6 +98,9 @@ class World:
     def keep_only(self, wanted: Any) -> None:
         """Its checkpoints take no room."""
 
+    def adds_adapters(self, parents: list[str]) -> bool:
+        return False
+
     def _keep(self, weights: Weights, **fields: Any) -> Checkpoint:
         checkpoint = Checkpoint(id=content_id(len(self._weights)), **fields)
         self._weights[checkpoint.id] = weights

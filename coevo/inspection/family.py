@@ -59,7 +59,7 @@ def _harnesses(attempts: list[Attempt]) -> list[Member]:
 def _checkpoints(run: Reader, attempts: list[Attempt]) -> list[Member]:
     uses, members = _uses(attempts, "checkpoint"), []
     for one in run.store.checkpoints.all():
-        made_by = {"adapter": "sft", "merge": "merge"}.get(one.kind, one.kind)
+        made_by = {"adapter": "sft", "full": "sft"}.get(one.kind, one.kind)
         member = Member(
             id=one.id,
             parents=one.parents,

@@ -13,8 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, Protocol
 
 from archive.errors import Stopped
+from archive.waiting import Check
 from evaluators.sandbox.usage import Usage
 from model_ops.channel import Channel, start_module
 
@@ -41,12 +43,32 @@ class SandboxLost(Exception):
     """The template died and took the episode with it, which is no fault of that harness."""
 
 
+class Process(Protocol):
+    excess: str | None  # what it was ended for
+
+    def exchange(self, message: Any, timeout_s: float, check: Check) -> Any:
+        """Its next message. Raises as `Channel.receive` does."""
+
+
+class Sandboxes(Protocol):
+    log: Path
+
+    def episode(self) -> contextlib.AbstractContextManager[Process]: ...
+
+    def close(self) -> None: ...
+
+
 @dataclass(eq=False)
 class Confined:
     channel: Channel
     usage: Usage
     end: Callable[[], bool]
-    excess: str | None = None  # what it was ended for
+    excess: str | None = None
+
+    def exchange(self, message: Any, timeout_s: float, check: Check) -> Any:
+        self.channel.connection.settimeout(timeout_s)
+        self.channel.send(message)
+        return self.channel.receive(timeout_s, check)
 
 
 class _Template:

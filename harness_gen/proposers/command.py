@@ -14,12 +14,12 @@ from archive.keys import without_keys
 from archive.ledger import Ledger
 from archive.records import Harness, Spend, Turn
 from evaluators.sandbox.hide import hiding
-from evaluators.sandbox.tether import Tethered
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
 from harness_gen.files import read_harness, write_harness
 from harness_gen.proposal import Assignment, Proposal
 from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
+from model_ops.tether import Tethered
 
 _HOW_TO_ANSWER = """\
 The current folder is `harness/`. Edit its files in place, and leave no others there.

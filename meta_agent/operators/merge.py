@@ -42,6 +42,11 @@ class _Choice(BaseModel):
     reason: str = ""
 
 
+def _can(search: Search, ids: list[str], method: MergeMethod) -> bool:
+    assert search.checkpoints is not None
+    return method == "linear" or not search.checkpoints.adds_adapters(ids)
+
+
 def _recipe(
     search: Search, first: Attempt, second: Attempt
 ) -> tuple[list[str], MergeRecipe] | None:
@@ -56,7 +61,8 @@ def _recipe(
         for attempt in search.population.by_operator["merge"]
         if attempt.outcome != "unfinished"
     )
-    recipes = _WITH_BASE if any(c.kind == "base" for c in pair) else _BOTH_TRAINED
+    usual = _WITH_BASE if any(c.kind == "base" for c in pair) else _BOTH_TRAINED
+    recipes = [recipe for recipe in usual if _can(search, ids, recipe.method)]
     return (ids, recipes[uses].changed(seed=search.seed)) if uses < len(recipes) else None
 
 
@@ -91,6 +97,8 @@ def _checked(search: Search, choice: _Choice) -> tuple[list[Attempt], MergeRecip
     ids = [source.child.checkpoint for source in sources]
     if ids[0] == ids[1]:
         raise ValueError("the two checkpoints are the same")
+    if not _can(search, ids, choice.method):
+        raise ValueError("this model's checkpoints can be merged only by the linear method")
     sparse = choice.method in ("ties", "dare_ties")
     if sparse and any(stored[key].kind == "base" for key in ids):
         raise ValueError(f"{choice.method} needs two trained checkpoints")

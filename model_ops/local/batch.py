@@ -56,7 +56,7 @@ class Batch:
     def admit(self, sequence: Sequence) -> bool:
         """Take it if this step has room, and the pool has room for all that it may generate."""
         running = self._decoding + [joining for joining, _ in self._joining]
-        promised = sum(other.max_tokens - len(other.completion) + 1 for other in running)
+        promised = sum(len(s.prompt) + s.max_tokens - len(s.path) for s in running)
         needed = self._cache.slots_needed(sequence.prompt) + sequence.max_tokens
         if sum(count for _, count in self._joining) >= _STEP_TOKENS:
             return False
@@ -71,9 +71,16 @@ class Batch:
     @torch.inference_mode()
     def step(self) -> list[Sequence]:
         """Sample one token for every sequence, and return those that have finished."""
-        for sequence in self._decoding:
-            self._cache.extend(sequence.path, sequence.completion[-1:])
-            sequence.slots = torch.cat([sequence.slots, torch.tensor([sequence.path[-1].slot])])
+        running, self._decoding = self._decoding, []
+        for sequence in running:
+            new = sequence.completion[len(sequence.path) - len(sequence.prompt) :]
+            self._cache.extend(sequence.path, new)
+            slots = [node.slot for node in sequence.path[-len(new) :]]
+            sequence.slots = torch.cat([sequence.slots, torch.tensor(slots)])
+            if len(new) == 1:
+                self._decoding.append(sequence)
+            else:  # its grammar supplied the others, which are read like a prompt
+                self._joining.append((sequence, len(new)))
         work = [(sequence, 1) for sequence in self._decoding] + self._joining
         started = time.monotonic()
         for (sequence, _), logits in zip(work, self._forward(work), strict=True):

@@ -2,38 +2,47 @@
 
 from pydantic import BaseModel
 
-from model_ops.jobs import Inspect, Merge, Train
+from model_ops.jobs import AddUp, Done, Fold, Inspect, Merge, Train
 from model_ops.local.inbox import open_inbox
 
 
 def _build(job: BaseModel) -> BaseModel:
-    from model_ops.local.loading import release_memory
+    """Each job imports only what it needs, as TRL and mergekit take seconds."""
+    from model_ops.local import lora
 
-    try:
-        if isinstance(job, Train):
-            from model_ops.local.sft import train
+    if isinstance(job, Train):
+        from model_ops.local.sft import train
 
-            return train(job)
-        if isinstance(job, Inspect):
-            from model_ops.local.support import inspect
+        return train(job)
+    if isinstance(job, Inspect):
+        from model_ops.local.support import inspect
 
-            return inspect(job)
-        assert isinstance(job, Merge)
+        return inspect(job)
+    if isinstance(job, Merge):
         from model_ops.local.merge import merge
 
         return merge(job)
-    finally:
-        release_memory()
+    if isinstance(job, Fold):
+        lora.fold(job.model, job.adapter, job.out)
+    else:
+        assert isinstance(job, AddUp)
+        lora.add_up(list(zip(job.adapters, job.shares, strict=True)), job.out)
+    return Done()
 
 
 def main() -> None:
     tickets = open_inbox()
     while True:
         ticket = tickets.get()
+        from model_ops.local.loading import release_memory
+
         try:
-            ticket.answer(_build(ticket.job))
+            reply = _build(ticket.job)
+            release_memory()
+            ticket.answer(reply)
         except Exception as error:
             ticket.fail(error)
+        release_memory()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Turns a chat request into tokens and a grammar, or refuses it."""
 
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,8 @@ import llguidance
 import llguidance.hf
 from transformers import AutoTokenizer
 
-from model_ops.jobs import ChatRequest
+from archive.episodes import Sampled
+from model_ops.jobs import ChatRequest, Tokenise
 from model_ops.local import dialect
 from model_ops.worker import RequestRefused
 
@@ -19,6 +20,7 @@ class ChatFormat:
         if not self._tokenizer.chat_template:
             raise ValueError("the model has no chat template. Use an instruction-tuned one.")
         self._vocabulary = model.config.get_text_config().vocab_size
+        self.tool_calls = partial(dialect.split_tool_calls, self._tokenizer, model.config)
         self.stop_ids = dialect.stop_tokens(self._tokenizer, model)
 
     @cached_property
@@ -45,3 +47,16 @@ class ChatFormat:
 
     def text(self, tokens: list[int]) -> str:
         return self._tokenizer.decode([token for token in tokens if token not in self.stop_ids])
+
+
+_tokenizer = cache(AutoTokenizer.from_pretrained)
+
+
+def tokenise(job: Tokenise) -> Sampled:
+    """The completion ends with the stop token, whether or not the reply did."""
+    tokenizer = _tokenizer(job.model)
+    written = tokenizer.encode(job.text, add_special_tokens=False)
+    return Sampled(
+        prompt_ids=dialect.prompt_tokens(tokenizer, job.request.model_dump()),
+        completion_ids=[*written, tokenizer.eos_token_id],
+    )

@@ -3,6 +3,7 @@
 This file is copied into exports, and so imports nothing from coevo.
 """
 
+import contextlib
 import json
 import re
 from typing import Any
@@ -13,12 +14,21 @@ import torch
 _TOOL_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
+def _with_arguments_read(call: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI's form has them as JSON text, and chat templates expect the object."""
+    with contextlib.suppress(ValueError, TypeError):
+        arguments = json.loads(call["function"]["arguments"])
+        return call | {"function": call["function"] | {"arguments": arguments}}
+    return call
+
+
 def _plain(message: dict[str, Any]) -> dict[str, Any]:
     content = message.get("content") or ""
     if isinstance(content, list):
         content = "".join(part["text"] for part in content)
     role = "system" if message["role"] == "developer" else message["role"]
-    return message | {"role": role, "content": content}
+    calls = [_with_arguments_read(call) for call in message.get("tool_calls") or []]
+    return message | {"role": role, "content": content} | ({"tool_calls": calls} if calls else {})
 
 
 def prompt_tokens(tokenizer: Any, request: dict[str, Any]) -> list[int]:
@@ -31,9 +41,12 @@ def prompt_tokens(tokenizer: Any, request: dict[str, Any]) -> list[int]:
 
 
 def stop_tokens(tokenizer: Any, model: Any) -> list[int]:
+    """The tokenizer's own comes first."""
     listed = model.generation_config.eos_token_id
     listed = listed if isinstance(listed, list) else [listed]
-    return sorted({tokenizer.eos_token_id, *listed} - {None})
+    return [
+        token for token in dict.fromkeys([tokenizer.eos_token_id, *listed]) if token is not None
+    ]
 
 
 def stop_position(text: str, stop: str | list[str] | None) -> int | None:
@@ -60,6 +73,17 @@ def constrained(logits: torch.Tensor, matcher: Any) -> torch.Tensor:
     return logits.masked_fill(allowed[: logits.shape[-1]].to(logits.device) == 0, -torch.inf)
 
 
+def with_forced(token: int, matcher: Any, stops: list[int]) -> list[int]:
+    """A drawn token, and those after it that the grammar leaves no choice about. So fixed choices
+    cost one pass through the model wherever they part, however long they are."""
+    if matcher is None or token in stops:
+        return [token]
+    matcher.consume_token(token)
+    forced = matcher.compute_ff_tokens()
+    matcher.consume_tokens(forced)
+    return [token, *forced, *stops[:1] * matcher.is_stopped()]
+
+
 def draw(
     logits: torch.Tensor, temperature: float | None, top_p: float | None, random: torch.Generator
 ) -> int:
@@ -74,14 +98,45 @@ def draw(
     return int(torch.searchsorted(cumulative, point, right=True))
 
 
-def split_tool_calls(text: str) -> tuple[str, list[dict[str, Any]]]:
-    """Read `<tool_call>` blocks of JSON. If one is malformed, all of the reply stays text."""
-    calls = []
-    for number, block in enumerate(_TOOL_CALL.findall(text)):
-        try:
-            call = json.loads(block)
-            function = {"name": str(call["name"]), "arguments": json.dumps(call["arguments"])}
-        except (ValueError, KeyError, TypeError):
-            return text, []
-        calls.append({"id": f"call_{number}", "type": "function", "function": function})
-    return (_TOOL_CALL.sub("", text).strip() if calls else text), calls
+def _by_template(
+    tokenizer: Any, template: Any, text: str, prompt: list[int], tools: list[Any]
+) -> tuple[str, list[Any]]:
+    message = tokenizer.parse_response(text, template, prefix=tokenizer.decode(prompt), tools=tools)
+    return message.get("content") or "", [c["function"] for c in message.get("tool_calls") or []]
+
+
+def _by_custom(text: str, tools: list[Any]) -> tuple[str, list[Any]]:
+    """`<tool_call>` blocks of JSON, or Llama's way: a reply that is one object naming a tool."""
+    if blocks := _TOOL_CALL.findall(text):
+        return _TOOL_CALL.sub("", text).strip(), [json.loads(block) for block in blocks]
+    call = json.loads(text.strip().removeprefix("<|python_tag|>"))
+    offered = any(tool["function"]["name"] == call["name"] for tool in tools)
+    return "", [{"name": call["name"], "arguments": call["parameters"]}] * offered
+
+
+def split_tool_calls(
+    tokenizer: Any, config: Any, text: str, prompt: list[int], tools: list[Any] | None
+) -> tuple[str, list[dict[str, Any]]]:
+    """By the model's response template, if it or transformers has one. If a call is malformed,
+    all of the reply stays text."""
+    if not tools:
+        return text, []
+    from transformers.cli.serving.utils import get_response_template
+
+    template = get_response_template(tokenizer, config)
+    try:
+        rest, found = (
+            _by_template(tokenizer, template, text, prompt, tools)
+            if template
+            else _by_custom(text, tools)
+        )
+        functions = [
+            {"name": str(call["name"]), "arguments": json.dumps(call["arguments"])}
+            for call in found
+        ]
+    except (ValueError, KeyError, TypeError):
+        return text, []
+    calls = [
+        {"id": f"call_{n}", "type": "function", "function": f} for n, f in enumerate(functions)
+    ]
+    return (rest if calls else text), calls

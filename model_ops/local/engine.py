@@ -6,13 +6,15 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from archive.records import content_id
-from model_ops.jobs import Done, Generate, Generated, Probe, Probed, Unload, Weights
+from model_ops.jobs import Done, Generate, Generated, Probe, Unload, Weights
 from model_ops.local.batch import Batch, context_length
 from model_ops.local.chat import ChatFormat
 from model_ops.local.loading import release_memory
-from model_ops.local.logprobs import completion_logprobs
+from model_ops.local.logprobs import probe
+from model_ops.local.packing import is_packed
 from model_ops.local.sequence import Sequence
 from model_ops.local.served import ServedModel
+from model_ops.local.unbatched import Unbatched
 
 _REMEMBERED_REPLIES = 5000
 
@@ -39,7 +41,8 @@ class _Loaded:
 
     def switch(self, weights: Weights) -> None:
         self.served.switch(weights)
-        self.batch = Batch(self.served.model)
+        model = self.served.model
+        self.batch = Batch(model) if is_packed(model) else Unbatched(model)
 
 
 class Engine:
@@ -89,7 +92,7 @@ class Engine:
             return False
         model = loaded.served.model
         if isinstance(job, Probe):
-            caller.answer(Probed(logprobs=completion_logprobs(model, job.row)))
+            caller.answer(probe(model, job.row))
             return True
         self._next = self._next or Sequence(job.request, loaded.chat, context_length(model))
         if not loaded.batch.admit(self._next):

@@ -25,8 +25,9 @@ def best_dtype() -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def load_model(folder: Path | str) -> Any:
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=best_dtype()).to(best_device()).eval()
+def load_model(folder: Path | str, dtype: torch.dtype | None = None) -> Any:
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype or best_dtype())
+    return model.to(best_device()).eval()
 
 
 def release_memory() -> None:

@@ -9,21 +9,18 @@ from mergekit.config import MergeConfiguration
 from mergekit.io.tasks import LoaderCache
 from mergekit.merge import run_merge
 from mergekit.options import MergeOptions
-from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 from archive.records import MergeRecipe
 from model_ops.jobs import Done, Merge, Weights
+from model_ops.local.lora import fold
 
 
 def _full_weights(weights: Weights, scratch: Path) -> Path:
     """Fold the adapter in here, in fp32: mergekit would cache its own folding by path."""
     if weights.adapter is None:
         return weights.model
-    model = AutoModelForCausalLM.from_pretrained(weights.model, dtype=torch.float32)
-    folded = PeftModel.from_pretrained(model, weights.adapter).merge_and_unload()
-    folded.save_pretrained(scratch / weights.id)
-    return scratch / weights.id
+    return fold(weights.model, weights.adapter, scratch / weights.id)
 
 
 def _reference(folder: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ The model is transformers' own. Only its attention is replaced, by one that is t
 each query may see. Serving and training both use it.
 """
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,17 +116,32 @@ def pack_rows(rows: list[list[int]], shared: int, device: torch.device) -> dict[
     }
 
 
+def is_packed(model: Any) -> bool:
+    return model.config.get_text_config()._attn_implementation == _NAME
+
+
+def _has_plain_attention(config: Any) -> bool:
+    kinds = set(getattr(config, "layer_types", None) or ())
+    capped = getattr(config, "attn_logit_softcapping", None)
+    return kinds <= {"full_attention", "sliding_attention"} and not capped
+
+
 @torch.no_grad()
 def use_packed_attention(model: Any) -> None:
-    """Switch the model over, having checked on two packed rows that its outputs do not change."""
-    rows = [list(range(10, 18)), [*range(10, 14), *range(30, 34)]]
+    """Switch the model over, if its outputs on two packed rows do not change. They do where
+    layers carry a state from token to token, and such a model is left to take one row at a time."""
+    if not _has_plain_attention(model.config.get_text_config()):
+        return
+    rows, own = (
+        [list(range(10, 18)), [*range(10, 14), *range(30, 34)]],
+        model.config._attn_implementation,
+    )
     expected = model(torch.tensor(rows[1:], device=model.device), use_cache=False).logits[0, -1]
     AttentionInterface.register(_NAME, _attend)
     model.set_attn_implementation(_NAME)
-    actual = model(**pack_rows(rows, 4, model.device), use_cache=False).logits[0, -1]
     tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
-    if (actual - expected).norm() > tolerance * expected.norm():
-        raise ValueError(
-            f"the local engine cannot run the {model.config.model_type} architecture, whose "
-            "layers are not all plain attention. Serve it elsewhere and set policy.model."
-        )
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):  # it may not pass the layout on
+        actual = model(**pack_rows(rows, 4, model.device), use_cache=False).logits[0, -1]
+        if (actual - expected).norm() <= tolerance * expected.norm():
+            return
+    model.set_attn_implementation(own)

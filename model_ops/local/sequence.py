@@ -7,7 +7,7 @@ import torch
 from archive.episodes import Sampled
 from model_ops.jobs import ChatRequest, Generated
 from model_ops.local.chat import ChatFormat
-from model_ops.local.dialect import constrained, draw, split_tool_calls, stop_position
+from model_ops.local.dialect import constrained, draw, stop_position, with_forced
 from model_ops.local.prefix_cache import Node
 from model_ops.worker import RequestRefused
 
@@ -34,13 +34,15 @@ class Sequence:
         allowed = logits if self._matcher is None else constrained(logits, self._matcher)
         token = draw(allowed, self._request.temperature, self._request.top_p, self._random)
         self._logprob += float(logits[token] - logits.logsumexp(0))
-        self.completion.append(token)
-        if token in self._chat.stop_ids or (self._request.stop and self._stop_at() is not None):
-            self.finish_reason = "stop"
-        elif len(self.completion) >= self.max_tokens:
-            self.finish_reason = "length"
-        elif self._matcher is not None:
-            self._matcher.consume_token(token)
+        for written in with_forced(token, self._matcher, self._chat.stop_ids):
+            self.completion.append(written)
+            stopped = self._request.stop and self._stop_at() is not None
+            if stopped or written in self._chat.stop_ids:
+                self.finish_reason = "stop"
+            elif len(self.completion) >= self.max_tokens:
+                self.finish_reason = "length"
+            if self.finish_reason:
+                break
 
     def _stop_at(self) -> int | None:
         return stop_position(self._chat.text(self.completion), self._request.stop)
@@ -48,7 +50,7 @@ class Sequence:
     def result(self, served_by: str) -> Generated:
         assert self.finish_reason is not None
         text = self._chat.text(self.completion)[: self._stop_at()]
-        text, calls = split_tool_calls(text) if self._request.tools else (text, [])
+        text, calls = self._chat.tool_calls(text, self.prompt, self._request.tools)
         return Generated(
             text=text,
             tool_calls=calls,

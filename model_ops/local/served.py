@@ -1,18 +1,15 @@
 """A loaded model whose LoRA adapter can be switched in place."""
 
-import json
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 
 from model_ops.jobs import Weights
 from model_ops.local import onednn
 from model_ops.local.loading import load_model
+from model_ops.local.lora import Lora, read_adapter
 from model_ops.local.packing import use_packed_attention
 from model_ops.weights import folder_id
-
-Lora = tuple[torch.Tensor, torch.Tensor]  # down, and up with the scale folded in
 
 
 class _Linear(torch.nn.Module):
@@ -41,20 +38,6 @@ class _Linear(torch.nn.Module):
         return y if self.lora is None else y + x @ self.lora[0].T @ self.lora[1].T
 
 
-def _read_adapter(folder: Path) -> dict[str, Lora]:
-    config = json.loads((folder / "adapter_config.json").read_text())
-    tensors = load_file(folder / "adapter_model.safetensors")
-    scale = config["lora_alpha"] / config["r"]
-    stems = {key.rpartition(".lora_")[0] for key in tensors}
-    return {
-        stem.removeprefix("base_model.model."): (
-            tensors[f"{stem}.lora_A.weight"],
-            tensors[f"{stem}.lora_B.weight"] * scale,
-        )
-        for stem in stems
-    }
-
-
 class ServedModel:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -73,7 +56,7 @@ class ServedModel:
         found = folder_id(weights.adapter) if weights.adapter else self._full_id
         if found != weights.id:
             raise ValueError(f"the files of checkpoint {weights.id} have changed on disk")
-        loras = _read_adapter(weights.adapter) if weights.adapter else {}
+        loras = read_adapter(weights.adapter) if weights.adapter else {}
         if unknown := loras.keys() - self._linears.keys():
             raise ValueError(f"the adapter is for a layer that the model lacks: {min(unknown)}")
         for name, linear in self._linears.items():

@@ -5,7 +5,10 @@ import queue
 from functools import cache
 from pathlib import Path
 
-from model_ops.jobs import Embedded, EmbedTexts
+from pydantic import BaseModel
+
+from model_ops.jobs import Embedded, EmbedTexts, Tokenise
+from model_ops.local.chat import tokenise
 from model_ops.local.encoder import Encoder
 from model_ops.local.engine import Engine
 from model_ops.local.inbox import Ticket, open_inbox
@@ -17,13 +20,18 @@ def _encoder(folder: Path) -> Encoder:
     return Encoder(folder, best_device())
 
 
-def _embed(ticket: Ticket, job: EmbedTexts) -> None:
+def _embed(job: EmbedTexts) -> Embedded:
+    vectors = _encoder(job.model)(job.texts)
+    return Embedded(float32_base64=base64.b64encode(vectors.tobytes()).decode())
+
+
+def _answer_at_once(ticket: Ticket, job: EmbedTexts | Tokenise) -> None:
     try:
-        vectors = _encoder(job.model)(job.texts)
+        reply: BaseModel = _embed(job) if isinstance(job, EmbedTexts) else tokenise(job)
     except Exception as error:
         ticket.fail(error)
     else:
-        ticket.answer(Embedded(float32_base64=base64.b64encode(vectors.tobytes()).decode()))
+        ticket.answer(reply)
 
 
 def main() -> None:
@@ -34,8 +42,8 @@ def main() -> None:
         except queue.Empty:
             engine.step()
             continue
-        if isinstance(ticket.job, EmbedTexts):
-            _embed(ticket, ticket.job)
+        if isinstance(ticket.job, EmbedTexts | Tokenise):
+            _answer_at_once(ticket, ticket.job)
         else:
             engine.submit(ticket)
 

@@ -1,4 +1,4 @@
-"""Trains a LoRA with TRL and PEFT, on rows of tokens exactly as they were served and sampled."""
+"""Trains a LoRA or all the weights with TRL, on tokens exactly as they were served and sampled."""
 
 import json
 import math
@@ -13,15 +13,17 @@ from transformers import AutoTokenizer, TrainerCallback, set_seed
 from trl import SFTConfig, SFTTrainer
 
 from archive.episodes import Sampled
+from model_ops.adapters import CONFIG
 from model_ops.jobs import Train, Trained
 from model_ops.local.loading import best_dtype, load_model
-from model_ops.local.logprobs import completion_logprobs
+from model_ops.local.logprobs import probe
 from model_ops.local.onednn import speed_up_frozen_layers
-from model_ops.local.packing import pack_rows, use_packed_attention
+from model_ops.local.packing import is_packed, pack_rows, use_packed_attention
 
 IGNORED = -100
 # 2e-3 for a 135M model, where it was tuned; and the customary 3e-4 for one of width 4096.
 _RATE_TIMES_WIDTH = 1.15
+_FULL_RATE_SHARE = 0.05  # of a LoRA's, which gives the customary 1e-5 or so at that width
 # Above this many tokens x layers x width in a batch, activations are recomputed, not kept.
 # It is about 2 GB of them in fp32.
 _KEPT_ACTIVATIONS = 20_000_000
@@ -60,24 +62,36 @@ class _Collator:
 
     def __call__(self, rows: list[dict[str, list[int]]]) -> dict[str, Any]:
         self.tokens += sum(len(row["input_ids"]) for row in rows)
-        return collate(rows, self._model.device)
+        device = self._model.device
+        if is_packed(self._model):
+            return {"parts": [collate(rows, device)]}
+        return {
+            "parts": [{k: torch.tensor([v], device=device) for k, v in r.items()} for r in rows]
+        }
+
+
+def _summed_loss(model: Any, labels: torch.Tensor, **inputs: Any) -> torch.Tensor:
+    """Logits only where there is a label. On a CPU, TRL's fused head takes far longer."""
+    at = (labels[0] != IGNORED).nonzero()[:, 0]
+    logits = model(**inputs, logits_to_keep=at - 1, use_cache=False).logits[0]
+    return torch.nn.functional.cross_entropy(logits.float(), labels[0, at], reduction="sum")
 
 
 class _Trainer(SFTTrainer):
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
-        """Logits only where there is a label. On a CPU, TRL's fused head takes far longer."""
-        labels = inputs["labels"][0]
-        at = (labels != IGNORED).nonzero()[:, 0]
-        given = {name: value for name, value in inputs.items() if name != "labels"}
-        logits = model(**given, logits_to_keep=at - 1, use_cache=False).logits[0]
-        return torch.nn.functional.cross_entropy(logits.float(), labels[at])
+        labelled = sum((part["labels"] != IGNORED).sum() for part in inputs["parts"])
+        return sum(_summed_loss(model, **part) for part in inputs["parts"]) / labelled
 
 
 def _trainable(job: Train) -> Any:
-    model = load_model(job.parent.model)
+    # In bf16, most steps would be too small to change a full weight.
+    model = load_model(job.parent.model, torch.float32 if job.settings.full else None)
     use_packed_attention(model)
     if job.parent.adapter:
-        return PeftModel.from_pretrained(model, job.parent.adapter, is_trainable=True)
+        model = PeftModel.from_pretrained(model, job.parent.adapter, is_trainable=True)
+        return model.merge_and_unload().requires_grad_(True) if job.settings.full else model
+    if job.settings.full:
+        return model
     rank = job.settings.rank
     # Gradients stop at the lowest adapted layer, so the layers beneath it cost a forward pass only.
     layers = model.get_decoder().layers
@@ -94,17 +108,18 @@ def _trainable(job: Train) -> Any:
 def _too_large_to_keep(job: Train, model: Any) -> bool:
     config, rows = model.config.get_text_config(), [labelled(row) for row in job.rows]
     longest = sorted(rows, key=lambda row: -len(row["input_ids"]))[: job.settings.batch_size]
-    layers = job.settings.top_layers * config.num_hidden_layers
+    layers = (1 if job.settings.full else job.settings.top_layers) * config.num_hidden_layers
     return collate(longest)["input_ids"].numel() * layers * config.hidden_size > _KEPT_ACTIVATIONS
 
 
 def _config(job: Train, model: Any) -> SFTConfig:
-    width = model.config.get_text_config().hidden_size
+    rate = _RATE_TIMES_WIDTH / model.config.get_text_config().hidden_size
     return SFTConfig(
         output_dir=str(job.out.parent / "trainer"),
         num_train_epochs=job.settings.epochs,
         per_device_train_batch_size=job.settings.batch_size,
-        learning_rate=job.settings.learning_rate or _RATE_TIMES_WIDTH / width,
+        learning_rate=job.settings.learning_rate
+        or rate * (_FULL_RATE_SHARE if job.settings.full else 1),
         lr_scheduler_type="linear",
         seed=job.seed,
         bf16=best_dtype() == torch.bfloat16,
@@ -120,11 +135,15 @@ def _config(job: Train, model: Any) -> SFTConfig:
     )
 
 
-def _save(model: Any, job: Train) -> None:
+def _save(model: Any, tokenizer: Any, job: Train) -> None:
+    if job.settings.full:
+        model.save_pretrained(job.out)
+        tokenizer.save_pretrained(job.out)
+        return
     model.save_pretrained(job.out, save_embedding_layers=False)
     (job.out / "README.md").unlink(missing_ok=True)
     # The files are named by their hash, so they hold no path and no set in arbitrary order.
-    path = job.out / "adapter_config.json"
+    path = job.out / CONFIG
     config = json.loads(path.read_text())
     config |= {"base_model_name_or_path": None, "target_modules": sorted(config["target_modules"])}
     path.write_text(json.dumps(config, indent=2, sort_keys=True))
@@ -147,8 +166,8 @@ def train(job: Train) -> Trained:
     )
     trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-    logprobs = completion_logprobs(model.eval(), job.rows[0])
+    logprobs = probe(model.eval(), job.rows[0]).logprobs
     if not all(map(math.isfinite, losses + logprobs)):
         raise ValueError("training diverged. Lower sft.learning_rate.")
-    _save(model, job)
+    _save(model, trainer.processing_class, job)
     return Trained(losses=losses, tokens=collator.tokens, logprobs=logprobs)

@@ -16,6 +16,7 @@ from model_ops.local.dialect import (
     split_tool_calls,
     stop_position,
     stop_tokens,
+    with_forced,
 )
 from model_ops.local.loading import load_model
 
@@ -49,26 +50,31 @@ class LocalModel:
         matcher = llguidance.LLMatcher(self._grammar_tokenizer, rules) if rules else None
         random = torch.Generator().manual_seed(request["seed"])
         written: list[int] = []
-        cache = None
-        while len(written) < request["max_tokens"]:
-            tokens = torch.tensor([written[-1:] or prompt], device=self._model.device)
+        cache, new = None, prompt
+        while True:
+            tokens = torch.tensor([new], device=self._model.device)
             output = self._model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
             logits, cache = output.logits[0, -1].float().cpu(), output.cache
             allowed = logits if matcher is None else constrained(logits, matcher)
-            written.append(draw(allowed, request.get("temperature"), request.get("top_p"), random))
-            stop = stop_position(self._text(written), request.get("stop"))
-            if written[-1] in self._stops or stop is not None:
-                break
-            if matcher is not None:
-                matcher.consume_token(written[-1])
-        return written
+            drawn = draw(allowed, request.get("temperature"), request.get("top_p"), random)
+            for token in (new := with_forced(drawn, matcher, self._stops)):
+                written.append(token)
+                stop = stop_position(self._text(written), request.get("stop"))
+                if (
+                    token in self._stops
+                    or stop is not None
+                    or len(written) >= request["max_tokens"]
+                ):
+                    return written
 
     def __call__(self, request: dict[str, Any]) -> dict[str, Any]:
         prompt = prompt_tokens(self._tokenizer, request)
         written = self._generate(prompt, request)
         text = self._text(written)
         cut = stop_position(text, request.get("stop"))
-        text, calls = split_tool_calls(text[:cut]) if request.get("tools") else (text[:cut], [])
+        text, calls = split_tool_calls(
+            self._tokenizer, self._model.config, text[:cut], prompt, request.get("tools")
+        )
         stopped = written[-1] in self._stops or cut is not None
         return {
             "text": text,

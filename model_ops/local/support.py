@@ -21,4 +21,4 @@ def _untrainable(config: AutoConfig) -> str | None:
 def inspect(job: Inspect) -> Support:
     config = AutoConfig.from_pretrained(job.model)
     described = len(config.architectures or []) == 1 and arch_info_for_config(config)
-    return Support(untrainable=_untrainable(config), merges_by_guess=not described)
+    return Support(untrainable=_untrainable(config), known_to_mergekit=bool(described))

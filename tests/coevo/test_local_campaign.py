@@ -18,7 +18,7 @@ from evaluators.splits import Splits
 from model_ops.checkpoints import Checkpoints
 from model_ops.jobs import Weights
 from model_ops.weights import fetch_model, folder_id
-from model_ops.worker import Worker
+from model_ops.worker import LocalWorker
 from tests.coevo.campaigns import cli, run_exported
 from tests.rig import SMALL_MODEL
 
@@ -110,7 +110,7 @@ def test_a_dropped_merge_is_made_again_to_the_byte(run, tmp_path):
     copy = shutil.copytree(run.path, tmp_path / "run")
     database, base = Database(copy, writable=True), fetch_model(SMALL_MODEL)
     trained, merged = (attempt.child.checkpoint for attempt in run.attempts()[1:3])
-    with closing(Worker("model_ops.local.builder", tmp_path / "log")) as builder:
+    with closing(LocalWorker("model_ops.local.builder", tmp_path / "log")) as builder:
         checkpoints = Checkpoints(
             Store(database), Ledger(database, {}), copy, Weights(id="base", model=base),
             Mock(), builder,

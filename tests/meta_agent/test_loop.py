@@ -41,6 +41,9 @@ class PlantedCheckpoints:
         self.store, self.trained_on = store, []
         store.checkpoints.put("base", Checkpoint(id="base", kind="base"))
 
+    def adds_adapters(self, parents):
+        return False
+
     def keep_only(self, wanted):
         self.kept = set(wanted)
 

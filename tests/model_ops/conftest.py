@@ -1,8 +1,8 @@
 import pytest
 
 from model_ops.jobs import Weights
-from model_ops.weights import fetch_model, folder_id
-from tests.rig import SMALL_MODEL
+from model_ops.weights import folder_id
+from tests.tiny_models import tiny_model
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,18 +23,7 @@ def in_fp32(monkeypatch):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """A random two-layer Llama with the real tokenizer."""
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-
-    real, folder = fetch_model(SMALL_MODEL), tmp_path_factory.mktemp("tiny+model@1")
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
-    config = AutoConfig.from_pretrained(real, initializer_range=0.2, **sizes, **heads)
-    torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(config, dtype=torch.float32).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(real).save_pretrained(folder)
-    return Weights(id=folder_id(folder), model=folder)
+    return tiny_model(tmp_path_factory.mktemp("tiny+model@1"))
 
 
 @pytest.fixture(scope="session")
@@ -42,11 +31,12 @@ def train_adapter(tiny, tmp_path_factory):
     from model_ops.jobs import SftSettings, Train
     from model_ops.local.sft import train
 
-    def trained(rows, parent=tiny):
+    def trained(rows, parent=tiny, **settings):
         out = tmp_path_factory.mktemp("adapter") / "out"
-        settings = SftSettings(epochs=3, learning_rate=0.01)
+        settings = SftSettings(epochs=3, learning_rate=0.01, **settings)
         job = Train(parent=parent, rows=rows, settings=settings, seed=0, max_seconds=None, out=out)
         result = train(job)
-        return Weights(id=folder_id(out), model=parent.model, adapter=out), result
+        files = {"model": out} if settings.full else {"model": parent.model, "adapter": out}
+        return Weights(id=folder_id(out), **files), result
 
     return trained

@@ -1,3 +1,7 @@
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
 from model_ops.jobs import ChatRequest, Generate
 
 
@@ -25,3 +29,18 @@ def serve(engine, *jobs):
     while engine.busy:
         engine.step()
     return [caller.result for caller in callers]
+
+
+def greedy(model, prompt, count):
+    tokens = torch.tensor([prompt])
+    output = model.generate(
+        tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=count, do_sample=False
+    )
+    return output[0, len(prompt) :].tolist()
+
+
+def folded(weights):
+    model = AutoModelForCausalLM.from_pretrained(weights.model)
+    if weights.adapter:
+        model = PeftModel.from_pretrained(model, weights.adapter).merge_and_unload()
+    return model

@@ -1,10 +1,12 @@
 import json
 import re
+from types import SimpleNamespace
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModelForCausalLM, MistralConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, MistralConfig
 
 from model_ops.jobs import Weights
 from model_ops.local.batch import Batch
@@ -18,16 +20,8 @@ from model_ops.local.served import ServedModel
 from model_ops.local.standalone import LocalModel
 from model_ops.weights import fetch_model, folder_id
 from model_ops.worker import RequestRefused
-from tests.model_ops.serving import ask, serve
+from tests.model_ops.serving import ask, greedy, serve
 from tests.rig import SMALL_MODEL
-
-
-def greedy(model, prompt, count):
-    tokens = torch.tensor([prompt])
-    output = model.generate(
-        tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=count, do_sample=False
-    )
-    return output[0, len(prompt) :].tolist()
 
 
 def test_the_real_model_batched_gives_the_tokens_of_plain_generate(in_fp32):
@@ -142,7 +136,64 @@ def test_a_bad_request_fails_alone(tiny):
     assert fine.finish_reason == "length"
 
 
-def test_tool_calls_are_read_from_the_text_only_if_well_formed():
-    text, calls = split_tool_calls('So.<tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>')
-    assert (text, calls[0]["function"]) == ("So.", {"name": "f", "arguments": '{"x": 1}'})
-    assert split_tool_calls("<tool_call>f(1)</tool_call>") == ("<tool_call>f(1)</tool_call>", [])
+def test_fixed_choices_take_one_pass_and_give_the_tokens_of_a_pass_for_each(tiny, monkeypatch):
+    model = ServedModel(tiny.model).model
+    chat = ChatFormat(tiny.model, model)
+
+    def passes_and_tokens(**constraint):
+        batch, passes = Batch(model), 1
+        request = ask(tiny, "Pick", structured_outputs=constraint, max_tokens=30).request
+        batch.admit(sequence := Sequence(request, chat, 256))
+        while not batch.step():
+            passes += 1
+        return passes, sequence.completion
+
+    constraints = [
+        {"choice": ["card arrival is late", "lost or stolen phone"]},
+        {"regex": "[ab] then a long way to [cd]{3}"},
+    ]
+    ours = [passes_and_tokens(**constraint) for constraint in constraints]
+    monkeypatch.setattr(
+        "model_ops.local.sequence.with_forced",
+        lambda token, matcher, _: [token] * matcher.consume_token(token),
+    )
+    plain = [passes_and_tokens(**constraint) for constraint in constraints]
+    assert [tokens for _, tokens in ours] == [tokens for _, tokens in plain]
+    assert ours[0][0] <= 2 < plain[0][0] and ours[1][0] < plain[1][0] - 3
+
+
+@pytest.mark.parametrize(
+    ("model_type", "good", "bad"),
+    [
+        (
+            "qwen3",
+            '<tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>',
+            "<tool_call>f(1)</tool_call>",
+        ),
+        (
+            "smollm",
+            '<tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>',
+            "<tool_call>f(1)</tool_call>",
+        ),
+        (
+            "qwen3_5",
+            "<tool_call>\n<function=f>\n<parameter=x>\n1\n</parameter>\n</function>\n</tool_call>",
+            "<function=f>",
+        ),
+        ("gemma4", "<|tool_call>call:f{x:1}<tool_call|>", "<|tool_call>call:f{x:<tool_call|>"),
+        ("llama", '{"name": "f", "parameters": {"x": 1}}', '{"name": "Ann", "parameters": {}}'),
+    ],
+)
+def test_tool_calls_are_read_in_the_models_own_form_if_well_formed(tiny, model_type, good, bad):
+    tokenizer, config = (
+        AutoTokenizer.from_pretrained(tiny.model),
+        SimpleNamespace(model_type=model_type),
+    )
+    schema = {"type": "object", "properties": {"x": {"type": "integer"}}}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    prompt = tokenizer.encode(
+        "<|turn>model\n" if model_type == "gemma4" else "<|im_start|>assistant\n"
+    )
+    text, (call,) = split_tool_calls(tokenizer, config, good, prompt, tools)
+    assert (text, call["function"]) == ("", {"name": "f", "arguments": '{"x": 1}'})
+    assert split_tool_calls(tokenizer, config, bad, prompt, tools) == (bad, [])

@@ -12,7 +12,7 @@ from evaluators.parallel import as_finished
 from model_ops.gateway import Gateway, Outage, Patience
 from model_ops.jobs import ChatRequest, Done, Unload
 from model_ops.providers import HostedProvider, Price
-from model_ops.worker import RequestRefused, Worker, WorkerError
+from model_ops.worker import LocalWorker, RequestRefused, WorkerError
 from tests.rig import ModelServer, Scripted, hasty_gateway
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)
@@ -156,7 +156,7 @@ def test_an_unknown_price_is_not_free_and_an_unknown_provider_is_named():
 
 
 def test_a_worker_that_dies_fails_its_job_and_is_started_again(tmp_path):
-    with closing(Worker("model_ops.local.builder", tmp_path / "log")) as worker:
+    with closing(LocalWorker("model_ops.local.builder", tmp_path / "log")) as worker:
         first = worker.start()
         job = first.submit(Unload())
         first.kill()

@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 import torch
-from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -17,7 +16,7 @@ from model_ops.local.packing import pack_rows, use_packed_attention
 from model_ops.local.served import ServedModel
 from model_ops.local.sft import IGNORED, collate, labelled
 from model_ops.local.standalone import with_adapter
-from tests.model_ops.serving import ask, serve
+from tests.model_ops.serving import ask, folded, serve
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +36,6 @@ def adapters(train_adapter, rows):
 
 
 WORDS = ["red", "green and blue", "a cat", "42"]
-
-
-def folded(weights):
-    model = AutoModelForCausalLM.from_pretrained(weights.model)
-    if weights.adapter:
-        model = PeftModel.from_pretrained(model, weights.adapter).merge_and_unload()
-    return model
 
 
 def test_labels_cover_exactly_the_sampled_completion_and_its_stop_token(tiny, rows):

@@ -1,0 +1,172 @@
+"""Sandboxes on the nodes of a Ray cluster. The broker, the scorer and the store stay behind."""
+
+import contextlib
+import itertools
+import json
+import shutil
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from archive.errors import InputError, Stopped
+from archive.waiting import POLL_S, Check
+from evaluators.sandbox.confine import missing_isolation
+from evaluators.sandbox.pool import Confined, Sandbox, SandboxLost
+from model_ops.cluster.connection import CALLS_AT_ONCE, LOST, node_scratch, nodes, quarter, result
+
+_CENSUS_S = 5
+_WAITING_S = 180  # for any node at all
+_FAULTS = (TimeoutError, EOFError, OSError, RecursionError, ValueError)
+
+
+class EpisodeNode:
+    """The actor. What a harness sends leaves it only as JSON."""
+
+    def __init__(self, memory_mb: int, modules: Sequence[str], hidden: Sequence[Path]) -> None:
+        self._folder = node_scratch()
+        self._sandbox = Sandbox(memory_mb, self._folder / "workers.log", modules, hidden)
+        self._open: dict[int, tuple[contextlib.ExitStack, Confined]] = {}
+
+    def ready(self) -> str | None:
+        with self._sandbox.episode():
+            return missing_isolation()
+
+    def begin(self, number: int) -> None:
+        stack = contextlib.ExitStack()
+        self._open[number] = stack, stack.enter_context(self._sandbox.episode())
+
+    def exchange(self, number: int, text: str, timeout_s: float) -> tuple[int | None, str]:
+        try:
+            reply = self._open[number][1].exchange(json.loads(text), timeout_s, lambda: None)
+            return None, json.dumps(reply)
+        except _FAULTS as error:
+            return [isinstance(error, kind) for kind in _FAULTS].index(True), str(error)
+
+    def end(self, number: int) -> str | None:
+        stack, process = self._open.pop(number)
+        stack.close()
+        return process.excess
+
+    def close(self) -> None:
+        self._sandbox.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+@dataclass(eq=False)
+class _Host:
+    actor: Any
+    cpus: float
+    starting: Any  # the answer to `ready`, until it has come
+    episodes: int = 0
+
+
+@dataclass
+class _Remote:
+    host: _Host
+    number: int
+    excess: str | None = None
+
+    def exchange(self, message: Any, timeout_s: float, check: Check) -> Any:
+        call = self.host.actor.exchange.remote(self.number, json.dumps(message), timeout_s)
+        fault, text = _answer(call, check)
+        if fault is not None:
+            raise _FAULTS[fault](text)
+        return json.loads(text)
+
+
+def _answer(reference: Any, check: Check) -> Any:
+    """Only the node times a harness out, so that its own silence is never the harness's fault."""
+    try:
+        return result(reference, check)
+    except (*LOST, ray.exceptions.RayTaskError) as error:
+        raise SandboxLost from error
+
+
+class RaySandbox:
+    def __init__(self, log: Path, check: Check, unconfined: bool, *settings: Any) -> None:
+        """The settings are an EpisodeNode's."""
+        self.log, self._check, self._unconfined, self._settings = log, check, unconfined, settings
+        self._hosts: dict[str, _Host] = {}
+        self._numbers, self._lock = itertools.count(), threading.Lock()
+        self._counted_at = -float("inf")
+        self._ready_hosts()
+
+    def _start(self, node: str, cpus: float) -> _Host:
+        place = NodeAffinitySchedulingStrategy(node, soft=False)
+        options = {"num_cpus": quarter(cpus), "max_concurrency": CALLS_AT_ONCE}
+        actor = ray.remote(EpisodeNode).options(scheduling_strategy=place, **options)
+        started = actor.remote(*self._settings)
+        return _Host(started, cpus, started.ready.remote())
+
+    def _admit(self, host: _Host) -> None:
+        try:
+            reason = _answer(host.starting, self._check)
+        except SandboxLost as error:
+            self._drop(host, error)
+            return
+        if reason and not self._unconfined:
+            raise InputError(
+                f"A node of the cluster has no sandbox: {reason}. Take it out, or set "
+                "harness.allow_unsandboxed = true."
+            )
+        host.starting = None
+
+    def _ready_hosts(self) -> list[_Host]:
+        """Nodes that join are taken into use, and none is waited for while another is ready."""
+        if time.monotonic() > self._counted_at + _CENSUS_S:
+            self._counted_at = time.monotonic()
+            self._hosts = {n: self._hosts.get(n) or self._start(n, c) for n, c in nodes().items()}
+        for host in list(self._hosts.values()):
+            if host.starting and ray.wait([host.starting], timeout=0)[0]:
+                self._admit(host)
+        return [host for host in self._hosts.values() if not host.starting]
+
+    def _least_busy(self) -> _Host:
+        deadline = time.monotonic() + _WAITING_S
+        while time.monotonic() < deadline:
+            self._check()
+            with self._lock:
+                if hosts := self._ready_hosts():
+                    host = min(hosts, key=lambda host: host.episodes / host.cpus)
+                    host.episodes += 1
+                    return host
+            time.sleep(POLL_S)
+        raise Stopped(f"No node of the Ray cluster can run episodes. See {self.log}.")
+
+    def _drop(self, host: _Host, error: SandboxLost) -> None:
+        if host in self._hosts.values():
+            self._hosts = {node: other for node, other in self._hosts.items() if other is not host}
+            ray.kill(host.actor)
+            with self.log.open("a") as log:
+                print(f"A node's sandbox was lost: {error.__cause__}", file=log)
+
+    @contextlib.contextmanager
+    def episode(self) -> Iterator[_Remote]:
+        host = self._least_busy()
+        process = _Remote(host, next(self._numbers))
+        try:
+            _answer(host.actor.begin.remote(process.number), self._check)
+            try:
+                yield process
+            finally:
+                ending = host.actor.end.remote(process.number)
+            process.excess = _answer(ending, lambda: None)
+        except SandboxLost as error:
+            with self._lock:
+                self._drop(host, error)
+            raise
+        finally:
+            with self._lock:
+                host.episodes -= 1
+
+    def close(self) -> None:
+        closing = [host.actor.close.remote() for host in self._hosts.values()]
+        ray.wait(closing, num_returns=len(closing), timeout=4)
+        for host in self._hosts.values():
+            ray.kill(host.actor)

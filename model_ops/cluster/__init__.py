@@ -1,0 +1,1 @@
+"""Model workers on a Ray cluster. Nothing here is imported unless a campaign sets `ray`."""

@@ -1,0 +1,1 @@
+"""Checkpoints behind a model server, such as vLLM or SGLang."""

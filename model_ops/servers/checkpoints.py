@@ -1,0 +1,98 @@
+"""Checks that a server really serves a checkpoint, before any episode is scored on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from archive.episodes import Sampled
+from archive.errors import AttemptFailed, InputError
+from model_ops.checkpoints import Checkpoints
+from model_ops.gateway import Gateway, Outage, Patience
+from model_ops.jobs import ChatRequest, Done, Probe, Probed, Unload, Weights
+from model_ops.servers.endpoint import Server
+from model_ops.servers.provider import ServedProvider
+from model_ops.worker import RequestRefused
+
+_TOKENS = 40
+_TOPICS = ("a harbour at dawn", "how a bicycle works", "the number seven", "a lost letter")
+_ANOTHER_MODEL = 0.25  # nats for each token
+
+
+class ServedCheckpoints(Checkpoints):
+    """A server can load an adapter without complaint and serve the base model. So its replies are
+    scored here under the checkpoint's own files, and under those that it may be serving."""
+
+    def __init__(
+        self, *parts: Any, host: Server, patience: Patience, say: Callable[[str], None]
+    ) -> None:
+        super().__init__(*parts)
+        self._host, self._verified = host, set[str]()
+        self._provider = ServedProvider(host, self._server, self.weights)
+        self.gateway = Gateway(self._provider, self._ledger, patience, say)
+
+    def adds_adapters(self, parents: list[str]) -> bool:
+        return self._host.adapters_only or super().adds_adapters(parents)
+
+    def prepare(self, key: str) -> None:
+        weights = self.restored(key)
+        if self._host.adapters_only and weights.model != self.base.model:
+            raise AttemptFailed(
+                "It has full weights of its own, which a running server cannot load."
+            )
+        if key not in self._verified:
+            self._server.call(Unload(), Done)
+            self._host.endpoint(weights)
+            self._verify(key)
+            self._verified.add(key)
+        self._host.endpoint(weights)
+
+    def _probe(self, weights: Weights, row: Sampled) -> list[float]:
+        self._host.vacate()  # as every build begins with a probe
+        return super()._probe(weights, row)
+
+    def _replies(self, key: str) -> list[Sampled]:
+        """To requests of the campaign's own too, since training changes those the most."""
+        asked = [(request.messages, request.tools) for request in list(self._provider.recent)]
+        asked += [([{"role": "user", "content": f"Write about {t}."}], None) for t in _TOPICS]
+        rows: list[Sampled] = []
+        problem = "Their token counts do not fit the checkpoint's tokenizer and template."
+        for messages, tools in asked:
+            request = ChatRequest(messages=messages, tools=tools, max_tokens=_TOKENS)
+            try:
+                rows += filter(None, [self.gateway.complete(key, request).sampled])
+            except (RequestRefused, Outage) as error:
+                problem = str(error)
+        if not rows:
+            raise AttemptFailed(f"None of the server's replies could be checked. {problem}")
+        return rows
+
+    def _distances(self, key: str, rows: list[Sampled]) -> list[float]:
+        """How far each reply is from these weights' greedy one, in nats for each token."""
+        weights, distances = self.restored(key), []
+        for row in rows:
+            probed = self._server.call(Probe(weights=weights, row=row), Probed)
+            regret = sum(probed.likeliest) - sum(probed.logprobs)
+            misreported = abs(row.logprob - sum(probed.logprobs)) if row.logprob else 0.0
+            distances.append((regret + misreported) / len(row.completion_ids))
+        return distances
+
+    def _verify(self, key: str) -> None:
+        rows, parents = self._replies(key), self._store.checkpoints[key].parents
+        self._host.vacate()
+        suspects = [key, *sorted({self.base.id, *parents} - {key})]
+        table = np.array([self._distances(suspect, rows) for suspect in suspects])
+        self._server.call(Unload(), Done)
+        # One that fits nobody may only have been tokenised otherwise than it was written.
+        fits = table.min(axis=0) < _ANOTHER_MODEL
+        if not parents and fits.mean() < 0.5:
+            raise InputError(
+                "The server's replies are not those of policy.checkpoint. Start it on that model, "
+                "with no quantisation or repetition penalty."
+            )
+        own, *others = table[:, fits].sum(axis=1)
+        if parents and (fits.mean() < 0.5 or own >= min(others)):
+            raise AttemptFailed(
+                f"The server does not seem to serve checkpoint {key}: its replies fit those "
+                "weights no better than an ancestor's."
+            )

@@ -1,0 +1,120 @@
+"""Starts a server for each checkpoint, from the user's command."""
+
+import contextlib
+import os
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx2
+
+from archive.errors import AttemptFailed, Stopped
+from archive.keys import without_keys
+from archive.waiting import POLL_S, Check
+from model_ops.jobs import Done, Fold, Weights
+from model_ops.servers.endpoint import Endpoint, ask, listed_models
+from model_ops.tether import Tethered
+from model_ops.worker import Worker
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def _is_up(root: str) -> bool:
+    try:
+        return ask("GET", f"{root}/health", 2).is_success
+    except httpx2.HTTPError:
+        return False
+
+
+def _make(api_base: str) -> str:
+    with contextlib.suppress(httpx2.HTTPError, ValueError, LookupError):
+        return listed_models(api_base)[0]["owned_by"]
+    return ""
+
+
+def _last_words(scratch: Path) -> str:
+    said = "".join((scratch / name).read_text(errors="replace") for name in ("stdout", "stderr"))
+    return without_keys(said).strip()[-600:]
+
+
+@dataclass
+class LaunchedServers:
+    command: list[str]  # with {model} and {port}
+    most: int  # at once
+    start_s: float
+    folder: Path
+    builder: Worker
+    check: Check
+    adapters_only: bool = False
+    _running: dict[str, tuple[Tethered, Endpoint]] = field(default_factory=dict)  # oldest use first
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _closed: bool = False
+
+    def endpoint(self, weights: Weights) -> Endpoint:
+        with self._lock:
+            if weights.id in self._running and self._running[weights.id][0].status(0) is not None:
+                self._stop(weights.id)
+            if weights.id not in self._running and len(self._running) >= self.most:
+                self._stop(next(iter(self._running)))
+            running = self._running.pop(weights.id, None)
+            self._running[weights.id] = running or self._start(weights)
+            return self._running[weights.id][1]
+
+    def _start(self, weights: Weights) -> tuple[Tethered, Endpoint]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        scratch, model, port = Path(tempfile.mkdtemp(dir=self.folder)), weights.model, _free_port()
+        with contextlib.ExitStack() as failing:
+            failing.callback(shutil.rmtree, scratch, ignore_errors=True)
+            if weights.adapter:
+                job = Fold(
+                    model=model, adapter=weights.adapter, out=(model := scratch / weights.id)
+                )
+                self.builder.call_alone(job, Done, self.check)
+            command = [
+                w.replace("{model}", str(model)).replace("{port}", str(port)) for w in self.command
+            ]
+            program = Tethered(command, os.environ, scratch, scratch, Path(os.devnull))
+            failing.callback(program.close)
+            self._wait(program, root := f"http://127.0.0.1:{port}", scratch)
+            failing.pop_all()
+        return program, Endpoint(f"{root}/v1", str(model), _make(f"{root}/v1"))
+
+    def _wait(self, program: Tethered, root: str, scratch: Path) -> None:
+        deadline = time.monotonic() + self.start_s
+        while not _is_up(root):
+            self.check()
+            if self._closed:
+                raise Stopped("the run is shutting down")
+            if (status := program.status(POLL_S)) is not None:
+                raise AttemptFailed(
+                    f"policy.command ended with status {status}. {_last_words(scratch)}"
+                )
+            if time.monotonic() > deadline:
+                raise AttemptFailed(
+                    f"policy.command did not answer at /health within policy.outage_minutes. "
+                    f"{_last_words(scratch)}"
+                )
+
+    def _stop(self, key: str) -> None:
+        self._running.pop(key)[0].close()
+
+    def forget(self, weights: Weights) -> None:
+        """One that has died is noticed at its next use."""
+
+    def vacate(self) -> None:
+        with self._lock:
+            for key in list(self._running):
+                self._stop(key)
+
+    def close(self) -> None:
+        self._closed = True
+        self.vacate()
+        shutil.rmtree(self.folder, ignore_errors=True)

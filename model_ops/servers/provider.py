@@ -1,0 +1,82 @@
+"""Calls a checkpoint on its server, and gets the tokens that training needs."""
+
+import re
+from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from archive.episodes import ModelCall, Sampled
+from model_ops.jobs import ChatRequest, Tokenise, Weights
+from model_ops.providers import HostedProvider, Price, to_call
+from model_ops.servers.endpoint import Endpoint, Server
+from model_ops.worker import Worker
+
+_RECENT = 6
+
+
+@lru_cache(32)
+def _client(endpoint: Endpoint) -> HostedProvider:
+    return HostedProvider(f"openai/{endpoint.model}", endpoint.api_base, None)
+
+
+def _own_fields(make: str, request: ChatRequest) -> dict[str, Any]:
+    """Other servers refuse fields that they do not know."""
+    wanted, body = request.structured_outputs, dict[str, Any]()
+    if make == "vllm":
+        body["return_token_ids"] = True
+        body |= {"structured_outputs": wanted.model_dump(exclude_none=True)} if wanted else {}
+    elif make != "sglang":
+        return {}
+    elif wanted:
+        body["regex"] = wanted.regex or "|".join(map(re.escape, wanted.choice or []))
+    return {"extra_body": body | {"logprobs": True}}
+
+
+class ServedProvider:
+    price = Price(0.0, 0.0)
+
+    def __init__(self, server: Server, worker: Worker, weights: Callable[[str], Weights]) -> None:
+        self._server, self._worker, self._weights = server, worker, weights
+        self.recent: deque[ChatRequest] = deque(maxlen=_RECENT)
+
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
+        weights = self._weights(checkpoint)
+        try:
+            response = self._respond(weights, request, timeout_s)
+        except Exception as error:
+            if getattr(error, "status_code", None) != 404 and "not loaded" not in str(error):
+                raise
+            self._server.forget(weights)
+            response = self._respond(weights, request, timeout_s)
+        self.recent.append(request)
+        call, choice = to_call(request, response), response.choices[0]
+        row = _as_given(response) or self._tokenised(weights, request, call)
+        scored = getattr(getattr(choice, "logprobs", None), "content", None) or []
+        logprob = sum(token.logprob for token in scored)
+        return call.changed(sampled=row and row.changed(logprob=logprob))
+
+    def _respond(self, weights: Weights, request: ChatRequest, timeout_s: float) -> Any:
+        endpoint = self._server.endpoint(weights)
+        greedy_unless_told = request.changed(temperature=request.temperature or 0.0)
+        return _client(endpoint).respond(
+            greedy_unless_told, timeout_s, **_own_fields(endpoint.make, request)
+        )
+
+    def _tokenised(self, weights: Weights, request: ChatRequest, call: ModelCall) -> Sampled | None:
+        """None if the counts show that the server saw or wrote anything else, such as thinking."""
+        job = Tokenise(model=weights.model, request=request, text=call.text)
+        row, written = self._worker.call(job, Sampled), call.completion_tokens
+        uncounted = len(row.completion_ids) - written  # the stop token may be
+        if len(row.prompt_ids) != call.prompt_tokens or uncounted not in (0, 1) or not written:
+            return None
+        if call.finish_reason == "length" or request.stop:
+            return row.changed(completion_ids=row.completion_ids[:written])
+        return row
+
+
+def _as_given(response: Any) -> Sampled | None:
+    prompt = getattr(response, "prompt_token_ids", None)
+    own = getattr(response.choices[0], "provider_specific_fields", None) or {}
+    written = own.get("token_ids")
+    return Sampled(prompt_ids=prompt, completion_ids=written) if prompt and written else None

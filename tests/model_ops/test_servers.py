@@ -1,0 +1,118 @@
+"""Checkpoints behind a model server: a stand-in for vLLM and SGLang, and `transformers serve`."""
+
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from archive.database import Database
+from archive.errors import AttemptFailed, InputError
+from archive.ledger import Ledger
+from archive.records import MergeRecipe
+from archive.store import Store
+from coevo.config import PolicySettings
+from coevo.machines import Machines
+from coevo.policy import local_policy
+from model_ops.jobs import ChatRequest, SftSettings
+from model_ops.weights import fetch_model
+from model_ops.worker import LocalWorker
+from tests.model_ops.like_vllm import LikeVllm
+from tests.rig import SMALL_MODEL
+from tests.tiny_models import tiny_model
+
+SERVE = [str(Path(sys.executable).with_name("transformers")), "serve", "{model}"]
+SERVE += ["--port", "{port}", "--host", "127.0.0.1", "--dtype", "float32"]
+
+
+@pytest.fixture(scope="module")
+def machines(tmp_path_factory):
+    log = tmp_path_factory.mktemp("workers") / "log"
+    server, builder = (LocalWorker(f"model_ops.local.{n}", log) for n in ("server", "builder"))
+    with closing(server), closing(builder):
+        yield Machines(server, builder, server, None)
+
+
+@pytest.fixture
+def policy_of(machines, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_DISABLE_UPDATE_CHECK", "1")
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(Database(tmp_path, writable=True)))
+
+        def build(model, **settings):
+            store, settings = Store(database), PolicySettings(checkpoint=str(model), **settings)
+            policy = local_policy(settings, Ledger(database, {}), store, tmp_path, machines, print)
+            store.checkpoints.put(policy.start.id, policy.start)
+            stack.callback(policy.close)
+            return policy
+
+        yield build
+
+
+def say(policy, key, text="Say red", **fields):
+    policy.checkpoints.prepare(key)
+    request = ChatRequest(messages=[{"role": "user", "content": text}], max_tokens=6, **fields)
+    return policy.gateway.complete(key, request)
+
+
+def trained(policy, row, learning_rate=0.01):
+    settings = SftSettings(epochs=6, learning_rate=learning_rate)
+    return policy.checkpoints.train(
+        policy.start.id, [("e", row)], settings, seed=0, max_seconds=None
+    ).id
+
+
+@pytest.mark.parametrize("make", ["vllm", "sglang"])
+def test_adapters_and_their_merges_are_loaded_into_a_running_server(tiny, policy_of, make):
+    with closing(LikeVllm(tiny, make)) as server:
+        policy = policy_of(tiny.model, api_base=server.url)
+        base, red = policy.start.id, {"structured_outputs": {"choice": ["red"]}}
+        before = say(policy, base, **red)
+        adapter = trained(policy, before.sampled)
+        merged = policy.checkpoints.merge(
+            [adapter, base], MergeRecipe(method="linear", weights=[1, 1])
+        )
+        calls = [say(policy, key, **red) for key in (merged.id, adapter)]
+        assert before.text == "red" and merged.applies_to == base
+        assert before.sampled.logprob < calls[0].sampled.logprob < calls[1].sampled.logprob
+        assert set(server.adapters) == {f"coevo-{adapter}", f"coevo-{merged.id}"}
+        server.adapters.clear()  # as if it had been restarted
+        assert say(policy, adapter, **red).sampled == calls[1].sampled
+        policy.close()
+        assert not server.adapters
+
+
+def test_a_server_that_takes_an_adapter_and_serves_the_base_is_found_out(tiny, policy_of):
+    with closing(LikeVllm(tiny)) as server:
+        server.ignores_adapters = True
+        policy = policy_of(tiny.model, api_base=server.url)
+        adapter = trained(policy, say(policy, policy.start.id).sampled, learning_rate=1e-4)
+        with pytest.raises(AttemptFailed, match="does not seem to serve"):
+            policy.checkpoints.prepare(adapter)
+
+
+def test_a_server_with_another_model_is_refused(tiny, policy_of, tmp_path):
+    with closing(LikeVllm(tiny_model(tmp_path / "other", seed=1))) as server:
+        policy = policy_of(tiny.model, api_base=server.url)
+        with pytest.raises(InputError, match=r"not those of policy\.checkpoint"):
+            policy.checkpoints.prepare(policy.start.id)
+
+
+def test_a_command_that_fails_is_quoted(tiny, policy_of):
+    command = [sys.executable, "-c", "raise SystemExit('no such flag')", "{model}", "{port}"]
+    policy = policy_of(tiny.model, command=command)
+    with pytest.raises(AttemptFailed, match=r"ended with status 1\. no such flag"):
+        policy.checkpoints.prepare(policy.start.id)
+
+
+def test_a_real_server_is_started_on_a_trained_checkpoint_and_ended(policy_of):
+    policy, question = policy_of(fetch_model(SMALL_MODEL), command=SERVE), "Name a colour."
+    row = policy.gateway.complete(
+        policy.start.id, ChatRequest(messages=[{"role": "user", "content": question}], max_tokens=2)
+    ).sampled
+    odd = row.changed(completion_ids=[row.prompt_ids[-8], 2])  # the question's last word
+    assert say(policy, trained(policy, odd, 0.002), question).sampled == odd != row
+    policy.close()
+    assert not [p for p in psutil.Process().children(recursive=True) if "serve" in p.cmdline()]
