@@ -1,0 +1,1 @@
+"""How fast coevo serves, trains, runs episodes and searches its archive."""
