@@ -56,6 +56,8 @@ class Standings:
         self._best, self._latest = 0.0, -1
         for key, gain in _corrected_gains(self._raced).items():
             self._score(self._raced[key], gain)
+        for attempt in reversed(self._raced.values()):
+            self._lift_parent(attempt)
         self.ranked += sorted(filter(_could_win, self._raced.values()), key=self._place)
         for attempt in self.ranked:
             self._under.setdefault(attempt.child.checkpoint, []).append(attempt)
@@ -66,9 +68,12 @@ class Standings:
         self.scores[attempt.id] = self.best_descendants[attempt.id] = score
         self.advances[attempt.id] = max(score - self._best, 0.0)
         self._best, self._latest = max(score, self._best), attempt.number
-        while attempt.parents and self.best_descendants[attempt.parents[0]] < score:
-            attempt = self._raced[attempt.parents[0]]
-            self.best_descendants[attempt.id] = score
+
+    def _lift_parent(self, attempt: Attempt) -> bool:
+        best = self.best_descendants
+        if lifts := bool(attempt.parents) and best[attempt.parents[0]] < best[attempt.id]:
+            best[attempt.parents[0]] = best[attempt.id]
+        return lifts
 
     def _place(self, attempt: Attempt) -> tuple[float, int]:
         return -round(self.scores[attempt.id], 9), attempt.number
@@ -85,8 +90,10 @@ class Standings:
             if corrects or new.number <= self._latest:
                 self._work_out()
                 return
-            self._raced[new.id] = new
+            self._raced[new.id] = member = new
             self._score(new, new.dev_gain or 0.0)
+            while self._lift_parent(member):
+                member = self._raced[member.parents[0]]
         for ranking in self._rankings(old):
             del ranking[bisect_left(ranking, self._place(new), key=self._place)]
         for ranking in self._rankings(new):
