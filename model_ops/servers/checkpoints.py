@@ -1,6 +1,7 @@
 """Checks that a server really serves a checkpoint, before any episode is scored on it."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from model_ops.servers.endpoint import Server
 from model_ops.servers.provider import ServedProvider
 from model_ops.worker import RequestRefused
 
-_TOKENS = 40
+_TOKENS = (40, 4)  # a short reply is likelier to be tokenised again as it was written
 _TOPICS = ("a harbour at dawn", "how a bicycle works", "the number seven", "a lost letter")
 _ANOTHER_MODEL = 0.25  # nats for each token
 
@@ -58,9 +59,10 @@ class ServedCheckpoints(Checkpoints):
         rows: list[Sampled] = []
         problem = "Their token counts do not fit the checkpoint's tokenizer and template."
         for messages, tools in asked:
-            request = ChatRequest(messages=messages, tools=tools, max_tokens=_TOKENS)
+            requests = (ChatRequest(messages=messages, tools=tools, max_tokens=n) for n in _TOKENS)
+            replies = (self.gateway.complete(key, request).sampled for request in requests)
             try:
-                rows += filter(None, [self.gateway.complete(key, request).sampled])
+                rows += islice(filter(None, replies), 1)
             except (RequestRefused, Outage) as error:
                 problem = str(error)
         if not rows:

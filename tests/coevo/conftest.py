@@ -14,7 +14,7 @@ def server():
 def embedded(monkeypatch):
     """Spares in-process campaigns the start of a model worker."""
     texts = []
-    monkeypatch.setattr("coevo.engine.Worker.start", lambda self: None)
+    monkeypatch.setattr("coevo.machines.LocalWorker.start", lambda self: None)
     monkeypatch.setattr(
         "coevo.engine.WorkerEmbedder", lambda *_: lambda new: texts.extend(new) or embed_words(new)
     )
