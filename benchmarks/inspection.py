@@ -12,7 +12,7 @@ from statistics import median
 from playwright.sync_api import Browser
 
 from benchmarks.planted.running import print_row
-from tests.browser import chromium, viewing
+from tests.browser import LOOPBACK_ONLY, SYSTEMS, chromium, viewing
 from tests.coevo.campaigns import command
 from tests.invented_run import invent_run
 
@@ -39,8 +39,20 @@ def _first_visit(browser: Browser, address: str) -> float:
         return _seconds(visit)
 
 
-def _row(name: str, times: list[float]) -> None:
-    print_row([f"`{name}`", f"{median(times):.2f}", f"{max(times):.2f}"])
+def _unattended(program: str, address: str) -> float:
+    """With no debugger. Under one, an Error that Plotly makes has its script parsed thrice more."""
+    with tempfile.TemporaryDirectory() as profile:
+        flags = ["--headless", "--no-sandbox", "--disable-background-networking", *LOOPBACK_ONLY]
+        words = [program, *flags, f"--user-data-dir={profile}", "--dump-dom", address]
+        start = time.perf_counter()
+        page = subprocess.run(words, capture_output=True, text=True, check=True).stdout
+        assert ("<figure" in page) == ("data-drawn" in page)
+        return time.perf_counter() - start
+
+
+def _cell(measure: Callable[[], float], less: float = 0.0) -> str:
+    times = [measure() - less for _ in range(REPEATS)]
+    return f"{median(times):.2f} ({max(times):.2f})"
 
 
 def main() -> None:
@@ -48,13 +60,18 @@ def main() -> None:
     parser.add_argument("--attempts", type=int, default=5000)
     with tempfile.TemporaryDirectory() as name:
         run = invent_run(Path(name) / "run", parser.parse_args().attempts, dev=100)
-        print_row(["command or page", "median, s", "slowest, s"], heading=True)
+        print_row(["command", "median seconds (slowest)"], heading=True)
         for one in COMMANDS:
             ask = partial(subprocess.run, command(one, run), stdout=subprocess.DEVNULL, check=True)
-            _row(f"coevo {one}", [_seconds(ask) for _ in range(REPEATS)])
+            print_row([f"`coevo {one}`", _cell(partial(_seconds, ask))])
+        print()
+        print_row(["page", "in Chromium", "under Playwright"], heading=True)
         with viewing(run) as site, chromium() as browser:
+            alone = partial(_unattended, SYSTEMS or browser.browser_type.executable_path)
+            starting = median(alone("about:blank") for _ in range(REPEATS))
             for path in PAGES:
-                _row(path, [_first_visit(browser, site + path) for _ in range(REPEATS)])
+                plain = _cell(partial(alone, site + path), less=starting)
+                print_row([f"`{path}`", plain, _cell(partial(_first_visit, browser, site + path))])
 
 
 if __name__ == "__main__":

@@ -9,16 +9,16 @@ from playwright.sync_api import sync_playwright
 from tests.coevo.campaigns import command
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
-_LOOPBACK_ONLY = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+SYSTEMS = next(filter(None, map(shutil.which, _NAMES)), None)
+LOOPBACK_ONLY = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @contextmanager
 def chromium():
     """The system's, or else Playwright's own."""
-    path = next(filter(None, map(shutil.which, _NAMES)), None)
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=path, args=_LOOPBACK_ONLY) as browser,
+        playwright.chromium.launch(executable_path=SYSTEMS, args=LOOPBACK_ONLY) as browser,
     ):
         yield browser
 

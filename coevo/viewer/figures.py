@@ -10,12 +10,15 @@ from archive.records import Attempt, Spend
 from archive.store import leader
 from coevo.inspection.family import Member
 from coevo.text import dev_score, one_line, points
+from coevo.viewer.crowds import CROWD, SCALE, Figure, lighten
 from coevo.viewer.layout import lay_out
 
-Figure = dict[str, Any]
 Place = tuple[int, int]
 UNITS = {"episodes": "Episodes", "tokens": "Tokens", "usd": "Dollars", "seconds": "Minutes"}
 _SCORE_AXIS = {"title": {"text": "Dev score"}, "tickformat": ".0%"}
+_COLOUR_BAR = {"tickformat": ".0%", "thickness": 10, "len": 0.7, "outlinewidth": 0}
+_SYMBOLS = {"seed": "square", "base": "square", "sft": "triangle-up", "select": "hexagon"}
+_SYMBOLS |= {"merge": "diamond", "crossover": "diamond"}
 _LABELLED = 40  # members, beyond which labels would overlap
 
 
@@ -59,7 +62,7 @@ def _scatter(shown: list[Point], line: Figure, across: str) -> Figure:
         _dots("best", winner, color="--path", symbol="star", size=17),
     ]
     axis = {"title": {"text": across}, "rangemode": "tozero"}
-    return {"data": traces, "layout": {"xaxis": axis, "yaxis": _SCORE_AXIS}}
+    return lighten({"data": traces, "layout": {"xaxis": axis, "yaxis": _SCORE_AXIS}})
 
 
 def records(shown: list[Point]) -> list[Point]:
@@ -147,29 +150,33 @@ def family_tree(members: list[Member], kind: str) -> Figure:
         for order, parent in enumerate(key for key in member.parents if key in at):
             edges = path if member.leads_to_best else joined if order else plain
             edges.append((at[parent], at[member.id]))
-    size = 20 if len(members) <= _LABELLED else 12 if len(members) < 600 else 6
-    scored = [member for member in members if member.dev_score is not None]
-    shapes = {"seed": "square", "base": "square", "sft": "triangle-up", "select": "hexagon"}
-    shapes |= {"merge": "diamond", "crossover": "diamond"}
-    colours = {
-        "color": [member.dev_score for member in scored],
-        "colorscale": "Viridis",
-        "colorbar": {"tickformat": ".0%", "thickness": 10, "len": 0.7, "outlinewidth": 0},
-        "symbol": ["star" if m.best else shapes.get(m.operator, "circle") for m in scored],
-        "size": [size + 8 * member.best for member in scored],
-        "line": {"width": int(size > 6), "color": "--faint"},
-        "opacity": 1,
-    }
+    size = 20 if len(members) <= _LABELLED else 12 if len(members) < CROWD else 6
+    scores = [member.dev_score for member in members if member.dev_score is not None] or [0.0]
+
+    def scored(some: list[Member], size: int, bar: bool) -> Figure:
+        marker = {
+            "color": [member.dev_score for member in some],
+            "colorscale": [[n / (len(SCALE) - 1), colour] for n, colour in enumerate(SCALE)],
+            "cmin": min(scores),
+            "cmax": max(scores),
+            "symbol": ["star" if m.best else _SYMBOLS.get(m.operator, "circle") for m in some],
+            "line": {"width": int(size > 6), "color": "--faint"},
+        } | ({"colorbar": _COLOUR_BAR} if bar else {})
+        return _nodes(some, at, kind, "scored", size=size, **marker) | {"showlegend": False}
+
+    others = [member for member in members if member.dev_score is not None and not member.best]
     failed = [member for member in members if member.dev_score is None]
     traces = [
         _edges(plain, "parent", color="--rule-strong", width=1),
         _edges(joined, "second parent", color="--faint", width=1, dash="dot"),
         _edges(path, "leads to the best", color="--path", width=3),
         _nodes(failed, at, kind, "no score", color="--bad", symbol="x", size=0.7 * size),
-        _nodes(scored, at, kind, "scored", **colours) | {"showlegend": False},
+        scored(others, size, bar=True),
+        scored([member for member in members if member.best], size + 8, bar=False),
     ]
     columns, rows = ([place[axis] for place in at.values()] or [0] for axis in (0, 1))
     across = {"title": {"text": "Generation"}, "showgrid": False, "zeroline": False}
-    across |= {"range": [-0.5, max(columns) + 0.5]} | ({"dtick": 1} if max(columns) < 12 else {})
+    room = max(0.5, max(columns) / 80)
+    across |= {"range": [-room, max(columns) + room]} | ({"dtick": 1} if max(columns) < 12 else {})
     down = {"visible": False, "range": [min(rows) - 1, max(rows) + 1]}
-    return {"data": traces, "layout": {"xaxis": across, "yaxis": down, "margin": {"l": 8}}}
+    return lighten({"data": traces, "layout": {"xaxis": across, "yaxis": down, "margin": {"l": 8}}})

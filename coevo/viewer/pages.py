@@ -19,6 +19,7 @@ from coevo.inspection.status import status
 from coevo.inspection.transcript import entries
 from coevo.run_folder import split_named
 from coevo.viewer import code, figures
+from coevo.viewer.crowds import CROWD
 from coevo.viewer.grid import grid
 from evaluators.arena import Trace
 from harness_gen import diagnosis
@@ -191,11 +192,12 @@ class Pages:
             "uses": listing.select(uses, "score")[:_RESULTS],
         }
 
-    def lineage(self, of: str = "attempts") -> Values:
+    def lineage(self, of: str = "attempts", page: str = "1") -> Values:
         members = family(self._run, of)
         path = [(m, figures.address(m, of)) for m in members if m.leads_to_best]
         figure = figures.family_tree(members, of)
-        return {"of": of, "kinds": KINDS, "members": members, "path": path, "figure": figure}
+        values = {"of": of, "kinds": KINDS, "figure": figure, "crowded": len(members) > CROWD}
+        return _paged(path, page) | values
 
     def grid(self, page: str = "1") -> Values:
         table = grid(self._run)

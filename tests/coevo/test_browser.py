@@ -10,8 +10,10 @@ import pytest
 from playwright.sync_api import expect
 
 import coevo
+from coevo.viewer.crowds import CROWD
 from tests.browser import chromium, viewing
 from tests.coevo.campaigns import cli_json, command, write_campaign
+from tests.invented_run import invent_run
 from tests.rig import ModelServer, copies_the_last_example
 
 MARKUP = '</script><img src=x onerror="window.hit=1"><b>bold</b>'
@@ -126,8 +128,14 @@ def test_a_finished_run_is_read_from_its_verdict_to_two_transcripts(browser, fin
         expect(page.locator(".transcript")).to_have_count(2)
 
 
-def test_the_lineage_is_read_and_opened_by_keyboard_and_by_pointer(browser, invented):
-    with viewing(invented) as site, watched_page(browser, site) as page:
+@pytest.mark.parametrize("attempts", [60, 2 * CROWD])
+def test_the_lineage_is_read_and_opened_by_keyboard_and_by_pointer(browser, tmp_path, attempts):
+    run = invent_run(tmp_path / "run", attempts, MARKUP)
+    with viewing(run) as site, watched_page(browser, site) as page:
+        page.goto(f"{site}/lineage")
+        assert page.evaluate("chart.points.length") == len(coevo.open(run).attempts())
+        strokes = page.locator(".shapelayer path").evaluate_all("s => s.map(p => p.style.stroke)")
+        assert (len(set(strokes)) > 5) == (attempts > CROWD)
         for key in ("Enter", None):
             page.goto(f"{site}/lineage")
             page.locator("figure[data-drawn]").press("End")

@@ -40,7 +40,7 @@ class Chart {
 
   draw() {
     const { data, layout } = JSON.parse(this.figure.querySelector("script").textContent, (key, value) =>
-      key === "color" && typeof value === "string" ? colour(value) : value,
+      key === "color" && value.startsWith?.("--") ? colour(value) : value,
     );
     const readable = data.filter((trace) => trace.customdata);
     readable.forEach((trace) => (trace.hoverinfo = "none"));
