@@ -20,7 +20,7 @@ checkpoint = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 [budget]
 episodes = 2400
-minutes = 19
+minutes = 10
 """
 
 
