@@ -57,7 +57,6 @@ class Population:
         behaviour = cache(lambda harness: fingerprint(store.harnesses[harness]))
         self.attempts: list[Attempt] = []
         self.by_id: dict[str, Attempt] = {}
-        self.standings = Standings(self.attempts)
         self.by_operator = Groups(lambda a: a.operator)
         self.by_outcome = Groups(lambda a: a.outcome)
         self.by_harness: Groups[str] = Groups(lambda a: a.child.harness if a.pairing else None)
@@ -77,14 +76,20 @@ class Population:
         self._groups = [part for part in vars(self).values() if isinstance(part, Groups)]
         self.leader = cache(lambda: leader(self.complete))
         for attempt in store.attempts.all():
-            self.put(attempt)
+            self._index(attempt)
+        self.standings = Standings(self.attempts)
         store.on_save.append(self.put)
 
-    def put(self, attempt: Attempt) -> None:
+    def _index(self, attempt: Attempt) -> Attempt | None:
+        """Returns what it replaces."""
         old, self.by_id[attempt.id] = self.by_id.get(attempt.id), attempt
         self.attempts[attempt.number : attempt.number + 1] = [attempt]
         for groups in self._groups:
             groups.replace(old, attempt)
+        return old
+
+    def put(self, attempt: Attempt) -> None:
+        old = self._index(attempt)
         self.standings.replace(old, attempt)
         if attempt.complete or (old and old.complete):
             self.leader.cache_clear()
