@@ -15,22 +15,22 @@ from benchmarks.planted.running import print_row
 from tests.cluster import ADDRESS, ISOLATED, two_nodes
 
 _DONE = "SELECT total(episodes) FROM ledger"
-# The model's seconds, episodes in flight, dev's size, proposals at once, and the episodes timed.
+_BUDGET = "episodes = 50000"
+# The model's seconds, episodes in flight, dev's size, the budget, and the episodes timed.
 _CASES = {
-    "one pass over dev, instant model": (0, 8, 1800, 1, range(300, 1700)),
-    "searching, instant model": (0, 8, 200, 1, range(300, 1700)),
-    "one pass over dev, 2 s model": (2, 64, 1800, 1, range(300, 1580)),
-    "searching, 2 s model": (2, 64, 200, 1, range(300, 800)),
-    "searching, 2 s model, 4 proposals at once": (2, 64, 200, 4, range(300, 800)),
+    "one pass over dev, instant model": (0, 8, 1800, _BUDGET, range(300, 1700)),
+    "searching, instant model": (0, 8, 200, _BUDGET, range(300, 1700)),
+    "one pass over dev, 2 s model": (2, 64, 1800, _BUDGET, range(300, 1580)),
+    "searching, 2 s model": (2, 64, 200, _BUDGET, range(300, 800)),
+    "the same, under `budget.minutes`": (2, 64, 200, "minutes = 600", range(300, 1000)),
 }
 
 
 def _measure(folder: Path, name: str, on_ray: bool) -> None:
-    latency_s, width, dev, parallel, timed = _CASES[name]
+    latency_s, width, dev, budget, timed = _CASES[name]
     with Provider(calls=1, latency_s=latency_s) as provider:
-        file = provider.write_campaign(folder / name, "episodes = 50000", dev)
+        file = provider.write_campaign(Path(tempfile.mkdtemp(dir=folder), "case"), budget, dev)
         text = file.read_text().replace("[policy]", f"[policy]\nconcurrency = {width}")
-        text = text.replace("[proposer]", f"[proposer]\nparallel = {parallel}")
         file.write_text(f'ray = "{ADDRESS}"\n' * on_ray + text)
         engine, marks = Engine(file), []
         driver = psutil.Process(engine.process.pid)
