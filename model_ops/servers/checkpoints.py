@@ -17,6 +17,7 @@ from model_ops.worker import RequestRefused
 
 _TOKENS = (40, 4)  # a short reply is likelier to be tokenised again as it was written
 _TOPICS = ("a harbour at dawn", "how a bicycle works", "the number seven", "a lost letter")
+_AT_FIRST = 6  # recent requests
 _ANOTHER_MODEL = 0.25  # nats for each token
 
 
@@ -52,14 +53,13 @@ class ServedCheckpoints(Checkpoints):
         self._host.vacate()  # as every build begins with a probe
         return super()._probe(weights, row)
 
-    def _replies(self, key: str) -> list[Sampled]:
-        """To requests of the campaign's own too, since training changes those the most."""
-        asked = [(request.messages, request.tools) for request in list(self._provider.recent)]
-        asked += [([{"role": "user", "content": f"Write about {t}."}], None) for t in _TOPICS]
+    def _replies(self, key: str, asked: list[ChatRequest]) -> list[Sampled]:
         rows: list[Sampled] = []
         problem = "Their token counts do not fit the checkpoint's tokenizer and template."
-        for messages, tools in asked:
-            requests = (ChatRequest(messages=messages, tools=tools, max_tokens=n) for n in _TOKENS)
+        for one in asked:
+            requests = (
+                ChatRequest(messages=one.messages, tools=one.tools, max_tokens=n) for n in _TOKENS
+            )
             replies = (self.gateway.complete(key, request).sampled for request in requests)
             try:
                 rows += islice(filter(None, replies), 1)
@@ -80,7 +80,22 @@ class ServedCheckpoints(Checkpoints):
         return distances
 
     def _verify(self, key: str) -> None:
-        rows, parents = self._replies(key), self._store.checkpoints[key].parents
+        """With the campaign's own requests too, since training changes their replies the most."""
+        recent = list({str(r.messages): r for r in list(self._provider.recent)}.values())
+        general = [
+            ChatRequest(messages=[{"role": "user", "content": f"Write about {topic}."}])
+            for topic in _TOPICS
+        ]
+        rounds = filter(None, [recent[-_AT_FIRST:] + general, recent[:-_AT_FIRST]])
+        if not any(self._proves(key, asked) for asked in rounds):
+            raise AttemptFailed(
+                f"The server may not be serving checkpoint {key}: it gave no reply that an "
+                "ancestor would not. The weights may differ too little to tell."
+            )
+
+    def _proves(self, key: str, asked: list[ChatRequest]) -> bool:
+        """False if the replies cannot tell. It raises if they show other weights."""
+        rows, parents = self._replies(key, asked), self._store.checkpoints[key].parents
         self._host.vacate()
         suspects = [key, *sorted({self.base.id, *parents} - {key})]
         table = np.array([self._distances(suspect, rows) for suspect in suspects])
@@ -93,8 +108,9 @@ class ServedCheckpoints(Checkpoints):
                 "with no quantisation or repetition penalty."
             )
         own, *others = table[:, fits].sum(axis=1)
-        if parents and (fits.mean() < 0.5 or own >= min(others)):
+        if parents and (fits.mean() < 0.5 or own > min(others)):
             raise AttemptFailed(
                 f"The server does not seem to serve checkpoint {key}: its replies fit those "
-                "weights no better than an ancestor's."
+                "weights badly, or worse than an ancestor's."
             )
+        return all(own < other for other in others)

@@ -12,7 +12,7 @@ from model_ops.providers import HostedProvider, Price, to_call
 from model_ops.servers.endpoint import Endpoint, Server
 from model_ops.worker import Worker
 
-_RECENT = 6
+_RECENT = 100
 
 
 @lru_cache(32)

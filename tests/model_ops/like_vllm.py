@@ -15,7 +15,7 @@ from tests.model_ops.serving import serve
 class LikeVllm:
     def __init__(self, base, make="vllm"):
         self.base, self.make, self.adapters, self.ignores_adapters = base, make, {}, False
-        self._engine, app, prefix = Engine(), Flask(__name__), "/v1" if make == "vllm" else ""
+        self._engine, app, prefix = Engine(), Flask(__name__), "" if make == "sglang" else "/v1"
         app.get("/v1/models")(self._models)
         app.post("/v1/chat/completions")(self._chat)
         app.post(f"{prefix}/load_lora_adapter")(self._load)
@@ -46,7 +46,7 @@ class LikeVllm:
         return "Success"
 
     def _chat(self):
-        body, prefix = request.json, "" if self.make == "vllm" else "the/base:"
+        body, prefix = request.json, "the/base:" if self.make == "sglang" else ""
         known = {prefix + name: w for name, w in self.adapters.items()} | {"the/base": self.base}
         if body["model"] not in known:
             return {"error": {"message": f"The model `{body['model']}` does not exist."}}, 404
