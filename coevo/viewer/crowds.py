@@ -10,8 +10,8 @@ from typing import Any
 Figure = dict[str, Any]
 CROWD = 600  # points in a trace
 # Viridis. A crowd's dots are each given the nearest of these.
-SCALE = ("#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c")
-SCALE += ("#28ae80", "#5ec962", "#addc30", "#fde725")
+SCALE = ["#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c"]
+SCALE += ["#28ae80", "#5ec962", "#addc30", "#fde725"]
 
 
 def _shape(steps: list[str], line: dict[str, Any]) -> Figure:
