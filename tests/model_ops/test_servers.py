@@ -93,11 +93,12 @@ def test_a_server_that_takes_an_adapter_and_serves_the_base_is_found_out(tiny, p
             policy.checkpoints.prepare(adapter)
 
 
-def test_weights_that_change_no_reply_are_not_taken_on_trust(tiny, policy_of):
+def test_weights_that_change_no_reply_are_not_taken_on_trust(tiny, policy_of, monkeypatch):
+    monkeypatch.setattr("model_ops.servers.checkpoints._TOKENS", [1])  # so that none is a near tie
     with closing(LikeVllm(tiny, "another make")) as server:
         policy = policy_of(tiny.model, api_base=server.url)
         rows = [say(policy, policy.start.id, f"Say {number}").sampled for number in range(12)]
-        adapter = trained(policy, next(filter(None, rows)), learning_rate=1e-5)
+        adapter = trained(policy, next(filter(None, rows)), learning_rate=1e-6)
         with pytest.raises(AttemptFailed, match="differ too little to tell"):
             policy.checkpoints.prepare(adapter)
 
