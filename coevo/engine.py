@@ -101,6 +101,26 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
     )
 
 
+def _limits(campaign: Campaign, inputs: Inputs) -> Limits:
+    return Limits(
+        timeout_s=campaign.harness.timeout_s,
+        max_calls=campaign.harness.max_calls or inputs.suite.max_calls,
+        max_tokens=campaign.max_tokens,
+        memory_mb=campaign.harness.memory_mb,
+    )
+
+
+def _identity(campaign: Campaign, inputs: Inputs, policy: Policy, limits: Limits) -> dict[str, str]:
+    """What may not change when a run is continued."""
+    return inputs.identity | {
+        "seed": str(campaign.seed),
+        "the policy model": policy.start.id,
+        "search.embedder": lasting_name(campaign.search.embedder),
+        "harness.examples": campaign.harness.examples,
+        "the limits in [harness]": content_id(limits.model_dump()),
+    }
+
+
 @contextmanager
 def start_engine(
     campaign: Campaign,
@@ -126,9 +146,7 @@ def start_engine(
 
         display.phase("loading models")
         encoder = WorkerEmbedder(server, fetch_model(campaign.search.embedder))
-        embed = StoredEmbedder(
-            database, embedder := lasting_name(campaign.search.embedder), encoder
-        )
+        embed = StoredEmbedder(database, lasting_name(campaign.search.embedder), encoder)
         if campaign.policy.model:
             policy = hosted_policy(campaign.policy, ledger, display.say)
         else:
@@ -139,19 +157,8 @@ def start_engine(
             judge = build_judge(campaign.judge, ledger, machines.judging, display.say)
             inputs.suite.judge, inputs.suite.scoring = judge, judge.scoring
             display.scoring = " (model-judged)"
-        limits = Limits(
-            timeout_s=settings.timeout_s,
-            max_calls=settings.max_calls or inputs.suite.max_calls,
-            max_tokens=campaign.max_tokens,
-            memory_mb=settings.memory_mb,
-        )
-        identity = inputs.identity | {
-            "seed": str(campaign.seed),
-            "the policy model": policy.start.id,
-            "search.embedder": embedder,
-            "harness.examples": settings.examples,
-            "the limits in [harness]": content_id(limits.model_dump()),
-        }
+        limits = _limits(campaign, inputs)
+        identity = _identity(campaign, inputs, policy, limits)
         _check_unchanged(database, run, identity)
 
         labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)
