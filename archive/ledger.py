@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from uuid import uuid4
@@ -15,6 +15,16 @@ from archive.waiting import POLL_S
 
 Caps = dict[str, float]  # keyed by the fields of Spend; a unit that is absent has no cap
 _PAYER: ContextVar[str | None] = ContextVar("payer", default=None)
+
+
+def caps_of(budget: Mapping[str, float | None]) -> Caps:
+    """From the keys of [budget], which has minutes where a Spend has seconds."""
+    caps = {key: cap for key, cap in budget.items() if cap and key != "minutes"}
+    return caps | ({"seconds": 60 * minutes} if (minutes := budget["minutes"]) else {})
+
+
+def budget_key(unit: str) -> str:
+    return "minutes" if unit == "seconds" else unit
 
 
 def spent_on(database: Database, account: str | None = None) -> Spend:
@@ -105,6 +115,10 @@ class Ledger:
         ]
         return max(shares, default=0.0)
 
+    def share(self, spend: Spend) -> float:
+        """Of the budget, in the unit where that is most."""
+        return max(getattr(spend, unit) / cap for unit, cap in self.caps.items())
+
     def affords(self, spend: Spend) -> bool:
         return all(getattr(spend, unit) <= left for unit, left in self.left().items())
 
@@ -123,7 +137,7 @@ class Ledger:
         self.check()
         for unit, left in self.left().items():
             if getattr(spend, unit) > left:
-                raise BudgetSpent("minutes" if unit == "seconds" else unit)
+                raise BudgetSpent(budget_key(unit))
 
     @contextmanager
     def lifting(self, *units: str) -> Iterator[None]:

@@ -14,7 +14,7 @@ def lineage(store: Store) -> nx.DiGraph[str]:
     for checkpoint in store.checkpoints.all():
         graph.add_node(checkpoint.id, kind="checkpoint")
         edges = ((parent, checkpoint.id) for parent in checkpoint.parents)
-        graph.add_edges_from(edges, operator=checkpoint.made_by)
+        graph.add_edges_from(edges, operator=checkpoint.operator)
 
     attempts = {attempt.id: attempt for attempt in store.attempts.all()}
     for attempt in attempts.values():

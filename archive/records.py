@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 OperatorName = Literal["seed", "mutate", "crossover", "select", "merge", "sft", "rl", "flywheel"]
+EDITS, TRAINERS = ("mutate", "crossover"), ("sft", "rl")
 MergeMethod = Literal["linear", "slerp", "ties", "dare_ties"]
 Outcome = Literal[
     "unfinished",  # under way, or cut short by the budget or a stop; continued with the run
@@ -112,7 +113,7 @@ class Checkpoint(Record):
     recipe: MergeRecipe | None = None
 
     @property
-    def made_by(self) -> str:
+    def operator(self) -> str:
         return self.training.method if self.training else self.kind
 
     @property
@@ -160,6 +161,10 @@ class Attempt(Record):
     def contends(self) -> bool:
         """Whether it may be the winner."""
         return self.complete and self.outcome not in ("too_costly", "invalid", "unfinished")
+
+    @property
+    def is_finished_edit(self) -> bool:
+        return self.operator in EDITS and self.outcome != "unfinished"
 
     @property
     def recorded(self) -> bool:

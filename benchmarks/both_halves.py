@@ -14,9 +14,9 @@ from scipy import stats
 
 import coevo
 from archive.store import leader
-from coevo.config import load_campaign
-from coevo.engine import start_engine
-from coevo.preflight import read_inputs
+from coevo.running.engine import start_engine
+from coevo.running.preflight import read_inputs
+from coevo.settings.campaign import load_campaign
 from evaluators.suites.homebench.generator import generate
 
 ARMS = {

@@ -15,10 +15,10 @@ from scipy import stats
 
 from archive.episodes import ABANDONED, SKIPPED, Episode
 from archive.records import Attempt, Harness, Pairing, Plan
-from coevo.config import parse_campaign
-from coevo.engine import Engine, start_engine
-from coevo.preflight import read_inputs, read_seeds
-from coevo.searching import build_search
+from coevo.running.engine import Engine, start_engine
+from coevo.running.preflight import read_inputs, read_seeds
+from coevo.running.searching import build_search
+from coevo.settings.campaign import parse_campaign
 from harness_gen.mining.routines import find_routines, source_of
 from harness_gen.mining.skills import write_skills
 from harness_gen.patching import add_edit

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import coevo
 from benchmarks.planted.running import print_row
-from coevo.compare import compare
+from coevo.inspection.compare import compare
 from coevo.inspection.reader import Reader
 from coevo.text import gain_with_interval, percent
 from evaluators.suites.homebench.generator import generate

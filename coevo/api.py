@@ -17,7 +17,7 @@ def run(
 
     Raises InputError for bad input, and Stopped if the run was cut short but can be continued.
     """
-    from coevo.campaign import run_campaign
+    from coevo.running.campaign import run_campaign
 
     run_campaign(Path(campaign), Path(out), test=test, progress=progress)
     return Run(out)

@@ -1,10 +1,10 @@
 """An export's README: how to run it, how it scored and where it came from."""
 
 from archive.store import ancestry, by_id
+from coevo.reporting.wording import provenance
 from coevo.run_folder import Run
 from coevo.terminal.report import report_text
 from coevo.text import dev_score, one_line, printable
-from coevo.wording import provenance
 from harness_gen.briefs.quoting import quoted
 
 _CARD = """\

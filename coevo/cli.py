@@ -44,8 +44,8 @@ def demo(
     seed: Annotated[int | None, typer.Option(min=0, help="Draws the tasks and the search.")] = None,
 ) -> None:
     """Run a whole small campaign on built-in tasks and a local model."""
-    from coevo.campaign import TestCutShort
     from coevo.demo import write_demo
+    from coevo.running.campaign import TestCutShort
 
     try:
         run(write_demo(out, seed), out)
@@ -90,7 +90,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Try every part of a campaign on a few real episodes, and estimate its cost."""
-    from coevo.check import check_campaign, check_text
+    from coevo.running.check import check_campaign, check_text
 
     result = check_campaign(file, progress=not as_json)
     if as_json:
@@ -114,7 +114,7 @@ def run(
 @app.command()
 def test(folder: RunFolder) -> None:
     """Open the frozen test for the pairing that is best on dev."""
-    from coevo.campaign import open_test
+    from coevo.running.campaign import open_test
 
     with _continuable():
         open_test(folder, progress=True)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from archive.errors import InputError
+from coevo.starter import SMALL_MODEL
 from evaluators.suites.homebench.generator import generate
 
 _TASKS = 460
@@ -16,7 +17,7 @@ dev_size = 48
 test_size = 80
 
 [policy]
-checkpoint = "HuggingFaceTB/SmolLM2-135M-Instruct"
+checkpoint = "{model}"
 
 [budget]
 episodes = 2400
@@ -33,7 +34,7 @@ def write_demo(run: Path, seed: int | None) -> Path:
         return file
     try:
         generate(file.parent / "data", _TASKS, seed or 0)
-        file.write_text(_CAMPAIGN.format(seed=seed or 0))
+        file.write_text(_CAMPAIGN.format(seed=seed or 0, model=SMALL_MODEL))
     except OSError as error:
         raise InputError(f"{run} cannot be written: {error.strerror}. Choose another.") from error
     return file

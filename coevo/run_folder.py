@@ -16,7 +16,8 @@ from archive.records import Attempt, Checkpoint, Harness, Turn
 from archive.results import Setup
 from archive.store import Store, baseline, leader
 from coevo.occupancy import is_running
-from coevo.report import Report, build_report, reported_attempts
+from coevo.reporting.fields import Report
+from coevo.reporting.report import build_report, reported_attempts
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archive.errors import InputError
-from coevo.config import TEMPLATE_PREFIX, parse_campaign
-from coevo.preflight import read_inputs
+from coevo.running.preflight import read_inputs
+from coevo.settings.campaign import parse_campaign
+from coevo.settings.sections import TEMPLATE_PREFIX
 from evaluators.suites import SUITES
 from evaluators.suites.columns import guess_columns
 from evaluators.suites.own.suite import OwnSuite
@@ -17,7 +18,7 @@ from harness_gen.files import write_harness
 from harness_gen.templates import FEW_SHOT, TEMPLATES, build_template
 
 _SUITES = SUITES | {"own": OwnSuite}
-_SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _CAMPAIGN = """\
 seed = 0
 
@@ -77,7 +78,7 @@ def _write(folder: Path, starter: Starter) -> str:
     on_file = starter.template not in FEW_SHOT
     template = starter.template or next(iter(_SUITES[starter.suite].templates), "examples")
     policy = (
-        f'checkpoint = "{_SMALL_MODEL}"\n# Or, to evolve the harness alone: model = "openai/NAME"'
+        f'checkpoint = "{SMALL_MODEL}"\n# Or, to evolve the harness alone: model = "openai/NAME"'
     )
     text = _CAMPAIGN.format(
         suite="\n".join(f"{key} = {_string(value)}" for key, value in suite.items()),

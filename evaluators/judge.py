@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from archive.episodes import Judgement, ModelCall, Task
+from evaluators.scorers import after_thinking
 from evaluators.suite import Grade, SuiteError
 from model_ops.gateway import Gateway
 from model_ops.jobs import ChatRequest, Constraint
@@ -39,7 +40,7 @@ Verdict: wrong"""
 
 def verdict_in(reply: str) -> float | None:
     """Only the reply's last or first words count: between them it may quote the answer."""
-    text = reply.rpartition("</think>")[2].strip()
+    text = after_thinking(reply)
     found = _AT_THE_END.search(text[-100:]) or _AT_THE_START.match(text)
     return _MEANINGS[found[1].casefold()] if found else None
 
@@ -95,5 +96,5 @@ class Judge:
             raise SuiteError(f"The judge refused the request: {error}") from None
         if (score := verdict_in(calls[-1].text)) is None:
             raise SuiteError(f"The judge's reply has no verdict: {calls[-1].text[-200:]!r}")
-        reason = calls[0].text.rpartition("</think>")[2].strip()
+        reason = after_thinking(calls[0].text)
         return Grade(score, reason, judgement=unasked.changed(calls=calls))

@@ -20,6 +20,10 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def after_thinking(reply: str) -> str:
+    return reply.rpartition("</think>")[2].strip()
+
+
 def words(text: str) -> list[str]:
     return re.findall(r"\w+", composed(text).casefold())
 

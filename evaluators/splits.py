@@ -33,6 +33,10 @@ class Splits:
         return {"train": self.train, "dev": self.dev, "test": self.test}
 
     @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(tasks) for name, tasks in self.by_name.items()}
+
+    @property
     def environments(self) -> dict[EnvironmentKind, dict[str, int]]:
         """The number of tasks in each split, for each kind that there is."""
         counts = {name: Counter(t.environment for t in some) for name, some in self.by_name.items()}

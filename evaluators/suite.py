@@ -157,6 +157,9 @@ class Suite(ABC):
         stand_in = self.stand_ins.get(task.environment)
         return (stand_in and stand_in.verifier) or ("judge" if self.judge else "program")
 
+    def scores_actions(self, task: Task) -> bool:
+        return self.scores_state or self.verifier(task) == "server"
+
     def world(self, task: Task) -> Any:
         """What a simulator is told of the state that the tools act on."""
         return task.inputs | task.private
@@ -180,8 +183,7 @@ class Suite(ABC):
     def grade(self, task: Task, answer: str, tools: Toolbox | None = None) -> Grade:
         """Without tools, as if the answer had been given and nothing done."""
         if tools is None:
-            acts = self.scores_state or self.verifier(task) == "server"
-            with self.environment(task) if acts else Toolbox() as untouched:
+            with self.environment(task) if self.scores_actions(task) else Toolbox() as untouched:
                 return self.grade(task, answer, untouched)
         if (verifier := self.verifier(task)) == "judge" and self.judge:
             return self.judge(task, answer)

@@ -39,6 +39,7 @@ def check_flaw(suite: Suite, task: Task) -> Flaw | None:
 class Workshop:
     def __init__(self, suite: Suite, log: EpisodeLog, held_out: HeldOut) -> None:
         self._suite, self._log = suite, log
+        self.scores_actions = suite.scores_actions
         self.generates, self.overlaps_held_out = suite.generates, held_out.overlaps
 
     def generate(self, like: Task, random: Random) -> Task:

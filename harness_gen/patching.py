@@ -94,10 +94,13 @@ def with_edits(harness: Harness, edits: Mapping[str, str]) -> Harness:
     tree = {name: text for name, text in harness.files.items() if name not in ours}
     tree[ENTRY] = _decorated(tree[ENTRY], [name for name in ORDER if name in edits])
     tree |= {path_of(name): source for name, source in edits.items()}
-    imported = {name for text in edits.values() for name in re.findall(r"from \.(\w+) ", text)}
     for name in _SUPPORT:
-        if name in imported or (edits and name == "__init__"):
-            tree[path_of(name)] = harness.files.get(path_of(name)) or _library(name)
+        imports = " ".join(re.findall(rf"from \.{name} import (.+)", "\n".join(edits.values())))
+        if imports or (edits and name == "__init__"):
+            # Its own copy may be an earlier release's. So these files gain names, and lose none.
+            own = harness.files.get(path_of(name), "")
+            suffices = own and all(needed in own for needed in re.findall(r"\w+", imports))
+            tree[path_of(name)] = own if suffices else _library(name)
     return Harness(files=dict(sorted(tree.items())))
 
 

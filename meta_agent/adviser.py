@@ -59,10 +59,8 @@ def consult(
     """The model's choice, as `validate` returns it. None if it gave none that was valid, and then
     the dialogue says why. `validate` raises ValueError at a choice that cannot be carried out."""
     assert search.adviser is not None
-    dialogue, figures = (
-        Dialogue(search.store, attempt.id),
-        _figures(search, search.parents_of(attempt)[0]),
-    )
+    dialogue = Dialogue(search.store, attempt.id)
+    figures = _figures(search, search.parents_of(attempt)[0])
     prompt = "\n\n".join([_SETTING.format(n=search.arena.dev_size), figures, question])
     while len(rejected := dialogue.rejected) < _TRIES:
         texts = [prompt]

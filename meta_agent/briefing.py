@@ -7,7 +7,7 @@ from statistics import median_low
 from archive.dialogue import Dialogue
 from archive.episodes import Task
 from archive.index import Recalled
-from archive.records import Attempt
+from archive.records import Attempt, Spend
 from evaluators.race import CHEAP
 from harness_gen.briefs.brief import Brief, Mate
 from harness_gen.briefs.causes import find_causes
@@ -30,6 +30,14 @@ _PRICED = 100  # recent proposals, which show what the next will cost
 def smoke_tasks(search: Search) -> list[Task]:
     """Among those diagnosed, so that these episodes are used twice."""
     return search.arena.train[:2]
+
+
+def cost_of_diagnosis(search: Search, parent: Attempt) -> Spend:
+    """At the least. A better parent needs more tasks before it has failed enough of them."""
+    failing = max(1 - (parent.dev_score or 0.0), _FAILURES_WANTED / _MOST_DIAGNOSED)
+    wanted = min(round(_FAILURES_WANTED / failing), len(search.arena.train))
+    lacking = wanted - len(search.arena.solved_on_train(parent.child))
+    return search.arena.cost(parent.child, max(lacking, 0))
 
 
 def diagnose_parent(search: Search, parent: Attempt) -> Diagnosis:

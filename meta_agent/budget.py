@@ -1,5 +1,6 @@
 """Keeps back what the end of a campaign needs: confirming its winner, the test and the controls."""
 
+from archive.ledger import budget_key
 from archive.records import Attempt, Pairing, Spend
 from evaluators.voting import votes_for
 from meta_agent.search import Search
@@ -7,6 +8,7 @@ from meta_agent.search import Search
 # Tokens, dollars and time are estimates; episodes are exact. Time is the least sure, and half of
 # its margin may go on confirming the winner.
 _MARGIN, _TIME_MARGIN = 1.15, 1.5
+_CONFIRMING_MARGIN = 2  # its episodes may have to wait behind those that the deadline cut off
 _FIXED_S, _LOADING_S = 2.0, 20.0  # for the controls; and for checkpoints and off-task questions
 _CONTROLS = 0.1  # the most of the budget that the search leaves for them
 
@@ -42,8 +44,8 @@ def _harness_cost(search: Search, harness: str, episodes: int) -> Spend:
     return sum(costs, Spend()) * (1 / len(costs))
 
 
-def _trains(search: Search, inherits: bool) -> bool:
-    return search.checkpoints is not None and ("sft" in search.operators or inherits)
+def _weights_may_differ(search: Search, inherits: bool) -> bool:
+    return search.trains or (search.checkpoints is not None and inherits)
 
 
 def _test_cost(search: Search, caution: float) -> Spend:
@@ -51,8 +53,9 @@ def _test_cost(search: Search, caution: float) -> Spend:
     population = search.population
     if not search.test_size or (seed := population.baseline()) is None:
         inherits = any(attempt.origin for attempt in population.by_operator["seed"])
-        return Spend(episodes=test_episodes(search.test_size, _trains(search, inherits)))
-    trains = _trains(search, len(population.by_checkpoint.keys()) > 1)
+        trains = _weights_may_differ(search, inherits)
+        return Spend(episodes=test_episodes(search.test_size, trains))
+    trains = _weights_may_differ(search, len(population.by_checkpoint.keys()) > 1)
     episodes = test_episodes(search.test_size, trains)
     first, *winners = (
         _harness_cost(search, attempt.child.harness, episodes // 2)
@@ -66,11 +69,7 @@ def _test_cost(search: Search, caution: float) -> Spend:
 def _controls_cost(search: Search) -> Spend:
     if (seed := search.population.baseline()) is None:
         return Spend()
-    best, caps = search.standings.ranked[0], search.ledger.caps
-
-    def share(cost: Spend) -> float:
-        return max(getattr(cost, unit) / cap for unit, cap in caps.items())
-
+    best, share = search.standings.ranked[0], search.ledger.share
     # Voting can be done on part of the test. Repeats are for all of it or none.
     votes = votes_for(seed, best, search.arena.scores_state)
     voting = search.arena.cost(seed.child, (votes - 1) * search.test_size)
@@ -84,7 +83,9 @@ def hold_back(search: Search, *, confirming: bool = False) -> None:
     kept = _test_cost(search, 0.5 if confirming else 1)
     if not confirming:
         kept += _controls_cost(search)
-        kept += sum((rest_of_dev(search, best) for best in search.standings.ranked[:1]), Spend())
+        for favourite in search.standings.ranked[:1]:
+            rest = rest_of_dev(search, favourite)
+            kept += rest.changed(seconds=_CONFIRMING_MARGIN * rest.seconds)
     search.ledger.held_back = kept
 
 
@@ -94,10 +95,9 @@ def warn_if_crowded_out(search: Search) -> None:
         return
     for unit, cap in search.ledger.caps.items():
         if (share := getattr(search.ledger.held_back, unit) / cap) > 0.5:
-            name = "minutes" if unit == "seconds" else unit
             search.store.warn(
-                f"The test was expected to take {share:.0%} of budget.{name}, which left too "
-                "little to search with. Raise the budget, or lower suite.test_size."
+                f"The test was expected to take {share:.0%} of budget.{budget_key(unit)}, which "
+                "left too little to search with. Raise the budget, or lower suite.test_size."
             )
 
 

@@ -14,11 +14,13 @@ from archive.errors import AttemptFailed, BudgetSpent
 from archive.records import Attempt
 from meta_agent import steps
 from meta_agent.budget import warn_if_crowded_out
+from meta_agent.confirming import confirm_finalists, confirm_if_due
 from meta_agent.deaths import guarded
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import SearchOver
-from meta_agent.scoring import confirm_finalists, confirm_if_due, race_on_dev
+from meta_agent.scoring import race_on_dev
 from meta_agent.search import Search
+from meta_agent.upkeep import make_room, reconsider_costly
 
 # How long to wait for proposals that are still being written.
 _ON_A_STOP_S, _AT_THE_END_S = 2.0, 300.0
@@ -28,6 +30,9 @@ class State(TypedDict, total=False):
     attempt: str
     recalled: dict[str, float]  # attempt ids, with their similarity
     stop_reason: str
+
+
+Step = Callable[[Attempt, State], State | None]
 
 
 def build_graph(search: Search) -> Any:
@@ -54,32 +59,27 @@ def build_graph(search: Search) -> Any:
             return "check"
         return "diagnose" if OPERATORS[attempt.operator].reads_failures(search) else "apply"
 
-    def after(name: str, following: str) -> Callable[[State], str]:
+    def add_step(name: str, step: Step, then: str, repair: str | None = None) -> None:
+        """An attempt that has ended goes to its record, and one still without a child to repair."""
+
         def route(state: State) -> str:
             attempt = attempts[state["attempt"]]
             if attempt.outcome != "unfinished":
                 return "record"
-            # Without its child by now, it has been handed back to the proposer for repair.
-            return "diagnose" if name in ("apply", "check") and not attempt.pairing else following
+            return repair if repair and not attempt.pairing else then
 
-        return route
+        graph.add_node(name, _node(search, name, step))
+        graph.add_conditional_edges(name, route, [*{then, repair or then, "record"}])
 
-    path: dict[str, Callable[[Attempt, State], State | None]] = {
-        "diagnose": lambda attempt, _: steps.diagnose(search, attempt),
-        "recall": recall,
-        "apply": apply,
-        "check": lambda attempt, _: steps.check(search, attempt),
-        "race": lambda attempt, _: race_on_dev(search, attempt),
-    }
     graph = StateGraph(State)
-    graph.add_node("choose", choose)
     graph.add_edge(START, "choose")
+    graph.add_node("choose", choose)
     graph.add_conditional_edges("choose", after_choosing, ["diagnose", "apply", "check", END])
-    for name, following in zip(path, [*list(path)[1:], "record"], strict=True):
-        graph.add_node(name, _node(search, name, path[name]))
-        graph.add_conditional_edges(
-            name, after(name, following), [*{following, "diagnose", "record"}]
-        )
+    add_step("diagnose", lambda attempt, _: steps.diagnose(search, attempt), then="recall")
+    add_step("recall", recall, then="apply")
+    add_step("apply", apply, then="check", repair="diagnose")
+    add_step("check", lambda attempt, _: steps.check(search, attempt), "race", repair="diagnose")
+    add_step("race", lambda attempt, _: race_on_dev(search, attempt), then="record")
     graph.add_node("record", lambda state: steps.record(search, attempts[state["attempt"]]))
     graph.add_node("confirm", lambda state: confirm_if_due(search))
     graph.add_edge("record", "confirm")
@@ -87,9 +87,7 @@ def build_graph(search: Search) -> Any:
     return graph.compile()
 
 
-def _node(
-    search: Search, name: str, step: Callable[[Attempt, State], State | None]
-) -> Callable[[State], State | None]:
+def _node(search: Search, name: str, step: Step) -> Callable[[State], State | None]:
     """A step that fails ends its attempt, not the campaign."""
 
     def node(state: State) -> State | None:
@@ -108,7 +106,7 @@ def _node(
 def run_search(search: Search) -> str:
     """Search until there is a reason to stop, and return it."""
     steps.record_overdue(search)
-    steps.reconsider_costly(search)
+    reconsider_costly(search)
     patience_s = _ON_A_STOP_S
     try:
         try:
@@ -117,7 +115,7 @@ def run_search(search: Search) -> str:
             reason = f"budget_{unit}"
             warn_if_crowded_out(search)
         confirm_finalists(search)
-        steps.make_room(search)
+        make_room(search)
         patience_s = min(_AT_THE_END_S, max(search.ledger.left().get("seconds", _AT_THE_END_S), 2))
         return reason
     finally:

@@ -12,8 +12,6 @@ from harness_gen.checks.fingerprint import fingerprint
 from meta_agent.standings import Standings
 
 K = TypeVar("K", bound=Hashable)
-EDITS = ("mutate", "crossover")
-TRAINERS = ("sft", "rl")
 _NUMBER = attrgetter("number")
 
 
@@ -41,12 +39,8 @@ class Groups(Generic[K]):
             insort(self._groups.setdefault(key, []), new, key=_NUMBER)
 
 
-def _finished_edit(attempt: Attempt) -> bool:
-    return attempt.operator in EDITS and attempt.outcome != "unfinished"
-
-
 def failed_edit(attempt: Attempt) -> bool:
-    return _finished_edit(attempt) and attempt.outcome not in ("improved", "too_costly")
+    return attempt.is_finished_edit and attempt.outcome not in ("improved", "too_costly")
 
 
 def _first_parent(attempt: Attempt) -> str | None:
@@ -65,7 +59,7 @@ class Population:
         self.by_behaviour = Groups(
             lambda a: a.pairing and (a.child.checkpoint, behaviour(a.child.harness))
         )
-        self.edits_of = Groups(lambda a: _finished_edit(a) and _first_parent(a))
+        self.edits_of = Groups(lambda a: a.is_finished_edit and _first_parent(a))
         self.let_down = Groups(
             lambda a: a.outcome not in ("improved", "made_tasks") and _first_parent(a)
         )

@@ -1,12 +1,11 @@
 """Chooses the next operator and its parents, or says why the search is over."""
 
-from itertools import islice
+from itertools import islice, takewhile
 from random import Random
 
-from archive.records import Attempt, Spend
+from archive.records import TRAINERS, Attempt, Spend
 from meta_agent.operators import OPERATORS
 from meta_agent.parents import pick_parent
-from meta_agent.population import TRAINERS
 from meta_agent.search import Search
 
 _BARREN = 10
@@ -16,6 +15,7 @@ _REMEMBERED = 200  # uses, beyond which that leaves nothing
 _LEAST_COST = 1e-3
 _GREED = 2  # twice the yield is drawn four times as often
 _MISMATCH = 2.0  # how much a model's errors of form count for training it
+_PATIENCE, _BACKING_OFF = 0.5, 2
 _PARENTS_TRIED = 12
 
 
@@ -25,11 +25,10 @@ class SearchOver(Exception):
 
 def _rate(search: Search, name: str) -> float:
     """Its recent gain for each unit of budget."""
-    advances, caps, gain, cost = search.standings.advances, search.ledger.caps, 0.0, 0.0
+    advances, gain, cost = search.standings.advances, 0.0, 0.0
     for attempt in search.population.by_operator[name][-_REMEMBERED:]:
-        share = max(getattr(attempt.spent, unit) / cap for unit, cap in caps.items())
         gain = _MEMORY * gain + advances.get(attempt.id, 0.0)
-        cost = _MEMORY * cost + share + _LEAST_COST
+        cost = _MEMORY * cost + search.ledger.share(attempt.spent) + _LEAST_COST
     return (_OPTIMISM + gain) / cost
 
 
@@ -42,11 +41,26 @@ def _rates(search: Search) -> dict[str, float]:
     return rates
 
 
+def _training_is_overdue(search: Search) -> bool:
+    """Cheap edits that have stalled would go on being drawn before a dear round of training. So it
+    gets its turn once they have wasted half of its cost, or more if its own last rounds failed."""
+    rounds, advances = search.population.by_operator["sft"], search.standings.advances
+    if not rounds:
+        return False
+    failed = sum(1 for _ in takewhile(lambda a: not advances.get(a.id), reversed(rounds)))
+    since = reversed(search.population.attempts[rounds[-1].number + 1 :][-_REMEMBERED:])
+    wasted = sum((a.spent for a in takewhile(lambda a: not advances.get(a.id), since)), Spend())
+    share = search.ledger.share
+    return share(wasted) > _PATIENCE * _BACKING_OFF**failed * share(rounds[-1].spent)
+
+
 def _order(search: Search, random: Random) -> list[str]:
     """The untried operators; then the rest, drawn by their rates."""
     rates = _rates(search)
     enabled = [name for name in OPERATORS if name in search.operators]
     draws = {name: random.expovariate(rates[name]) for name in enabled if name in rates}
+    if "sft" in draws and _training_is_overdue(search):
+        draws["sft"] = 0
     order = [name for name in enabled if name not in rates] + sorted(draws, key=draws.__getitem__)
     return _making_tasks_first(_repairing_first(order))
 
@@ -99,7 +113,8 @@ def choose(search: Search) -> tuple[str, list[Attempt]]:
     for name in _order(search, random) if search.standings.ranked else []:
         for parent in _candidates(search, name, random):
             if parents := OPERATORS[name].parents(search, parent):
-                if search.ledger.affords(needed := OPERATORS[name].least_cost(search, parent)):
+                needed = OPERATORS[name].least_cost(search, parents[0])
+                if search.ledger.affords(needed):
                     return name, parents
                 unaffordable = needed  # a cheaper parent may still do
     search.ledger.require(unaffordable)

@@ -73,6 +73,10 @@ class Search:
         return from_solutions(self.arena)
 
     @property
+    def trains(self) -> bool:
+        return self.checkpoints is not None and "sft" in self.operators
+
+    @property
     def gate(self) -> Gate:
         return Gate(self.sampling.trusted, self.arena.scores_state, self.care)
 

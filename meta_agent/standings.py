@@ -8,6 +8,7 @@ from archive.records import Attempt, Pairing
 _RECENT = 60  # attempts
 _PER_GENERATION, _PER_ATTEMPT = 0.71, 0.96  # how fast a relative's results lose their bearing
 _OTHER_PARENT = 3.0
+_LEAST_ROOM = 0.1
 
 
 def _corrected_gains(raced: dict[str, Attempt]) -> dict[str, float]:
@@ -47,7 +48,8 @@ class Standings:
 
     def _work_out(self) -> None:
         self.scores: dict[str, float] = {}
-        # How far each raised the best standing. Beating a weak parent is worth nothing in itself.
+        # How far each raised the best standing, as a share of the room that was left above it: the
+        # first, easy gains cannot recur. Beating a weak parent is worth nothing in itself.
         self.advances: dict[str, float] = {}
         self.best_descendants: dict[str, float] = {}  # their standing, or its own if that is higher
         self.ranked: list[Attempt] = []  # those that could win, best first; in a tie, the earlier
@@ -66,7 +68,7 @@ class Standings:
         own = attempt.dev_score or 0.0
         score = own if attempt.complete else self.scores[attempt.parents[0]] + gain
         self.scores[attempt.id] = self.best_descendants[attempt.id] = score
-        self.advances[attempt.id] = max(score - self._best, 0.0)
+        self.advances[attempt.id] = max(score - self._best, 0.0) / max(1 - self._best, _LEAST_ROOM)
         self._best, self._latest = max(score, self._best), attempt.number
 
     def _lift_parent(self, attempt: Attempt) -> bool:

@@ -4,30 +4,17 @@ from archive.designs import design_of, design_text
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, InputError
 from archive.index import Recalled
-from archive.records import Attempt, Harness, Note, Pairing
+from archive.records import Attempt, Note
 from meta_agent.briefing import diagnose_parent
 from meta_agent.budget import hold_back
 from meta_agent.operators import OPERATORS
 from meta_agent.schedule import choose
 from meta_agent.search import Search
+from meta_agent.upkeep import make_room
 from meta_agent.vetting import vet
 
 _RECALLED = 12
-_KEPT = 2
 _REPAIRABLE = ("unapplied", "invalid")
-
-
-def add_seeds(search: Search, seeds: dict[str, Harness], checkpoint: str) -> None:
-    known = {a.pairing: a for a in search.population.attempts}
-    for name, harness in seeds.items():
-        pairing = Pairing(harness=search.store.add_harness(harness), checkpoint=checkpoint)
-        if pairing not in known:
-            known[pairing] = search.store.next_attempt(
-                operator="seed", pairing=pairing, hypothesis=name
-            )
-        elif known[pairing].outcome in ("invalid", "failed") and not known[pairing].parents:
-            search.arena.forget(pairing)  # the user may have installed what it lacked
-            search.store.save(known[pairing].changed(outcome="unfinished", detail=""))
 
 
 def record_overdue(search: Search) -> None:
@@ -36,25 +23,6 @@ def record_overdue(search: Search) -> None:
         if attempt.outcome != "unfinished" and not attempt.recorded:
             search.ledger.open_account(attempt.id)
             record(search, attempt)
-
-
-def reconsider_costly(search: Search) -> None:
-    """The budget may have been raised. Their episodes are cached, so a second look is free."""
-    for attempt in search.population.attempts:
-        if attempt.outcome == "too_costly":
-            search.store.save(attempt.changed(outcome="unfinished", detail=""))
-
-
-def make_room(search: Search) -> None:
-    """A merge is as large as the model, so only those that are likely to be used again are kept."""
-    if search.checkpoints:
-        population = search.population
-        best = [
-            *filter(None, [population.leader(), population.baseline()]),
-            *search.standings.ranked[:_KEPT],
-        ]
-        waiting = [attempt for attempt in population.by_outcome["unfinished"] if attempt.pairing]
-        search.checkpoints.keep_only(attempt.child.checkpoint for attempt in best + waiting)
 
 
 def _affordable_at_once(search: Search, parent: Attempt) -> int:

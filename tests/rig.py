@@ -16,7 +16,7 @@ from archive.index import DesignIndex
 from archive.ledger import Ledger
 from archive.records import Checkpoint, Harness, Pairing
 from archive.store import Store
-from coevo.breakdown import figures
+from coevo.reporting.breakdown import figures
 from evaluators.arena import Arena
 from evaluators.broker import Limits
 from evaluators.examples import ExamplePool

@@ -43,7 +43,7 @@ from meta_agent.graph import run_search
 from meta_agent.operators import USUAL_OPERATORS
 from meta_agent.search import Search
 from meta_agent.settings import Sampling
-from meta_agent.steps import add_seeds
+from meta_agent.upkeep import add_seeds
 from model_ops.facts import ModelFacts
 from model_ops.jobs import SftSettings
 

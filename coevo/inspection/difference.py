@@ -4,7 +4,7 @@ from archive.designs import harness_diff
 from archive.episodes import Split
 from archive.records import Attempt, Record
 from coevo.inspection.reader import Reader
-from coevo.report import AttemptSummary, summarise
+from coevo.reporting.fields import AttemptSummary, summarise
 
 
 class Side(Record):

@@ -62,7 +62,7 @@ def _checkpoints(run: Reader, attempts: list[Attempt]) -> list[Member]:
         member = Member(
             id=one.id,
             parents=one.parents,
-            operator=one.made_by,
+            operator=one.operator,
             attempt=None,
             outcome=None,
             hypothesis=one.source or "",
@@ -70,7 +70,7 @@ def _checkpoints(run: Reader, attempts: list[Attempt]) -> list[Member]:
             complete=False,
         )
         if one.id in uses:
-            member = _member(one.id, one.parents, uses[one.id]).changed(operator=one.made_by)
+            member = _member(one.id, one.parents, uses[one.id]).changed(operator=one.operator)
         members.append(member.changed(hypothesis=one.source) if one.source else member)
     return members
 

@@ -10,8 +10,8 @@ from archive.store import by_id
 from archive.vectors import StoredEmbedder
 from coevo.inspection.reader import Reader
 from coevo.occupancy import LOG
-from coevo.report import AttemptSummary, summarise
-from coevo.stored_campaign import relocated
+from coevo.reporting.fields import AttemptSummary, summarise
+from coevo.settings.stored import relocated
 from model_ops.embeddings import WorkerEmbedder
 from model_ops.weights import fetch_model
 from model_ops.worker import LocalWorker

@@ -22,14 +22,11 @@ def as_dot(members: list[Member]) -> str:
     graph = graphviz.Digraph(graph_attr={"rankdir": "LR"}, node_attr={"shape": "box"})
     for member in members:
         lines = [member.id[:8], f"{member.operator} {dev_score(member)}"]
+        plain = "dashed" if member.dev_score is None else "solid"
         graph.node(
             member.id,
             graphviz.nohtml(r"\n".join(map(graphviz.escape, lines))),
-            style="bold"
-            if member.leads_to_best
-            else "solid"
-            if member.dev_score is not None
-            else "dashed",
+            style="bold" if member.leads_to_best else plain,
             peripheries=str(1 + member.best),
             tooltip=graphviz.escape(printable(member.hypothesis)),
         )

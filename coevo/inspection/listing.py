@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from archive.errors import InputError
 from archive.records import Attempt, OperatorName, Outcome, Spend
-from coevo.report import AttemptSummary, summarise
+from coevo.reporting.fields import AttemptSummary, summarise
 from coevo.text import printable
 
 OPERATORS: tuple[str, ...] = get_args(OperatorName)

@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from archive.ledger import spent_on
+from archive.ledger import caps_of, spent_on
 from archive.records import Outcome, Record, Spend
 from archive.results import Estimate, Verdict
 from archive.store import baseline, leader
 from coevo.inspection.reader import Reader
 from coevo.occupancy import is_running
-from coevo.report import AttemptSummary, Report, standing_result, summarise, true_state
+from coevo.reporting.fields import AttemptSummary, Report, summarise
+from coevo.reporting.report import standing_result, true_state
 
 _LATEST = 5
 
@@ -32,11 +33,6 @@ class Status(Record):
     warnings: list[str]
 
 
-def _caps(budget: dict[str, float | None]) -> dict[str, float]:
-    caps = {unit: cap for unit, cap in budget.items() if cap and unit != "minutes"}
-    return caps | ({"seconds": 60 * minutes} if (minutes := budget["minutes"]) else {})
-
-
 def status(run: Reader, report: Report | None = None) -> Status:
     running, attempts, setup = is_running(run.path), run.attempts(), run.store.setup
     state, judge = true_state(run.store, running), run.judged_by
@@ -53,7 +49,7 @@ def status(run: Reader, report: Report | None = None) -> Status:
         outcomes=dict(Counter(attempt.outcome for attempt in attempts).most_common()),
         spent=spent_on(run.database),
         priced=setup.priced if setup else True,
-        budget=_caps(setup.campaign["budget"]) if setup else {},
+        budget=caps_of(setup.campaign["budget"]) if setup else {},
         baseline=summarise(start, judge) if start else None,
         best=summarise(best, judge) if best else None,
         latest=[summarise(attempt, judge) for attempt in attempts[-_LATEST:]],

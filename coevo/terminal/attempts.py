@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from archive.designs import harness_diff
 from archive.records import Attempt, Harness, Turn
-from coevo import wording
 from coevo.inspection.difference import Difference, Flip
 from coevo.inspection.reader import Reader
-from coevo.report import AttemptSummary
+from coevo.reporting import wording
+from coevo.reporting.fields import AttemptSummary
 from coevo.terminal.output import table, with_note
 from coevo.text import count, dev_score, fact_lines, points
 

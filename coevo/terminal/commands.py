@@ -11,13 +11,13 @@ import typer
 from archive.errors import InputError
 from archive.records import Attempt
 from archive.store import leader
-from coevo import wording
 from coevo.inspection import graph_files, listing
 from coevo.inspection.difference import difference
 from coevo.inspection.family import family
 from coevo.inspection.reader import Reader
 from coevo.inspection.status import status as status_of
-from coevo.report import summarise
+from coevo.reporting import wording
+from coevo.reporting.fields import summarise
 from coevo.run_folder import split_named
 from coevo.terminal import output
 from coevo.terminal.attempts import attempt_text, attempts_text, dialogue_text, difference_text
@@ -212,7 +212,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Put runs side by side. Those with the first one's test are compared with it task by task."""
-    from coevo.compare import compare, comparison_text
+    from coevo.inspection.compare import compare, comparison_text
 
     entries = compare([Reader(folder) for folder in folders])
     output.show_json(entries) if as_json else output.show(comparison_text(entries))

@@ -3,9 +3,9 @@
 import textwrap
 
 from archive.episodes import Episode
-from coevo import wording
 from coevo.inspection.reader import Reader
 from coevo.inspection.transcript import Entry, as_text, decision, entries, metric_values
+from coevo.reporting import wording
 from coevo.terminal.output import table
 from coevo.text import fact_lines, one_line
 

@@ -1,11 +1,11 @@
 """The text of `report` and `status`."""
 
-from coevo import wording
-from coevo.breakdown import Breakdown
 from coevo.inspection.status import Status
-from coevo.report import Report
+from coevo.reporting import wording
+from coevo.reporting.breakdown import Breakdown
+from coevo.reporting.fields import Report
 from coevo.terminal.attempts import attempts_text
-from coevo.text import fact_lines, gain_with_interval, one_line, percent, score_with_interval
+from coevo.text import fact_lines, gain_with_interval, one_line, score_with_interval
 
 _MOST_SUBSETS = 12
 _MOST_METRICS_BY_SUBSET = 4
@@ -61,10 +61,7 @@ def status_text(status: Status) -> str:
         verdict = status.verdict.replace("_", " ")
         facts.append(("Verdict", f"{verdict}, {gain_with_interval(status.gain)} on the test"))
     if status.best and status.baseline:
-        scores = (
-            f"{percent(status.best.dev_score)} on dev (seed {percent(status.baseline.dev_score)})"
-        )
-        facts.append(("Best", f"{status.best.id}, {scores}"))
+        facts.append(("Best", wording.best_so_far(status.best, status.baseline)))
     if status.judged_by:
         facts.append(("Scoring", wording.judged(status.judged_by)))
     outcomes = ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in status.outcomes.items())

@@ -6,7 +6,7 @@ from archive.records import Attempt, Checkpoint, Pairing
 from archive.results import four_pairings
 from archive.store import baseline, leader
 from coevo.inspection.reader import Reader
-from coevo.report import standing_result
+from coevo.reporting.report import standing_result
 
 
 @dataclass(frozen=True)

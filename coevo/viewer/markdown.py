@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from archive.designs import harness_diff
 from archive.store import ancestry, by_id
-from coevo import wording
 from coevo.inspection.reader import Reader
-from coevo.report import Report
+from coevo.reporting import wording
+from coevo.reporting.fields import Report
 from coevo.text import dev_score, duration, gain_with_interval, percent, points, printable
+from harness_gen.briefs.quoting import quoted
 
 # With the marks that would make a link of an address, or a mention of a name.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -21,11 +22,6 @@ def _plain(text: object) -> str:
 def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [heading, ["---"] * len(heading), *([_plain(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}diff\n{text}\n{fence}"
 
 
 def _evidence(report: Report) -> list[str]:
@@ -59,7 +55,7 @@ def _changes(run: Reader) -> list[str]:
     ]
     code = printable(harness_diff(run.harness("baseline"), run.harness("best")))
     table = _table(["attempt", "operator", "dev", "gain", "hypothesis"], steps)
-    return ["## What changed, and why", table, *[_fenced(code)] * bool(code)]
+    return ["## What changed, and why", table, *[quoted(code, language="diff")] * bool(code)]
 
 
 def report_markdown(run: Reader) -> str:

@@ -10,10 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from archive.store import baseline, leader
-from coevo import text, wording
+from coevo import text
 from coevo.inspection import transcript
 from coevo.inspection.reader import Reader
 from coevo.occupancy import is_running
+from coevo.reporting import wording
 
 STATIC = Path(__file__).parent / "static"
 _FILTERS = [

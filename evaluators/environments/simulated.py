@@ -8,6 +8,7 @@ from typing import Any
 from archive.episodes import Task
 from archive.records import Spend, Verifier
 from evaluators.judge import Judge
+from evaluators.scorers import after_thinking
 from evaluators.suite import Grade, Suite, SuiteError, Toolbox
 from model_ops.gateway import Gateway
 from model_ops.jobs import ChatRequest, Constraint
@@ -43,7 +44,7 @@ class Simulator:
 
 
 def _read(reply: str) -> Any:
-    text = reply.rpartition("</think>")[2].strip().removeprefix("```json").strip("`\n ")
+    text = after_thinking(reply).removeprefix("```json").strip("`\n ")
     try:
         return json.loads(text, parse_constant=lambda _: None)
     except (ValueError, RecursionError):

@@ -4,7 +4,7 @@ import difflib
 import re
 from typing import Any
 
-from .wrapping import Request, Run, rewriting
+from .wrapping import Run, held_to, rewriting
 
 CHOICES: list[str] = []
 NEIGHBOURS = 0  # if not zero, the choices are the answers of this many nearest train tasks
@@ -29,14 +29,7 @@ def known_choices(run: Run) -> Run:
     def edited(task: Any, client: Any, tools: Any) -> str:
         nearby = tools.examples(task.prompt, NEIGHBOURS) if NEIGHBOURS else []
         choices = list(dict.fromkeys(example.answer for example in nearby)) or CHOICES
-
-        def constrain(request: Request) -> Request:
-            if request.get("tools") or request.get("response_format"):
-                return request
-            extra = (request.get("extra_body") or {}) | {"structured_outputs": {"choice": choices}}
-            return request | {"extra_body": extra}
-
-        with rewriting(constrain):
+        with rewriting(lambda request: held_to(request, choice=choices)):
             return closest(run(task, client, tools), choices)
 
     return edited

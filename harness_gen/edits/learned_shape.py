@@ -2,21 +2,14 @@
 
 from typing import Any
 
-from .wrapping import Request, Run, rewriting
+from .wrapping import Run, held_to, rewriting
 
 PATTERN = ""
 
 
-def constrain(request: Request) -> Request:
-    if request.get("tools") or request.get("response_format"):
-        return request
-    extra = (request.get("extra_body") or {}) | {"structured_outputs": {"regex": PATTERN}}
-    return request | {"extra_body": extra}
-
-
 def learned_shape(run: Run) -> Run:
     def edited(task: Any, client: Any, tools: Any) -> str:
-        with rewriting(constrain):
+        with rewriting(lambda request: held_to(request, regex=PATTERN)):
             return run(task, client, tools)
 
     return edited

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .wording import likenesses
-from .wrapping import Request, Run, place_of, rewriting
+from .wrapping import Request, Run, place_of, rewriting, with_examples
 
 COUNT = 2
 _FOLDER = Path(__file__).parent.parent / "skills"
@@ -26,21 +26,15 @@ def skills(run: Run) -> Run:
         shown = nearest(task.prompt)
 
         def add_skills(request: Request) -> Request:
-            messages, turns = list(request["messages"]), []
-            for asked, steps in shown:
-                turns += [
-                    {"role": "user", "content": asked},
-                    {"role": "assistant", "content": steps},
-                ]
-            if (at := place_of(task.prompt, messages)) is None:
-                return request
-            if request.get("tools"):  # as turns, they would teach it to write its calls as text
-                ways = "".join(
-                    f"For the request: {a}\nthe tools called were:\n{s}\n\n" for a, s in shown
-                )
-                messages[at] = messages[at] | {"content": f"{ways}Now:\n{messages[at]['content']}"}
-                return request | {"messages": messages}
-            return request | {"messages": messages[:at] + turns + messages[at:]}
+            messages = list(request["messages"])
+            if not request.get("tools") or (at := place_of(task.prompt, messages)) is None:
+                return with_examples(request, task.prompt, shown)
+            # As turns, they would teach it to write its calls as text.
+            ways = "".join(
+                f"For the request: {a}\nthe tools called were:\n{s}\n\n" for a, s in shown
+            )
+            messages[at] = messages[at] | {"content": f"{ways}Now:\n{messages[at]['content']}"}
+            return request | {"messages": messages}
 
         with rewriting(add_skills):
             return run(task, client, tools)

@@ -1,7 +1,7 @@
 """Lets an edit change what the harness beneath it is given, and what it sends to the model."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +29,23 @@ def place_of(prompt: str, messages: list[Any]) -> int | None:
         if is_user and prompt in str(message.get("content")):
             return at
     return None
+
+
+def with_examples(request: Request, prompt: str, pairs: Iterable[tuple[str, str]]) -> Request:
+    """Each request and its answer as two turns, just before the prompt."""
+    messages = list(request["messages"])
+    if (at := place_of(prompt, messages)) is not None:
+        turns = (zip(("user", "assistant"), pair, strict=True) for pair in pairs)
+        messages[at:at] = [{"role": role, "content": text} for two in turns for role, text in two]
+    return request | {"messages": messages}
+
+
+def held_to(request: Request, **constraint: Any) -> Request:
+    """Unless it asks for a form of its own."""
+    if request.get("tools") or request.get("response_format"):
+        return request
+    extra = (request.get("extra_body") or {}) | {"structured_outputs": constraint}
+    return request | {"extra_body": extra}
 
 
 def _rewritten(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -43,16 +43,13 @@ def build_template(name: str, suite: Suite, train: Sequence[Task], hosted: bool)
         solved, with_context = [task for task in train if task.answer], name != "few_shot"
         source = few_shot_source(suite.instruction, solved, max_tokens, with_context=with_context)
         return Harness(files={ENTRY: source})
-    source, constants = (
-        _source(name),
-        {
-            "INSTRUCTION": suite.instruction,
-            "MAX_TOKENS": max_tokens,
-            "WORKED_CALLS": fixed_calls(train),
-            "SHOW_INPUTS": _can_show_inputs(suite, train, hosted),
-        }
-        | ({} if hosted else {"TRACE_CHARACTERS": _LOCAL_TRACE}),
-    )
+    source = _source(name)
+    constants = {
+        "INSTRUCTION": suite.instruction,
+        "MAX_TOKENS": max_tokens,
+        "WORKED_CALLS": fixed_calls(train),
+        "SHOW_INPUTS": _can_show_inputs(suite, train, hosted),
+    } | ({} if hosted else {"TRACE_CHARACTERS": _LOCAL_TRACE})
     source = set_constants(
         source, {k: constants[k] for k in read_constants(source) if k in constants}
     )

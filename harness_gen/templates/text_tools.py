@@ -22,9 +22,8 @@ _MOST_CALLS = 5  # in one reply
 def parameters(tool: dict[str, Any]) -> dict[str, Any]:
     """The required ones first."""
     shape = tool["parameters"]
-    return {name: shape["properties"][name] for name in shape.get("required", [])} | shape[
-        "properties"
-    ]
+    required = {name: shape["properties"][name] for name in shape.get("required", [])}
+    return required | shape["properties"]
 
 
 def grammar(tools: list[dict[str, Any]]) -> str:

@@ -12,7 +12,7 @@ from meta_agent.search import Search
 
 @dataclass(frozen=True)
 class Operator:
-    # Given the first parent: all of the parents, or None if it does not apply.
+    # Given a likely first parent: the parents, or None if it does not apply.
     parents: Callable[[Search, Attempt], list[Attempt] | None]
     # Returns the attempt with its child pairing and hypothesis, or raises AttemptFailed.
     apply: Callable[[Search, Attempt, list[Recalled]], Attempt]
@@ -22,14 +22,16 @@ class Operator:
 
 
 OPERATORS = {
-    "mutate": Operator(mutate.parents, mutate.apply, lambda search: True),
+    "mutate": Operator(
+        mutate.parents, mutate.apply, lambda search: True, least_cost=mutate.least_cost
+    ),
     "crossover": Operator(
         crossover.parents, crossover.apply, lambda search: search.proposer.writes_code
     ),
     "sft": Operator(sft.parents, sft.apply, for_the_best=1, least_cost=sft.least_cost),
     "rl": Operator(rl.parents, rl.apply, for_the_best=3, least_cost=rl.least_cost),
-    "merge": Operator(merge.parents, merge.apply, for_the_best=1),
     "select": Operator(select.parents, select.apply, for_the_best=3),
+    "merge": Operator(merge.parents, merge.apply, for_the_best=1),
     "flywheel": Operator(
         flywheel.parents, flywheel.apply, lambda search: True, 1, flywheel.least_cost
     ),

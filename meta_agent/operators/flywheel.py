@@ -8,13 +8,12 @@ from archive.episodes import Task
 from archive.errors import AttemptFailed, InputError
 from archive.index import Recalled
 from archive.receipts import keeping_receipts
-from archive.records import Attempt, Spend
+from archive.records import TRAINERS, Attempt, Spend
 from evaluators.parallel import as_finished
 from evaluators.scorers import words
 from evaluators.suite import SuiteError
 from meta_agent.budget import to_win
 from meta_agent.operators import sft
-from meta_agent.population import TRAINERS
 from meta_agent.sampling import is_trusted
 from meta_agent.search import Search
 from meta_agent.task_writer import TaskWriter
@@ -25,15 +24,11 @@ _HOPELESS = 0.25  # the weight of a failure in a subset of which nothing has bee
 _AT_ONCE = 8
 
 
-def _trains(search: Search) -> bool:
-    return search.checkpoints is not None and "sft" in search.operators
-
-
 def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
     """One batch before each round of training."""
     used = search.population.by_operator
     last = used["flywheel"][-1].number if used["flywheel"] else -1
-    if _trains(search):
+    if search.trains:
         trained_since = any(used[name] and used[name][-1].number > last for name in TRAINERS)
         due = (last < 0 or trained_since) and bool(sft.parents(search, parent))
     else:
@@ -42,7 +37,7 @@ def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
 
 
 def least_cost(search: Search, parent: Attempt) -> Spend:
-    return (sft.least_cost if _trains(search) else to_win)(search, parent)
+    return (sft.least_cost if search.trains else to_win)(search, parent)
 
 
 def _aims(search: Search, parent: Attempt, random: Random) -> list[Task]:
@@ -75,7 +70,7 @@ def _agrees(search: Search, writer: TaskWriter, task: Task, like: Task) -> bool:
     """Its own answer may pass a check that has nothing to do with its request. So the writer has
     to pass again, from the request, and a check that is only the original's does not count."""
     workshop = search.arena.workshop
-    if not search.arena.scores_state and search.arena.verifier(task) != "server":
+    if not workshop.scores_actions(task):
         return workshop.passes(task, writer.answer(task, like))
     unchanged = (task.private, task.answer, task.inputs) == (like.private, like.answer, like.inputs)
     return not unchanged and not workshop.check_flaw(writer.act(task, like, workshop.world))

@@ -1,13 +1,18 @@
 """Edits the parent's harness, to test one hypothesis about its failures."""
 
 from archive.index import Recalled
-from archive.records import Attempt
-from meta_agent.briefing import with_proposal
+from archive.records import Attempt, Spend
+from meta_agent.briefing import cost_of_diagnosis, with_proposal
+from meta_agent.budget import to_win
 from meta_agent.search import Search
 
 
 def parents(search: Search, parent: Attempt) -> list[Attempt]:
     return [parent]
+
+
+def least_cost(search: Search, parent: Attempt) -> Spend:
+    return cost_of_diagnosis(search, parent) + to_win(search, parent)
 
 
 def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:

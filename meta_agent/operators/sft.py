@@ -1,5 +1,6 @@
 """Samples the parent on train, and trains a LoRA on its own admitted episodes."""
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from statistics import fmean
@@ -8,12 +9,11 @@ from archive.curriculum import Intake
 from archive.episodes import Task
 from archive.errors import AttemptFailed
 from archive.index import Recalled
-from archive.records import Attempt, Pairing, Plan, Spend
+from archive.records import EDITS, Attempt, Pairing, Plan, Spend
 from evaluators.arena import Trace
 from meta_agent.admission import Lesson
 from meta_agent.allowance import afterwards, allowance, exceeds
 from meta_agent.curation import targets
-from meta_agent.population import EDITS
 from meta_agent.sampling import is_trusted, worth_sampling
 from meta_agent.search import Search
 
@@ -22,6 +22,9 @@ _RETRIES_AT_ONCE = 3
 _FEWEST_ROWS = 4
 _SHORT_ANSWER = 100  # tokens
 _SETTLED_AFTER = 0.3  # of the search's budget
+_EPISODES_A_TASK = 3  # what sampling one and training on it come to
+_PER_DOUBLING = 0.45  # over the root of dev's size: about 1.5 standard errors of a gain
+_CONSIDERED = 12
 _TRAINING_OVER_SERVING = 2.6  # the time to train on a call, against the time to serve it
 
 
@@ -35,9 +38,28 @@ def _harness_has_settled(search: Search) -> bool:
     return len(edits) == 2 and all(attempt.outcome != "improved" for attempt in edits)
 
 
+def _reach(search: Search, pairing: Pairing) -> float:
+    """The share of a whole round that can be afforded under this pairing."""
+    tasks = min(len(search.arena.train), search.sampling.max_tasks)
+    whole = search.arena.cost(pairing, _EPISODES_A_TASK * tasks)
+    caps = allowance(search, pairing, Spend())
+    return min(max(cap, 1e-9) / max(getattr(whole, unit), cap, 1e-9) for unit, cap in caps.items())
+
+
+def _best_to_train(search: Search) -> Attempt:
+    """The favourite is often a dearer harness that leads by chance. One that can be trained on
+    twice as much may stand a little lower, and `select` can hand its weights on."""
+    scores, worth = search.standings.scores, _PER_DOUBLING / math.sqrt(search.arena.dev_size)
+    able = (a for a in search.standings.ranked if a.outcome != "raced_out" and a.dev_score)
+    return max(
+        islice(able, _CONSIDERED),
+        key=lambda one: scores[one.id] + worth * math.log2(_reach(search, one.child)),
+    )
+
+
 def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
     able = search.checkpoints is not None and parent.dev_score
-    return [parent] if able and _harness_has_settled(search) else None
+    return [_best_to_train(search)] if able and _harness_has_settled(search) else None
 
 
 def least_cost(search: Search, parent: Attempt) -> Spend:

@@ -17,7 +17,7 @@ target.mkdir(parents=True)
 with (
     tempfile.TemporaryDirectory() as name,
     ModelServer(copies_the_last_example) as server,
-    patch("coevo.engine.WorkerEmbedder", lambda *_: embed_words),
+    patch("coevo.running.engine.WorkerEmbedder", lambda *_: embed_words),
 ):
     folder = Path(name).resolve()
     file = write_campaign(folder, server.url, 52)

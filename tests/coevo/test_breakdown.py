@@ -1,7 +1,7 @@
 import pytest
 
 from archive.episodes import Mark
-from coevo.breakdown import Compared, break_down, hollow_wins
+from coevo.reporting.breakdown import Compared, break_down, hollow_wins
 from coevo.terminal.report import breakdown_lines
 
 RIGHT = ["no"] * 8 + [f"call {n}" for n in range(12)]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import coevo
-from coevo.config import load_campaign, parse_campaign
+from coevo.settings.campaign import load_campaign, parse_campaign
 from tests.coevo.campaigns import cli, write_campaign
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))

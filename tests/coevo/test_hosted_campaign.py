@@ -161,7 +161,7 @@ def test_no_dev_or_test_text_reaches_a_proposer_or_the_index(tmp_path, server, e
 def test_the_test_waits_to_be_asked_for_and_a_raised_budget_extends_the_run(
     tmp_path, server, embedded
 ):
-    from coevo.campaign import open_test
+    from coevo.running.campaign import open_test
 
     def run(episodes, **options):
         file = write_campaign(tmp_path, server.url, episodes)

@@ -13,7 +13,7 @@ from archive.database import Database
 from archive.ledger import Ledger
 from archive.lineage import lineage
 from archive.store import Store
-from coevo.forebear import inherit, read_forebear
+from coevo.running.forebear import inherit, read_forebear
 from evaluators.splits import Splits
 from model_ops.checkpoints import Checkpoints
 from model_ops.jobs import Weights

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 from archive.records import Harness
 from coevo.cli import app
-from coevo.config import Campaign, parse_campaign
-from coevo.report import Report
+from coevo.reporting.fields import Report
+from coevo.settings.campaign import Campaign, parse_campaign
 from evaluators.suites import SUITES
 from evaluators.suites.own.suite import OwnSettings, OwnSuite
 from tests.coevo.campaigns import cli, run_exported, write_campaign

@@ -8,9 +8,9 @@ from collections import namedtuple
 import pytest
 
 import coevo
-from coevo.campaign import open_test
-from coevo.check import check_campaign, check_text
 from coevo.occupancy import stop
+from coevo.running.campaign import open_test
+from coevo.running.check import check_campaign, check_text
 from meta_agent import steps
 from tests.coevo.campaigns import write_campaign
 from tests.rig import DIRECT, copies_the_last_example

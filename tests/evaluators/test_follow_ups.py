@@ -4,7 +4,7 @@ import pytest
 
 from archive.episodes import ModelCall
 from archive.records import Checkpoint
-from coevo.doubts import doubts, specialised
+from coevo.reporting.doubts import doubts, specialised
 from evaluators.frozen import FrozenTest
 from tests.rig import DIRECT, task
 

@@ -157,3 +157,11 @@ def test_a_crossover_keeps_what_each_parent_changed():
     assert read_constants(child.files["harness.py"]) == {"A": 1, "B": 0, "C": 3}
     assert list(edits_in(child)) == ["vote", "clean_up"] and child.files["notes"] == "n"
     assert static_problem(child) is None
+
+
+def test_an_edit_works_beside_the_support_files_of_an_earlier_release(rig):
+    voting, path = add_edit(SEED, "vote"), "coevo_edits/wrapping.py"
+    earlier = Harness(files=voting.files | {path: voting.files[path].replace("held_to", "gone")})
+    assert add_edit(earlier, "clean_up").files[path] == earlier.files[path]
+    episode = rig().play(add_edit(earlier, "learned_shape", PATTERN=".*"), task("Well?"))
+    assert episode.outcome == "answered", episode.feedback

@@ -9,7 +9,7 @@ from harness_gen.patching import add_edit
 from harness_gen.proposal import Proposal
 from meta_agent.graph import run_search
 from meta_agent.standings import Standings
-from meta_agent.steps import add_seeds
+from meta_agent.upkeep import add_seeds
 from tests.rig import DIRECT, TOPICS, Rig, embed_words, table, tickets
 
 SEED = {"seed": Harness(files={"harness.py": DIRECT})}

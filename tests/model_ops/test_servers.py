@@ -12,9 +12,9 @@ from archive.errors import AttemptFailed, InputError
 from archive.ledger import Ledger
 from archive.records import MergeRecipe, RowSource
 from archive.store import Store
-from coevo.config import PolicySettings
-from coevo.machines import Machines
-from coevo.policy import local_policy
+from coevo.running.machines import Machines
+from coevo.running.policy import local_policy
+from coevo.settings.sections import PolicySettings
 from model_ops.jobs import ChatRequest, SftSettings
 from model_ops.weights import fetch_model
 from model_ops.worker import LocalWorker
@@ -138,4 +138,4 @@ def test_rows_with_advantages_make_a_checkpoint_by_rl(tiny, policy_of):
         for text, gain in (("Hi", 1.0), ("Ho", -1.0))
     ]
     made = policy.checkpoints.train(policy.start.id, rows, SftSettings(), seed=0, max_seconds=None)
-    assert (made.made_by, made.training.rows) == ("rl", [source for source, _ in rows])
+    assert (made.operator, made.training.rows) == ("rl", [source for source, _ in rows])

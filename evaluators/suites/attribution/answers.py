@@ -2,6 +2,8 @@
 
 import re
 
+from evaluators.scorers import after_thinking
+
 _COLON = r"[*\"' ]{0,6}:"
 _NEXT_FIELD = re.compile(
     rf"(?<![^\W_])(?:step|agent|reason)[\w ]{{0,14}}{_COLON}|[\"',]\s*\"\w+\"\s*:", re.IGNORECASE
@@ -36,7 +38,7 @@ def _value(answer: str, label: str, short_label: str) -> str | None:
 
 
 def blamed(answer: str) -> tuple[str | None, int | None]:
-    text = answer.rpartition("</think>")[2].partition("<think>")[0]
+    text = after_thinking(answer).partition("<think>")[0]
     step = _value(text, "step[ _]number", "step") or ""
     number = re.fullmatch(r"(?:step\s*)?#?([0-9]{1,9})", step, re.IGNORECASE)
     return _value(text, "agent[ _]name", "agent"), int(number[1]) if number else None

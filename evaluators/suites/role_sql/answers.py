@@ -6,6 +6,8 @@ import re
 import sqlite3
 from collections.abc import Iterator
 
+from evaluators.scorers import after_thinking
+
 REFUSAL = "Sorry, I cannot answer."
 _LONGEST = 20_000  # characters
 _STATEMENT = (
@@ -40,7 +42,7 @@ _ENGLISH = re.compile(
 
 
 def _visible(answer: str) -> str:
-    text = answer.rpartition("</think>")[2].partition("<think>")[0].strip().replace("\0", " ")
+    text = after_thinking(answer).partition("<think>")[0].strip().replace("\0", " ")
     return text if len(text) <= _LONGEST else ""
 
 

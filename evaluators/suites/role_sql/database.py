@@ -132,9 +132,8 @@ class Database:
         # By the processor's time, so that a busy machine gives the same scores.
         deadline = time.thread_time() + timeout_s
         with closing(self._connect()) as connection:
-            connection.execute(
-                "SELECT 1 FROM sqlite_master"
-            )  # the schema is read before the limits
+            # The schema is read before the limits are set.
+            connection.execute("SELECT 1 FROM sqlite_master")
             for limit, value in _LIMITS.items():
                 connection.setlimit(limit, value)
             for name in ("printf", "format"):
@@ -191,6 +190,5 @@ def _describe(connection: sqlite3.Connection, table: str) -> tuple[list[str], st
         " ".join(filter(None, [quoted(name), kind.lower(), references.get(name.lower())]))
         for name, kind in columns
     ]
-    return [
-        name.lower() for name, _ in columns
-    ], f"CREATE TABLE {quoted(table)} ({', '.join(parts)});"
+    statement = f"CREATE TABLE {quoted(table)} ({', '.join(parts)});"
+    return [name.lower() for name, _ in columns], statement

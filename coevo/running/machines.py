@@ -8,8 +8,8 @@ from pathlib import Path
 
 from archive.errors import InputError
 from archive.waiting import Check
-from coevo.config import Campaign
 from coevo.occupancy import LOG
+from coevo.settings.campaign import Campaign
 from evaluators.sandbox.pool import Sandbox, Sandboxes
 from model_ops.worker import LocalWorker, Worker
 

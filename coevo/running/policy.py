@@ -8,9 +8,9 @@ from pathlib import Path
 from archive.ledger import Ledger
 from archive.records import Checkpoint, content_id
 from archive.store import Store
-from coevo.config import PolicySettings
-from coevo.hosting import connect
-from coevo.machines import Machines
+from coevo.running.gateways import connect
+from coevo.running.machines import Machines
+from coevo.settings.sections import PolicySettings
 from model_ops.checkpoints import CHECKPOINT_FOLDER, Checkpoints
 from model_ops.facts import ModelFacts, local_facts
 from model_ops.gateway import Gateway, Patience
@@ -74,12 +74,3 @@ def local_policy(
     patience = Patience(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
     served = ServedCheckpoints(*parts, host=server, patience=patience, say=say)
     return Policy(start, facts, served.gateway, served, concurrency, server.close)
-
-
-def fixed_model(checkpoint: str, ledger: Ledger, server: Worker) -> tuple[ModelFacts, Gateway]:
-    """For a local model whose weights never change."""
-    folder = fetch_model(checkpoint)
-    weights = Weights(id=folder_id(folder), model=folder)
-    return local_facts(checkpoint, folder), Gateway(
-        LocalProvider(server, lambda _: weights), ledger
-    )

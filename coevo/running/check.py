@@ -5,14 +5,14 @@ from pathlib import Path
 
 from archive.errors import BudgetSpent, InputError, Stopped
 from archive.records import Spend
-from coevo.config import load_campaign
-from coevo.engine import start_engine
-from coevo.preflight import check_budget, read_inputs, read_seeds
-from coevo.searching import build_search
+from coevo.running.engine import start_engine
+from coevo.running.preflight import check_budget, read_inputs, read_seeds
+from coevo.running.searching import build_search
+from coevo.running.trial import Trial, trial_facts, try_campaign
+from coevo.settings.campaign import load_campaign
 from coevo.text import fact_lines
-from coevo.trial import Trial, trial_facts, try_campaign
 from evaluators.power import LOST, POWER, detectable_gain
-from meta_agent.steps import add_seeds
+from meta_agent.upkeep import add_seeds
 
 _TRIED_TASKS = 16
 
@@ -48,7 +48,7 @@ def check_campaign(file: Path, *, progress: bool) -> Check:
     groups = [task.group for task in splits.test]
     return Check(
         **dict(trial),
-        tasks={name: len(tasks) for name, tasks in splits.by_name.items()},
+        tasks=splits.sizes,
         test_groups=len(set(groups)),
         detectable_gain=detectable_gain(groups, together=False),
         detectable_gain_by_group=detectable_gain(groups, together=True),

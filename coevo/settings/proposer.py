@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from coevo.hosting import HostSettings
+from coevo.settings.hosting import HostSettings
 from evaluators.settings import (
     Count,
     DataFiles,

@@ -7,11 +7,10 @@ from pathlib import Path
 from archive.errors import InputError
 from archive.ledger import Ledger
 from archive.store import Store
-from coevo.config import Campaign
-from coevo.hosting import connect
-from coevo.policy import fixed_model
-from coevo.progress import Progress
-from coevo.proposer_settings import ProposerSettings
+from coevo.running.gateways import connect, fixed_model
+from coevo.running.progress import Progress
+from coevo.settings.campaign import Campaign
+from coevo.settings.proposer import ProposerSettings
 from evaluators.sandbox.confine import missing_isolation
 from harness_gen.proposal import Proposer
 from harness_gen.proposers.builtin import BuiltinProposer

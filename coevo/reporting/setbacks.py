@@ -16,13 +16,8 @@ _WASTED: dict[Outcome, str] = {
 }
 
 
-def proposed(attempts: list[Attempt]) -> list[Attempt]:
-    edits = [attempt for attempt in attempts if attempt.operator in ("mutate", "crossover")]
-    return [attempt for attempt in edits if attempt.outcome != "unfinished"]
-
-
 def setbacks(attempts: list[Attempt], kind: str) -> list[str]:
-    proposals = proposed(attempts)
+    proposals = [attempt for attempt in attempts if attempt.is_finished_edit]
     wasted = [attempt for attempt in proposals if attempt.outcome in _WASTED]
     scored = len(proposals) - len(wasted)
     found = []

@@ -4,7 +4,7 @@ from functools import cache
 
 from archive.index import DesignIndex
 from archive.records import Attempt
-from coevo.engine import Engine
+from coevo.running.engine import Engine
 from evaluators.arena import Arena
 from evaluators.controls import score_controls
 from meta_agent.search import Search

@@ -1,4 +1,4 @@
-"""The report's fields, and how they are worked out from a store."""
+"""Works a report out from a store."""
 
 from collections import Counter
 from typing import Literal
@@ -7,122 +7,35 @@ from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.episodes import Split
 from archive.ledger import accounts, spent_on, unconfirmed
-from archive.records import Attempt, EnvironmentKind, OperatorName, Outcome, Record, Spend
+from archive.records import EDITS, Attempt, Spend
 from archive.results import (
-    Cells,
     Controls,
-    Estimate,
     FollowUps,
     FourCells,
     Opening,
     RunState,
     Setup,
-    Verdict,
     four_pairings,
 )
 from archive.store import Store, baseline, leader
-from coevo.breakdown import Breakdown, Compared, break_down, hollow_wins
-from coevo.conduct import conduct_warnings
-from coevo.doubts import doubts, omissions, specialised
-from coevo.learning import (
-    AdmissionResult,
-    FlywheelResult,
-    Parts,
+from coevo.reporting.breakdown import Compared, break_down, hollow_wins
+from coevo.reporting.conduct import conduct_warnings
+from coevo.reporting.doubts import doubts, omissions, specialised
+from coevo.reporting.fields import (
+    ControlsResult,
+    FrozenTestResult,
+    ProposerResult,
+    Report,
+    summarise,
+)
+from coevo.reporting.learning import (
     admission_result,
     flywheel_result,
     parts_of,
 )
-from coevo.setbacks import proposed, setbacks
+from coevo.reporting.setbacks import setbacks
 from coevo.text import dev_score
 from meta_agent.standings import Standings
-
-
-class AttemptSummary(Record):
-    """One row of `coevo ls`."""
-
-    id: str
-    operator: OperatorName
-    parents: list[str]
-    outcome: Outcome
-    dev_score: float | None
-    dev_n: int
-    dev_gain: float | None
-    complete: bool
-    tokens_per_task: float | None
-    mismatch_rate: float | None
-    harness: str | None
-    checkpoint: str | None
-    hypothesis: str
-    detail: str
-    author: str | None
-    resembles: str | None
-    judged_by: str | None
-    spent: Spend
-
-
-class FrozenTestResult(FollowUps):
-    n: int
-    unscored: int
-    opened: int
-    reused: bool
-    gain: Estimate
-    interaction: Estimate
-    cells: Cells
-    repeats: int  # of each task, by the pairings that sample
-    dev_gap: float  # the winner's score on dev, less that on the test
-    baseline_dev_gap: float
-    specialised: bool
-
-
-class ControlsResult(Record):
-    split: Literal["dev", "test"]
-    constant_answer: str
-    constant: Estimate
-    nearest: Estimate | None
-
-
-class ProposerResult(Record):
-    kind: str
-    authors: list[str]
-    outcomes: dict[Outcome, int]  # of its mutations and crossovers
-    tokens: int
-    usd: float
-
-
-class Report(Record):
-    phase: str
-    stop_reason: str | None
-    suite: str
-    policy: str
-    judged_by: str | None
-    evolves: list[Literal["harness", "weights"]]
-    tasks: dict[str, int]
-    environments: dict[EnvironmentKind, dict[str, int]]
-    attempts: int
-    spent: Spend
-    costs: dict[str, Spend]  # of the set-up, each operator, confirming and the test
-    unconfirmed: Spend  # calls that were cut off, and may have been charged for
-    priced: bool
-    proposer: ProposerResult
-    baseline: AttemptSummary | None
-    best: AttemptSummary | None
-    verdict: Verdict | None
-    test: FrozenTestResult | None
-    controls: ControlsResult | None
-    breakdown: Breakdown | None
-    parts: Parts | None  # of the best harness
-    admission: AdmissionResult | None
-    flywheel: FlywheelResult | None
-    warnings: list[str]
-    notes: list[str]
-
-
-def summarise(attempt: Attempt, judge: str | None) -> AttemptSummary:
-    pairing = attempt.pairing.model_dump() if attempt.pairing else {}
-    fields = attempt.model_dump() | pairing | {"judged_by": judge}
-    return AttemptSummary.model_validate(
-        {name: fields.get(name) for name in AttemptSummary.model_fields}
-    )
 
 
 def reported_attempts(database: Database, store: Store) -> list[Attempt]:
@@ -143,7 +56,7 @@ def reported_attempts(database: Database, store: Store) -> list[Attempt]:
 def _evolves(setup: Setup) -> list[Literal["harness", "weights"]]:
     operators = set(setup.campaign["search"]["operators"])
     parts: list[Literal["harness", "weights"]] = []
-    if operators & {"mutate", "crossover"}:
+    if operators & {*EDITS}:
         parts.append("harness")
     inherited = setup.campaign["search"]["start_from"] and operators & {"merge", "select", "rl"}
     if ("sft" in operators or inherited) and setup.campaign["policy"]["checkpoint"]:
@@ -156,7 +69,7 @@ def _proposer(store: Store, setup: Setup, attempts: list[Attempt]) -> ProposerRe
     return ProposerResult(
         kind=setup.campaign["proposer"]["kind"],
         authors=list(dict.fromkeys(attempt.author for attempt in attempts if attempt.author)),
-        outcomes=Counter(attempt.outcome for attempt in proposed(attempts)),
+        outcomes=Counter(attempt.outcome for attempt in attempts if attempt.is_finished_edit),
         tokens=spend.tokens,
         usd=spend.usd,
     )

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from archive.episodes import ABANDONED, HARMFUL_MEMORY, MEMORY, SIDE_EFFECT, SKIPPED, Mark
-from coevo.breakdown import Compared, Figures, figures
+from coevo.reporting.breakdown import Compared, Figures, figures
 from coevo.text import gain_with_interval, percent, points
 from evaluators.intervals import difference_interval
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from archive.errors import InputError
 from archive.results import Setup
-from coevo.config import Campaign, parse_campaign
+from coevo.settings.campaign import Campaign, parse_campaign
 
 
 def _file(text: str) -> Path:

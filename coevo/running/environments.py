@@ -5,7 +5,8 @@ from pathlib import Path
 
 from archive.errors import InputError
 from archive.records import content_id
-from coevo.config import Campaign, McpSettings
+from coevo.settings.campaign import Campaign
+from coevo.settings.sections import McpSettings
 from evaluators.environments.placing import placed
 from evaluators.splits import Splits
 from evaluators.suite import Suite
@@ -32,10 +33,8 @@ def with_environments(campaign: Campaign, suite: Suite, splits: Splits) -> Split
         [placed(task, placings, campaign.seed) for task in tasks]
         for tasks in splits.by_name.values()
     )
-    splits, subsets = (
-        replace(splits, train=train, dev=dev, test=test),
-        {t.subset for t in train + dev + test},
-    )
+    splits = replace(splits, train=train, dev=dev, test=test)
+    subsets = {task.subset for task in train + dev + test}
     for kind, placing in placings.items():
         if unknown := [name for name in placing.subsets if name not in subsets]:
             known = ", ".join(sorted(filter(None, subsets))[:20]) or "none"

@@ -8,7 +8,7 @@ from statistics import fmean
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.records import Attempt, Record, Spend
 from archive.waiting import in_background, wait_for
-from coevo.engine import Engine
+from coevo.running.engine import Engine
 from coevo.text import duration
 from evaluators.junk import scorer_warnings
 from harness_gen.briefs.fitting import estimated_tokens
@@ -124,12 +124,12 @@ def _score_warnings(seeds: list[SeedTrial]) -> list[str]:
 def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     """Raises InputError or Stopped at what would end the run, and warns of the rest."""
     engine.progress.phase("trying the campaign")
-    trains = search.checkpoints is not None and "sft" in search.operators
-    support = in_background(search.checkpoints.support) if search.checkpoints and trains else None
+    trained = search.checkpoints if search.trains else None
+    support = in_background(trained.support) if trained else None
     warnings = _try_keys(engine) + _context_warnings(engine) + _disk_warnings(engine, search)
     starts = [attempt for attempt in search.store.attempts.all() if not attempt.parents]
     seeds = [seed for seed in starts if not seed.origin] or starts[:1]  # it may inherit its own
-    fixed = test_episodes(search.test_size, trains) + len(seeds) * search.arena.dev_size
+    fixed = test_episodes(search.test_size, search.trains) + len(seeds) * search.arena.dev_size
     spare = search.ledger.left().get("episodes", 1e9) - fixed
     tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), len(smoke_tasks(search)))
     tried = [_try_seed(engine, search, seed, tasks) for seed in seeds]

@@ -7,8 +7,9 @@ from pathlib import Path
 from archive.errors import InputError
 from archive.keys import without_keys
 from archive.records import Harness, content_id
-from coevo.config import TEMPLATE_PREFIX, Campaign
-from coevo.environments import with_environments
+from coevo.running.environments import with_environments
+from coevo.settings.campaign import Campaign
+from coevo.settings.sections import TEMPLATE_PREFIX
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.splits import Splits, make_splits
 from evaluators.suite import Suite

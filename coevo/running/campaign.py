@@ -9,22 +9,22 @@ from archive.errors import BudgetSpent, InputError, Stopped
 from archive.records import Harness, Pairing, Spend, content_id
 from archive.results import Example
 from archive.store import Store, baseline, leader
-from coevo.config import Campaign, load_campaign
-from coevo.engine import Engine, start_engine
-from coevo.forebear import Forebear, inherit, opened_elsewhere, read_forebear
 from coevo.inspection.reader import Reader
-from coevo.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs, read_seeds
-from coevo.report import standing_result
-from coevo.searching import build_search
-from coevo.stored_campaign import stored_campaign
+from coevo.reporting.report import standing_result
+from coevo.running.engine import Engine, start_engine
+from coevo.running.forebear import Forebear, inherit, opened_elsewhere, read_forebear
+from coevo.running.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs, read_seeds
+from coevo.running.searching import build_search
+from coevo.running.trial import trial_facts, try_campaign
+from coevo.settings.campaign import Campaign, load_campaign
+from coevo.settings.stored import stored_campaign
 from coevo.text import fact_lines
-from coevo.trial import trial_facts, try_campaign
 from coevo.viewer import documents
 from evaluators.examples import ExamplePool
 from evaluators.frozen import FrozenTest
+from meta_agent.confirming import confirm_finalists
 from meta_agent.graph import run_search
-from meta_agent.scoring import confirm_finalists
-from meta_agent.steps import add_seeds
+from meta_agent.upkeep import add_seeds
 
 _TRIED_TASKS = 8
 

@@ -8,21 +8,22 @@ from pathlib import Path
 
 from archive.database import Database
 from archive.episode_log import EpisodeLog
-from archive.errors import AttemptFailed, InputError, Stopped
+from archive.errors import AttemptFailed, Stopped
 from archive.ledger import Ledger
-from archive.records import Harness, content_id
+from archive.records import Harness
 from archive.results import Setup
 from archive.store import Store
 from archive.vectors import Embed, StoredEmbedder
-from coevo.config import Campaign
-from coevo.machines import start_machines
 from coevo.occupancy import LOG, occupying
-from coevo.policy import Policy, hosted_policy, local_policy
-from coevo.preflight import Inputs
-from coevo.progress import Progress
-from coevo.proposers import Proposing, build_proposer
-from coevo.services import Services, start_services
-from coevo.watchdog import watched
+from coevo.running.identity import check_unchanged, identity_of
+from coevo.running.machines import start_machines
+from coevo.running.policy import Policy, hosted_policy, local_policy
+from coevo.running.preflight import Inputs
+from coevo.running.progress import Progress
+from coevo.running.proposers import Proposing, build_proposer
+from coevo.running.services import Services, start_services
+from coevo.running.watchdog import watched
+from coevo.settings.campaign import Campaign
 from evaluators.broker import Limits
 from evaluators.examples import ExamplePool
 from evaluators.runner import Runner
@@ -58,18 +59,6 @@ def _stopping_cleanly() -> Iterator[None]:
         raise Stopped(f"A disk is full: {error}. Make room.", "disk_full") from error
 
 
-def _check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> None:
-    store = Store(database)
-    before = store.setup.identity if store.setup else identity
-    if changed := [name for name in identity if before.get(name) != identity[name]]:
-        if any(attempt.dev_n for attempt in store.attempts.all()):
-            raise InputError(
-                f"{run} cannot be continued, because these have changed since it started: "
-                f"{', '.join(changed)}. Restore them, or start a new run with another --out."
-            )
-        database.start_over()
-
-
 def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
     runner, splits = engine.runner, engine.inputs.splits
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
@@ -92,7 +81,7 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
             campaign=campaign,
             folder=folder,
             identity=identity,
-            tasks={name: len(tasks) for name, tasks in splits.by_name.items()},
+            tasks=splits.sizes,
             environments=splits.environments,
             scores_state=runner.suite.scores_state,
             priced=priced,
@@ -110,17 +99,6 @@ def _limits(campaign: Campaign, inputs: Inputs) -> Limits:
         max_tokens=campaign.max_tokens,
         memory_mb=campaign.harness.memory_mb,
     )
-
-
-def _identity(campaign: Campaign, inputs: Inputs, policy: Policy, limits: Limits) -> dict[str, str]:
-    """What may not change when a run is continued."""
-    return inputs.identity | {
-        "seed": str(campaign.seed),
-        "the policy model": policy.start.id,
-        "search.embedder": lasting_name(campaign.search.embedder),
-        "harness.examples": campaign.harness.examples,
-        "the limits in [harness]": content_id(limits.model_dump()),
-    }
 
 
 @contextmanager
@@ -159,8 +137,8 @@ def start_engine(
         )
         display.scoring = " (model-judged)" * bool(campaign.judge)
         limits = _limits(campaign, inputs)
-        identity = _identity(campaign, inputs, policy, limits)
-        _check_unchanged(database, run, identity)
+        identity = identity_of(campaign, inputs, policy, limits)
+        check_unchanged(database, run, identity)
 
         labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)
         runner = Runner(

@@ -3,10 +3,10 @@
 from archive.episodes import Episode, Task
 from archive.records import Attempt, Checkpoint, Spend, Turn
 from archive.results import Estimate
-from coevo.breakdown import Breakdown, Slice
-from coevo.conduct import conduct_facts
-from coevo.learning import learning_facts
-from coevo.report import AttemptSummary, Report
+from coevo.reporting.breakdown import Breakdown, Slice
+from coevo.reporting.conduct import conduct_facts
+from coevo.reporting.fields import AttemptSummary, Report
+from coevo.reporting.learning import learning_facts
 from coevo.text import duration, gain_with_interval, percent, points
 
 _VERDICTS = {
@@ -133,11 +133,15 @@ def _evidence(report: Report) -> list[tuple[str, str]]:
     return found
 
 
+def best_so_far(best: AttemptSummary, start: AttemptSummary) -> str:
+    return f"{best.id}, {percent(best.dev_score)} on dev (seed {percent(start.dev_score)})"
+
+
 def facts(report: Report) -> list[tuple[str, str]]:
-    evolved = " and ".join(report.evolves) or "nothing"
+    evolved, best, start = " and ".join(report.evolves) or "nothing", report.best, report.baseline
     if report.evolves == ["harness"]:
         evolved = "the harness alone; the model's weights were not changed"
-    elif report.best and report.baseline and report.best.checkpoint == report.baseline.checkpoint:
+    elif report.evolves and best and start and best.checkpoint == start.checkpoint:
         evolved += ", but the best pairing keeps the seed's weights"
     found = [
         ("Policy", report.policy),
@@ -149,12 +153,9 @@ def facts(report: Report) -> list[tuple[str, str]]:
             f"{kind} {'/'.join(map(str, n.values()))}" for kind, n in report.environments.items()
         )
         found.append(("By kind", ", ".join(kinds) + " (train/dev/test)"))
-    if report.best and report.baseline:
-        scores = (
-            f"{percent(report.best.dev_score)} on dev (seed {percent(report.baseline.dev_score)})"
-        )
+    if best and start:
         among = f", of {report.attempts:,} attempts" * (report.attempts > 1)
-        found.append(("Best", f"{report.best.id}, {scores}{among}"))
+        found.append(("Best", best_so_far(best, start) + among))
     if report.parts and (parts := report.parts.text):
         found.append(("Parts", parts))
     found += _evidence(report) + learning_facts(report.admission, report.flywheel)

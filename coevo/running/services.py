@@ -7,9 +7,9 @@ from pathlib import Path
 
 from archive.ledger import Ledger
 from archive.records import EnvironmentKind
-from coevo.config import Campaign, HelperSettings
-from coevo.hosting import connect
-from coevo.policy import fixed_model
+from coevo.running.gateways import connect, fixed_model
+from coevo.settings.campaign import Campaign
+from coevo.settings.sections import HelperSettings
 from evaluators.environments.simulated import Simulator
 from evaluators.judge import Judge
 from evaluators.suite import StandIn, Suite

@@ -62,7 +62,7 @@ def _entry(run: Reader, first: Reader) -> Entry:
         priced=report.priced,
         dev_score=best.dev_score if best else None,
         verdict=report.verdict,
-        opened=len(run._store.openings.all()),
+        opened=len(run.store.openings.all()),
         baseline=test.cells.baseline if test else None,
         score=test.cells.both if test else None,
         gain=test.gain if test else None,

@@ -1,0 +1,1 @@
+"""What a report holds, how that is worked out, and how it is worded."""

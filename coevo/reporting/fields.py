@@ -1,0 +1,105 @@
+"""The fields of `report --json` and `ls --json`, which later releases keep."""
+
+from typing import Literal
+
+from archive.records import Attempt, EnvironmentKind, OperatorName, Outcome, Record, Spend
+from archive.results import (
+    Cells,
+    Estimate,
+    FollowUps,
+    Verdict,
+)
+from coevo.reporting.breakdown import Breakdown
+from coevo.reporting.learning import (
+    AdmissionResult,
+    FlywheelResult,
+    Parts,
+)
+
+
+class AttemptSummary(Record):
+    """One row of `coevo ls`."""
+
+    id: str
+    operator: OperatorName
+    parents: list[str]
+    outcome: Outcome
+    dev_score: float | None
+    dev_n: int
+    dev_gain: float | None
+    complete: bool
+    tokens_per_task: float | None
+    mismatch_rate: float | None
+    harness: str | None
+    checkpoint: str | None
+    hypothesis: str
+    detail: str
+    author: str | None
+    resembles: str | None
+    judged_by: str | None
+    spent: Spend
+
+
+class FrozenTestResult(FollowUps):
+    n: int
+    unscored: int
+    opened: int
+    reused: bool
+    gain: Estimate
+    interaction: Estimate
+    cells: Cells
+    repeats: int  # of each task, by the pairings that sample
+    dev_gap: float  # the winner's score on dev, less that on the test
+    baseline_dev_gap: float
+    specialised: bool
+
+
+class ControlsResult(Record):
+    split: Literal["dev", "test"]
+    constant_answer: str
+    constant: Estimate
+    nearest: Estimate | None
+
+
+class ProposerResult(Record):
+    kind: str
+    authors: list[str]
+    outcomes: dict[Outcome, int]  # of its mutations and crossovers
+    tokens: int
+    usd: float
+
+
+class Report(Record):
+    phase: str
+    stop_reason: str | None
+    suite: str
+    policy: str
+    judged_by: str | None
+    evolves: list[Literal["harness", "weights"]]
+    tasks: dict[str, int]
+    environments: dict[EnvironmentKind, dict[str, int]]
+    attempts: int
+    spent: Spend
+    costs: dict[str, Spend]  # of the set-up, each operator, confirming and the test
+    unconfirmed: Spend  # calls that were cut off, and may have been charged for
+    priced: bool
+    proposer: ProposerResult
+    baseline: AttemptSummary | None
+    best: AttemptSummary | None
+    verdict: Verdict | None
+    test: FrozenTestResult | None
+    controls: ControlsResult | None
+    breakdown: Breakdown | None
+    parts: Parts | None  # of the best harness
+    admission: AdmissionResult | None
+    flywheel: FlywheelResult | None
+    warnings: list[str]
+    notes: list[str]
+
+
+def summarise(attempt: Attempt, judge: str | None) -> AttemptSummary:
+    pairing = attempt.pairing.model_dump() if attempt.pairing else {}
+    fields = attempt.model_dump() | pairing | {"judged_by": judge}
+    return AttemptSummary.model_validate(
+        {name: fields.get(name) for name in AttemptSummary.model_fields}
+    )

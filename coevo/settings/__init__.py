@@ -1,0 +1,1 @@
+"""The keys of campaign.toml, and reading them."""

@@ -1,0 +1,146 @@
+"""campaign.toml as a whole: what its sections may not combine, and reading it."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    create_model,
+    model_validator,
+)
+
+from archive.errors import InputError
+from archive.records import EnvironmentKind, Record
+from coevo.settings.errors import explain
+from coevo.settings.proposer import ProposerSettings
+from coevo.settings.sections import (
+    BudgetSettings,
+    FlywheelSettings,
+    HarnessSettings,
+    JudgeSettings,
+    McpSettings,
+    ModelSettings,
+    PolicySettings,
+    SearchSettings,
+    SimulatorSettings,
+    TrainingSettings,
+)
+from evaluators.environments.placing import Placing
+from evaluators.rows import read_text
+from evaluators.settings import (
+    SuiteSettings,
+)
+from evaluators.suites import SUITES, suite_type
+from meta_agent.care import Care
+from meta_agent.settings import RlSettings
+
+
+def _ray_address(address: str) -> str:
+    if not re.fullmatch(r"auto|[\w.\[\]:-]+:\d{1,5}", address):
+        raise ValueError('give "auto", or the HOST:PORT that `ray start --head` printed')
+    return address
+
+
+class Campaign(Record):
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    ray: Annotated[str, AfterValidator(_ray_address)] | None = None
+    suite: SuiteSettings
+    policy: PolicySettings
+    judge: JudgeSettings | None = None
+    simulator: SimulatorSettings | None = None
+    mcp: McpSettings | None = None
+    proposer: ProposerSettings = ProposerSettings()
+    harness: HarnessSettings = HarnessSettings()
+    search: SearchSettings = SearchSettings()
+    sft: TrainingSettings = TrainingSettings()
+    rl: RlSettings = RlSettings()
+    care: Care = Care()
+    flywheel: FlywheelSettings = FlywheelSettings()
+    budget: BudgetSettings
+
+    @property
+    def placings(self) -> dict[EnvironmentKind, Placing]:
+        """The server has the first pick of the tasks."""
+        sections: dict[EnvironmentKind, Placing | None] = {
+            "real": self.mcp,
+            "simulated": self.simulator,
+        }
+        return {kind: section for kind, section in sections.items() if section}
+
+    @property
+    def max_tokens(self) -> int:
+        return self.harness.max_tokens or (4096 if self.policy.model else 512)
+
+    def secrets(self, run: Path) -> list[Path]:
+        """Where dev and test tasks are to be found."""
+        return [*self.suite.secrets, run.resolve(), *filter(None, [self.search.start_from])]
+
+    @model_validator(mode="after")
+    def _can_serve_what_it_trains(self) -> Self:
+        if self.sft.full and self.policy.checkpoint and self.policy.api_base:
+            raise ValueError(
+                "a running server can load only adapters. Remove sft.full, or set policy.command "
+                "in place of policy.api_base"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _can_reinforce(self) -> Self:
+        if "rl" not in self.search.operators:
+            return self
+        if self.policy.model:
+            raise ValueError('the operator "rl" changes weights. Set policy.checkpoint')
+        if "sft" not in self.search.operators and not self.search.start_from:
+            raise ValueError(
+                '"rl" starts from weights that have had SFT. Add "sft" to the operators'
+            )
+        if self.sft.full:
+            raise ValueError(
+                '"rl" keeps every step\'s weights, so it needs a LoRA. Remove sft.full'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _can_end(self) -> Self:
+        payers: list[ModelSettings | ProposerSettings] = [
+            self.policy,
+            *filter(None, [self.judge, self.simulator]),
+            *[self.proposer] * ("mutate" in self.search.operators),
+        ]
+        free = all(not payer.model or payer.usd_per_million_tokens == (0, 0) for payer in payers)
+        if free and set(self.budget.caps) == {"usd"}:
+            raise ValueError(
+                "this campaign costs no dollars, so budget.usd would never end the search. "
+                "Add episodes, tokens or minutes"
+            )
+        return self
+
+
+def parse_campaign(values: dict[str, Any], file: Path, text: str = "") -> Campaign:
+    suite = values.get("suite")
+    name = suite.get("name") if isinstance(suite, dict) else None
+    if (kind := suite_type(name)) is None:
+        choices = [*SUITES, "FILE.py"]
+        error = {"type": "choice", "loc": ("suite", "name"), "input": name, "choices": choices}
+        raise InputError(explain([error], Campaign, file, text))
+    # The suite's name decides which keys its section has.
+    model = create_model("Campaign", __base__=Campaign, suite=(kind.settings_type, ...))
+    try:
+        return model.model_validate(values, context=file.parent)
+    except ValidationError as error:
+        raise InputError(explain([dict(e) for e in error.errors()], model, file, text)) from None
+
+
+def load_campaign(file: Path) -> Campaign:
+    text = read_text(file)
+    try:
+        values = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{file}: not valid TOML: {error}. Text needs quotes, and Windows paths single ones."
+        ) from error
+    return parse_campaign(values, file, text)

@@ -1,0 +1,166 @@
+"""The sections of campaign.toml, but for [suite] and [proposer]."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from archive.ledger import Caps, caps_of
+from archive.records import Record
+from coevo.settings.hosting import HostSettings
+from coevo.settings.proposer import Command
+from evaluators.environments.placing import Placing
+from evaluators.settings import (
+    Count,
+    ModelSource,
+    OneOrMore,
+    Positive,
+    beside_campaign,
+    existing,
+)
+from harness_gen.templates import TEMPLATES
+from meta_agent.operators import OPERATORS, USUAL_OPERATORS
+from meta_agent.settings import Flywheel, Sampling
+from model_ops.jobs import SftSettings
+
+TEMPLATE_PREFIX = "template:"
+
+
+class ModelSettings(HostSettings):
+    checkpoint: ModelSource | None = None
+    model: str | None = None
+
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        if bool(self.checkpoint) == bool(self.model):
+            raise ValueError("set either checkpoint (a hub id or folder) or model (a hosted one)")
+        hosting = self.usd_per_million_tokens or (
+            not self.served and (self.api_base or self.timeout_s)
+        )
+        if self.checkpoint and hosting:
+            named = "prices" if self.served else "api_base, prices and timeout_s"
+            raise ValueError(f"{named} are for a hosted model. Set model, or remove them")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.checkpoint or self.model or ""
+
+    @property
+    def served(self) -> bool:
+        """Whether it is a checkpoint behind a model server."""
+        return False
+
+
+class PolicySettings(ModelSettings):
+    concurrency: Count | None = None
+    command: Command = []
+    servers: Count = 1
+
+    @model_validator(mode="after")
+    def _one_way_of_serving(self) -> Self:
+        if self.command and (self.model or self.api_base):
+            raise ValueError("command starts servers for a checkpoint. Remove model and api_base")
+        for blank in ("{model}", "{port}") if self.command else ():
+            if not any(blank in word for word in self.command):
+                raise ValueError(f"command has no {blank}, where that is to be filled in")
+        if self.servers > 1 and not self.command:
+            raise ValueError("servers says how often command may run at once. Set that too")
+        return self
+
+    @property
+    def served(self) -> bool:
+        return bool(self.checkpoint and (self.api_base or self.command))
+
+
+class HelperSettings(ModelSettings):
+    """Of a model whose weights never change."""
+
+    max_tokens: Count | None = None
+
+
+class JudgeSettings(HelperSettings):
+    rubric: str | None = None
+
+
+class SimulatorSettings(HelperSettings, Placing):
+    pass
+
+
+class McpSettings(Placing):
+    command: Annotated[Command, Field(min_length=1)]
+    reset: str = "reset"
+    check: str = "check"
+    processes: Count = 1
+    timeout_s: Positive = 60
+
+
+class FlywheelSettings(Flywheel, HelperSettings):
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        if self.checkpoint and self.model:
+            raise ValueError("set checkpoint or model, or neither to use the suite's generator")
+        return self
+
+
+class HarnessSettings(Record):
+    seeds: Annotated[list[str], OneOrMore] = []
+    protect: Annotated[list[str], OneOrMore] = []
+    examples: Literal["labelled", "own", "none"] = "labelled"
+    timeout_s: Positive = 120
+    max_calls: Count | None = None
+    max_tokens: Count | None = None
+    memory_mb: Annotated[int, Field(ge=256)] = 2048
+    allow_unsandboxed: bool = False
+
+    @field_validator("seeds")
+    @classmethod
+    def _located(cls, seeds: list[str], info: ValidationInfo) -> list[str]:
+        known = [TEMPLATE_PREFIX + name for name in TEMPLATES]
+        for seed in seeds:
+            if seed.startswith(TEMPLATE_PREFIX) and seed not in known:
+                raise ValueError(f'there is no "{seed}". Use one of {", ".join(known)}')
+        return [seed if seed in known else str(existing(seed, info)) for seed in seeds]
+
+
+class SearchSettings(Record):
+    operators: list[str] = USUAL_OPERATORS
+    racing: bool = True
+    patience: Count | None = None
+    target_score: Annotated[float, Field(gt=0, le=1, strict=True)] | None = None
+    embedder: ModelSource = "sentence-transformers/all-MiniLM-L6-v2"
+    start_from: Annotated[Path, AfterValidator(beside_campaign)] | None = None
+
+    @field_validator("operators")
+    @classmethod
+    def _known(cls, names: list[str]) -> list[str]:
+        if unknown := [name for name in names if name not in OPERATORS]:
+            raise ValueError(f'there is no operator "{unknown[0]}". Use {", ".join(OPERATORS)}')
+        return names
+
+
+class TrainingSettings(Sampling, SftSettings):
+    pass
+
+
+class BudgetSettings(Record):
+    episodes: Count | None = None
+    tokens: Count | None = None
+    usd: Positive | None = None
+    minutes: Positive | None = None
+
+    @model_validator(mode="after")
+    def _some_cap(self) -> Self:
+        if not self.caps:
+            raise ValueError("set at least one of episodes, tokens, usd and minutes")
+        return self
+
+    @property
+    def caps(self) -> Caps:
+        return caps_of(dict(self))
