@@ -1,0 +1,150 @@
+"""HomeBench's published test: draws a sample of it, and then scores a tested run on that sample.
+
+The run's one opening covers the random rows and all of the VM rows. `score` gives each apart, and
+takes the winner's supports away in a copy of the run. Nothing that it finds chooses anything.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from types import SimpleNamespace
+
+from archive.episodes import Episode, ModelCall, Task
+from archive.records import Pairing
+from coevo.inspection.reader import Reader
+from coevo.running.engine import Engine, start_engine
+from coevo.running.preflight import read_inputs
+from coevo.settings.campaign import Campaign
+from coevo.settings.stored import stored_campaign
+from evaluators.examples import ExamplePool
+from evaluators.intervals import score_interval
+from evaluators.suite import Toolbox
+
+_RANDOM_ROWS, _CHUNK = 1000, 48
+_LARGER_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+Samples = dict[str, list[Task]]
+
+
+def draw(published: Path, sample: Path) -> None:
+    rows = [json.loads(line) for line in published.read_text(encoding="utf-8").splitlines()]
+    drawn = Random(0).sample(range(len(rows)), _RANDOM_ROWS)
+    rest = [
+        at
+        for at, row in enumerate(rows)
+        if row["type"].startswith("multi") and row["type"].endswith("normal") and at not in drawn
+    ]
+    lines = (json.dumps(rows[at]) + "\n" for at in drawn + rest)
+    sample.write_text("".join(lines), encoding="utf-8")
+
+
+def _samples(campaign: Campaign) -> Samples:
+    inputs = read_inputs(campaign)
+    grouped = {task.id: task for task in inputs.splits.test}
+    rows = [grouped[task.id] for task in inputs.suite.read(campaign.suite.test[0])]
+    valid_multiple = [task for task in rows if task.subset == "VM"]
+    return {
+        "random": rows[:_RANDOM_ROWS],
+        "VM": Random(0).sample(valid_multiple, len(valid_multiple)),
+    }
+
+
+def _print_row(name: str, episodes: list[Episode], samples: Samples) -> None:
+    by_task, cells = {episode.task: episode for episode in episodes}, [name]
+    for tasks in samples.values():
+        ran = [by_task[task.id] for task in tasks]
+        score = score_interval([e.score for e in ran], [task.group for task in tasks])
+        hits, total = map(sum, zip(*(episode.metrics["f1"] for episode in ran), strict=True))
+        cells += [
+            f"{100 * score.value:.1f} ({100 * score.low:.1f} to {100 * score.high:.1f})",
+            f"{100 * hits / total:.1f}",
+            f"{sum(bool(e.model_calls) for e in ran)} of {len(ran)}",
+        ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+@contextmanager
+def _engine(campaign: Campaign, copy_of: Path | None) -> Iterator[Engine]:
+    inputs = read_inputs(campaign)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(shutil.copytree(copy_of, f"{scratch}/run") if copy_of else scratch)
+        with start_engine(campaign, inputs, [], folder, False, testing=bool(copy_of)) as engine:
+            engine.runner.ledger.caps = {}
+            yield engine
+
+
+def _without_supports(run: Reader, campaign: Campaign, samples: Samples) -> None:
+    def blank(checkpoint, request):
+        return ModelCall(request=request.model_dump(exclude_none=True))
+
+    with _engine(campaign, run.path) as engine:
+        runner, winner, test = engine.runner, run.attempt().child, engine.inputs.splits.test
+        suite, version = runner.suite, runner.suite.version
+        # Episodes are cached by the suite's version, so each condition gets one of its own.
+        suite.version = f"{version}/blanked"
+        blanked = replace(runner, gateway=SimpleNamespace(complete=blank))
+        _print_row("the winner, replies blanked", blanked.run(winner, test, "test"), samples)
+        suite.version = version
+        unaided = replace(runner, examples=ExamplePool([], engine.embed))
+        _print_row("the winner, no examples", unaided.run(winner, test, "test"), samples)
+        suite.version, suite.tools = f"{version}/no tools", lambda task: Toolbox()
+        _print_row("the winner, tools off", runner.run(winner, test, "test"), samples)
+
+
+def _larger_model(run: Reader, campaign: Campaign, samples: Samples, minutes: float) -> None:
+    """On the first rows of each sample, which are in random order, for half of the time each."""
+    policy = campaign.policy.changed(checkpoint=_LARGER_MODEL)
+    with _engine(campaign.changed(policy=policy), None) as engine:
+        harness = engine.runner.store.add_harness(run.harness("baseline"))
+        seed, reached, episodes = (
+            Pairing(harness=harness, checkpoint=engine.policy.start.id),
+            {},
+            [],
+        )
+        for name, tasks in samples.items():
+            deadline, reached[name] = time.monotonic() + 60 * minutes / len(samples), []
+            while time.monotonic() < deadline and (more := tasks[len(reached[name]) :][:_CHUNK]):
+                episodes += engine.runner.run(seed, list({t.id: t for t in more}.values()), "test")
+                reached[name] += more
+    _print_row(f"the seed with {_LARGER_MODEL}", episodes, reached)
+    for role in ("baseline", "best"):
+        _print_row(f"{role}, on those rows", run.episodes(role, "test"), reached)
+
+
+def score(folder: Path, minutes: float) -> None:
+    run = Reader(folder)
+    if run.report().test is None:
+        raise SystemExit(f"{folder} has not been tested. Use `coevo test` first.")
+    campaign = stored_campaign(run.setup, folder)
+    samples = _samples(campaign)
+    heading = (f"{name}: success | F1 | called the model" for name in samples)
+    print(f"| | {' | '.join(heading)} |")
+    for role in ("baseline", "best"):
+        _print_row(role, run.episodes(role, "test"), samples)
+    _without_supports(run, campaign, samples)
+    if minutes:
+        _larger_model(run, campaign, samples, minutes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    drawing, scoring = commands.add_parser("draw"), commands.add_parser("score")
+    drawing.add_argument("published", type=Path, help="test_data.jsonl")
+    drawing.add_argument("sample", type=Path, help="the file to write")
+    drawing.set_defaults(job=draw)
+    scoring.add_argument("folder", type=Path, metavar="run")
+    scoring.add_argument("--minutes", type=float, default=20, help="for the larger model")
+    scoring.set_defaults(job=score)
+    options = vars(parser.parse_args())
+    options.pop("job")(**options)
+
+
+if __name__ == "__main__":
+    main()
