@@ -6,9 +6,9 @@ from evaluators.race import MOST_TASKS
 from meta_agent.search import Search
 
 _SHARES = (0.35, 0.75)  # the least and the most of what is left
-# Of the whole budget. Two rounds teach as much as one of twice the size, and one that does harm is
-# found out and dropped.
-_ONE_ROUND = 0.2
+# Of the whole budget: two rounds teach more than one of twice the size. Time has no such limit,
+# since a fifth of a short campaign buys so few rows that a round does harm as often as good.
+_EPISODE_SHARE = 0.2
 _LOADING = Spend(seconds=60)  # of libraries and checkpoints
 
 
@@ -25,8 +25,9 @@ def allowance(search: Search, pairing: Pairing, billed: Spend) -> Caps:
     for unit, left in search.ledger.left().items():
         whole = left + getattr(billed, unit)
         spare = whole - getattr(after, unit)
-        most = min(_SHARES[1] * whole, _ONE_ROUND * search.ledger.caps[unit])
-        caps[unit] = min(max(spare, _SHARES[0] * whole), most)
+        caps[unit] = min(max(spare, _SHARES[0] * whole), _SHARES[1] * whole)
+    if "episodes" in caps:
+        caps["episodes"] = min(caps["episodes"], _EPISODE_SHARE * search.ledger.caps["episodes"])
     return caps
 
 

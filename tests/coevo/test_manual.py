@@ -32,8 +32,8 @@ BASE = {
 }
 
 
-def blocks(language, containing=""):
-    found = re.findall(rf"(?ms)^```{language}\n(.*?)^```", MANUAL)
+def blocks(language, containing="", text=MANUAL):
+    found = re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)
     wanted = [block for block in found if containing in block]
     assert wanted
     return wanted
@@ -67,19 +67,21 @@ def test_each_suite_gives_tasks_and_scores_them(block, tmp_path):
     assert grade.score == 0 and grade.feedback
 
 
-def test_the_readmes_first_campaign_runs_as_written(tmp_path, server):
+@pytest.mark.parametrize("page", ["README.md", "docs/first_campaign.md"])
+def test_a_first_campaign_runs_as_written(page, tmp_path, server):
     with (tmp_path / "tickets.csv").open("w", newline="") as file:
         rows = [(one.prompt, one.answer) for one in tickets(60)]
         csv.writer(file).writerows([("text", "category"), *rows])
-    (block,) = blocks("sh", "coevo init mine")
+    block = "".join(blocks("sh", text=PAGES[ROOT / page]))
     with chdir(tmp_path):
         for words in (words for words in commands(block) if words[0] != "view"):
             cli(*words)
             if words[0] == "init":  # a scripted model stands in for the local one
-                text = (campaign := Path("mine/campaign.toml")).read_text()
+                text = (campaign := Path(words[1], "campaign.toml")).read_text()
                 hosted = f'model = "openai/scripted"\napi_base = "{server.url}"'
                 campaign.write_text(re.sub(r'(?m)^checkpoint = ".*"', hosted, text))
-    assert "--verify" in run_exported(tmp_path / "my_agent", "--help")
+    (exported,) = tmp_path.glob("*_agent")
+    assert "--verify" in run_exported(exported, "--help")
 
 
 def test_the_python_example_runs(tmp_path, server, embedded):

@@ -10,13 +10,16 @@ import pytest
 from archive.records import Attempt, Harness, Pairing, Spend
 from archive.store import leader
 from benchmarks.planted.simulation import simulate
+from meta_agent.operators import sft
 from meta_agent.parents import pick_parent
 from meta_agent.population import Population
 from meta_agent.sampling import worth_sampling
-from meta_agent.schedule import _rates
+from meta_agent.schedule import _rates, _training_is_overdue
 from meta_agent.settings import Sampling
 from meta_agent.standings import Standings
 from tests.rig import task
+
+LEDGER = SimpleNamespace(share=lambda spend: spend.episodes / 1000)
 
 
 def archive(*rows):
@@ -85,17 +88,58 @@ def test_parents_are_mostly_the_favourite_and_else_those_that_solve_what_it_fail
 
 
 def test_an_operator_is_credited_for_raising_the_best_and_gives_way_when_it_stalls():
-    ledger = SimpleNamespace(caps={"episodes": 1000})
     rows = [
         ("seed", None, 0, 0.2, "seed"),
         ("a", "seed", 0.3, None),
         ("b", "seed", 0.29, None, "select"),
     ]
     rows.append(("c", "a", 0.05, None, "merge"))
-    rates = _rates(searching(archive(*rows), ledger=ledger))
+    rates = _rates(searching(archive(*rows), ledger=LEDGER))
     assert rates["mutate"] > rates["merge"] > rates["select"]
     stalled = archive(*rows, *((f"x{n}", "c", -0.01, None) for n in range(8)))
-    assert _rates(searching(stalled, ledger=ledger))["mutate"] < rates["merge"]
+    assert _rates(searching(stalled, ledger=LEDGER))["mutate"] < rates["merge"]
+
+
+def test_a_gain_counts_by_the_room_that_was_left():
+    rows = [("seed", None, 0, 0.2), ("early", "seed", 0.4, None), ("late", "early", 0.2, None)]
+    advances = Standings(archive(*rows)).advances
+    assert advances["early"] == pytest.approx(advances["late"])
+
+
+@pytest.mark.parametrize(("trained", "borne"), [(0.1, 2), (-0.1, 5)])
+def test_training_gets_its_turn_once_edits_have_wasted_enough(trained, borne):
+    def is_overdue(*gains):
+        edits = ((f"e{n}", "trained", gain, None) for n, gain in enumerate(gains))
+        attempts = archive(
+            ("seed", None, 0, 0.2), ("trained", "seed", trained, None, "sft"), *edits
+        )
+        attempts[1] = attempts[1].changed(spent=Spend(episodes=110))  # and 20 for each edit
+        return _training_is_overdue(searching(attempts, ledger=LEDGER))
+
+    failures = [-0.01] * (borne + 1)
+    assert is_overdue(*failures) and not is_overdue(*failures[1:])
+    assert not is_overdue(*failures, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("lead", "seconds", "trained"),
+    [(0.02, 300, "cheap"), (0.3, 300, "dear"), (0.02, 30_000, "dear")],
+)
+def test_a_cheaper_harness_is_trained_if_time_is_short_and_it_stands_near(lead, seconds, trained):
+    prices = {"cheap": 0.2, "dear": 0.8}
+    search = searching(
+        archive(("cheap", None, 0, 0.6), ("dear", "cheap", lead, None)),
+        arena=SimpleNamespace(
+            dev_size=48,
+            train=range(400),
+            cost=lambda pairing, episodes: Spend(seconds=prices[pairing.harness] * episodes),
+        ),
+        ledger=SimpleNamespace(left=lambda: {"seconds": seconds}),
+        sampling=Sampling(),
+        operators=["sft"],
+        checkpoints=object(),
+    )
+    assert [one.id for one in sft.parents(search, search.standings.ranked[0])] == [trained]
 
 
 def test_sft_samples_what_is_paid_for_or_mixed_first_and_favours_small_subsets():
