@@ -13,7 +13,8 @@ def specialised(result: FourCells, follow_ups: FollowUps) -> bool:
     """Whether each half of the winner is shown to give other partners little of the gain."""
     gains = [transfer.gain for transfer in follow_ups.transfer]
     confined = all(g.low <= 0 and g.high < _CARRIED_OVER * result.gain.value for g in gains)
-    return result.verdict == "gain" and bool(gains) and confined
+    halves = {transfer.part for transfer in follow_ups.transfer}
+    return result.verdict == "gain" and len(halves) == 2 and confined
 
 
 def omissions(

@@ -4,12 +4,14 @@ import shutil
 import time
 from concurrent.futures import Future
 from statistics import fmean
+from typing import NamedTuple
 
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.records import Attempt, Record, Spend
 from archive.waiting import in_background, wait_for
 from coevo.running.engine import Engine
-from coevo.text import duration
+from coevo.text import duration, one_line
+from evaluators.arena import Trace
 from evaluators.junk import scorer_warnings
 from harness_gen.briefs.fitting import estimated_tokens
 from meta_agent import steps
@@ -91,15 +93,22 @@ def _check_trainable(search: Search, answer: Future[Support]) -> None:
         )
 
 
-def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> tuple[SeedTrial, Spend]:
-    """With the cost of a hundred episodes. The diagnosis will use these again."""
+class _Tried(NamedTuple):
+    seed: SeedTrial
+    hundred: Spend  # the cost of that many episodes
+    first: Trace
+
+
+def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tried:
+    """The diagnosis will use these episodes again."""
     try:
         vet(search, seed)
     except AttemptFailed as error:
         steps.fail(search, seed, error)
         steps.record(search, search.store.attempts[seed.id])  # which raises
     started, runner = time.monotonic(), engine.runner
-    episodes = [t.episode for t in search.arena.run_train(seed.child, search.arena.train[:tasks])]
+    traces = search.arena.run_train(seed.child, search.arena.train[:tasks])
+    episodes = [trace.episode for trace in traces]
     # The first two waited for the model to load.
     timed = episodes[len(smoke_tasks(search)) :] or episodes
     seconds = fmean(episode.seconds for episode in timed)
@@ -108,14 +117,20 @@ def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> tupl
     cost = sum((episode.cost for episode in episodes), Spend()) * (100 / len(episodes))
     scores = [episode.score for episode in episodes if episode.score is not None]
     tried = SeedTrial(name=seed.hypothesis, n=len(scores), score=fmean(scores) if scores else None)
-    return tried, cost.changed(episodes=100, seconds=100 * seconds)
+    return _Tried(tried, cost.changed(episodes=100, seconds=100 * seconds), traces[0])
 
 
-def _score_warnings(seeds: list[SeedTrial]) -> list[str]:
-    best = max(seeds, key=lambda seed: seed.score or 0.0)
+def _sample(trace: Trace) -> str:
+    said = one_line(trace.episode.feedback, 160)
+    return f'Its first was "{one_line(trace.episode.answer, 80)}"' + (f": {said}" if said else ".")
+
+
+def _score_warnings(tried: list[_Tried]) -> list[str]:
+    best, _, first = max(tried, key=lambda one: one.seed.score or 0.0)
     start = f"The best seed scored {best.score or 0:.0%} on {best.n} train tasks."
     if (best.score or 0.0) < _EXTREME:
-        return [f"{start} If that holds, check that its answers have the form the scorer wants."]
+        advice = "If that holds, check that its answers have the form the scorer wants."
+        return [f"{start} {advice} {_sample(first)}"]
     if (best.score or 0.0) > 1 - _EXTREME:
         return [f"{start} If that holds, there is little to gain without harder tasks."]
     return []
@@ -136,9 +151,9 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     warnings += scorer_warnings(engine.runner.suite, search.arena.train)
     if support:
         _check_trainable(search, support)
-    warnings += _score_warnings([seed for seed, _ in tried])
+    warnings += _score_warnings(tried)
 
-    hundred = sum((cost for _, cost in tried), Spend()) * (1 / len(tried))
+    hundred = sum((one.hundred for one in tried), Spend()) * (1 / len(tried))
     prices = {unit: getattr(hundred, unit) for unit in search.ledger.caps}
     hundreds = min((search.ledger.caps[u] / p for u, p in prices.items() if p), default=0.0)
     estimate = (hundred * hundreds).changed(episodes=round(100 * hundreds))
@@ -148,7 +163,7 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
             f"take {fixed:,}, which leaves almost nothing to search with. Raise it."
         )
     return Trial(
-        seeds=[seed for seed, _ in tried],
+        seeds=[one.seed for one in tried],
         estimate=estimate,
         for_the_search=max(estimate.episodes - fixed, 0),
         priced=engine.runner.gateway.priced,

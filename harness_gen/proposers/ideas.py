@@ -49,7 +49,7 @@ def known_choices(brief: Brief) -> Iterator[Idea]:
     unfit = 0.4 * share("malformed", "cut_off") + 0.9 * share("buried")
     hypothesis = f"Allowing only the {len(labels)} known answers ends the invented ones."
     yield _adding(brief, "known_choices", hypothesis, unfit, CHOICES=labels)
-    if brief.has_examples and len(labels) > 5:
+    if brief.has_examples:
         hypothesis = "Choosing among the answers of the 4 nearest tasks is easier than among all."
         gain = unfit + 0.3 * share("wrong")
         yield _adding(brief, "known_choices:near", hypothesis, gain, CHOICES=labels, NEIGHBOURS=4)

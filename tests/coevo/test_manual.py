@@ -47,9 +47,10 @@ def commands(block):
 @pytest.mark.parametrize("block", blocks("toml"), ids=lambda block: block.split()[0])
 def test_each_piece_of_a_campaign_is_valid(block, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda program: program)
-    for name in ("tickets.csv", "chats.jsonl", "suite.py", "my_code"):
-        (tmp_path / name).touch()
-    parse_campaign(BASE | tomllib.loads(block), tmp_path / "campaign.toml")
+    (folder := tmp_path / "mine").mkdir()
+    for name in ("tickets.csv", "chats.jsonl", "suite.py", "../my_code"):
+        (folder / name).touch()
+    parse_campaign(BASE | tomllib.loads(block), folder / "campaign.toml")
 
 
 @pytest.mark.parametrize("block", [b for b in blocks("python", "def run(") if "return" in b])

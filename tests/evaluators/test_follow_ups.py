@@ -91,3 +91,5 @@ def test_a_gain_that_needs_both_halves_is_called_specialisation(opened, confined
     assert moves == {"harness": not confined, "checkpoint": 0} and spent == 48
     assert specialised(opening.result, opening.follow_ups) == ("specialisation" in said) == confined
     assert ("has cost general ability: from 20.0% to 0.0%" in said) == confined
+    one_half = opening.follow_ups.changed(transfer=opening.follow_ups.transfer[:1])
+    assert not specialised(opening.result, one_half)
