@@ -5,6 +5,7 @@ from archive.errors import InputError
 from archive.index import DesignIndex
 from archive.records import Checkpoint, Harness, content_id
 from archive.store import leader
+from evaluators.examples import ExamplePool
 from harness_gen.patching import add_edit
 from harness_gen.proposal import Proposal
 from meta_agent.graph import run_search
@@ -16,7 +17,7 @@ SEED = {"seed": Harness(files={"harness.py": DIRECT})}
 
 
 def planted_tasks(count, mark):
-    """Topic 5 is never solved. With five labels, no edit just copies a neighbour's answer."""
+    """Topic 5 is never solved."""
     return [t.changed(answer=t.answer.replace("5", "1")) for t in tickets(count, mark)]
 
 
@@ -69,6 +70,10 @@ def planted(tmp_path_factory, sandbox):
         caps={"episodes": 480},
     )
     engine.runner.gateway._provider, embedded = PlantedModel(), []
+    # Every task is as near as any other, so that no edit can just copy a neighbour's answer.
+    engine.runner.examples = ExamplePool(
+        engine.train, lambda texts: embed_words(["x"] * len(texts))
+    )
     index = DesignIndex(engine.store, lambda texts: embedded.extend(texts) or embed_words(texts))
     checkpoints = PlantedCheckpoints(engine.store)
     search = engine.search(
