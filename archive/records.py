@@ -23,6 +23,7 @@ Outcome = Literal[
     "empty_reply",
     "cut_off",  # the reply ended early, so nothing in it was used
     "unapplied",  # the reply held no edit that could be made
+    "exhausted",  # the builtin proposer has no edit left for its parent
     "failed",  # the operator produced nothing, for any other reason
 ]
 EnvironmentKind = Literal["programmatic", "simulated", "real"]

@@ -40,7 +40,11 @@ class Groups(Generic[K]):
 
 
 def failed_edit(attempt: Attempt) -> bool:
-    return attempt.is_finished_edit and attempt.outcome not in ("improved", "too_costly")
+    return attempt.is_finished_edit and attempt.outcome not in (
+        "improved",
+        "too_costly",
+        "exhausted",
+    )
 
 
 def _first_parent(attempt: Attempt) -> str | None:

@@ -12,6 +12,7 @@ _WASTED: dict[Outcome, str] = {
     "invalid": "failed a check",
     "no_change": "changed nothing",
     "duplicate": "repeated an earlier harness",
+    "exhausted": "found no edit left to try (an llm proposer can write others)",
     "failed": "ended in an error",
 }
 

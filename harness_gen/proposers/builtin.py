@@ -45,5 +45,5 @@ class BuiltinProposer:
                 assignment.dialogue.amend(reply=idea.hypothesis)
                 return Proposal(harness, idea.hypothesis, idea.edit)
         raise AttemptFailed(
-            "The builtin proposer has tried every edit that it has for this parent."
+            "The builtin proposer has tried every edit that it has for this parent.", "exhausted"
         )

@@ -7,8 +7,9 @@ from meta_agent.budget import to_win
 from meta_agent.search import Search
 
 
-def parents(search: Search, parent: Attempt) -> list[Attempt]:
-    return [parent]
+def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
+    exhausted = any(edit.outcome == "exhausted" for edit in search.population.edits_of[parent.id])
+    return None if exhausted and not search.proposer.writes_code else [parent]
 
 
 def least_cost(search: Search, parent: Attempt) -> Spend:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from archive.episodes import ModelCall, Sampled
@@ -9,6 +11,7 @@ from evaluators.examples import ExamplePool
 from harness_gen.patching import add_edit
 from harness_gen.proposal import Proposal
 from meta_agent.graph import run_search
+from meta_agent.operators import mutate
 from meta_agent.standings import Standings
 from meta_agent.upkeep import add_seeds
 from tests.rig import DIRECT, TOPICS, Rig, embed_words, table, tickets
@@ -140,6 +143,17 @@ def test_broken_and_unchanged_proposals_cost_no_dev_episode_and_end_the_search(r
     outcomes = [attempt.outcome for attempt in engine.store.attempts.all()]
     assert outcomes == ["scored", *["invalid"] * 3, *["no_change"] * 7]
     assert engine.ledger.spent.episodes == 6 + 6 + 2
+
+
+def test_a_parent_with_no_edit_left_is_passed_over_until_a_proposer_can_write_one(rig):
+    engine = rig(train=tickets(6), caps={"episodes": 1000})
+    search = engine.search(tickets(6, "dev"), operators=["mutate"], protected=["harness.py"])
+    add_seeds(search, SEED, "hosted")
+    assert run_search(search) == "no_operator_applies"
+    seed, only = engine.store.attempts.all()
+    assert only.outcome == "exhausted"
+    search.proposer = SimpleNamespace(writes_code=True)
+    assert mutate.parents(search, seed) == [seed]
 
 
 def test_a_proposer_that_never_answers_does_not_outlast_the_minutes(rig):
