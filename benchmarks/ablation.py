@@ -22,7 +22,7 @@ def _as_drawn(order: list[str]) -> list[str]:
     return order
 
 
-def _nothing(search: Any) -> None:
+def _nothing(*_: Any) -> None:
     pass
 
 
@@ -67,6 +67,11 @@ WITHOUT: list[tuple[str, tuple[str, ...], dict[str, Any]]] = [
         "re-pairing before training",
         _WEIGHTS,
         _without({"meta_agent.schedule._repairing_first": _as_drawn}),
+    ),
+    (
+        "merging only once training stalls",
+        _WEIGHTS,
+        _without({"meta_agent.operators.merge._training_still_pays": _nothing}),
     ),
     (
         "choosing tasks for SFT",

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from archive.index import Recalled
 from archive.records import Attempt, MergeMethod, MergeRecipe
 from meta_agent.adviser import consult, named, overruled
+from meta_agent.budget import to_win
 from meta_agent.operators.complement import complement
 from meta_agent.search import Search
 
@@ -71,8 +72,19 @@ def _complementary(search: Search, parent: Attempt, other: Attempt) -> bool:
     return complement(search, parent, other) > _AS_MUCH * complement(search, other, parent)
 
 
+def _training_still_pays(search: Search, parent: Attempt) -> bool:
+    """Its last round raised the best standing, and another as large leaves room for a merge."""
+    rounds = search.population.by_operator["sft"]
+    if not rounds or "sft" not in search.operators:
+        return False
+    gained = search.standings.advances.get(rounds[-1].id)
+    return bool(gained) and search.ledger.affords(rounds[-1].spent + to_win(search, parent))
+
+
 def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
-    if search.checkpoints is None:
+    tried = search.population.by_operator["merge"]
+    # A first merge takes any partner, even a worse one, so it must not crowd out training.
+    if search.checkpoints is None or (not tried and _training_still_pays(search, parent)):
         return None
     # A merge that gained nothing holds nothing that its parents lack.
     merges = {made.id for made in search.store.checkpoints.all() if made.kind == "merge"}
@@ -86,7 +98,7 @@ def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
         for other in best_under.values()
         if other.child.checkpoint != parent.child.checkpoint and _recipe(search, parent, other)
     ]
-    if search.population.by_operator["merge"]:
+    if tried:
         others = [other for other in others if _complementary(search, parent, other)]
     adds = {other.id: complement(search, parent, other) for other in others}
     return [parent, max(others, key=lambda other: adds[other.id])] if others else None

@@ -10,7 +10,7 @@ import pytest
 from archive.records import Attempt, Harness, Pairing, Spend
 from archive.store import leader
 from benchmarks.planted.simulation import simulate
-from meta_agent.operators import sft
+from meta_agent.operators import merge, sft
 from meta_agent.parents import pick_parent
 from meta_agent.population import Population
 from meta_agent.sampling import worth_sampling
@@ -140,6 +140,21 @@ def test_a_cheaper_harness_is_trained_if_time_is_short_and_it_stands_near(lead, 
         checkpoints=object(),
     )
     assert [one.id for one in sft.parents(search, search.standings.ranked[0])] == [trained]
+
+
+@pytest.mark.parametrize(
+    ("gain", "left", "waits"), [(0.2, 120, True), (0.2, 119, False), (-0.1, 900, False)]
+)
+def test_a_first_merge_waits_while_training_gains_and_both_can_be_afforded(gain, left, waits):
+    search = searching(
+        archive(("seed", None, 0, 0.2), ("trained", "seed", gain, 0.2 + gain, "sft")),
+        arena=SimpleNamespace(
+            dev_size=100, dev_tried=lambda _: 100, cost=lambda _, episodes: Spend(episodes=episodes)
+        ),
+        ledger=SimpleNamespace(affords=lambda spend: spend.episodes <= left),
+        operators=["sft", "merge"],
+    )
+    assert merge._training_still_pays(search, search.standings.ranked[0]) == waits
 
 
 def test_sft_samples_what_is_paid_for_or_mixed_first_and_favours_small_subsets():
