@@ -28,6 +28,7 @@ class _DevRecord:
         self.usage = np.zeros(6)  # tokens, usd, seconds, computing, model turns and bad ones
         self.temperatures: set[float | None] = set()
         self.lapses: dict[int, int] = {}
+        self.asked: set[int] = set()  # where the harness called the model
 
     def add(self, position: int, episode: Episode) -> None:
         if position not in self.outcomes:
@@ -38,6 +39,8 @@ class _DevRecord:
             c.request.get("temperature") for c in episode.model_calls if not c.error
         }
         self.lapses[position] = sum(bool(episode.metric(name)) for name in LAPSES)
+        if episode.model_calls:
+            self.asked.add(position)
         self.outcomes[position] = episode.outcome
         self.scores[position] = np.nan if episode.score is None else episode.score
 
@@ -181,6 +184,11 @@ class Arena:
     def mismatch_rate(self, pairing: Pairing) -> float | None:
         *_, turns, bad = self._record(pairing).usage.tolist()
         return bad / turns if turns else None
+
+    def asking_rate(self, pairing: Pairing) -> float:
+        """The share of its episodes in which the harness called the model."""
+        record = self._record(pairing)
+        return len(record.asked) / max(len(record.outcomes), 1)
 
     def lapses_per_task(self, pairing: Pairing) -> float:
         lapses = self._record(pairing).lapses

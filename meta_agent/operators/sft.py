@@ -57,9 +57,16 @@ def _best_to_train(search: Search) -> Attempt:
     )
 
 
+def _uses_its_model(search: Search, attempt: Attempt) -> bool:
+    """A harness that answers in code leaves nothing to train on, and no weights can help it."""
+    return search.arena.asking_rate(attempt.child) * _BATCH >= 1
+
+
 def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
-    able = search.checkpoints is not None and parent.dev_score
-    return [_best_to_train(search)] if able and _harness_has_settled(search) else None
+    if search.checkpoints is None or not parent.dev_score or not _harness_has_settled(search):
+        return None
+    chosen = _best_to_train(search)
+    return [chosen] if _uses_its_model(search, chosen) else None
 
 
 def least_cost(search: Search, parent: Attempt) -> Spend:

@@ -132,6 +132,7 @@ def test_a_cheaper_harness_is_trained_if_time_is_short_and_it_stands_near(lead, 
         arena=SimpleNamespace(
             dev_size=48,
             train=range(400),
+            asking_rate=lambda pairing: 1.0,
             cost=lambda pairing, episodes: Spend(seconds=prices[pairing.harness] * episodes),
         ),
         ledger=SimpleNamespace(left=lambda: {"seconds": seconds}),

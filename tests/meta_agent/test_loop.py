@@ -276,3 +276,15 @@ def test_a_step_that_keeps_killing_the_engine_is_given_up_on(rig, deaths, outcom
     search.proposer.propose = propose
     run_search(search)
     assert search.store.attempts.all()[1].outcome == outcome
+
+
+@pytest.mark.parametrize("calls", [0, 1])
+def test_weights_are_trained_only_under_a_harness_that_calls_the_model(rig, calls):
+    engine = rig(train=tickets(6), caps={"episodes": 900})
+    checkpoints = PlantedCheckpoints(engine.store)
+    search = engine.search(
+        tickets(10, "dev"), checkpoints=checkpoints, operators=["sft"], patience=1
+    )
+    add_seeds(search, {"seed": Harness(files={"harness.py": solving(5, calls)})}, "base")
+    run_search(search)
+    assert len(search.population.by_operator["sft"]) == calls
