@@ -75,7 +75,10 @@ def test_paths_are_relative_to_the_file_and_stored_settings_read_back(tmp_path):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_the_example_campaigns_are_valid(example, public_data, tmp_path):
-    (tmp_path / "data").symlink_to(public_data)
+    (data := tmp_path / "data").mkdir()
+    for published in public_data.iterdir():
+        (data / published.name).symlink_to(published)
+    (data / "homebench_sample.jsonl").touch()  # which its user draws
     (tmp_path / example.name).write_text(example.read_text())
     assert load_campaign(tmp_path / example.name).budget.caps
 
