@@ -82,6 +82,6 @@ class Progress:
                 parts.append(f"${left:,.2f} left" if unit == "usd" else f"{left:,.0f} {unit} left")
             if used and (self._best or unit == "seconds"):
                 times.append(spent.seconds * left / used)
-        if times:
+        if times and self._phase != "testing":  # the test need not use what the search left
             parts.append(f"about {duration(min(times))} left")
         return Text(f"[{duration(spent.seconds)}] " + " | ".join(parts), style="dim")
