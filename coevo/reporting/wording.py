@@ -110,7 +110,8 @@ def _evidence(report: Report) -> list[tuple[str, str]]:
     found, test = [], report.test
     if report.breakdown:
         before, after = report.breakdown.overall.baseline, report.breakdown.overall.best
-        usage = f"{after.tokens:,.0f} tokens and {after.calls:.1f} model calls"
+        tokens = f"{after.tokens:,.0f} token{'s' * (round(after.tokens) != 1)}"
+        usage = f"{tokens} and {after.calls:.1f} model calls"
         found.append(("Per task", f"{usage} (seed {before.tokens:,.0f} and {before.calls:.1f})"))
         found += conduct_facts(before, after)
     if test is None:
