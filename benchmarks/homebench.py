@@ -1,7 +1,8 @@
 """HomeBench's published test: draws a sample of it, and then scores a tested run on that sample.
 
 The run's one opening covers the random rows and all of the VM rows. `score` gives each apart, and
-takes the winner's supports away in a copy of the run. Nothing that it finds chooses anything.
+takes the winner's supports away in a copy of the run. `larger` scores the campaign's first seed
+with a larger model on the same rows. Nothing that they find chooses anything.
 """
 
 import argparse
@@ -20,8 +21,9 @@ from archive.episodes import Episode, ModelCall, Task
 from archive.records import Pairing
 from coevo.inspection.reader import Reader
 from coevo.running.engine import Engine, start_engine
-from coevo.running.preflight import read_inputs
-from coevo.settings.campaign import Campaign
+from coevo.running.preflight import read_inputs, read_seeds
+from coevo.settings.campaign import Campaign, load_campaign
+from coevo.settings.proposer import ProposerSettings
 from coevo.settings.stored import stored_campaign
 from evaluators.examples import ExamplePool
 from evaluators.intervals import score_interval
@@ -97,51 +99,58 @@ def _without_supports(run: Reader, campaign: Campaign, samples: Samples) -> None
         _print_row("the winner, tools off", runner.run(winner, test, "test"), samples)
 
 
-def _larger_model(run: Reader, campaign: Campaign, samples: Samples, minutes: float) -> None:
-    """On the first rows of each sample, which are in random order, for half of the time each."""
-    policy = campaign.policy.changed(checkpoint=_LARGER_MODEL)
-    with _engine(campaign.changed(policy=policy), None) as engine:
-        harness = engine.runner.store.add_harness(run.harness("baseline"))
-        seed, reached, episodes = (
-            Pairing(harness=harness, checkpoint=engine.policy.start.id),
-            {},
-            [],
-        )
-        for name, tasks in samples.items():
-            deadline, reached[name] = time.monotonic() + 60 * minutes / len(samples), []
+def _print_heading(samples: Samples) -> None:
+    heading = (f"{name}: success | F1 | called the model" for name in samples)
+    print(f"| | {' | '.join(heading)} |")
+
+
+def larger(file: Path, minutes: float) -> None:
+    """On the first rows of each sample, which are in random order, for as long as time allows."""
+    campaign = load_campaign(file)
+    samples, (harness, *_) = (
+        _samples(campaign),
+        read_seeds(campaign, read_inputs(campaign)).values(),
+    )
+    campaign = campaign.changed(
+        policy=campaign.policy.changed(checkpoint=_LARGER_MODEL), proposer=ProposerSettings()
+    )
+    with _engine(campaign, None) as engine:
+        stored = engine.runner.store.add_harness(harness)
+        seed, reached, episodes = Pairing(harness=stored, checkpoint=engine.policy.start.id), {}, []
+        started = time.monotonic()
+        for share, name in ((0.5, "VM"), (1.0, "random")):
+            deadline, tasks, reached[name] = started + 60 * minutes * share, samples[name], []
             while time.monotonic() < deadline and (more := tasks[len(reached[name]) :][:_CHUNK]):
                 episodes += engine.runner.run(seed, list({t.id: t for t in more}.values()), "test")
                 reached[name] += more
-    _print_row(f"the seed with {_LARGER_MODEL}", episodes, reached)
-    for role in ("baseline", "best"):
-        _print_row(f"{role}, on those rows", run.episodes(role, "test"), reached)
+    _print_heading(samples)
+    _print_row(_LARGER_MODEL, episodes, {name: reached[name] for name in samples})
 
 
-def score(folder: Path, minutes: float) -> None:
+def score(folder: Path) -> None:
     run = Reader(folder)
     if run.report().test is None:
         raise SystemExit(f"{folder} has not been tested. Use `coevo test` first.")
     campaign = stored_campaign(run.setup, folder)
     samples = _samples(campaign)
-    heading = (f"{name}: success | F1 | called the model" for name in samples)
-    print(f"| | {' | '.join(heading)} |")
+    _print_heading(samples)
     for role in ("baseline", "best"):
         _print_row(role, run.episodes(role, "test"), samples)
     _without_supports(run, campaign, samples)
-    if minutes:
-        _larger_model(run, campaign, samples, minutes)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    drawing, scoring = commands.add_parser("draw"), commands.add_parser("score")
+    drawing, scoring, comparing = map(commands.add_parser, ("draw", "score", "larger"))
     drawing.add_argument("published", type=Path, help="test_data.jsonl")
     drawing.add_argument("sample", type=Path, help="the file to write")
     drawing.set_defaults(job=draw)
     scoring.add_argument("folder", type=Path, metavar="run")
-    scoring.add_argument("--minutes", type=float, default=20, help="for the larger model")
     scoring.set_defaults(job=score)
+    comparing.add_argument("file", type=Path, metavar="campaign")
+    comparing.add_argument("--minutes", type=float, default=20)
+    comparing.set_defaults(job=larger)
     options = vars(parser.parse_args())
     options.pop("job")(**options)
 
