@@ -8,8 +8,9 @@ from meta_agent.search import Search
 
 
 def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
-    exhausted = any(edit.outcome == "exhausted" for edit in search.population.edits_of[parent.id])
-    return None if exhausted and not search.proposer.writes_code else [parent]
+    # A continued run asks again, since its proposer or what is protected may have changed.
+    edits = (e for e in search.population.edits_of[parent.id] if e.number >= search.earlier)
+    return None if any(edit.outcome == "exhausted" for edit in edits) else [parent]
 
 
 def least_cost(search: Search, parent: Attempt) -> Spend:

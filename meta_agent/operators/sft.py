@@ -35,7 +35,8 @@ def _harness_has_settled(search: Search) -> bool:
     edits = list(
         islice((a for a in reversed(search.population.attempts) if a.operator in EDITS), 2)
     )
-    return len(edits) == 2 and all(attempt.outcome != "improved" for attempt in edits)
+    outcomes = [attempt.outcome for attempt in edits]
+    return outcomes[:1] == ["exhausted"] or (len(edits) == 2 and "improved" not in outcomes)
 
 
 def _reach(search: Search, pairing: Pairing) -> float:
@@ -46,20 +47,21 @@ def _reach(search: Search, pairing: Pairing) -> float:
     return min(max(cap, 1e-9) / max(getattr(whole, unit), cap, 1e-9) for unit, cap in caps.items())
 
 
+def _uses_its_model(search: Search, attempt: Attempt) -> bool:
+    """A harness that answers in code leaves nothing to train on, and no weights can help it."""
+    return search.arena.asking_rate(attempt.child) * _BATCH >= 1
+
+
 def _best_to_train(search: Search) -> Attempt:
     """The favourite is often a dearer harness that leads by chance. One that can be trained on
     twice as much may stand a little lower, and `select` can hand its weights on."""
     scores, worth = search.standings.scores, _PER_DOUBLING / math.sqrt(search.arena.dev_size)
     able = (a for a in search.standings.ranked if a.outcome != "raced_out" and a.dev_score)
+    favourite, *others = islice(able, _CONSIDERED)
     return max(
-        islice(able, _CONSIDERED),
+        [favourite, *(other for other in others if _uses_its_model(search, other))],
         key=lambda one: scores[one.id] + worth * math.log2(_reach(search, one.child)),
     )
-
-
-def _uses_its_model(search: Search, attempt: Attempt) -> bool:
-    """A harness that answers in code leaves nothing to train on, and no weights can help it."""
-    return search.arena.asking_rate(attempt.child) * _BATCH >= 1
 
 
 def parents(search: Search, parent: Attempt) -> list[Attempt] | None:

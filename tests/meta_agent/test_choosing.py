@@ -122,17 +122,25 @@ def test_training_gets_its_turn_once_edits_have_wasted_enough(trained, borne):
 
 
 @pytest.mark.parametrize(
-    ("lead", "seconds", "trained"),
-    [(0.02, 300, "cheap"), (0.3, 300, "dear"), (0.02, 30_000, "dear")],
+    ("lead", "seconds", "in_code", "trained"),
+    [
+        (0.02, 300, None, ["cheap"]),
+        (0.3, 300, None, ["dear"]),
+        (0.02, 30_000, None, ["dear"]),
+        (0.02, 300, "cheap", ["dear"]),
+        (0.3, 300, "dear", []),
+    ],
 )
-def test_a_cheaper_harness_is_trained_if_time_is_short_and_it_stands_near(lead, seconds, trained):
+def test_a_cheaper_harness_is_trained_if_time_is_short_and_it_stands_near_and_asks_its_model(
+    lead, seconds, in_code, trained
+):
     prices = {"cheap": 0.2, "dear": 0.8}
     search = searching(
         archive(("cheap", None, 0, 0.6), ("dear", "cheap", lead, None)),
         arena=SimpleNamespace(
             dev_size=48,
             train=range(400),
-            asking_rate=lambda pairing: 1.0,
+            asking_rate=lambda pairing: pairing.harness != in_code,
             cost=lambda pairing, episodes: Spend(seconds=prices[pairing.harness] * episodes),
         ),
         ledger=SimpleNamespace(left=lambda: {"seconds": seconds}),
@@ -140,7 +148,7 @@ def test_a_cheaper_harness_is_trained_if_time_is_short_and_it_stands_near(lead, 
         operators=["sft"],
         checkpoints=object(),
     )
-    assert [one.id for one in sft.parents(search, search.standings.ranked[0])] == [trained]
+    assert [one.id for one in sft.parents(search, search.standings.ranked[0]) or []] == trained
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 
 from archive.episodes import ModelCall, Sampled
@@ -145,15 +143,25 @@ def test_broken_and_unchanged_proposals_cost_no_dev_episode_and_end_the_search(r
     assert engine.ledger.spent.episodes == 6 + 6 + 2
 
 
-def test_a_parent_with_no_edit_left_is_passed_over_until_a_proposer_can_write_one(rig):
+def test_a_parent_with_no_edit_left_is_passed_over_until_the_run_is_continued(rig):
     engine = rig(train=tickets(6), caps={"episodes": 1000})
     search = engine.search(tickets(6, "dev"), operators=["mutate"], protected=["harness.py"])
     add_seeds(search, SEED, "hosted")
     assert run_search(search) == "no_operator_applies"
     seed, only = engine.store.attempts.all()
     assert only.outcome == "exhausted"
-    search.proposer = SimpleNamespace(writes_code=True)
-    assert mutate.parents(search, seed) == [seed]
+    assert mutate.parents(engine.search(tickets(6, "dev")), seed) == [seed]
+
+
+def test_a_harness_that_cannot_be_edited_is_still_trained(rig):
+    engine = rig(train=tickets(6), caps={"episodes": 900})
+    checkpoints = PlantedCheckpoints(engine.store)
+    search = engine.search(
+        tickets(10, "dev"), checkpoints=checkpoints, protected=["harness.py"], patience=2
+    )
+    add_seeds(search, {"seed": Harness(files={"harness.py": solving(5, 1)})}, "base")
+    run_search(search)
+    assert [one.operator for one in search.population.attempts] == ["seed", "mutate", "sft"]
 
 
 def test_a_proposer_that_never_answers_does_not_outlast_the_minutes(rig):
