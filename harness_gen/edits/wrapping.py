@@ -36,12 +36,13 @@ def with_examples(
     request: Request, prompt: str, pairs: Iterable[tuple[str, str]], framed: bool = False
 ) -> Request:
     """Each request and its answer as two turns, just before the prompt. If `framed`, each gets
-    the words that the harness put around the prompt, unless those are many."""
+    the words that the harness put around the prompt, unless those are many or hold it too."""
     messages = list(request["messages"])
     if (at := place_of(prompt, messages)) is not None:
         asked = messages[at]["content"]
-        if framed and prompt and isinstance(asked, str) and len(asked) - len(prompt) <= _FRAME:
-            pairs = [(asked.replace(prompt, other, 1), answer) for other, answer in pairs]
+        once = isinstance(asked, str) and asked.count(prompt) == 1
+        if framed and once and len(asked) - len(prompt) <= _FRAME:
+            pairs = [(asked.replace(prompt, other), answer) for other, answer in pairs]
         turns = (zip(("user", "assistant"), pair, strict=True) for pair in pairs)
         messages[at:at] = [{"role": role, "content": text} for two in turns for role, text in two]
     return request | {"messages": messages}

@@ -71,14 +71,19 @@ def test_known_choices_constrains_the_request_and_snaps_a_reply_that_ignores_it(
 
 @pytest.mark.parametrize(
     ("frame", "inputs", "framed"),
-    [("Ticket: ", {}, True), ("Ticket: " * 50, {}, False), ("Ticket: ", {"role": "guest"}, False)],
+    [
+        ("Ticket: ", {}, True),
+        ("Ticket: " * 50, {}, False),
+        ("Ticket: ", {"role": "guest"}, False),
+        ("A ticket on loans: ", {}, False),
+    ],
 )
 def test_examples_are_put_as_the_harness_puts_its_request(rig, frame, inputs, framed):
     engine = rig(train=tickets(12))
     seed = Harness(files={"harness.py": DIRECT.replace("task.prompt", f"{frame!r} + task.prompt")})
     engine.play(add_edit(seed, "nearest_examples", COUNT=1), task("on loan", inputs=inputs))
     *_, example, _, asked = (message["content"] for message in engine.provider.requests[0].messages)
-    assert asked == frame + "on loan" and example.startswith(frame) == framed
+    assert asked == frame + "on loan" and example.startswith(frame[:8]) == framed
 
 
 def test_a_compound_request_is_split_and_its_answers_joined(rig):
