@@ -24,8 +24,8 @@ def chromium():
 
 
 @contextmanager
-def viewing(run):
-    arguments = command("view", run, "--port", 0)
+def viewing(run, *flags):
+    arguments = command("view", run, "--port", 0, *flags)
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as viewer:
         try:
             yield viewer.stdout.readline().strip().removesuffix("/")

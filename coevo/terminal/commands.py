@@ -1,6 +1,7 @@
 """The commands that only read a run. Each works while its campaign is running."""
 
 import contextlib
+import json
 import signal
 import sys
 from pathlib import Path
@@ -225,12 +226,14 @@ def view(
         int | None,
         typer.Option(min=0, max=65535, metavar="N", help="Default: 8720, or any if that is taken."),
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Serve a read-only web app for a run, to this machine only."""
     from coevo.viewer.server import HOST, serving
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), serving(folder, port) as server:
-        output.write(f"http://{HOST}:{server.port}/")
+        url = f"http://{HOST}:{server.port}/"
+        output.write(json.dumps({"url": url}) if as_json else url)
         print("Open that address. Ctrl-C stops the viewer, and not the run.", file=sys.stderr)
         server.serve_forever()

@@ -1,8 +1,10 @@
 """The viewer's server, without a browser."""
 
 import html
+import json
 import re
 import socket
+from urllib.request import urlopen
 
 import pytest
 
@@ -14,6 +16,7 @@ from coevo.inspection.transcript import entries
 from coevo.viewer.code import changes
 from coevo.viewer.pages import Pages
 from coevo.viewer.server import create_app
+from tests.browser import viewing
 from tests.coevo.campaigns import cli, cli_json
 
 
@@ -68,6 +71,11 @@ def test_a_run_that_is_still_being_set_up_is_waited_for(tmp_path):
     page = client_of(tmp_path).get("/").text
     assert "has not got past its set-up" in page and "data-revision" in page
     assert cli_json("status", tmp_path)["attempts"] == 0
+
+
+def test_the_address_is_given_as_json(invented):
+    with viewing(invented, "--json") as line, urlopen(json.loads(line)["url"]) as page:
+        assert page.status == 200
 
 
 def test_a_port_that_is_taken_is_named(invented):
