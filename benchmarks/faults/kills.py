@@ -17,6 +17,7 @@ from model_ops.weights import folder_id
 
 _BILLED = "SELECT total(episodes) FROM ledger"
 _AT_THE_START = 0.1  # of kills
+_WITHIN_S = {"training": 6.0, "merging": 0.5}  # a later kill would miss the build
 _LOCAL = """seed = {seed}
 
 [suite]
@@ -81,7 +82,8 @@ def _kill_somewhere(engine: Engine, random: Random, built: Counter[str], step: i
         goal = engine.total(_BILLED) + random.randint(1, step)
         time.sleep(2)  # what the last kill left looks like a build until it is cleared away
         _until(engine, lambda: engine.total(_BILLED) >= goal or built[_doing(engine)] > 0)
-        time.sleep(random.uniform(0, 6 if built[_doing(engine)] > 0 else 0.2))
+        doing = _doing(engine)
+        time.sleep(random.uniform(0, _WITHIN_S[doing] if built[doing] > 0 else 0.2))
         doing = _doing(engine)
         built[doing] -= 1
     if engine.process.poll() is not None:
