@@ -28,9 +28,16 @@ def _create(connection: sqlite3.Connection) -> None:
         connection.execute(f"CREATE {part}")
 
 
+def _to_format_2(connection: sqlite3.Connection) -> None:
+    connection.execute(
+        "UPDATE meta SET record = json_set(record, '$.near_duplicates_grouped', json('false')) "
+        "WHERE id = 'setup'"
+    )
+
+
 # The step at position N turns format N into N + 1. Once released, a step is never changed. Records
 # refuse fields that they do not know, so even a new field needs a step, which may do nothing.
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create]
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create, _to_format_2]
 
 
 def version_of(connection: sqlite3.Connection) -> int:

@@ -142,6 +142,7 @@ class Setup(Record):
     identity: dict[str, str]  # what may not change when the run continues, the test included
     tasks: dict[str, int]
     environments: dict[EnvironmentKind, dict[str, int]] = {}  # the same counts, for each kind
+    near_duplicates_grouped: bool = True  # when the splits were drawn, which a resumed run keeps
     scores_state: bool = False
     priced: bool  # whether the price of every model that it calls is known
     notes: list[str]

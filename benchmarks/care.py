@@ -16,8 +16,9 @@ from scipy import stats
 from archive.episodes import ABANDONED, SKIPPED, Episode
 from archive.records import Attempt, Harness, Pairing, Plan
 from coevo.running.engine import Engine, start_engine
-from coevo.running.preflight import read_inputs, read_seeds
+from coevo.running.preflight import read_inputs
 from coevo.running.searching import build_search
+from coevo.running.seeds import read_seeds
 from coevo.settings.campaign import parse_campaign
 from harness_gen.mining.routines import find_routines, source_of
 from harness_gen.mining.skills import write_skills

@@ -21,7 +21,8 @@ from archive.episodes import Episode, ModelCall, Task
 from archive.records import Pairing
 from coevo.inspection.reader import Reader
 from coevo.running.engine import Engine, start_engine
-from coevo.running.preflight import read_inputs, read_seeds
+from coevo.running.preflight import read_inputs
+from coevo.running.seeds import read_seeds
 from coevo.settings.campaign import Campaign, load_campaign
 from coevo.settings.proposer import ProposerSettings
 from coevo.settings.stored import stored_campaign

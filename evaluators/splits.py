@@ -27,6 +27,7 @@ class Splits:
     test: list[Task]
     notes: list[str] = field(default_factory=list)
     held_out: HeldOut = field(default_factory=HeldOut, compare=False)
+    near_duplicates_grouped: bool = True
 
     @property
     def by_name(self) -> dict[str, list[Task]]:

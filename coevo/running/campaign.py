@@ -13,8 +13,9 @@ from coevo.inspection.reader import Reader
 from coevo.reporting.report import standing_result
 from coevo.running.engine import Engine, start_engine
 from coevo.running.forebear import Forebear, inherit, opened_elsewhere, read_forebear
-from coevo.running.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs, read_seeds
+from coevo.running.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
 from coevo.running.searching import build_search
+from coevo.running.seeds import read_seeds
 from coevo.running.trial import trial_facts, try_campaign
 from coevo.settings.campaign import Campaign, load_campaign
 from coevo.settings.stored import stored_campaign
@@ -144,7 +145,7 @@ def _has_finished(run: Path, campaign: Campaign, settings: str, inputs: Inputs, 
 
 def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
     campaign = load_campaign(file)
-    inputs = read_inputs(campaign)
+    inputs = read_inputs(campaign, run)
     seeds = read_seeds(campaign, inputs)
     if _has_finished(run, campaign, _settings_id(campaign, seeds), inputs, test):
         inputs.suite.close()
@@ -176,7 +177,9 @@ def open_test(run: Path, *, progress: bool) -> None:
     campaign = stored_campaign(folder.setup, run)
     seeds = [folder.harness(a.id) for a in folder.attempts() if not a.parents and not a.origin]
     with (
-        start_engine(campaign, read_inputs(campaign), seeds, run, progress, testing=True) as engine,
+        start_engine(
+            campaign, read_inputs(campaign, run), seeds, run, progress, testing=True
+        ) as engine,
         _recording_the_end(engine),
     ):
         store, ledger = engine.runner.store, engine.runner.ledger

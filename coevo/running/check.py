@@ -6,8 +6,9 @@ from pathlib import Path
 from archive.errors import BudgetSpent, InputError, Stopped
 from archive.records import Spend
 from coevo.running.engine import start_engine
-from coevo.running.preflight import check_budget, read_inputs, read_seeds
+from coevo.running.preflight import check_budget, read_inputs
 from coevo.running.searching import build_search
+from coevo.running.seeds import read_seeds
 from coevo.running.trial import Trial, trial_facts, try_campaign
 from coevo.settings.campaign import load_campaign
 from coevo.text import fact_lines

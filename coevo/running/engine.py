@@ -83,6 +83,7 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
             identity=identity,
             tasks=splits.sizes,
             environments=splits.environments,
+            near_duplicates_grouped=splits.near_duplicates_grouped,
             scores_state=runner.suite.scores_state,
             priced=priced,
             notes=splits.notes,

@@ -23,6 +23,7 @@ def _without_credentials(address: str) -> str:
 
 class HostSettings(Record):
     api_base: Annotated[str, AfterValidator(_without_credentials)] | None = None
+    api_key_env: str | None = None
     usd_per_million_tokens: Prices | None = None
     timeout_s: Positive | None = None
     outage_minutes: Positive = 10

@@ -20,8 +20,8 @@ _KEYS = {
     "builtin": set(),
     "llm": _SHARED
     | {"model", "checkpoint", "api_base", "usd_per_million_tokens", "max_tokens", "temperature"}
-    | {"repairs", "choose_checkpoints", "outage_minutes"},
-    "command": _SHARED | {"command", "confine", "hide"},
+    | {"repairs", "choose_checkpoints", "outage_minutes", "api_key_env"},
+    "command": _SHARED | {"command", "confine", "hide", "env"},
     "inbox": _SHARED | {"folder", "repairs"},
 }
 
@@ -55,6 +55,7 @@ class ProposerSettings(HostSettings):
     command: Command = []
     confine: bool = True
     hide: DataFiles = []
+    env: Annotated[list[str], OneOrMore] = []
     folder: Annotated[Path, AfterValidator(beside_campaign)] | None = None
     repairs: int = Field(default=2, ge=0, le=10)
     context_tokens: Count | None = None

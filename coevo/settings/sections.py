@@ -112,6 +112,7 @@ class FlywheelSettings(Flywheel, HelperSettings):
 class HarnessSettings(Record):
     seeds: Annotated[list[str], OneOrMore] = []
     protect: Annotated[list[str], OneOrMore] = []
+    ignore: Annotated[list[str], OneOrMore] = []
     examples: Literal["labelled", "own", "none"] = "labelled"
     timeout_s: Positive = 120
     max_calls: Count | None = None
