@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 
 from archive.curriculum import MadeTask
@@ -76,6 +76,19 @@ class EpisodeLog:
 
     def of(self, pairing: Pairing, split: Split) -> list[Episode]:
         return self._where("pairing = ? AND split = ? ORDER BY rowid", pairing.id, split)
+
+    def every_episode(self) -> Iterator[Episode]:
+        """Yield them one at a time, since a long run's transcripts need not fit in memory."""
+        for (key,) in self._database.rows("SELECT id FROM episodes ORDER BY rowid"):
+            yield from self._where("id = ?", key)
+
+    def distinct_answers(self, split: Split) -> list[str]:
+        """Return one scored episode's id for each different task, answer and score."""
+        sql = (
+            "SELECT min(id) FROM episodes WHERE split = ? AND score NOT NULL "
+            "GROUP BY task, score, json_extract(record, '$.answer') ORDER BY 1"
+        )
+        return [key for (key,) in self._database.rows(sql, split)]
 
     def starting_with(self, prefix: str, most: int) -> list[Episode]:
         return self._where("id >= ?1 AND id < ?1 || '~' LIMIT ?2", prefix, most)

@@ -33,6 +33,12 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
         "UPDATE meta SET record = json_set(record, '$.near_duplicates_grouped', json('false')) "
         "WHERE id = 'setup'"
     )
+    connection.execute(
+        "UPDATE openings SET record = "
+        "json_set(record, '$.result.objections', json_array('unscored_tasks')) "
+        "WHERE json_extract(record, '$.result.gain.low') > 0 "
+        "AND json_extract(record, '$.result.worst_gain.low') <= 0"
+    )
 
 
 # The step at position N turns format N into N + 1. Once released, a step is never changed. Records

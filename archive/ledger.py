@@ -1,12 +1,12 @@
 """What a run has spent, kept across restarts, and the caps on it."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from uuid import uuid4
 
+from archive.clock import active_time
 from archive.database import Database
 from archive.errors import BudgetSpent, Stopped
 from archive.receipts import Receipts
@@ -52,7 +52,7 @@ class Ledger:
     """Bills work to the open account: `setup`, an attempt's id, or `test`."""
 
     def __init__(
-        self, database: Database, caps: Caps, clock: Callable[[], float] = time.monotonic
+        self, database: Database, caps: Caps, clock: Callable[[], float] = active_time
     ) -> None:
         self.caps = caps
         self.held_back = Spend()  # the test's share, which the search may not touch

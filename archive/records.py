@@ -155,6 +155,7 @@ class Attempt(Record):
     samples: bool = False  # its model's replies were drawn at a temperature
     tokens_per_task: float | None = None
     lapses_per_task: float = 0.0
+    one_answer_share: float = 0.0  # of its score, if it gives nearly one answer to everything
     worth: float | None = None  # what it took to make, in episodes
     spent: Spend = Spend()
 
@@ -162,6 +163,11 @@ class Attempt(Record):
     def contends(self) -> bool:
         """Whether it may be the winner."""
         return self.complete and self.outcome not in ("too_costly", "invalid", "unfinished")
+
+    @property
+    def credited_score(self) -> float:
+        """Its dev score, less what it earns by giving one answer to nearly everything."""
+        return (self.dev_score or 0.0) * (1 - self.one_answer_share)
 
     @property
     def is_finished_edit(self) -> bool:

@@ -7,6 +7,15 @@ from archive.records import EnvironmentKind, Pairing, Record
 
 Part = Literal["harness", "checkpoint"]
 Verdict = Literal["gain", "no_demonstrated_gain", "regression"]
+# Why a gain whose interval is above zero does not count. docs/report.md explains each.
+Objection = Literal[
+    "unscored_tasks",
+    "one_answer",
+    "ignores_input",
+    "does_nothing",
+    "only_in_simulation",
+    "near_duplicates",
+]
 
 
 class Estimate(Record):
@@ -47,15 +56,14 @@ class FourCells(Record):
     unscored: int
     cells: Cells
     gain: Estimate
-    # With zero for the winner wherever only its own answer broke the scorer or a tool. Otherwise a
-    # harness could gain by breaking them on the tasks that it would fail.
-    worst_gain: Estimate
+    worst_gain: Estimate  # with zero for the winner wherever only the baseline has a score
     interaction: Estimate
     controls: Controls | None  # None if they could not be scored or paid for
+    objections: list[Objection] = []
 
     @property
     def verdict(self) -> Verdict:
-        if min(self.gain.low, self.worst_gain.low) > 0:
+        if self.gain.low > 0 and not self.objections:
             return "gain"
         return "regression" if self.gain.high < 0 else "no_demonstrated_gain"
 
@@ -144,6 +152,8 @@ class Setup(Record):
     environments: dict[EnvironmentKind, dict[str, int]] = {}  # the same counts, for each kind
     near_duplicates_grouped: bool = True  # when the splits were drawn, which a resumed run keeps
     scores_state: bool = False
+    scored_by: str | None = None  # a digest of coevo's scoring code when the scores were given
+    revisions: dict[str, str] = {}  # the commit of each hub model, by its id
     priced: bool  # whether the price of every model that it calls is known
     notes: list[str]
     dev_controls: Controls | None = None  # scored once a seed has been

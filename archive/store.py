@@ -125,12 +125,21 @@ class Store:
         return self.save(attempt.changed(id=content_id(attempt.model_dump())[:8]))
 
 
+def _highest(attempts: Sequence[Attempt], score: Callable[[Attempt], float]) -> list[Attempt]:
+    best = max(map(score, attempts), default=0.0)
+    return [attempt for attempt in attempts if score(attempt) > best - 1e-9]
+
+
 def leader(attempts: Sequence[Attempt]) -> Attempt | None:
-    """The best of those that ran all of dev. A tie goes to the one with fewer lapses, so that
-    cutting corners wins none; then to the cheaper, and then to the earlier."""
+    """Return the best of the attempts that ran all of dev, by their credited scores."""
     contenders = [attempt for attempt in attempts if attempt.contends]
-    best = max((attempt.dev_score or 0.0 for attempt in contenders), default=0.0)
-    tied = [attempt for attempt in contenders if (attempt.dev_score or 0.0) > best - 1e-9]
+    return _best_on_dev(_highest(contenders, lambda attempt: attempt.credited_score))
+
+
+def _best_on_dev(contenders: Sequence[Attempt]) -> Attempt | None:
+    """A tie goes to the one with fewer lapses, so that cutting corners wins none; then to the
+    cheaper, and then to the earlier."""
+    tied = _highest(contenders, lambda attempt: attempt.dev_score or 0.0)
     fewest = min((attempt.lapses_per_task for attempt in tied), default=0.0)
     tied = [attempt for attempt in tied if attempt.lapses_per_task < fewest + 1e-9]
     cheapest = min(tied, key=lambda attempt: attempt.tokens_per_task or 0.0, default=None)
@@ -156,4 +165,5 @@ def ancestry(attempts: Mapping[str, Attempt], last: Attempt) -> list[Attempt]:
 
 
 def baseline(attempts: Sequence[Attempt]) -> Attempt | None:
-    return leader([attempt for attempt in attempts if attempt.operator == "seed"])
+    """Return the seed with the highest dev score, however it earns it: that is the one to beat."""
+    return _best_on_dev([one for one in attempts if one.operator == "seed" and one.contends])

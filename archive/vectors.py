@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive.database import Database
+from archive.errors import InputError
 from archive.records import content_id
 
 Vectors = NDArray[np.float32]  # one unit-length row for each text
@@ -37,6 +38,15 @@ class StoredEmbedder:
 
     def _key(self, text: str) -> str:
         return content_id("vector", self._model, text)
+
+
+def stored_embeddings(database: Database, model: str) -> Embed:
+    """Return an embedder that needs no model, for texts that the run has embedded before."""
+
+    def not_stored(texts: Sequence[str]) -> Vectors:
+        raise InputError("The run has not finished indexing its train tasks. Try again later.")
+
+    return StoredEmbedder(database, model, not_stored)
 
 
 class TextIndex:

@@ -3,10 +3,11 @@
 import contextvars
 import math
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
+
+from archive.clock import active_time
 
 R = TypeVar("R")
 Check = Callable[[], None]  # raises if there is no point in waiting any longer
@@ -28,9 +29,9 @@ def in_background(work: Callable[[], R]) -> Future[R]:
 
 
 def wait_for(future: Future[R], check: Check, timeout_s: float = math.inf) -> R:
-    deadline = time.monotonic() + timeout_s
+    deadline = active_time() + timeout_s
     while not wait([future], POLL_S).done:
         check()
-        if time.monotonic() > deadline:
+        if active_time() > deadline:
             raise TimeoutError(f"There was no whole reply within {timeout_s:.0f} s.")
     return future.result()

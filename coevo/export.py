@@ -2,8 +2,8 @@
 
 import json
 import re
+import shutil
 import tempfile
-from collections.abc import Sequence
 from importlib.metadata import packages_distributions, version
 from importlib.resources import files
 from pathlib import Path
@@ -16,20 +16,23 @@ from archive.errors import InputError
 from archive.records import Harness
 from archive.results import Example, Setup
 from archive.store import Store
-from archive.vectors import StoredEmbedder, Vectors
+from archive.vectors import stored_embeddings
 from coevo.card import card
 from coevo.run_folder import Run
+from coevo.settings.stored import relocated
 from evaluators.sandbox.packages import imported_by
 from harness_gen.files import write_harness
 from model_ops.checkpoints import CHECKPOINT_FOLDER
 from model_ops.jobs import ChatRequest
-from model_ops.weights import copy_weights, folder_id
+from model_ops.model_files import folder_id
+from model_ops.weights import cached_revision, copy_weights
 
 _RUNTIME = {
     "coevo.exported": ("__init__", "agent", "command_line", "retrieval"),
     "evaluators.sandbox": ("proxies", "routing"),
     "evaluators": ("memory", "seeds", "tool_calls"),
     "model_ops.local": ("dialect", "encoder", "loading", "standalone"),
+    "model_ops": ("model_files",),
 }
 _RUN_PY = """import os
 import sys
@@ -41,6 +44,7 @@ if os.environ.get("PYTHONHASHSEED") != "0":  # as in the campaign, so that sets 
     os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
 main(Path(__file__).resolve().parent)
 """
+_POOLING = "1_Pooling/config.json"
 _RECORDED = 100  # dev answers
 
 
@@ -58,7 +62,7 @@ def _write_runtime(folder: Path, setup: Setup) -> None:
     write_harness(Harness(files=tools), folder / "suite")
 
 
-def _write_weights(run: Run, store: Store, folder: Path, base: str) -> None:
+def _write_weights(run: Run, store: Store, folder: Path, base: str, revision: str | None) -> None:
     checkpoint = run.checkpoint()
     full = store.checkpoints[checkpoint.applies_to or checkpoint.id]
     parts = {"adapter": checkpoint} if checkpoint.applies_to else {}
@@ -70,7 +74,10 @@ def _write_weights(run: Run, store: Store, folder: Path, base: str) -> None:
         copy_weights(source, folder / name)
     if checkpoint.applies_to:  # so that PEFT can load it by itself
         file = folder / "adapter" / "adapter_config.json"
-        applies_to = {"base_model_name_or_path": "model" if full.parents else base}
+        applies_to = {
+            "base_model_name_or_path": "model" if full.parents else base,
+            "revision": None if full.parents else revision,
+        }
         file.write_text(json.dumps(json.loads(file.read_text()) | applies_to, indent=2))
 
 
@@ -96,26 +103,45 @@ def _recorded(run: Run) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-def _not_stored(texts: Sequence[str]) -> Vectors:
-    raise InputError("The run has not finished indexing its train tasks. Export it later.")
-
-
-def _write_examples(database: Database, embedder: str, pool: list[Example], folder: Path) -> None:
+def _write_examples(database: Database, setup: Setup, pool: list[Example], folder: Path) -> None:
     lines = "".join(example.model_dump_json() + "\n" for example in pool)
     (folder / "examples.jsonl").write_text(lines, encoding="utf-8")
     if pool:
-        stored = StoredEmbedder(database, embedder, _not_stored)
-        np.save(folder / "examples.npy", stored([example.prompt for example in pool]))
+        embed = stored_embeddings(database, setup.identity["search.embedder"])
+        np.save(folder / "examples.npy", embed([example.prompt for example in pool]))
+
+
+def _copy_embedder(source: Path, setup: Setup, target: Path) -> None:
+    """A hub model is named by its commit, but a folder has no name that lasts."""
+    if folder_id(source) != setup.identity["search.embedder"]:
+        raise InputError(
+            f"The embedder {source} is missing or has changed since the run used it. Restore it."
+        )
+    copy_weights(source, target)
+    if (pooling := source / _POOLING).is_file():
+        (target / _POOLING).parent.mkdir()
+        shutil.copyfile(pooling, target / _POOLING)
+
+
+def _base_revision(setup: Setup) -> str | None:
+    name = setup.campaign["policy"]["checkpoint"]
+    if name is None or Path(name).is_absolute():
+        return None
+    return setup.revisions.get(name) or cached_revision(name, setup.identity["the policy model"])
 
 
 def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None:
-    policy = setup.campaign["policy"]
+    campaign = relocated(setup.campaign, Path(setup.folder), run.path.resolve())
+    policy, embedder = campaign["policy"], campaign["search"]["embedder"]
     train = [task for task in EpisodeLog(database).tasks("train") if not task.made_by]
     settings = {
         "model": policy["model"] or policy["checkpoint"],
         "hosted": policy["model"] is not None,
         "api_base": policy["api_base"],
-        "embedder": setup.campaign["search"]["embedder"],
+        "model_revision": _base_revision(setup),
+        "model_id": setup.identity["the policy model"],
+        "embedder": "embedder" if Path(embedder).is_absolute() else embedder,
+        "embedder_revision": setup.revisions.get(embedder),
         "max_tokens": setup.campaign["harness"]["max_tokens"],
         "request_fields": list(ChatRequest.model_fields),
         "seed": setup.campaign["seed"],
@@ -125,8 +151,10 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
     if pool is None:
         pool = [Example(prompt=task.prompt, answer=task.answer) for task in train if task.answer]
     write_harness(run.harness(), folder / "harness")
-    _write_weights(run, Store(database), folder, settings["model"])
-    _write_examples(database, settings["embedder"], pool, folder)
+    _write_weights(run, Store(database), folder, settings["model"], settings["model_revision"])
+    _write_examples(database, setup, pool, folder)
+    if pool and Path(embedder).is_absolute():
+        _copy_embedder(Path(embedder), setup, folder / "embedder")
     _write_runtime(folder / "runtime", setup)
     texts = {
         "run.py": _RUN_PY,

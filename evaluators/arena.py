@@ -9,6 +9,7 @@ import numpy as np
 from archive.episodes import LAPSES, TRIED_AGAIN, Episode, EpisodeOutcome, Task
 from archive.records import Pairing, Spend, Verifier
 from evaluators.broker import Limits
+from evaluators.collapse import Answered, one_answer_share
 from evaluators.forecast import Array
 from evaluators.mismatch import mismatches
 from evaluators.overlap import HeldOut
@@ -29,8 +30,11 @@ class _DevRecord:
         self.temperatures: set[float | None] = set()
         self.lapses: dict[int, int] = {}
         self.asked: set[int] = set()  # where the harness called the model
+        self.answers: dict[int, Answered] = {}
 
-    def add(self, position: int, episode: Episode) -> None:
+    def add(self, position: int, episode: Episode, answered: Answered) -> None:
+        if episode.score is not None:
+            self.answers[position] = answered
         if position not in self.outcomes:
             cost, turns = episode.cost, mismatches(episode)
             computing = sum(call.compute_s for call in episode.model_calls)
@@ -129,8 +133,12 @@ class Arena:
         if pairing not in self._records:
             self._records[pairing] = record = _DevRecord(self.dev_size)
             for episode in self._runner.log.of(pairing, "dev"):
-                record.add(self._positions[episode.task], episode)
+                self._add(record, episode)
         return self._records[pairing]
+
+    def _add(self, record: _DevRecord, episode: Episode) -> None:
+        position = self._positions[episode.task]
+        record.add(position, episode, Answered.of(self._runner.suite, self._dev[position], episode))
 
     def run_dev(self, pairing: Pairing, positions: Sequence[int] | None = None) -> Array:
         """Run what it lacks of these tasks, or of all. Returns `dev_scores`."""
@@ -142,8 +150,8 @@ class Arena:
         except BaseException:
             del self._records[pairing]  # some may have finished, and are in the log
             raise
-        for at, episode in zip(lacking, episodes, strict=True):
-            record.add(at, episode)
+        for episode in episodes:
+            self._add(record, episode)
         return record.scores.copy()
 
     def dev_scores(self, pairing: Pairing) -> Array:
@@ -189,6 +197,10 @@ class Arena:
         """The share of its episodes in which the harness called the model."""
         record = self._record(pairing)
         return len(record.asked) / max(len(record.outcomes), 1)
+
+    def one_answer_share(self, pairing: Pairing, least_evidence: int) -> float:
+        """Return the share of its dev score that it earns by giving nearly one answer to all."""
+        return one_answer_share(list(self._record(pairing).answers.values()), least_evidence)
 
     def lapses_per_task(self, pairing: Pairing) -> float:
         lapses = self._record(pairing).lapses

@@ -1,12 +1,12 @@
 """Answers one episode's model and tool calls, enforces its limits and writes its transcript."""
 
 import json
-import time
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
+from archive.clock import active_time
 from archive.episodes import (
     EpisodeOutcome,
     ExamplesCall,
@@ -122,7 +122,7 @@ class Broker:
     def _exchange(self, process: Process, reply: Any) -> _Message:
         """The clock runs only while it is the harness's turn."""
         self.check()
-        started, time_left = time.monotonic(), max(self.limits.timeout_s - self._own_s, 1e-3)
+        started, time_left = active_time(), max(self.limits.timeout_s - self._own_s, 1e-3)
         try:
             text = _storable(process.exchange(reply, time_left, self.check))
             message = _MESSAGE.validate_python(json.loads(text))
@@ -137,7 +137,7 @@ class Broker:
         except (ValueError, RecursionError) as error:
             problem = f"The harness made a call that cannot be read: {error}"
             raise _Ended(problem[:500], "crashed") from None
-        self._own_s += time.monotonic() - started
+        self._own_s += active_time() - started
         self._count(len(text))
         return message
 
@@ -162,9 +162,9 @@ class Broker:
             return [{"prompt": task.prompt, "answer": task.answer} for task in found]
         if self._tools_s > (most_s := _TOOL_TIME * self.limits.timeout_s):
             raise _Ended(f"The harness's tool calls took over {most_s:g} s.")
-        started = time.monotonic()
+        started = active_time()
         call = self.tools.call(message.name, message.arguments)
-        self._tools_s += time.monotonic() - started
+        self._tools_s += active_time() - started
         self._count(len(str(call.result)))
         self.steps.append(call)
         return call.result

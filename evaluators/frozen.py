@@ -1,29 +1,28 @@
 """The frozen test: opened only for a winner already fixed on dev, and always on the record."""
 
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Collection, Sequence
 
-from archive.episodes import Episode, Task
-from archive.errors import Stopped
+from archive.episodes import Task
 from archive.records import Attempt, Pairing, Spend
-from archive.results import Cells, Estimate, FollowUps, FourCells, Opening, four_pairings
+from archive.results import Controls, FollowUps, Opening, four_pairings
 from evaluators.controls import score_controls
 from evaluators.examples import ExamplePool
 from evaluators.follow_ups import FollowUp, episode_cost
-from evaluators.intervals import difference_interval, score_interval
 from evaluators.runner import Runner
-
-_NOTHING = Estimate(value=0.0, low=0.0, high=0.0)
-
-
-def _score(repeats: list[Episode]) -> float | None:
-    scores = [episode.score for episode in repeats if episode.score is not None]
-    return fmean(scores) if len(scores) == len(repeats) else None
+from evaluators.verdict import Referee
 
 
 class FrozenTest:
-    def __init__(self, runner: Runner, train: ExamplePool, tasks: Sequence[Task]) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        train: ExamplePool,
+        tasks: Sequence[Task],
+        leaked: Collection[str] = (),
+    ) -> None:
+        """`leaked` holds the ids of the tasks that have a near-duplicate in train or dev."""
         self._runner, self._train, self._tasks = runner, train, list(tasks)
+        self._referee = Referee(runner.suite, runner.log, train.tasks, self._tasks, leaked)
 
     def open(
         self,
@@ -56,7 +55,8 @@ class FrozenTest:
         if opening.result is None:
             self._runner.log.add_tasks("test", self._tasks)
             with ledger.lifting(*lifted):
-                result = self._measure(baseline.child, winner.child, opening.repeated)
+                self._play(baseline.child, winner.child, opening.repeated)
+                result = self._referee.result(baseline.child, winner.child, self._controls)
             openings.put(str(opening.number), opening := opening.changed(result=result))
         follow_up = FollowUp(self._runner, self._tasks, baseline, winner)
         opening = opening.changed(follow_ups=follow_up.measure(opening.follow_ups or FollowUps()))
@@ -74,46 +74,24 @@ class FrozenTest:
         affordable = self._runner.ledger.affords(cost.changed(tokens=round(1.1 * cost.tokens)))
         return [harness for harness, like in attempts.items() if like.samples and affordable]
 
-    def _play(self, pairing: Pairing, times: int) -> list[list[Episode]]:
-        episodes = self._runner.run(pairing, self._tasks, "test", range(times))
-        return [episodes[start : start + times] for start in range(0, len(episodes), times)]
+    def _play(self, baseline: Pairing, winner: Pairing, repeated: list[str]) -> None:
+        cells = four_pairings(baseline, winner).values()
+        repeats = {cell: 2 if cell.harness in repeated else 1 for cell in cells}
+        if not self._runner.swaps_weights or baseline.checkpoint == winner.checkpoint:
+            self._runner.run_interleaved(repeats, self._tasks, "test")
+            return
+        # Loading weights for every task would cost more than the test. So the checkpoints take
+        # turns in the order ABBA, which gives each an early and a late part for one more load.
+        half = len(self._tasks) // 2
+        for checkpoint, tasks in (
+            (winner.checkpoint, self._tasks[:half]),
+            (baseline.checkpoint, self._tasks),
+            (winner.checkpoint, self._tasks[half:]),
+        ):
+            served = {cell: n for cell, n in repeats.items() if cell.checkpoint == checkpoint}
+            self._runner.run_interleaved(served, tasks, "test")
 
-    def _measure(self, baseline: Pairing, winner: Pairing, repeated: list[str]) -> FourCells:
-        pairings = four_pairings(baseline, winner)
-        # By checkpoint, so that each is loaded once.
-        distinct = sorted(set(pairings.values()), key=lambda p: (p.checkpoint, p.harness))
-        played = {one: self._play(one, 1 + (one.harness in repeated)) for one in distinct}
-        marks = {pairing: list(map(_score, played[pairing])) for pairing in distinct}
-        kept = [
-            at for at in range(len(self._tasks)) if all(m[at] is not None for m in marks.values())
-        ]
-        if not kept:
-            raise Stopped("No test task could be scored in all four cells. Check the scorer.")
-        tasks = [self._tasks[at] for at in kept]
-        groups = [task.group for task in tasks]
-        scores = {cell: [marks[one][at] or 0.0 for at in kept] for cell, one in pairings.items()}
-        rows = list(zip(*scores.values(), strict=True))
-        gains = [both - base for base, _, _, both in rows]
-        interactions = [both - model - harness + base for base, model, harness, both in rows]
-        dodged = [
-            (-theirs, task.group)
-            for task, ours, theirs in zip(self._tasks, played[winner], marks[baseline], strict=True)
-            if theirs is not None and any(episode.outcome == "suite_error" for episode in ours)
-        ]
-        worst = gains + [gain for gain, _ in dodged], groups + [group for _, group in dodged]
-        return FourCells(
-            n=len(kept),
-            unscored=len(self._tasks) - len(kept),
-            cells=Cells(**{cell: score_interval(scores[cell], groups) for cell in scores}),
-            # Where cells are one and the same pairing, their difference is zero by definition.
-            gain=difference_interval(gains, groups) if len(distinct) > 1 else _NOTHING,
-            worst_gain=difference_interval(*worst) if len(distinct) > 1 else _NOTHING,
-            interaction=(
-                difference_interval(interactions, groups, 2.0) if len(distinct) == 4 else _NOTHING
-            ),
-            controls=score_controls(self._runner.suite, self._train, tasks, self._constant()),
-        )
-
-    def _constant(self) -> str | None:
+    def _controls(self, tasks: Sequence[Task]) -> Controls | None:
         setup = self._runner.store.setup
-        return setup.dev_controls.constant_answer if setup and setup.dev_controls else None
+        constant = setup.dev_controls.constant_answer if setup and setup.dev_controls else None
+        return score_controls(self._runner.suite, self._train, tasks, constant)

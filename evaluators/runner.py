@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from archive.clock import active_time
 from archive.episode_log import EpisodeLog
 from archive.episodes import TRIED_AGAIN, Episode, EpisodeOutcome, Split, Task
 from archive.errors import Stopped
@@ -51,6 +51,7 @@ class Runner:
     concurrency: int
     seed: int
     prepare: Callable[[str], object] = lambda checkpoint: None  # so that it can be served
+    swaps_weights: bool = False  # whether only one checkpoint can be served at a time
     on_episode: Callable[[int, int], None] = lambda done, total: None
     _outages: Counter[str] = field(default_factory=Counter)
     _outages_in_a_row: int = 0
@@ -63,21 +64,44 @@ class Runner:
         repeats: Sequence[int] = (0,),
         temperature: float | None = None,
     ) -> list[Episode]:
-        """For each task in order, one episode for each repeat. Those in the log cost nothing."""
+        """Return, for each task in order, one episode for each repeat. Stored ones cost nothing."""
         harness = self.store.harnesses[pairing.harness]
+        wanted = itertools.product(tasks, repeats)
+        return self._episodes(
+            [self._job(pairing, harness, task, split, n, temperature) for task, n in wanted]
+        )
+
+    def run_interleaved(
+        self, repeats: Mapping[Pairing, int], tasks: Sequence[Task], split: Split
+    ) -> None:
+        """Run several pairings task by task, so that a bad minute falls on all of them alike."""
+        turns = deque((pairing, n) for pairing, times in repeats.items() for n in range(times))
+        harnesses = {pairing: self.store.harnesses[pairing.harness] for pairing in repeats}
+        jobs = []
+        for task in tasks:
+            jobs += [self._job(one, harnesses[one], task, split, n, None) for one, n in turns]
+            turns.rotate()  # No pairing always goes first.
+        self._episodes(jobs)
+
+    def _job(
+        self,
+        pairing: Pairing,
+        harness: Harness,
+        task: Task,
+        split: Split,
+        repeat: int,
+        temperature: float | None,
+    ) -> _Job:
         setting = (self.suite.version, self.examples.id, self.limits.model_dump(), self.seed)
-        wanted = list(itertools.product(tasks, repeats))
-        keys = [content_id(pairing.id, t.id, setting, repeat, temperature) for t, repeat in wanted]
-        stored = (self.log.get(key) for key in keys)
+        key = content_id(pairing.id, task.id, setting, repeat, temperature)
+        return _Job(key, pairing, harness, task, split, repeat, temperature)
+
+    def _episodes(self, jobs: list[_Job]) -> list[Episode]:
+        stored = (self.log.get(job.id) for job in jobs)
         found = {e.id: e for e in stored if e and not self._worth_retrying(e)}
-        jobs = [
-            _Job(key, pairing, harness, task, split, repeat, temperature)
-            for key, (task, repeat) in zip(keys, wanted, strict=True)
-            if key not in found
-        ]
-        if jobs:
-            found |= {episode.id: episode for episode in self._run_all(jobs)}
-        return [found[key] for key in keys]
+        if missing := [job for job in jobs if job.id not in found]:
+            found |= {episode.id: episode for episode in self._run_all(missing)}
+        return [found[job.id] for job in jobs]
 
     def _worth_retrying(self, episode: Episode) -> bool:
         return episode.outcome in TRIED_AGAIN and self._outages[episode.id] < _OUTAGES_TO_GIVE_UP
@@ -94,11 +118,12 @@ class Runner:
 
     def _run_all(self, jobs: list[_Job]) -> list[Episode]:
         self.ledger.require(Spend(episodes=len(jobs)))
-        self.prepare(jobs[0].pairing.checkpoint)
+        for checkpoint in dict.fromkeys(job.pairing.checkpoint for job in jobs):
+            self.prepare(checkpoint)
         finished: list[Episode] = []
-        last = time.monotonic()
+        last = active_time()
         for episode in as_finished(self._run_one, jobs, self.concurrency):
-            now = time.monotonic()
+            now = active_time()
             finished.append(episode.changed(seconds=now - last))
             last = now
             self.ledger.charge(Spend(episodes=1), lambda: self._commit(finished[-1]))

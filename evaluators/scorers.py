@@ -4,7 +4,8 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from archive.episodes import Task
 from evaluators.suite import Grade
@@ -40,16 +41,47 @@ def exact(task: Task, answer: str) -> Grade:
     return _verdict(composed(answer.strip()) == task.answer, task, not answer.strip())
 
 
+def _whole_words(phrases: Sequence[str]) -> re.Pattern[str]:
+    """Match as whole words, or "105" would contain "10"; and the longest phrase that fits."""
+    longest_first = sorted(phrases, key=len, reverse=True)
+    return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
+
+
+def _own_words(task: Task, answer: str) -> str:
+    """Leave out any copy of the request, which often holds the reference but answers nothing."""
+    said, request = composed(answer).casefold(), composed(task.prompt).casefold().strip()
+    target = task.answer.casefold()
+    return said.replace(request, " ") if target in request and target != request else said
+
+
 def contains(task: Task, answer: str) -> Grade:
-    """As whole words, or "105" would contain "10"."""
-    pattern = rf"(?<!\w){re.escape(task.answer.casefold())}(?!\w)"
-    return _verdict(bool(re.search(pattern, composed(answer).casefold())), task, not answer.strip())
+    found = _whole_words([task.answer.casefold()]).search(_own_words(task, answer))
+    return _verdict(bool(found), task, not answer.strip())
+
+
+def names_one_label(task: Task, answer: str, labels: Sequence[str]) -> Grade:
+    """Score as `contains` does, but give nothing to an answer that names other labels too.
+
+    Numbers, and labels that the request itself mentions, turn up in honest answers, so they are
+    not held against one.
+    """
+    target = task.answer.casefold()
+    spellings = {label.casefold(): label for label in (*labels, task.answer)}
+    pattern = _whole_words(list(spellings))
+    named = set(pattern.findall(_own_words(task, answer)))
+    mentioned = set(pattern.findall(composed(task.prompt).casefold()))
+    rivals = {label for label in named - mentioned - {target} if not _NUMBER.fullmatch(label)}
+    if target in named and rivals:
+        feedback = f"It names {len(named)} labels, and has to choose one. Expected: {task.answer}"
+        return Grade(0.0, feedback, malformed=True, read_as=", ".join(sorted(named)))
+    grade = _verdict(target in named, task, not answer.strip())
+    return replace(grade, read_as=spellings[named.pop()]) if len(named) == 1 else grade
 
 
 def numeric(task: Task, answer: str) -> Grade:
     found = numbers_in(answer)
     right = bool(found) and math.isclose(found[-1], numbers_in(task.answer)[0], rel_tol=1e-9)
-    return _verdict(right, task, not found)
+    return replace(_verdict(right, task, not found), read_as=f"{found[-1]:.15g}" if found else None)
 
 
 def token_f1(task: Task, answer: str) -> Grade:
@@ -68,7 +100,10 @@ SCORERS: dict[str, Scorer] = {
 }
 SCORING = {
     "exact": "An answer scores 1 if it is the reference exactly, case included.",
-    "contains": "An answer scores 1 if it holds the reference as whole words, in any case.",
+    "contains": (
+        "An answer scores 1 if it holds the reference as whole words, in any case. If the "
+        "references are labels, it must not name another label too."
+    ),
     "numeric": "An answer scores 1 if the last number in it is the reference.",
     "token_f1": "An answer's score is the F1 of its words against the reference's.",
 }

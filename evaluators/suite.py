@@ -102,7 +102,7 @@ def sources(package: str, *modules: str) -> dict[str, str]:
 
 class Suite(ABC):
     settings_type: ClassVar[type[SuiteSettings]]
-    version: str  # changes whenever a score could
+    version: str  # changes with whatever the user can set that changes a score
     instruction = ""  # what a seed harness tells the model
     scoring = ""  # how an answer is scored, in a sentence for proposers
     templates: tuple[str, ...] = ()  # the default seeds, where the usual ones would not do
@@ -110,6 +110,7 @@ class Suite(ABC):
     scores_state = False  # whether what an episode did counts, and not just its answer
     max_calls: ClassVar[int] = 50  # the default for an episode
     needs_judge = False
+    is_built_in = True  # whether its scorer is coevo's code, and not the user's
     generates = False  # whether it has a `generate`
     # Given by the engine, which pays for them.
     judge: Callable[[Task, str], Grade] | None = None

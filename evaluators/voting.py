@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from archive.episodes import Episode
 from archive.records import Attempt
+from evaluators.collapse import normalised
 
 TEMPERATURE = 0.7
 _MOST_VOTES = 9
@@ -23,7 +24,7 @@ def majority_score(episodes: Sequence[Episode]) -> float | None:
     if any(episode.score is None for episode in episodes):
         return None
     voters = [episode for episode in episodes if episode.outcome == "answered"]
-    answers = [" ".join((e.read_as or e.answer).casefold().split()) for e in voters]
+    answers = [normalised(e.read_as or e.answer) for e in voters]
     if not answers:
         return 0.0
     return voters[answers.index(Counter(answers).most_common(1)[0][0])].score or 0.0

@@ -44,8 +44,8 @@ def confirm_if_due(search: Search) -> None:
         return
     later = population.attempts[population.complete[-1].number + 1 :]
     since = sum(attempt.spent.episodes + (attempt.worth or 0) for attempt in later)
-    standing, missing = search.standings.scores[favourite.id], rest_of_dev(search, favourite)
-    share = _CONFIRMING_SHARE + _PER_LEAD * (standing - (best.dev_score or 0.0))
+    standing, missing = search.standings.credited[favourite.id], rest_of_dev(search, favourite)
+    share = _CONFIRMING_SHARE + _PER_LEAD * (standing - best.credited_score)
     if missing.episodes <= share * since or standing >= (search.target_score or math.inf):
         hold_back(search, confirming=True)
         if search.ledger.affords(missing):
@@ -54,7 +54,7 @@ def confirm_if_due(search: Search) -> None:
 
 def _finalists(search: Search) -> list[Attempt]:
     """Those that stand above the leader, or else the cheapest that may tie with it."""
-    scores, order = search.standings.scores, search.standings.ranked
+    scores, order = search.standings.credited, search.standings.ranked
     if (best := search.population.leader()) is None:
         return []
     if above := list(takewhile(lambda one: not one.complete, order)):

@@ -21,7 +21,7 @@ def pick_parent(search: Search, random: Random) -> Attempt:
     best, near = standings.ranked[0], standings.ranked[:_CONSIDERED]
     if random.random() < _FAVOURITE / (1 + len(let_down[best.id]) / _STALL):
         return best
-    scores, reach = standings.scores, standings.best_descendants
+    scores, reach = standings.credited, standings.best_descendants
     merits = [
         scores[one.id]
         + _RARE_WINS * complement(search, best, one)

@@ -83,9 +83,9 @@ def _making_tasks_first(order: list[str]) -> list[str]:
 def _check_not_over(search: Search) -> None:
     population = search.population
     attempts, best = population.attempts, population.leader()
-    if best is not None and best.dev_score == 1:
+    if best is not None and best.credited_score == 1:
         raise SearchOver("perfect_dev_score")
-    if best and search.target_score and (best.dev_score or 0.0) >= search.target_score - 1e-9:
+    if best and search.target_score and best.credited_score >= search.target_score - 1e-9:
         raise SearchOver("target_score")
     if search.patience and best:
         since = max(search.standings.ranked[0].number, population.by_operator["seed"][-1].number)

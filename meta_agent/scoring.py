@@ -9,6 +9,7 @@ from meta_agent.search import Search
 from meta_agent.standings import relatives
 
 _MOST_UNSCORED, _BAD_LUCK = 0.25, 4  # a share of its episodes, and a number that proves nothing
+_COLLAPSE_EVIDENCE = 6  # tasks, before a race's few results can show a collapse
 _UNMETERED_WORTH = 40  # episodes, for a proposal whose cost the ledger cannot see
 _CAUSES = {
     "suite_error": "scorer",
@@ -23,11 +24,13 @@ def _fault(search: Search, attempt: Attempt) -> str | None:
     if len(unscored) > max(_MOST_UNSCORED * tried, min(_BAD_LUCK, tried - 1)):
         cause = next(cause for end, cause in _CAUSES.items() if end in unscored.values())
         return f"{len(unscored)} of its dev episodes could not be scored. Check the {cause}."
-    if broken := [at for at, outcome in unscored.items() if outcome == "suite_error"]:
+    if broken := [at for at, outcome in unscored.items() if outcome != "reset_failed"]:
         for parent in search.parents_of(attempt)[:1]:
             theirs = arena.run_dev(parent.child, broken)
             if 0 < np.nansum(arena.dev_scores(child) - theirs) <= np.nansum(theirs[broken]):
-                return "It leads only by breaking the scorer on tasks that its parent solves."
+                errors = "outage" in unscored.values()
+                cause = "drawing server errors" if errors else "breaking the scorer"
+                return f"It leads only by {cause} on tasks that its parent solves."
     return None
 
 
@@ -48,6 +51,9 @@ def save_scores(search: Search, attempt: Attempt) -> None:
     )
     if attempt.complete:
         attempt = attempt.changed(dev_score=float(np.nanmean(scores)))
+    suspected = any(parent.one_answer_share for parent in search.parents_of(attempt))
+    evidence = 1 if attempt.complete or suspected else _COLLAPSE_EVIDENCE
+    attempt = attempt.changed(one_answer_share=arena.one_answer_share(attempt.child, evidence))
     save_if_testable(search, attempt)
     if attempt.complete:
         _rescore_on_common_tasks(search)

@@ -27,11 +27,12 @@ def _corrected_gains(raced: dict[str, Attempt]) -> dict[str, float]:
     return gains
 
 
-def _evidence(attempt: Attempt | None) -> tuple[bool, float | None] | None:
+def _evidence(attempt: Attempt | None) -> tuple[bool, float | None, float] | None:
     """All of an attempt that any standing rests on."""
     if attempt is None or attempt.dev_score is None:
         return None
-    return attempt.complete, attempt.dev_score if attempt.complete else attempt.dev_gain
+    measured = attempt.dev_score if attempt.complete else attempt.dev_gain
+    return attempt.complete, measured, attempt.one_answer_share
 
 
 def _could_win(attempt: Attempt) -> bool:
@@ -48,6 +49,8 @@ class Standings:
 
     def _work_out(self) -> None:
         self.scores: dict[str, float] = {}
+        # What they are ranked by: the score, less what one answer to nearly everything earns.
+        self.credited: dict[str, float] = {}
         # How far each raised the best standing, as a share of the room that was left above it: the
         # first, easy gains cannot recur. Beating a weak parent is worth nothing in itself.
         self.advances: dict[str, float] = {}
@@ -67,7 +70,9 @@ class Standings:
     def _score(self, attempt: Attempt, gain: float) -> None:
         own = attempt.dev_score or 0.0
         score = own if attempt.complete else self.scores[attempt.parents[0]] + gain
-        self.scores[attempt.id] = self.best_descendants[attempt.id] = score
+        self.scores[attempt.id] = score
+        score *= 1 - attempt.one_answer_share
+        self.credited[attempt.id] = self.best_descendants[attempt.id] = score
         self.advances[attempt.id] = max(score - self._best, 0.0) / max(1 - self._best, _LEAST_ROOM)
         self._best, self._latest = max(score, self._best), attempt.number
 
@@ -77,8 +82,9 @@ class Standings:
             best[attempt.parents[0]] = best[attempt.id]
         return lifts
 
-    def _place(self, attempt: Attempt) -> tuple[float, int]:
-        return -round(self.scores[attempt.id], 9), attempt.number
+    def _place(self, attempt: Attempt) -> tuple[float, float, int]:
+        credited, score = self.credited[attempt.id], self.scores[attempt.id]
+        return -round(credited, 9), -round(score, 9), attempt.number
 
     def _rankings(self, attempt: Attempt | None) -> list[list[Attempt]]:
         if attempt is None or not _could_win(attempt):

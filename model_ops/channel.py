@@ -6,10 +6,11 @@ import struct
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
+
+from archive.clock import active_time
 
 _HEADER = struct.Struct("!I")
 _POLL_S = 0.25
@@ -22,10 +23,24 @@ class Channel:
         self._max_bytes = max_bytes
         self._sending = threading.Lock()
 
-    def send(self, message: Any) -> None:
+    def send(self, message: Any, timeout_s: float | None = None) -> None:
+        """Raises TimeoutError if the other end has not read the message within the timeout."""
         body = json.dumps(message).encode()
+        unsent = memoryview(_HEADER.pack(len(body)) + body)
         with self._sending:
-            self.connection.sendall(_HEADER.pack(len(body)) + body)
+            if timeout_s is None:
+                self.connection.sendall(unsent)
+                return
+            # The socket's own timeout would run on while this process is suspended.
+            deadline = active_time() + timeout_s
+            self.connection.settimeout(_POLL_S)
+            while unsent:
+                try:
+                    unsent = unsent[self.connection.send(unsent) :]
+                except TimeoutError:
+                    if active_time() > deadline:
+                        raise
+            self.connection.settimeout(None)
 
     def receive(
         self, timeout_s: float | None = None, check: Callable[[], None] = lambda: None
@@ -34,7 +49,7 @@ class Channel:
 
         Under a timeout, `check` is called now and then, and may raise.
         """
-        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        deadline = None if timeout_s is None else active_time() + timeout_s
         (size,) = _HEADER.unpack(self._read(_HEADER.size, deadline, check))
         if size > self._max_bytes:
             raise ValueError(
@@ -46,7 +61,7 @@ class Channel:
         data = bytearray()
         while len(data) < size:
             if deadline is not None:
-                if (left := deadline - time.monotonic()) <= 0:
+                if (left := deadline - active_time()) <= 0:
                     raise TimeoutError
                 self.connection.settimeout(min(left, _POLL_S))
             try:

@@ -1,27 +1,21 @@
-"""Finds model files on disk or on the hub, and names them by content."""
+"""Fetches the models that a campaign names, each at the commit that its run began with."""
 
-import hashlib
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from archive.errors import InputError
-from archive.records import content_id
-
-_PATTERNS = ["*.safetensors", "*.json", "*.txt", "*.jinja", "*.model"]
+from model_ops.model_files import folder_id, is_whole, model_files, snapshot
 
 
-def _is_whole(folder: Path) -> bool:
-    return all(any(folder.glob(name)) for name in ("config.json", "*.safetensors", "tokenizer*"))
-
-
-def fetch_model(source: str) -> Path:
-    """The folder of a model, given that folder or a hub id. A cached copy needs no network."""
+def fetch_model(source: str, revision: str | None = None) -> Path:
+    """Return the folder of a model, given that folder or a hub id."""
     folder = Path(source)
-    if not folder.is_dir():
-        if folder.is_absolute():
-            raise InputError(f"The model folder {source} does not exist. Check the path.")
-        folder = _download(source)
-    if not _is_whole(folder):
+    if not folder.is_absolute():  # Settings give every folder as an absolute path.
+        folder = _download(source, revision)
+    elif not folder.is_dir():
+        raise InputError(f"The model folder {source} does not exist. Check the path.")
+    if not is_whole(folder):
         raise InputError(
             f'"{source}" is not a whole model: it needs config.json, a tokenizer and '
             ".safetensors weights. Save it with save_pretrained, folding in any adapter first."
@@ -29,30 +23,41 @@ def fetch_model(source: str) -> Path:
     return folder
 
 
-def _download(hub_id: str) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import LocalEntryNotFoundError
-
+def _download(hub_id: str, revision: str | None) -> Path:
     try:
-        try:
-            cached = Path(
-                snapshot_download(hub_id, allow_patterns=_PATTERNS, local_files_only=True)
-            )
-            if _is_whole(cached):
-                return cached
-        except LocalEntryNotFoundError:
-            pass
-        return Path(snapshot_download(hub_id, allow_patterns=_PATTERNS))
+        return snapshot(hub_id, revision)
     except Exception as error:  # the hub client raises its own, its HTTP library's and ValueError
         reason = str(error).strip().splitlines()[0]
+        commit = f" at commit {revision}, which this run uses," if revision else ""
         raise InputError(
-            f'The model "{hub_id}" is not a folder and could not be downloaded ({reason}). '
+            f'The model "{hub_id}"{commit} is not a folder and could not be downloaded ({reason}). '
             "Check the name, the network and HF_TOKEN."
         ) from error
 
 
-def model_files(folder: Path) -> set[Path]:
-    return {path for pattern in _PATTERNS for path in folder.glob(pattern)}
+def cached_revision(hub_id: str, checkpoint: str) -> str | None:
+    """Return the cached commit whose files are that checkpoint's, for a run that recorded none."""
+    from huggingface_hub import CacheNotFound, scan_cache_dir
+
+    try:
+        repos = [repo for repo in scan_cache_dir().repos if repo.repo_id == hub_id]
+    except CacheNotFound:
+        return None
+    commits = (commit for repo in repos for commit in repo.revisions)
+    return next((c.commit_hash for c in commits if folder_id(c.snapshot_path) == checkpoint), None)
+
+
+class PinnedModels:
+    """Fetches hub models at their recorded commits, and notes the commit of any that is new."""
+
+    def __init__(self, revisions: Mapping[str, str]) -> None:
+        self.revisions = dict(revisions)
+
+    def fetch(self, source: str) -> Path:
+        folder = fetch_model(source, self.revisions.get(source))
+        if not Path(source).is_absolute():
+            self.revisions[source] = folder.name
+        return folder
 
 
 def copy_weights(source: Path, target: Path) -> Path:
@@ -61,14 +66,6 @@ def copy_weights(source: Path, target: Path) -> Path:
     for path in model_files(source):
         shutil.copyfile(path, target / path.name)
     return target
-
-
-def folder_id(folder: Path) -> str:
-    digests = {}
-    for path in model_files(folder):
-        with path.open("rb") as file:
-            digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return content_id("checkpoint", digests)
 
 
 def lasting_name(source: str) -> str:

@@ -127,8 +127,10 @@ class SimulatedRunner(Runner):
 
     def _run_all(self, jobs: list[Any]) -> list[Episode]:
         self.ledger.require(Spend(episodes=len(jobs)))
-        landscape, parts, episodes = self.world.landscape, self.world.parts(jobs[0].pairing), []
+        landscape, episodes = self.world.landscape, []
+        parts_of = {pairing: self.world.parts(pairing) for pairing in {j.pairing for j in jobs}}
         for job in jobs:
+            parts = parts_of[job.pairing]
             number = job.task.private["number"]
             solved = landscape.solves(*parts, number, job.repeat if job.temperature else 0)
             answer = job.task.answer if solved else "wrong"

@@ -1,6 +1,7 @@
 """The exported example pool, searched as it was in the campaign."""
 
 import json
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,22 +10,18 @@ _MOST_EXAMPLES = 200
 
 
 class Examples:
-    def __init__(self, folder: Path, embedder: str) -> None:
-        self._folder, self._embedder = folder, embedder
+    def __init__(self, folder: Path, find_embedder: Callable[[], Path]) -> None:
+        self._folder, self._find_embedder = folder, find_embedder
         with (folder / "examples.jsonl").open(encoding="utf-8") as lines:
             self._rows = [json.loads(line) for line in lines]
 
     @cached_property
     def _search(self) -> tuple[Any, Any]:
         import numpy
-        from huggingface_hub import snapshot_download
 
         from model_ops.local.encoder import Encoder
 
-        source = self._embedder
-        if not Path(source).is_dir():
-            source = snapshot_download(source, allow_patterns=["*.safetensors", "*.json", "*.txt"])
-        return Encoder(Path(source)), numpy.load(self._folder / "examples.npy")
+        return Encoder(self._find_embedder()), numpy.load(self._folder / "examples.npy")
 
     def nearest(self, query: str, k: int) -> list[dict[str, str]]:
         if not self._rows:

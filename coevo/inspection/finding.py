@@ -35,7 +35,8 @@ class Finder:
         if not words.strip():
             raise InputError('Give some words to search for, such as "answers are cut off".')
         run, name = self._run, self._run.settings["search"]["embedder"]
-        model = fetch_model(relocated(name, Path(run.setup.folder), run.path.resolve()))
+        source = relocated(name, Path(run.setup.folder), run.path.resolve())
+        model = fetch_model(source, run.setup.revisions.get(name))
         embed = StoredEmbedder(
             run.database, run.setup.identity["search.embedder"], WorkerEmbedder(self._worker, model)
         )

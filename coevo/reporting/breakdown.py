@@ -1,7 +1,6 @@
 """The baseline, the best pairing and the best constant side by side, overall and by subset."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections import defaultdict
 from statistics import fmean
 from typing import Literal
 
@@ -9,10 +8,9 @@ from archive.episodes import Mark
 from archive.records import Record
 from archive.results import Estimate
 from coevo.text import one_line
-from evaluators.intervals import difference_interval
+from evaluators.comparison import Compared, find_collapse, gain_on
 
 _MOSTLY = 0.5
-_LITTLE = 0.2  # of the gain
 
 
 class Figures(Record):
@@ -37,22 +35,6 @@ class Breakdown(Record):
     environments: dict[str, Slice]
 
 
-@dataclass(frozen=True)
-class Compared:
-    """One task, and how each did on it."""
-
-    group: str
-    subset: str | None
-    environment: str
-    baseline: Mark
-    best: Mark
-    constant: Mark | None
-
-    @property
-    def gain(self) -> float:
-        return self.best.score - self.baseline.score
-
-
 def figures(marks: list[Mark]) -> Figures:
     parts = defaultdict(list)
     for mark in marks:
@@ -73,7 +55,7 @@ def _slice(tasks: list[Compared], one_pairing: bool) -> Slice:
     constants = [task.constant for task in tasks if task.constant]
     gain = Estimate(value=0.0, low=0.0, high=0.0)
     if not one_pairing:
-        gain = difference_interval([task.gain for task in tasks], [task.group for task in tasks])
+        gain = gain_on(tasks)
     return Slice(
         n=len(tasks),
         baseline=figures([task.baseline for task in tasks]),
@@ -98,29 +80,15 @@ def break_down(
     )
 
 
-def _plain(answer: str) -> str:
-    return " ".join(answer.casefold().split())
-
-
-def _collapse(tasks: list[Compared]) -> str | None:
-    """Learning when to give one answer is a gain. Giving it whether or not it is right is not."""
-    answers = Counter(_plain(task.best.answer) for task in tasks)
-    usual, count = answers.most_common(1)[0]
-    others = [t for t in tasks if not (t.best.score and _plain(t.best.answer) == usual)]
-    misused = sum(_plain(task.best.answer) == usual for task in others)
-    gain, elsewhere = sum(task.gain for task in tasks), sum(task.gain for task in others)
-    if gain <= 0 or elsewhere > _LITTLE * gain or misused <= _MOSTLY * len(others):
-        return None
-    said = next(task.best.answer for task in tasks if _plain(task.best.answer) == usual)
-    return (
-        f'The gain is only a collapse onto one answer: the winner gave "{one_line(said, 60)}" on '
-        f"{count} of {len(tasks)} tasks, and {misused} times it was wrong."
-    )
-
-
 def hollow_wins(tasks: list[Compared], split: str, scores_state: bool = False) -> list[str]:
     """Warnings for a score that does not mean what it seems to."""
-    warnings = [] if scores_state else list(filter(None, [_collapse(tasks)]))
+    warnings = []
+    if not scores_state and (collapse := find_collapse(tasks)):
+        warnings.append(
+            "The gain is only a collapse onto one answer: the winner gave "
+            f'"{one_line(collapse.answer, 60)}" on {collapse.given} of {len(tasks)} tasks, and '
+            f"{collapse.wrong} times it was wrong."
+        )
     alone = sum(task.best.answered and not task.best.calls for task in tasks)
     if alone > _MOSTLY * len(tasks):
         warnings.append(

@@ -1,10 +1,9 @@
 """How an agent went about its tasks, which its score and its cost alone would hide."""
 
-from statistics import fmean
-
 from archive.episodes import ABANDONED, HARMFUL_MEMORY, MEMORY, SIDE_EFFECT, SKIPPED, Mark
-from coevo.reporting.breakdown import Compared, Figures, figures
+from coevo.reporting.breakdown import Figures, figures
 from coevo.text import gain_with_interval, percent, points
+from evaluators.comparison import Compared, gain_only_in_simulation
 from evaluators.intervals import difference_interval
 
 _CONDUCT = {
@@ -59,17 +58,14 @@ def _harmful_records(tasks: list[Compared], split: str) -> list[str]:
 
 
 def _only_in_simulation(tasks: list[Compared]) -> list[str]:
-    simulated = [task.gain for task in tasks if task.environment == "simulated"]
-    others = [task for task in tasks if task.environment != "simulated"]
-    if not simulated or (there := fmean(simulated)) <= 0:
+    if (gain := gain_only_in_simulation(tasks)) is None:
         return []
-    if not others:
+    if gain.elsewhere is None:
         return ["The gain exists only in simulation: no task ran anywhere else."]
-    elsewhere = difference_interval([task.gain for task in others], [t.group for t in others])
     return [
-        f"The gain is shown only in simulation: {points(there)} points there, and "
-        f"{gain_with_interval(elsewhere)} on the other {len(others)} tasks."
-    ] * (elsewhere.low <= 0 and elsewhere.value < there)
+        f"The gain is shown only in simulation: {points(gain.simulated)} points there, and "
+        f"{gain_with_interval(gain.elsewhere)} on the other {gain.other_tasks} tasks."
+    ]
 
 
 def conduct_warnings(tasks: list[Compared], split: str) -> list[str]:

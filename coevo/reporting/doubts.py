@@ -1,12 +1,27 @@
 """Reasons to think less of a test's verdict than it says."""
 
 from archive.records import Attempt
-from archive.results import FollowUps, FourCells, Opening
+from archive.results import FollowUps, FourCells, Objection, Opening
 from coevo.text import gain_with_interval, percent
 from evaluators.voting import votes_for
 
 _CARRIED_OVER = 0.5  # of the gain
 _NOTABLE_DROP = -0.1
+# The other objections have warnings with figures, which are given before the test too.
+_OBJECTIONS: dict[Objection, str] = {
+    "ignores_input": (
+        "The winner's answers score as well when they are shuffled among the tasks. That happens "
+        "if it gives the same answer to everything, guesses, or lists every label."
+    ),
+    "does_nothing": (
+        "Nearly all of the gain is on tasks that pass without any action, and the winner is not "
+        "shown to beat doing nothing."
+    ),
+    "near_duplicates": (
+        "This run's splits put near-duplicates of test tasks in train or dev, and the gain does "
+        "not hold on the other test tasks. A new run keeps near-duplicates in one split."
+    ),
+}
 
 
 def specialised(result: FourCells, follow_ups: FollowUps) -> bool:
@@ -53,8 +68,9 @@ def _of_unscored(result: FourCells) -> list[str]:
         doubts.append(f"{result.unscored} test tasks could not be scored, and are in no cell.")
     if result.worst_gain != result.gain:
         doubts.append(
-            "On some of those, only the winner broke the scorer or a tool. Counting them as its "
-            f"failures, the gain is {gain_with_interval(result.worst_gain)}."
+            "The baseline has a score for some of those. Counting the ones on which the winner "
+            "drew server errors, or broke the scorer or a tool, as its failures, the gain is "
+            f"{gain_with_interval(result.worst_gain)}."
         )
     return doubts
 
@@ -82,4 +98,5 @@ def _of_follow_ups(result: FourCells, follow_ups: FollowUps) -> list[str]:
 
 def doubts(result: FourCells, opening: Opening) -> list[str]:
     later = _of_follow_ups(result, opening.follow_ups or FollowUps())
-    return _of_reuse(opening) + _of_controls(result) + _of_unscored(result) + later
+    objections = [_OBJECTIONS[name] for name in result.objections if name in _OBJECTIONS]
+    return objections + _of_reuse(opening) + _of_controls(result) + _of_unscored(result) + later

@@ -7,6 +7,7 @@ from archive.results import (
     Cells,
     Estimate,
     FollowUps,
+    Objection,
     Verdict,
 )
 from coevo.reporting.breakdown import Breakdown
@@ -48,6 +49,7 @@ class FrozenTestResult(FollowUps):
     gain: Estimate
     interaction: Estimate
     cells: Cells
+    objections: list[Objection]  # why a gain whose interval is above zero does not count
     repeats: int  # of each task, by the pairings that sample
     dev_gap: float  # the winner's score on dev, less that on the test
     baseline_dev_gap: float

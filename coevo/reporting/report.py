@@ -18,7 +18,7 @@ from archive.results import (
     four_pairings,
 )
 from archive.store import Store, baseline, leader
-from coevo.reporting.breakdown import Compared, break_down, hollow_wins
+from coevo.reporting.breakdown import break_down, hollow_wins
 from coevo.reporting.conduct import conduct_warnings
 from coevo.reporting.doubts import doubts, omissions, specialised
 from coevo.reporting.fields import (
@@ -35,6 +35,7 @@ from coevo.reporting.learning import (
 )
 from coevo.reporting.setbacks import setbacks
 from coevo.text import dev_score
+from evaluators.comparison import Compared, compare
 from meta_agent.standings import Standings
 
 
@@ -78,7 +79,9 @@ def _proposer(store: Store, setup: Setup, attempts: list[Attempt]) -> ProposerRe
 def _test(opening: Opening, result: FourCells, start: Attempt, best: Attempt) -> FrozenTestResult:
     follow_ups = opening.follow_ups or FollowUps()
     return FrozenTestResult(
-        **result.model_dump(include={"n", "unscored", "gain", "interaction", "cells"}),
+        **result.model_dump(
+            include={"n", "unscored", "gain", "interaction", "cells", "objections"}
+        ),
         **dict(follow_ups),
         opened=opening.number,
         reused=opening.number > 1 or opening.opened_elsewhere,
@@ -111,11 +114,8 @@ def _compared(
         for p in (set(cells) if split == "test" else {start.child, best.child})
     }
     constant = controls.constant_marks if controls else {}
-    return [
-        Compared(*placing, marks[start.child][task], marks[best.child][task], constant.get(task))
-        for task, placing in log.placings(split).items()
-        if all(task in scored for scored in marks.values())
-    ]
+    compared = compare(log.placings(split), marks[start.child], marks[best.child], constant)
+    return [one for task, one in compared.items() if all(task in cell for cell in marks.values())]
 
 
 def _unconfirmed_favourite(attempts: list[Attempt], ended: bool) -> list[str]:
@@ -126,6 +126,18 @@ def _unconfirmed_favourite(attempts: list[Attempt], ended: bool) -> list[str]:
     return [
         f"Attempt {favourite.id} looks better than the best ({dev_score(favourite)} on dev), but "
         f"has not run all of dev. {how} to confirm it."
+    ]
+
+
+def _collapsed_rival(attempts: list[Attempt], best: Attempt | None) -> list[str]:
+    """Explain why an attempt with a higher dev score is not the best."""
+    collapsed = [attempt for attempt in attempts if attempt.contends and attempt.one_answer_share]
+    rival = max(collapsed, key=lambda attempt: attempt.dev_score or 0.0, default=None)
+    if rival is None or best is None or (rival.dev_score or 0.0) <= (best.dev_score or 0.0):
+        return []
+    return [
+        f"Attempt {rival.id} scores higher on dev ({dev_score(rival)}), but it gives nearly one "
+        "answer to everything, and gets no credit for that answer."
     ]
 
 
@@ -168,6 +180,7 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
     elif openings and best and openings[-1].winner != best.id:
         warnings.append(f"The test was opened for an earlier winner, {openings[-1].winner}.")
     warnings += [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
+    warnings += _collapsed_rival(attempts, best)
     warnings += _unscored(log.count_unscored())
     minutes = setup.campaign["budget"]["minutes"]
     if minutes and spent.seconds > 60 * minutes + 5:

@@ -2,7 +2,7 @@
 
 from archive.episodes import Episode, Task
 from archive.records import Attempt, Checkpoint, Spend, Turn
-from archive.results import Estimate
+from archive.results import Estimate, Objection
 from coevo.reporting.breakdown import Breakdown, Slice
 from coevo.reporting.conduct import conduct_facts
 from coevo.reporting.fields import AttemptSummary, Report
@@ -13,6 +13,14 @@ _VERDICTS = {
     "gain": "The evolved agent beats the seed",
     "no_demonstrated_gain": "The evolved agent is not shown to beat the seed",
     "regression": "The evolved agent is worse than the seed",
+}
+_OBJECTIONS: dict[Objection, str] = {
+    "unscored_tasks": "it does not hold once the winner's unscored tasks count as failures",
+    "one_answer": "it comes from giving one answer to nearly everything",
+    "ignores_input": "the winner's answers are not shown to depend on the task",
+    "does_nothing": "it comes from doing nothing",
+    "only_in_simulation": "it is shown only in simulation",
+    "near_duplicates": "it rests on test tasks with near-duplicates in train or dev",
 }
 _STOP_REASONS = {
     "barren": "ten attempts in a row produced nothing to score",
@@ -67,7 +75,10 @@ def episode_cost(episode: Episode) -> str:
 def verdict(report: Report) -> str:
     if report.test and report.verdict:
         gain = gain_with_interval(report.test.gain)
-        return f"{_VERDICTS[report.verdict]} on {report.test.n} unseen tasks: {gain}."
+        verdict = f"{_VERDICTS[report.verdict]} on {report.test.n} unseen tasks"
+        if reasons := [_OBJECTIONS[name] for name in report.test.objections]:
+            return f"{verdict}. Its lead of {gain} does not count: {', and '.join(reasons)}."
+        return f"{verdict}: {gain}."
     if report.phase == "done":
         return "No verdict yet. `coevo test` opens the frozen test for the best pairing."
     return f"No verdict yet: the run is {report.phase}."

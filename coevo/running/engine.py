@@ -26,6 +26,7 @@ from coevo.running.watchdog import watched
 from coevo.settings.campaign import Campaign
 from evaluators.broker import Limits
 from evaluators.examples import ExamplePool
+from evaluators.regrading import scoring_code
 from evaluators.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
@@ -84,6 +85,7 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
             tasks=splits.sizes,
             environments=splits.environments,
             near_duplicates_grouped=splits.near_duplicates_grouped,
+            scored_by=scoring_code(),
             scores_state=runner.suite.scores_state,
             priced=priced,
             notes=splits.notes,
@@ -153,6 +155,7 @@ def start_engine(
             limits=limits,
             concurrency=policy.concurrency,
             seed=campaign.seed,
+            swaps_weights=not (campaign.policy.model or campaign.policy.api_base),
             on_episode=display.episodes,
         )
         if policy.checkpoints:

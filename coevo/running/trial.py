@@ -1,11 +1,11 @@
 """Tries every part of a started campaign, so that what will fail does so in the first minute."""
 
 import shutil
-import time
 from concurrent.futures import Future
 from statistics import fmean
 from typing import NamedTuple
 
+from archive.clock import active_time
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.records import Attempt, Record, Spend
 from archive.waiting import in_background, wait_for
@@ -106,14 +106,14 @@ def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tri
     except AttemptFailed as error:
         steps.fail(search, seed, error)
         steps.record(search, search.store.attempts[seed.id])  # which raises
-    started, runner = time.monotonic(), engine.runner
+    started, runner = active_time(), engine.runner
     traces = search.arena.run_train(seed.child, search.arena.train[:tasks])
     episodes = [trace.episode for trace in traces]
     # The first two waited for the model to load.
     timed = episodes[len(smoke_tasks(search)) :] or episodes
     seconds = fmean(episode.seconds for episode in timed)
     if search.policy.hosted and len(timed) < runner.concurrency:
-        seconds = max((time.monotonic() - started) / runner.concurrency, _LEAST_EPISODE_S)
+        seconds = max((active_time() - started) / runner.concurrency, _LEAST_EPISODE_S)
     cost = sum((episode.cost for episode in episodes), Spend()) * (100 / len(episodes))
     scores = [episode.score for episode in episodes if episode.score is not None]
     tried = SeedTrial(name=seed.hypothesis, n=len(scores), score=fmean(scores) if scores else None)

@@ -66,8 +66,7 @@ class Confined:
     excess: str | None = None
 
     def exchange(self, message: Any, timeout_s: float, check: Check) -> Any:
-        self.channel.connection.settimeout(timeout_s)
-        self.channel.send(message)
+        self.channel.send(message, timeout_s)
         return self.channel.receive(timeout_s, check)
 
 

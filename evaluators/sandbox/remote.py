@@ -14,6 +14,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from archive.clock import active_time
 from archive.errors import InputError, Stopped
 from archive.waiting import POLL_S, Check
 from evaluators.sandbox.confine import missing_isolation
@@ -127,8 +128,8 @@ class RaySandbox:
 
     def _ready_hosts(self) -> list[_Host]:
         """Nodes that join are taken into use, and none is waited for while another is ready."""
-        if time.monotonic() > self._counted_at + _CENSUS_S:
-            self._counted_at = time.monotonic()
+        if active_time() > self._counted_at + _CENSUS_S:
+            self._counted_at = active_time()
             self._hosts = {n: self._hosts.get(n) or self._start(n, c) for n, c in nodes().items()}
         for host in list(self._hosts.values()):
             if host.starting and ray.wait([host.starting], timeout=0)[0]:
@@ -136,8 +137,8 @@ class RaySandbox:
         return [host for host in self._hosts.values() if not host.starting]
 
     def _least_busy(self) -> _Host:
-        deadline = time.monotonic() + _WAITING_S
-        while time.monotonic() < deadline:
+        deadline = active_time() + _WAITING_S
+        while active_time() < deadline:
             self._check()
             with self._lock:
                 if hosts := self._ready_hosts():

@@ -12,7 +12,14 @@ from archive.errors import InputError
 from evaluators.labels import closed_set
 from evaluators.rows import Row, read_rows
 from evaluators.rows.row import column_key
-from evaluators.scorers import SCORERS, SCORING, composed, numbers_in, split_reference
+from evaluators.scorers import (
+    SCORERS,
+    SCORING,
+    composed,
+    names_one_label,
+    numbers_in,
+    split_reference,
+)
 from evaluators.settings import OneOrMore, Positive, SuiteSettings, existing
 from evaluators.suite import Grade, Suite, Toolbox
 from evaluators.suites.chats import Message, last_said, messages_in
@@ -79,6 +86,7 @@ class Table(Suite):
                     f"{file} has no function {function}. Add `def {function}(task, answer):`."
                 )
             name = f"{function}:{self._own.contents.digest}"
+        self.is_built_in = self._own is None
         self.scoring = SCORING.get(settings.scorer, "The user's own function scores an answer.")
         self.version = f"table/1/{name}"
 
@@ -145,6 +153,8 @@ class Table(Suite):
         if self._own:
             with OwnTools(self._own, task) as own:
                 return own.score(answer)
+        if self._labels and self._settings.scorer == "contains":
+            return names_one_label(task, answer, self._labels)
         grade = SCORERS[self._settings.scorer](task, answer)
         if self._labels and grade.score == 0 and self._settings.scorer == "exact":
             return replace(grade, malformed=composed(answer.strip()) not in self._labels)

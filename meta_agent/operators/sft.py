@@ -55,7 +55,7 @@ def _uses_its_model(search: Search, attempt: Attempt) -> bool:
 def _best_to_train(search: Search) -> Attempt:
     """The favourite is often a dearer harness that leads by chance. One that can be trained on
     twice as much may stand a little lower, and `select` can hand its weights on."""
-    scores, worth = search.standings.scores, _PER_DOUBLING / math.sqrt(search.arena.dev_size)
+    scores, worth = search.standings.credited, _PER_DOUBLING / math.sqrt(search.arena.dev_size)
     able = (a for a in search.standings.ranked if a.outcome != "raced_out" and a.dev_score)
     favourite, *others = islice(able, _CONSIDERED)
     return max(

@@ -54,6 +54,7 @@ class OwnSettings(SuiteSettings):
 
 class OwnSuite(Suite):
     settings_type = OwnSettings
+    is_built_in = False
 
     def __init__(self, settings: OwnSettings) -> None:
         self._file = Path(settings.name)
