@@ -89,6 +89,7 @@ class Broker:
     check: Check
     temperature: float | None = None
     steps: list[Step] = field(default_factory=list)
+    process_died: bool = False  # without a word, so something else may have killed it
     _own_s: float = 0.0
     _tools_s: float = 0.0
     _bytes: int = 0
@@ -133,6 +134,7 @@ class Broker:
             limit_s = self.limits.timeout_s
             raise _Ended(f"The harness ran for over {limit_s:g} s.", "timed_out") from None
         except (EOFError, OSError):
+            self.process_died = True
             raise _Ended("The harness's process ended without an answer.", "crashed") from None
         except (ValueError, RecursionError) as error:
             problem = f"The harness made a call that cannot be read: {error}"

@@ -1,6 +1,5 @@
 """Runs episodes, or finds them already run, and commits each as it finishes."""
 
-import contextlib
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +24,11 @@ from model_ops.gateway import Gateway, Outage
 _SANDBOX_TRIES = 3
 _OUTAGES_TO_STOP = 8  # in a row
 _OUTAGES_TO_GIVE_UP = 2  # of one episode; a continued run tries it again
+
+
+class _Killed(Exception):
+    """The episode's process died. Unless that happens twice, it may be no fault of the harness:
+    Linux kills episodes first when memory runs out, and a shutdown signals every process."""
 
 
 @dataclass(frozen=True)
@@ -137,21 +141,34 @@ class Runner:
             self.ledger.receipts.discard(episode.id)
 
     def _run_one(self, job: _Job) -> Episode:
-        for _ in range(_SANDBOX_TRIES):
-            with keeping_receipts(job.id), contextlib.suppress(SandboxLost):
-                episode = self._play(job)
-                return self._play(job) if episode.outcome == "suite_error" else episode
+        forgive_death = True
+        for _ in range(_SANDBOX_TRIES + 1):
+            # Each try finds the replies of the one before in the cache, and pays for none again.
+            try:
+                with keeping_receipts(job.id):
+                    episode = self._play(job, forgive_death)
+                    if episode.outcome == "suite_error":
+                        return self._play(job, forgive_death)
+                    return episode
+            except _Killed:
+                forgive_death = False
+            except SandboxLost:
+                pass
         raise Stopped(f"The sandbox keeps dying. See {self.sandbox.log}.")
 
-    def _turn(self, broker: Broker, harness: Harness) -> tuple[EpisodeOutcome, str]:
+    def _turn(
+        self, broker: Broker, harness: Harness, forgive_death: bool
+    ) -> tuple[EpisodeOutcome, str]:
         """Each has a fresh process, so nothing passes between turns but memory and the world."""
         with self.sandbox.episode() as process:
             ending = broker.serve(process, harness)
         if process.excess:
             return "over_limit", f"The harness was ended for {process.excess}."
+        if broker.process_died and forgive_death:
+            raise _Killed
         return ending
 
-    def _play(self, job: _Job) -> Episode:
+    def _play(self, job: _Job, forgive_death: bool) -> Episode:
         self.ledger.require(Spend())
         broker = Broker(
             gateway=self.gateway,
@@ -179,9 +196,9 @@ class Runner:
         )
         try:
             with broker.tools:
-                outcome, text = self._turn(broker, job.harness)
+                outcome, text = self._turn(broker, job.harness, forgive_death)
                 while outcome == "answered" and broker.next_turn(text):
-                    outcome, text = self._turn(broker, job.harness)
+                    outcome, text = self._turn(broker, job.harness, forgive_death)
                 if outcome == "answered":
                     episode = episode.changed(answer=text)
                     grade = self.suite.grade(job.task, text, broker.tools)

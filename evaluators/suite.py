@@ -144,6 +144,10 @@ class Suite(ABC):
         """What the user should know of all that has been read, such as the rows left out."""
         return []
 
+    def opened_files(self) -> list[Path]:
+        """Return the files that the user's suite or scorer has opened, which may hold answers."""
+        return []
+
     def fit(self, train: Sequence[Task]) -> None:  # noqa: B027
         """Learn what the instruction and scorer need, from train alone."""
 

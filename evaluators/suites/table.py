@@ -160,6 +160,9 @@ class Table(Suite):
             return replace(grade, malformed=composed(answer.strip()) not in self._labels)
         return grade
 
+    def opened_files(self) -> list[Path]:
+        return list(self._own.opened.copy()) if self._own else []
+
     def close(self) -> None:
         if self._own:
             self._own.close()

@@ -1,3 +1,5 @@
+import os
+import signal
 import time
 
 import pytest
@@ -158,3 +160,16 @@ def test_tool_arguments_that_cannot_be_stored_as_they_are_do_not_stop_the_run(
     made = rig()
     episode = made.play(f"def run(task, client, tools): return str(tools.call('t', {arguments!r}))")
     assert episode.outcome == outcome and made.runner.log.get(episode.id).steps == episode.steps
+
+
+def test_an_episode_that_is_killed_from_outside_is_not_the_harnesss_crash(rig, sandbox):
+    def kill_the_first_episode(request):
+        if len(engine.provider.requests) == 1:
+            for process in sandbox._running:
+                os.kill(process.usage._pid, signal.SIGKILL)
+        return "yes"
+
+    engine = rig(kill_the_first_episode)
+    episode = engine.play(DIRECT)
+    assert (episode.outcome, episode.score, len(engine.provider.requests)) == ("answered", 1, 1)
+    assert engine.play("import os\ndef run(*_): os._exit(1)").outcome == "crashed"

@@ -109,6 +109,20 @@ def _described(error: BaseException, folder: Path) -> str:
     return plain(f"raised {type(error).__name__}{place}: {error}"[:2000])
 
 
+def _watch_opened_files(opened: set[str]) -> None:
+    """Note the files that the user's code opens, since they may hold the held-out answers."""
+    system = (sys.prefix, sys.base_prefix, "/dev", "/etc", "/proc", "/sys", "/usr")
+    skipped = tuple(f"{folder}/" for folder in system)
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("open", "sqlite3.connect") and isinstance(arguments[0], str | os.PathLike):
+            path = os.path.abspath(arguments[0])  # noqa: PTH100
+            if isinstance(path, str) and not path.startswith(skipped):
+                opened.add(path)
+
+    sys.addaudithook(note)
+
+
 def main() -> None:
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
@@ -117,6 +131,8 @@ def main() -> None:
     # The user's own modules may have these names.
     for name in [name for name in sys.modules if name.partition(".")[0] in OURS]:
         del sys.modules[name]
+    opened: set[str] = set()
+    _watch_opened_files(opened)
     with Path(os.devnull).open("w") as nowhere:
         while True:
             try:
@@ -130,7 +146,7 @@ def main() -> None:
             except BaseException as error:
                 reply = [False, _described(error, folder)]
             faulthandler.cancel_dump_traceback_later()
-            channel.send(reply)
+            channel.send([*reply, [opened.pop() for _ in range(len(opened))]])
 
 
 if __name__ == "__main__":

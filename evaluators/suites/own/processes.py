@@ -36,7 +36,9 @@ class Contents(Record):
 
 
 class Process:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, opened: set[Path]) -> None:
+        """The files that the user's code opens are added to `opened`."""
+        self._opened = opened
         environment = os.environ | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
         environment |= {"PYTHONDONTWRITEBYTECODE": "1"}
         self._popen, connection = start_module(
@@ -51,13 +53,14 @@ class Process:
     def call(self, who: str, timeout_s: float, request: str, *arguments: Any) -> Any:
         try:
             self._channel.send([request, arguments, timeout_s])
-            succeeded, result = self._channel.receive(timeout_s)
+            succeeded, result, opened = self._channel.receive(timeout_s)
         except TimeoutError:
             self.end()
             raise SuiteHung(f"{who} did not return within {timeout_s:g} s") from None
         except (EOFError, OSError):
             self.end()
             raise SuiteError(f"{who} ended its process ({self._popen.returncode})") from None
+        self._opened.update(path for path in map(Path, opened) if os.path.isfile(path))  # noqa: PTH113
         if not succeeded:
             raise SuiteError(f"{who} {result}")
         return result
@@ -84,6 +87,7 @@ class Processes:
         self._all: set[Process] = set()
         self._idle: list[Process] = []
         self.listed: list[str | None] = []  # the paths that `tasks` has been called with
+        self.opened: set[Path] = set()  # by the user's code, so far
         self._closing = weakref.finalize(self, _end_all, self._all)
         try:
             first, self.contents = self._start()
@@ -95,7 +99,7 @@ class Processes:
     def _start(self) -> tuple[Process, Contents]:
         if not self._closing.alive:
             raise Stopped("the run is shutting down")
-        self._all.add(process := Process(self.file.parent))
+        self._all.add(process := Process(self.file.parent, self.opened))
         try:
             loaded = process.call(
                 f"Loading {self.file}", LOADING_S, "load", str(self.file), self._scorer

@@ -93,6 +93,9 @@ class OwnSuite(Suite):
             read_task(f"{path}: task {number}", one) for number, one in enumerate(found, start=1)
         ]
 
+    def opened_files(self) -> list[Path]:
+        return list(self._processes.opened.copy())
+
     def generate(self, like: Task, random: Random) -> Task:
         process, timeout_s = self._processes.borrow(), self._processes.timeout_s
         try:
