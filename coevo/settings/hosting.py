@@ -1,29 +1,66 @@
 """The keys that every hosted model has."""
 
+import os
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
-from archive.keys import without_keys
+from archive.errors import InputError
+from archive.keys import declare_key, without_keys
 from archive.records import Record
 from evaluators.settings import Positive, Prices
 
 _CREDENTIAL = re.compile(r"//[^/@]*@|[?&][\w-]*(key|token|secret|password)=", re.IGNORECASE)
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Names are made of words, and keys of long runs of letters and digits.
+_RANDOM_RUN = re.compile(r"[^_]{24}|(?=[^_]*\d)[^_]{16}")
 
 
 def _without_credentials(address: str) -> str:
     if _CREDENTIAL.search(address) or without_keys(address) != address:
         raise ValueError(
-            "it holds a key or password, which would be stored with the run. Put that in the "
-            "provider's environment variable, such as OPENAI_API_KEY"
+            "it holds a key or password, which would be stored with the run. Put that in an "
+            "environment variable, and give the variable's name as api_key_env"
         )
     return address
 
 
+def _key_variable(name: object) -> str:
+    """Check that this is a variable's name, and keep its value out of the run from now on."""
+    if not isinstance(name, str) or not _is_variable(name):
+        # The message leaves the value out, since it may be a key.
+        raise ValueError(
+            'it must be the name of an environment variable, such as "TEAM_API_KEY", and this '
+            "may be the key itself. Put the key in a variable, and give that variable's name"
+        )
+    declare_key(name)
+    return name
+
+
+def _is_variable(name: str) -> bool:
+    if not _VARIABLE.fullmatch(name):
+        return False
+    return name in os.environ or not (_RANDOM_RUN.search(name) or without_keys(name) != name)
+
+
 class HostSettings(Record):
+    # It is validated first, so that its key is known by the time that api_base is checked.
+    api_key_env: Annotated[str, BeforeValidator(_key_variable)] | None = None
     api_base: Annotated[str, AfterValidator(_without_credentials)] | None = None
-    api_key_env: str | None = None
     usd_per_million_tokens: Prices | None = None
     timeout_s: Positive | None = None
     outage_minutes: Positive = 10
+
+    def named_key(self, section: str) -> str | None:
+        """Return the key in the variable that `api_key_env` names, or None if it names none."""
+        if self.api_key_env is None:
+            return None
+        if key := os.environ.get(self.api_key_env, "").strip():
+            return key
+        # A name that is not in capitals could be a short key, and so is not repeated.
+        variable = self.api_key_env if self.api_key_env.isupper() else "that variable"
+        raise InputError(
+            f"{section}.api_key_env names an environment variable that is not set. Set {variable} "
+            "to the model's key, or remove api_key_env to use the provider's usual variable."
+        )
