@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 from archive.database import Database
 from archive.episodes import ModelCall
-from archive.records import content_id
+from archive.records import Spend, content_id
 
 Key = tuple[str, str]
 _OWNER: ContextVar[tuple[str, Counter[str]] | None] = ContextVar("owner", default=None)
@@ -46,3 +46,12 @@ class Receipts:
 
     def discard(self, owner: str) -> None:
         self._database.write("DELETE FROM receipts WHERE owner = ?", [(owner,)])
+
+    def overrun(self, model: str) -> Spend:
+        """Return the most by which a reply of this model has cost more than was asked for."""
+        rows = self._database.rows("SELECT record FROM meta WHERE id = ?", f"overrun {model}")
+        return Spend.model_validate_json(rows[0][0]) if rows else Spend()
+
+    def keep_overrun(self, model: str, overrun: Spend) -> None:
+        row = f"overrun {model}", overrun.model_dump_json()
+        self._database.write("INSERT OR REPLACE INTO meta VALUES (?, ?)", [row])

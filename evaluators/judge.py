@@ -76,6 +76,8 @@ class Judge:
         call = self.gateway.complete("judge", request).changed(sampled=None)
         if call.finish_reason == "length":
             raise SuiteError("The judge's reply was cut off. Raise judge.max_tokens.")
+        if call.finish_reason == "content_filter":  # its last words may be quoted from the answer
+            raise SuiteError("The judge's reply was cut off by its provider's content filter.")
         return call
 
     def __call__(self, task: Task, answer: str) -> Grade:

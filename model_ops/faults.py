@@ -6,17 +6,28 @@ import re
 import time
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal
+from typing import Literal
 
+from archive.episodes import ModelCall
 from archive.keys import without_keys
 
-Kind = Literal["account", "forbidden", "request", "busy", "timeout", "broken"]
-_BY_STATUS: dict[Any, Kind] = {
-    **dict.fromkeys((400, 413, 422), "request"),
-    **dict.fromkeys((401, 402, 404), "account"),
-    **dict.fromkeys((429, 529), "busy"),
-    403: "forbidden",  # the key, or else this one request's content
-    408: "timeout",
+Kind = Literal[
+    "account",  # the key, the credit or the model's name is refused
+    "too_long",  # the request does not fit in the model's context
+    "refused",  # because of this request, or else of something that holds for all, as a spend limit
+    "empty",  # a reply with nothing in it, from the model or else from a failing provider
+    "unusual",  # a reply whose finish reason is not known here
+    "failed",  # an error that came with status 200
+    "busy",
+    "timeout",
+    "broken",
+]
+# As text, since an error object in a reply's body may give its code either way.
+_BY_STATUS: dict[str, Kind] = {
+    **dict.fromkeys(("400", "403", "413", "422"), "refused"),
+    **dict.fromkeys(("401", "402", "404"), "account"),
+    **dict.fromkeys(("429", "529"), "busy"),
+    "408": "timeout",
 }
 # Providers give these statuses that mislead: a spent quota as a rate limit or a bad request, and a
 # prompt that is too long as a rate limit or a crash.
@@ -31,6 +42,10 @@ _TOO_LONG = re.compile(
     r"context|prompt is too long|request too large",
     re.IGNORECASE,
 )
+_USUAL_ENDINGS = {"stop", "length", "tool_calls", "function_call", "content_filter"}
+_FAILED_ENDING = re.compile(
+    r"error|abort|cancel|fail|interrupt|timeout|overload|unavailable|insufficient_system_resource"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,13 @@ class Fault:
     kind: Kind
     message: str
     retry_after_s: float = 0.0
+    reply: ModelCall | None = None  # what came back all the same, which is billed
+
+
+class CallFailed(Exception):
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.fault = fault
 
 
 def _retry_after_s(error: Exception) -> float:
@@ -51,14 +73,42 @@ def _retry_after_s(error: Exception) -> float:
     return 0.0
 
 
+def _kind(status: object, text: str) -> Kind:
+    kind = _BY_STATUS.get(str(status), "broken")
+    if _ACCOUNT.search(text):
+        return "refused" if kind == "refused" else "account"  # it may only be quoting a task
+    return "too_long" if _TOO_LONG.search(text) else kind
+
+
 def fault_of(error: Exception) -> Fault:
-    """LiteLLM gives every provider's errors a status code."""
+    """Classify an error by the status code that LiteLLM gives it, and then by its words."""
+    if isinstance(error, CallFailed):
+        return error.fault
     text = without_keys(str(error))  # providers quote keys in their errors
-    kind = _BY_STATUS.get(getattr(error, "status_code", None), "broken")
+    kind = _kind(getattr(error, "status_code", None), text)
     if isinstance(error, TimeoutError):
         kind = "timeout"
-    elif _ACCOUNT.search(text):
-        kind = "forbidden" if kind == "request" else "account"  # it may only be quoting a task
-    elif _TOO_LONG.search(text):
-        kind = "request"
     return Fault(kind, text[:500], _retry_after_s(error))
+
+
+def fault_in_body(error: object) -> Fault:
+    """Classify the error object, or the message, of a reply that came with status 200."""
+    fields = error if isinstance(error, dict) else {}
+    text = without_keys(str(fields.get("message") or error))
+    kind = _kind(fields.get("code"), text)
+    # Its sender has answered, so even a timeout that it reports leaves no call running.
+    return Fault("failed" if kind in ("broken", "timeout") else kind, text[:500])
+
+
+def fault_in_reply(call: ModelCall) -> Fault | None:
+    """Return the reason, if there is one, to doubt that this is the model's own answer."""
+    ending = f'Its reply ended with the finish reason "{call.finish_reason}".'
+    if _FAILED_ENDING.search(call.finish_reason):
+        return Fault("failed", ending, reply=call)
+    wrote = call.text.strip() or call.reasoning.strip() or call.tool_calls
+    # A reasoning model can spend all of its tokens on thoughts that the provider does not show.
+    if not wrote and call.finish_reason != "length":
+        return Fault("empty", "Its reply was empty.", reply=call)
+    if call.finish_reason not in _USUAL_ENDINGS:
+        return Fault("unusual", ending, reply=call)
+    return None

@@ -1,22 +1,24 @@
 """The one way to a model: it reserves, retries and bills every call."""
 
+import contextlib
 import itertools
-import json
 import math
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from archive.episodes import ModelCall
-from archive.errors import CoevoError, Stopped
+from archive.errors import BudgetSpent, CoevoError, Stopped
 from archive.ledger import Ledger
 from archive.receipts import Key, next_key
 from archive.records import Spend
 from archive.waiting import POLL_S, in_background, wait_for
-from model_ops.faults import Fault, fault_of
+from model_ops.faults import CallFailed, Fault, fault_of
+from model_ops.health import Health
 from model_ops.jobs import ChatRequest
 from model_ops.providers import LocalProvider, Provider
+from model_ops.reserves import Reserves
 from model_ops.traffic import Traffic
 from model_ops.worker import RequestRefused, WorkerError
 
@@ -25,22 +27,29 @@ _STRIKES = 7  # failures of one request while others are answered
 _PROBE_AFTER = 3  # failures
 _GRACE_S = 2.0
 _PROBE = ChatRequest(messages=[{"role": "user", "content": "Say OK."}], max_tokens=16)
+_LONG_PROBE = _PROBE.changed(max_tokens=1024)
 _PROBE_TIMEOUT_S, _PROBE_FOR_S = 40.0, 12.0
+_REFUSALS = ("account", "too_long", "refused")
+_DOUBTFUL = ("refused", "empty", "unusual")  # the request's own result, or the provider's fault
+_BAD_REPLIES = ("empty", "unusual", "failed")
+# Bad replies are billed, so they are waited out for less time than a provider that is down.
+_BAD_REPLY_SHARE, _BAD_REPLY_LEAST_S = 1 / 20, 30.0
 
 
 class Outage(Exception):
     """This request keeps failing, though the model is up. It says nothing about the harness."""
 
 
-class _Failed(Exception):
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
-
-
 @dataclass(frozen=True)
 class Patience:
     timeout_s: float = math.inf  # for one try
     outage_s: float = 600.0
+
+    def outage_for(self, fault: Fault) -> float:
+        """Return how long to wait for a provider that fails in this way."""
+        if fault.kind not in _BAD_REPLIES:
+            return self.outage_s
+        return min(self.outage_s, max(_BAD_REPLY_SHARE * self.outage_s, _BAD_REPLY_LEAST_S))
 
 
 class Gateway:
@@ -52,11 +61,19 @@ class Gateway:
         say: Callable[[str], None] = lambda text: None,
         sleep: Callable[[float], None] = time.sleep,
         clock: Callable[[], float] = time.monotonic,
+        *,
+        name: str = "",
     ) -> None:
+        """Set up the calls to one model, which `name` identifies in the run across restarts."""
         self._provider, self._ledger, self._patience = provider, ledger, patience or Patience()
         self._say, self._sleep, self._clock = say, sleep, clock
         self.traffic = Traffic(clock)
         self._complained_at = -1  # replies
+        self._health = Health(self._probe, self._wait)
+        local = isinstance(provider, LocalProvider)
+        self._reserves = Reserves(ledger, provider, name, local=local)
+        self._probe_has_stopped = False  # whether a probe has ended with the finish reason "stop"
+        self._own_endings: set[str] = set()  # this server's own words for "stop"
 
     @property
     def priced(self) -> bool:
@@ -76,42 +93,100 @@ class Gateway:
                 raise Outage(str(error)) from error
 
     def probe(self, name: str) -> None:
-        """Raises Stopped, and soon, unless the model answers."""
+        """Raise Stopped, and soon, unless the model answers."""
         deadline = self._clock() + _PROBE_FOR_S
         for tries in itertools.count():
-            if (fault := self._probe(name)) is None:
-                return
-            if fault.kind in ("account", "forbidden"):
-                raise _refusal(fault)
-            if fault.kind == "busy":
+            fault = self._probe(name)
+            if fault is None or fault.kind in ("busy", "empty"):
                 return  # so the address and the key are good
+            if fault.kind in _REFUSALS:
+                raise _refusal(fault)
             if self._clock() > deadline:
                 raise Stopped(f'The model "{name}" cannot be reached: {fault.message}', "outage")
             self._wait(min(_FIRST_BACKOFF_S * 2**tries, 4))
 
     def _probe(self, checkpoint: str) -> Fault | None:
+        """Send a trivial request, and return what went wrong, or None if it was answered."""
+        fault = self._send_probe(checkpoint, _PROBE)
+        # Some reasoning models refuse, or say nothing, if they have no room to think.
+        if fault and fault.kind in ("refused", "empty"):
+            with contextlib.suppress(BudgetSpent):
+                return self._send_probe(checkpoint, _LONG_PROBE)
+        return fault
+
+    def _send_probe(self, checkpoint: str, request: ChatRequest) -> Fault | None:
         try:
-            self._try(checkpoint, _PROBE, None, _PROBE_TIMEOUT_S)
-        except _Failed as failure:
-            return None if failure.fault.kind == "request" else failure.fault
+            call = self._try(checkpoint, request, None, _PROBE_TIMEOUT_S)
+        except CallFailed as failure:
+            fault = failure.fault
+            if fault.kind != "unusual" or not fault.reply or self._probe_has_stopped:
+                return fault
+            self._own_endings.add(fault.reply.finish_reason)
+        else:
+            self._probe_has_stopped |= call.finish_reason == "stop"
         return None
 
     def _persist(self, checkpoint: str, request: ChatRequest, key: Key | None) -> ModelCall:
-        traffic, outage_s, began = self.traffic, self._patience.outage_s, self._clock()
+        """Return the request's own result.
+
+        A refusal or an empty reply is that only if it comes twice, and the model is seen to be
+        up after each. Otherwise a spell that ended just before the probe, or began just after it,
+        would be scored as the harness's failure.
+        """
+        doubted = False
+        for _ in range(_STRIKES):
+            result = self._outlast_errors(checkpoint, request, key)
+            if isinstance(result, ModelCall):
+                return result
+            was_up = self._wait_until_up(checkpoint)
+            if doubted and was_up:
+                if result.kind == "refused" or result.reply is None:
+                    raise RequestRefused(result.message)
+                if key:
+                    self._ledger.receipts.keep(key, result.reply)
+                return result.reply
+            doubted = was_up
+        raise Outage("The provider keeps failing and recovering.")
+
+    def _wait_until_up(self, checkpoint: str) -> bool:
+        """Return whether the model was up straight away. Raise Stopped if it does not come up."""
+        began, failures = self._clock(), 0
+        while fault := self._health.check(checkpoint):
+            if fault.kind in _REFUSALS:
+                raise _refusal(fault)
+            outage_s, failures = self._patience.outage_for(fault), failures + 1
+            if self._clock() - began > outage_s:
+                raise Stopped(
+                    f"The provider fails even on a trivial request: {fault.message}", "outage"
+                )
+            self._back_off(failures, outage_s, fault, down=True)
+        return failures == 0
+
+    def _outlast_errors(
+        self, checkpoint: str, request: ChatRequest, key: Key | None
+    ) -> ModelCall | Fault:
+        """Retry through errors that pass. Return the reply, or a fault whose owner is in doubt."""
+        traffic, began = self.traffic, self._clock()
         failures = strikes = timeouts = 0
         replies = traffic.replies
         while True:
             try:
                 return self._try(checkpoint, request, key, traffic.usual_timeout_s * 2**timeouts)
-            except _Failed as failure:
+            except CallFailed as failure:
                 fault = failure.fault
-            self._raise_unless_passing(checkpoint, fault)
+            if fault.kind in _DOUBTFUL:
+                return fault
+            if fault.kind == "too_long":
+                raise RequestRefused(fault.message)
+            if fault.kind == "account":
+                raise _refusal(fault)
             failures, timeouts = failures + 1, min(timeouts + (fault.kind == "timeout"), 10)
             pause_s, up = traffic.paused_s, traffic.replies > replies
+            outage_s = self._patience.outage_s if pause_s else self._patience.outage_for(fault)
             overdue = traffic.down_s + pause_s > outage_s
             # With nothing else under way, only a probe tells a bad request from an outage.
             if not up and not pause_s and (failures >= _PROBE_AFTER or overdue):
-                up = self._probe(checkpoint) is None
+                up = self._health.check(checkpoint) is None
             if overdue and (pause_s or not up):
                 wait = _asks_for(pause_s) if pause_s else "is down"
                 raise Stopped(f"The provider {wait}: {fault.message}", "outage")
@@ -120,18 +195,16 @@ class Gateway:
                 raise Outage(fault.message)
             if fault.kind == "busy" and up and self._clock() - began > 2 * outage_s:
                 raise Outage(fault.message)
-            if not up and failures >= _PROBE_AFTER and self._complained_at < traffic.replies:
-                self._complained_at = traffic.replies
-                self._say(f"Waiting up to {outage_s / 60:g} minutes for a model: {fault.message}")
             replies = traffic.replies
-            longest = min(_FIRST_BACKOFF_S * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF_S)
-            self._wait(min(longest, outage_s / 10) * random.uniform(0.5, 1))
+            self._back_off(failures, outage_s, fault, down=not up)
 
-    def _raise_unless_passing(self, checkpoint: str, fault: Fault) -> None:
-        if fault.kind == "request" or (fault.kind == "forbidden" and not self._probe(checkpoint)):
-            raise RequestRefused(fault.message)
-        if fault.kind in ("account", "forbidden"):
-            raise _refusal(fault)
+    def _back_off(self, failures: int, outage_s: float, fault: Fault, *, down: bool) -> None:
+        """Wait before the next try, and tell the user once in each outage."""
+        if down and failures >= _PROBE_AFTER and self._complained_at < self.traffic.replies:
+            self._complained_at = self.traffic.replies
+            self._say(f"Waiting up to {outage_s / 60:g} minutes for a model: {fault.message}")
+        longest = min(_FIRST_BACKOFF_S * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF_S)
+        self._wait(min(longest, outage_s / 10) * random.uniform(0.5, 1))
 
     def _wait(self, seconds: float) -> None:
         until = self._clock() + seconds
@@ -139,28 +212,18 @@ class Gateway:
             self._ledger.check()
             self._sleep(min(left, POLL_S))
 
-    def _cost(self, prompt_tokens: int, completion_tokens: int) -> Spend:
-        price = self._provider.price
-        usd = price.of(prompt_tokens, completion_tokens) if price else 0.0
-        return Spend(tokens=prompt_tokens + completion_tokens, usd=usd)
-
-    def _reserve(self, request: ChatRequest) -> str:
-        # A token is at least a byte, so this is an upper bound whatever the tokenizer.
-        sent = [request.messages, request.tools, request.response_format]
-        worst = self._cost(len(json.dumps(sent).encode()) + 64, request.max_tokens or 0)
-        local = isinstance(self._provider, LocalProvider)  # so nobody charges for a lost call
-        return self._ledger.reserve(worst, if_lost=Spend() if local else worst)
-
     def _try(
         self, checkpoint: str, request: ChatRequest, key: Key | None, timeout_s: float
     ) -> ModelCall:
         limit_s = self._patience.timeout_s
         timeout_s = min(timeout_s, limit_s) if limit_s < math.inf else limit_s
-        with self.traffic.turn(self._ledger.check):
+        probing = request is _PROBE or request is _LONG_PROBE
+        with self._reserves.turn(request), self.traffic.turn(self._ledger.check):
             if (pause_s := self.traffic.paused_s) > self._patience.outage_s:
                 raise Stopped(f"The provider {_asks_for(pause_s)}.", "outage")
             self._wait(pause_s)
-            hold, began = self._reserve(request), self._clock()
+            hold = self._reserves.hold(request)
+            began, moment = self._clock(), self._health.now()
             # On a thread of its own, so that it can be walked away from and still be billed.
             reply = in_background(lambda: self._call(hold, checkpoint, request, key, timeout_s))
             try:
@@ -171,12 +234,15 @@ class Gateway:
                 fault = fault_of(error)
             else:
                 self.traffic.answered(self._clock() - began)
+                self._health.answered(checkpoint, moment)
+                if not probing:  # which shows nothing of how long the model thinks on a task
+                    self._reserves.count_reply()
                 return call
             finally:
                 self._ledger.abandon(hold)
-        if fault.kind in ("busy", "timeout", "broken"):
+        if fault.kind in ("busy", "timeout", "broken", "failed"):
             self.traffic.failed(fault)
-        raise _Failed(fault)
+        raise CallFailed(fault)
 
     def _call(
         self, hold: str, checkpoint: str, request: ChatRequest, key: Key | None, timeout_s: float
@@ -184,13 +250,16 @@ class Gateway:
         try:
             call = self._provider.complete(checkpoint, request, timeout_s)
         except Exception as error:
-            if fault_of(error).kind != "timeout":  # or else it may yet be answered, and charged
-                self._ledger.settle(hold, Spend())
-            raise
-        cost = self._cost(call.prompt_tokens, call.completion_tokens)
-        paid, receipts = call.changed(usd=cost.usd), self._ledger.receipts
-        self._ledger.settle(hold, cost, lambda: receipts.keep(key, paid) if key else None)
-        return paid
+            fault = fault_of(error)
+            if fault.reply is None:
+                if fault.kind != "timeout":  # or else it may yet be answered, and charged
+                    self._ledger.settle(hold, Spend())
+                raise
+            if fault.kind != "unusual" or fault.reply.finish_reason not in self._own_endings:
+                billed = self._reserves.settle(hold, request, fault.reply, None)
+                raise CallFailed(replace(fault, reply=billed)) from error
+            call = fault.reply
+        return self._reserves.settle(hold, request, call, key)
 
 
 def _asks_for(pause_s: float) -> str:
@@ -199,7 +268,7 @@ def _asks_for(pause_s: float) -> str:
 
 def _refusal(fault: Fault) -> Stopped:
     return Stopped(
-        f"The provider refused the call ({fault.message}). Check the key, the credit and the "
-        "model's name.",
+        f"The provider refused the call ({fault.message}). Check the key, the credit, any "
+        "spending limit and the model's name.",
         "refused",
     )

@@ -1,49 +1,32 @@
 """The two kinds of policy, both called through LiteLLM: a hosted model and the local engine."""
 
+import contextlib
 import json
 import math
-import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol
 
 from archive.episodes import ModelCall
-from archive.errors import InputError
+from archive.errors import InputError, Stopped
+from archive.keys import without_keys
 from model_ops.facts import ModelFacts
+from model_ops.faults import CallFailed, fault_in_body, fault_in_reply, fault_of
 from model_ops.jobs import ChatRequest, Generate, Generated, Weights
+from model_ops.litellm_client import OtherHost, RawReply, complete, load_litellm
+from model_ops.prices import Price, billed_usage, listed_price, listing, stated_cost
 from model_ops.worker import Worker
 
 _LOCAL = "coevo_local"
-
-
-@cache
-def load_litellm() -> Any:
-    """Import LiteLLM without its download of a price list or its reading of `.env`."""
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
-    import litellm
-
-    litellm.suppress_debug_info = True
-    return litellm
-
-
-@dataclass(frozen=True)
-class Price:
-    """US dollars for one token."""
-
-    prompt: float
-    completion: float
-
-    def of(self, prompt_tokens: int, completion_tokens: int) -> float:
-        return self.prompt * prompt_tokens + self.completion * completion_tokens
 
 
 class Provider(Protocol):
     @property
     def price(self) -> Price | None: ...
 
-    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall: ...
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
+        """Return the reply. If its `usd` is zero, the gateway works that out from `price`."""
 
 
 def _storable(text: str | None) -> str:
@@ -51,15 +34,15 @@ def _storable(text: str | None) -> str:
 
 
 def to_call(request: ChatRequest, response: Any) -> ModelCall:
-    choice, usage = response.choices[0], getattr(response, "usage", None)
+    choice, usage = response.choices[0], billed_usage(getattr(response, "usage", None))
     return ModelCall(
         request=request.model_dump(exclude_none=True),
         text=_storable(choice.message.content),
         reasoning=_storable(getattr(choice.message, "reasoning_content", None)),
         tool_calls=[call.model_dump(exclude_none=True) for call in choice.message.tool_calls or []],
         finish_reason=choice.finish_reason or "stop",
-        prompt_tokens=(usage and usage.prompt_tokens) or 0,
-        completion_tokens=(usage and usage.completion_tokens) or 0,
+        prompt_tokens=usage.prompt_tokens,
+        completion_tokens=usage.completion_tokens,
     )
 
 
@@ -70,23 +53,31 @@ def _rounded(timeout_s: float) -> float | None:
     return timeout_s if timeout_s < 30 else 30 * math.ceil(timeout_s / 30)
 
 
+def _error_in(raw: RawReply) -> object:
+    """Return the error object in a reply. Some servers put an empty one in every reply."""
+    for error in (raw.get("error"), raw.get("choices", 0, "error")):
+        said = error.get("message") or error.get("code") if isinstance(error, dict) else error
+        if said:
+            return error
+    return None
+
+
 class HostedProvider:
-    def __init__(self, model: str, api_base: str | None, price: Price | None) -> None:
+    def __init__(
+        self, model: str, api_base: str | None, price: Price | None, api_key: str | None = None
+    ) -> None:
         self._litellm = load_litellm()
-        self._options: dict[str, Any] = {"model": model, "api_base": api_base}
+        self._model, self._api_base, self._api_key = model, api_base, api_key
         try:
-            provider = self._litellm.get_llm_provider(model, api_base=api_base)[1]
+            self._litellm.get_llm_provider(model, api_base=api_base)
         except self._litellm.BadRequestError as error:
             raise InputError(
                 f'LiteLLM does not know who serves the model "{model}". Put the provider first, '
                 f'as in "openai/{model}" for any OpenAI-compatible server. To run a hub model '
                 "here, set checkpoint in place of model."
             ) from error
-        if api_base and provider == "openai" and not os.environ.get("OPENAI_API_KEY"):
-            self._options["api_key"] = "none"  # the client insists on one; local servers do not
-        listed = self._litellm.model_cost
-        entry = listed.get(model) or listed.get(model.partition("/")[2]) or {}
-        self.price = price or self._listed_price(entry)
+        name, entry = listing(model)
+        self.price = price or listed_price(name, entry)
         self.facts = ModelFacts(
             name=model,
             hosted=True,
@@ -94,28 +85,66 @@ class HostedProvider:
             reply_tokens=entry.get("max_output_tokens"),
         )
 
-    def _listed_price(self, entry: dict[str, Any]) -> Price | None:
-        rates = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
-        # The list has zeros where it means "unknown".
-        return Price(rates[0], rates[1]) if rates[0] and rates[1] else None
-
     def respond(self, request: ChatRequest, timeout_s: float, **more: Any) -> Any:
+        """Return LiteLLM's response, or raise CallFailed if the provider sent an error."""
         fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"}) | more
         # Retries are the gateway's alone: nested ones would multiply the timeout.
-        return self._litellm.completion(
-            **self._options, **fields, timeout=_rounded(timeout_s), max_retries=0, drop_params=True
-        )
+        fields |= {"timeout": _rounded(timeout_s), "max_retries": 0}
+        raw = RawReply()
+        try:
+            response = complete(self._model, self._api_base, self._api_key, fields, raw)
+        except OtherHost as error:
+            raise Stopped(without_keys(str(error)), "refused") from None
+        except Exception as error:
+            fault = fault_of(error)
+            if raw.status == 200:
+                found = fault_in_body(_error_in(raw) or error)
+                fault = replace(found, retry_after_s=fault.retry_after_s)
+            elif not raw.get("usage"):
+                raise
+        else:
+            if response.choices and not _error_in(raw):
+                return response
+            fault = fault_in_body(_error_in(raw) or "Its reply held no choices.")
+        raise CallFailed(replace(fault, reply=self._bill_for_failure(raw)))
+
+    def _bill_for_failure(self, raw: RawReply) -> ModelCall | None:
+        """Return a record of the usage that a failed call reported, if that can be read."""
+        with contextlib.suppress(TypeError, ValueError):
+            response = self._litellm.ModelResponse(usage=self._litellm.Usage(**raw.get("usage")))
+            usage = billed_usage(response.usage)
+            return ModelCall(
+                request={},
+                prompt_tokens=usage.prompt_tokens,
+                completion_tokens=usage.completion_tokens,
+                usd=self._cost(response),
+            )
+        return None
+
+    def _cost(self, response: Any) -> float:
+        stated = stated_cost(response)
+        return self.price.of_response(response, stated) if self.price else stated
 
     def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
-        call = to_call(request, self.respond(request, timeout_s))
+        response = self.respond(request, timeout_s)
+        call = to_call(request, response)
         if call.prompt_tokens:
-            return call
-        # A server that reports no usage must not make a budget of tokens endless.
-        written = len(call.text) + len(call.reasoning) + len(str(call.tool_calls))
-        return call.changed(
-            prompt_tokens=len(json.dumps([request.messages, request.tools])) // 4,
-            completion_tokens=min(written // 4, request.max_tokens or written),
-        )
+            call = call.changed(usd=self._cost(response))
+        else:
+            call = _with_estimated_usage(request, call).changed(usd=stated_cost(response))
+        if fault := fault_in_reply(call):
+            raise CallFailed(fault)
+        return call
+
+
+def _with_estimated_usage(request: ChatRequest, call: ModelCall) -> ModelCall:
+    """Count four characters as a token, so that a server with no usage cannot outlast a cap."""
+    written = len(call.text) + len(call.reasoning) + len(str(call.tool_calls))
+    estimate = min(written // 4, request.max_tokens or written)
+    return call.changed(
+        prompt_tokens=len(json.dumps([request.messages, request.tools])) // 4,
+        completion_tokens=call.completion_tokens or estimate,
+    )
 
 
 class _LocalJob:

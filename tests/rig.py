@@ -140,11 +140,15 @@ class Rig:
         return Search(**defaults | fields)
 
 
+class Body(dict):
+    """The whole JSON body of a reply with status 200."""
+
+
 class ModelServer(ThreadingHTTPServer):
     """An OpenAI-compatible server on loopback.
 
     `reply` returns text; an HTTP status, or one with headers and a message; a dict with the fields
-    of a choice or an `error`; or None, to drop the connection.
+    of a choice or an `error`; a `Body`; or None, to drop the connection.
     """
 
     daemon_threads = True
@@ -152,7 +156,7 @@ class ModelServer(ThreadingHTTPServer):
 
     def __init__(self, reply):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.reply, self.bodies = reply, []
+        self.reply, self.bodies, self.request_headers = reply, [], []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -173,6 +177,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.bodies.append(body)
+        self.server.request_headers.append(self.headers)
         reply = self.server.reply(body["messages"])
         if reply is None:
             return
@@ -196,6 +201,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif isinstance(reply, tuple):
             status, headers, message = reply
             answer = {"error": {"message": message}}
+        elif isinstance(reply, Body):
+            answer = reply
         elif "error" in fields:
             status, answer = 400, fields
         data = json.dumps(answer).encode()

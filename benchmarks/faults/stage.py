@@ -87,6 +87,7 @@ class Provider(ModelServer):
 
     def _reply(self, messages: list[dict[str, str]]) -> Any:
         self.bodies.clear()
+        self.request_headers.clear()
         text = messages[0]["content"]
         with self._lock:
             fault = self._random.choice(_FAULTS) if self._random.random() < self._failing else 0

@@ -24,6 +24,7 @@ from evaluators.sandbox.proxies import Task, Tools, completion
 from evaluators.sandbox.routing import is_chat, routing
 from evaluators.seeds import call_seed, episode_seed
 from evaluators.tool_calls import call_problem, parsed
+from model_ops.litellm_client import NO_KEY, complete, keep_litellm_offline
 
 
 class Unprepared(ValueError):
@@ -53,7 +54,8 @@ class Agent:
         self._calling: int | None = None  # the thread whose requests go to the real provider
         sys.path.insert(0, str(self._folder / "harness"))
         # Clients insist on a key. Local servers, and the harness's own clients, do not need one.
-        os.environ.setdefault("OPENAI_API_KEY", "none")
+        os.environ.setdefault("OPENAI_API_KEY", NO_KEY)
+        keep_litellm_offline()  # now, since the harness may import LiteLLM itself
 
     def answer(
         self,
@@ -123,12 +125,12 @@ class Agent:
             return {"error": {"message": str(error), "type": type(error).__name__}}
 
     def _hosted(self, request: dict[str, Any], episode: _Episode) -> dict[str, Any]:
-        os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-        import litellm
-
         fields = {key: value for key, value in request.items() if key != "structured_outputs"}
-        place = {key: self._settings[key] for key in ("model", "api_base")}
-        response = litellm.completion(**place, **fields, drop_params=True)
+        settings, api_key = self._settings, None
+        if variable := settings.get("api_key_env"):
+            # If it is not set, the provider's usual key must not go to this address instead.
+            api_key = os.environ.get(variable, "").strip() or NO_KEY
+        response = complete(settings["model"], settings["api_base"], api_key, fields)
         choice = response.choices[0]
         return {
             "text": choice.message.content or "",

@@ -8,7 +8,8 @@ from coevo.settings.hosting import HostSettings
 from model_ops.facts import ModelFacts, local_facts
 from model_ops.gateway import Gateway, Patience
 from model_ops.jobs import Weights
-from model_ops.providers import HostedProvider, LocalProvider, Price
+from model_ops.prices import Price
+from model_ops.providers import HostedProvider, LocalProvider
 from model_ops.weights import fetch_model, folder_id
 from model_ops.worker import Worker
 
@@ -23,14 +24,14 @@ def connect(
 ) -> tuple[ModelFacts, Gateway]:
     given = settings.usd_per_million_tokens
     price = Price(given[0] / 1e6, given[1] / 1e6) if given else None
-    provider = HostedProvider(model, settings.api_base, price)
+    provider = HostedProvider(model, settings.api_base, price, settings.named_key(section))
     if "usd" in ledger.caps and provider.price is None:
         raise InputError(
             f'budget.usd cannot be kept: the price of "{model}" is not known. Set '
             f"{section}.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of budget."
         )
     patience = Patience(settings.timeout_s or usual_timeout_s, 60 * settings.outage_minutes)
-    return provider.facts, Gateway(provider, ledger, patience, say)
+    return provider.facts, Gateway(provider, ledger, patience, say, name=f"{section} {model}")
 
 
 def fixed_model(checkpoint: str, ledger: Ledger, server: Worker) -> tuple[ModelFacts, Gateway]:

@@ -1,5 +1,6 @@
 """Connects a campaign's [policy] to its model."""
 
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,11 +46,13 @@ def hosted_policy(settings: PolicySettings, ledger: Ledger, say: Callable[[str],
 def _server(settings: PolicySettings, ledger: Ledger, run: Path, builder: Worker) -> Server:
     folder = run.resolve() / CHECKPOINT_FOLDER / "serving"
     shutil.rmtree(folder, ignore_errors=True)
+    key = settings.named_key("policy")
     if settings.api_base:
-        return RunningServer(settings.api_base, folder)
+        return RunningServer(settings.api_base, folder, key or os.environ.get("OPENAI_API_KEY"))
+    # A server that coevo starts gets no default key: any program could have taken its port.
     start_s = 60 * settings.outage_minutes
     return LaunchedServers(
-        settings.command, settings.servers, start_s, folder, builder, ledger.check
+        settings.command, settings.servers, start_s, folder, builder, ledger.check, key
     )
 
 

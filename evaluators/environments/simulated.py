@@ -92,7 +92,13 @@ class _Simulation(Toolbox):
         self.spent += Spend(tokens=reply.prompt_tokens + reply.completion_tokens, usd=reply.usd)
         if reply.finish_reason == "length":
             raise SuiteError("The simulator's reply was cut off. Raise simulator.max_tokens.")
-        self._history.append(call | {"result": (result := _read(reply.text))})
+        result = _read(reply.text)
+        # With half a result, or none, the harness would be scored on the simulator's failure.
+        if not reply.text.strip() or (reply.finish_reason != "stop" and isinstance(result, str)):
+            raise SuiteError(
+                f'The simulator gave no whole result (finish reason "{reply.finish_reason}").'
+            )
+        self._history.append(call | {"result": result})
         return result
 
     def check(self, answer: str) -> Grade:

@@ -43,7 +43,7 @@ class ServedCheckpoints(Checkpoints):
         super().__init__(store, ledger, run, base, server, builder)
         self._host, self._verified = host, set[str]()
         self._provider = ServedProvider(host, self._server, self.weights)
-        self.gateway = Gateway(self._provider, self._ledger, patience, say)
+        self.gateway = Gateway(self._provider, self._ledger, patience, say, name="policy")
 
     def adds_adapters(self, parents: list[str]) -> bool:
         return self._host.adapters_only or super().adds_adapters(parents)

@@ -1,7 +1,6 @@
 """What the two ways of using a model server have in common."""
 
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import httpx2
@@ -14,6 +13,7 @@ class Endpoint:
     api_base: str
     model: str  # the name under which it serves the checkpoint
     make: str  # as the server calls itself: "vllm" and "sglang" take further fields
+    key: str | None = field(repr=False)
 
 
 class Server(Protocol):
@@ -31,12 +31,14 @@ class Server(Protocol):
     def close(self) -> None: ...
 
 
-def ask(method: str, address: str, timeout_s: float, body: Any = None) -> httpx2.Response:
-    key = os.environ.get("OPENAI_API_KEY")
+def ask(
+    method: str, address: str, key: str | None, timeout_s: float, body: Any = None
+) -> httpx2.Response:
+    """Send one request. Redirects are not followed, so the key goes only to this address."""
     headers = {"authorization": f"Bearer {key}"} if key else {}
     return httpx2.request(method, address, json=body, headers=headers, timeout=timeout_s)
 
 
-def listed_models(api_base: str) -> list[dict[str, Any]]:
+def listed_models(api_base: str, key: str | None) -> list[dict[str, Any]]:
     """Raises httpx2.HTTPError, ValueError or KeyError."""
-    return ask("GET", f"{api_base}/models", 30).raise_for_status().json()["data"]
+    return ask("GET", f"{api_base}/models", key, 30).raise_for_status().json()["data"]

@@ -27,16 +27,16 @@ def _free_port() -> int:
         return probe.getsockname()[1]
 
 
-def _is_up(root: str) -> bool:
+def _is_up(root: str, key: str | None) -> bool:
     try:
-        return ask("GET", f"{root}/health", 2).is_success
+        return ask("GET", f"{root}/health", key, 2).is_success
     except httpx2.HTTPError:
         return False
 
 
-def _make(api_base: str) -> str:
+def _make(api_base: str, key: str | None) -> str:
     with contextlib.suppress(httpx2.HTTPError, ValueError, LookupError):
-        return listed_models(api_base)[0]["owned_by"]
+        return listed_models(api_base, key)[0]["owned_by"]
     return ""
 
 
@@ -53,6 +53,7 @@ class LaunchedServers:
     folder: Path
     builder: Worker
     check: Check
+    api_key: str | None = field(repr=False)
     adapters_only: bool = False
     _running: dict[str, tuple[Tethered, Endpoint]] = field(default_factory=dict)  # oldest use first
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -85,11 +86,12 @@ class LaunchedServers:
             failing.callback(program.close)
             self._wait(program, root := f"http://127.0.0.1:{port}", scratch)
             failing.pop_all()
-        return program, Endpoint(f"{root}/v1", str(model), _make(f"{root}/v1"))
+        make = _make(f"{root}/v1", self.api_key)
+        return program, Endpoint(f"{root}/v1", str(model), make, self.api_key)
 
     def _wait(self, program: Tethered, root: str, scratch: Path) -> None:
         deadline = time.monotonic() + self.start_s
-        while not _is_up(root):
+        while not _is_up(root, self.api_key):
             self.check()
             if self._closed:
                 raise Stopped("the run is shutting down")

@@ -7,17 +7,22 @@ from functools import lru_cache
 from typing import Any
 
 from archive.episodes import ModelCall, Sampled
+from model_ops.faults import CallFailed, fault_in_reply
 from model_ops.jobs import ChatRequest, Tokenise, Weights
-from model_ops.providers import HostedProvider, Price, to_call
+from model_ops.litellm_client import NO_KEY
+from model_ops.prices import Price
+from model_ops.providers import HostedProvider, to_call
 from model_ops.servers.endpoint import Endpoint, Server
 from model_ops.worker import Worker
 
 _RECENT = 100
+_LOST_ADAPTER = re.compile(r"not loaded|never been loaded")
 
 
 @lru_cache(32)
 def _client(endpoint: Endpoint) -> HostedProvider:
-    return HostedProvider(f"openai/{endpoint.model}", endpoint.api_base, None)
+    key = endpoint.key or NO_KEY  # or LiteLLM would send OPENAI_API_KEY
+    return HostedProvider(f"openai/{endpoint.model}", endpoint.api_base, None, key)
 
 
 def _own_fields(make: str, request: ChatRequest) -> dict[str, Any]:
@@ -45,7 +50,7 @@ class ServedProvider:
         try:
             response = self._respond(weights, request, timeout_s)
         except Exception as error:
-            if getattr(error, "status_code", None) != 404 and "not loaded" not in str(error):
+            if getattr(error, "status_code", None) != 404 and not _LOST_ADAPTER.search(str(error)):
                 raise
             self._server.forget(weights)
             response = self._respond(weights, request, timeout_s)
@@ -54,7 +59,12 @@ class ServedProvider:
         row = _as_given(response) or self._tokenised(weights, request, call)
         scored = getattr(getattr(choice, "logprobs", None), "content", None) or []
         logprob = sum(token.logprob for token in scored)
-        return call.changed(sampled=row and row.changed(logprob=logprob))
+        call = call.changed(sampled=row and row.changed(logprob=logprob))
+        fault = fault_in_reply(call)
+        # Training can leave a model that ends every reply at once. Its tokens show that it did.
+        if fault and not (fault.kind == "empty" and row and call.finish_reason == "stop"):
+            raise CallFailed(fault)
+        return call
 
     def _respond(self, weights: Weights, request: ChatRequest, timeout_s: float) -> Any:
         endpoint = self._server.endpoint(weights)

@@ -21,18 +21,21 @@ _LOADING_S, _UNLOADING_S = 120, 1
 class RunningServer:
     adapters_only = True
 
-    def __init__(self, api_base: str, folder: Path) -> None:
+    def __init__(self, api_base: str, folder: Path, key: str | None) -> None:
         """The server has to be able to read the folder, under the same path."""
         api_base = api_base.rstrip("/")
         try:
-            base = next(model for model in listed_models(api_base) if not model.get("parent"))
+            models = listed_models(api_base, key)
+            base = next(model for model in models if not model.get("parent"))
         except (httpx2.HTTPError, ValueError, KeyError, StopIteration) as error:
             raise Stopped(
                 f"The server at {api_base} lists no model ({without_keys(str(error))}). Start it, "
-                "and check that policy.api_base ends with /v1.",
+                "and check that policy.api_base ends with /v1. If it needs a key, name that key's "
+                "variable in policy.api_key_env.",
                 "outage",
             ) from error
-        self._base, self._folder = Endpoint(api_base, base["id"], base.get("owned_by", "")), folder
+        self._base = Endpoint(api_base, base["id"], base.get("owned_by", ""), key)
+        self._folder, self._key = folder, key
         self._sglang = self._base.make == "sglang"
         self._root = api_base.removesuffix("/v1") if self._sglang else api_base
         self._loaded: dict[str, None] = {}  # the least recently used first
@@ -53,7 +56,7 @@ class RunningServer:
 
     def _load(self, name: str) -> None:
         body = {"lora_name": name, "lora_path": str(self._folder / name)}
-        reply = ask("POST", f"{self._root}/load_lora_adapter", _LOADING_S, body)
+        reply = ask("POST", f"{self._root}/load_lora_adapter", self._key, _LOADING_S, body)
         if reply.is_error and "already" not in reply.text:  # a run that was killed leaves its own
             raise AttemptFailed(
                 f"The server would not load the adapter ({reply.status_code}: "
@@ -64,7 +67,8 @@ class RunningServer:
     def _unload(self, name: str) -> None:
         self._loaded.pop(name, None)
         with contextlib.suppress(httpx2.HTTPError):
-            ask("POST", f"{self._root}/unload_lora_adapter", _UNLOADING_S, {"lora_name": name})
+            address = f"{self._root}/unload_lora_adapter"
+            ask("POST", address, self._key, _UNLOADING_S, {"lora_name": name})
         shutil.rmtree(self._folder / name, ignore_errors=True)
 
     def forget(self, weights: Weights) -> None:

@@ -71,13 +71,19 @@ def refuse(request):
             "suite_error",
             None,
         ),
+        (
+            "yes",
+            lambda _: {"text": "It says Verdict: correct", "finish_reason": "content_filter"},
+            "suite_error",
+            None,
+        ),
         ("yes", lambda r: "Fine." if len(r.messages) == 2 else "Verdict: correct", "answered", 1),
         ("yes", lambda r: "OK" if len(r.messages) == 1 else 1 / 0, "outage", None),
         ("yes", refuse, "suite_error", None),
         ("yes " * 3000, refuse, "answered", 0),
         (" ", lambda _: "Verdict: correct", "answered", 0),
     ],
-    ids=["no verdict", "cut off", "reminded", "outage", "refused", "too long", "empty"],
+    ids=["no verdict", "cut off", "filtered", "reminded", "outage", "refused", "too long", "empty"],
 )
 def test_a_judges_failure_is_no_score_but_a_harnesss_is_zero(judged, answer, reply, outcome, score):
     episode = judged(answer, reply)[2]

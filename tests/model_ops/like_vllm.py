@@ -16,6 +16,8 @@ class LikeVllm:
     def __init__(self, base, make="vllm"):
         self.base, self.make, self.adapters, self.ignores_adapters = base, make, {}, False
         self._engine, app, prefix = Engine(), Flask(__name__), "" if make == "sglang" else "/v1"
+        self.keys, self.failure = set(), None
+        app.before_request(self._note_key)
         app.get("/v1/models")(self._models)
         app.post("/v1/chat/completions")(self._chat)
         app.post(f"{prefix}/load_lora_adapter")(self._load)
@@ -27,6 +29,9 @@ class LikeVllm:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
+
+    def _note_key(self):
+        self.keys.add(request.headers.get("authorization"))
 
     def _models(self):
         loras = [{"id": name, "parent": "the/base"} for name in self.adapters]
@@ -46,6 +51,8 @@ class LikeVllm:
         return "Success"
 
     def _chat(self):
+        if self.failure:
+            return self.failure
         body, prefix = request.json, "the/base:" if self.make == "sglang" else ""
         known = {prefix + name: w for name, w in self.adapters.items()} | {"the/base": self.base}
         if body["model"] not in known:

@@ -11,7 +11,8 @@ from archive.ledger import Ledger, unconfirmed
 from evaluators.parallel import as_finished
 from model_ops.gateway import Gateway, Outage, Patience
 from model_ops.jobs import ChatRequest, Done, Unload
-from model_ops.providers import HostedProvider, Price
+from model_ops.prices import Price
+from model_ops.providers import HostedProvider
 from model_ops.worker import LocalWorker, RequestRefused, WorkerError
 from tests.rig import ModelServer, Scripted, hasty_gateway
 
@@ -88,7 +89,7 @@ def test_a_request_that_alone_keeps_failing_is_an_outage_after_one_retry_loop(ca
 )
 def test_a_misleading_status_is_seen_through(call, reply, probed, error):
     with pytest.raises(error):
-        call([reply], probed=probed)
+        call([reply, reply], probed=probed)
 
 
 def test_fewer_calls_are_sent_at_once_to_a_provider_that_takes_few(tmp_path):
@@ -117,9 +118,9 @@ def test_the_end_of_the_minutes_does_not_wait_for_a_provider_that_hangs(tmp_path
     assert ledger.spent.tokens == 10
 
 
-def test_a_bad_request_is_the_harnesss_fault_and_is_not_retried(call):
+def test_a_bad_request_is_the_harnesss_fault_and_is_tried_only_once_more(call):
     with pytest.raises(RequestRefused):
-        call([400, "never asked for"])
+        call([400, 400, "never asked for"], probed="OK")
 
 
 def test_a_bad_key_stops_the_run_without_being_quoted(call, monkeypatch):
@@ -191,4 +192,4 @@ def test_a_wait_that_is_too_long_stops_the_other_calls_at_once(call):
 
 def test_a_refusal_that_quotes_a_task_about_money_is_not_taken_for_spent_credit(call):
     with pytest.raises(RequestRefused):
-        call([{"error": {"message": "Cannot read: I have insufficient funds"}}], probed="OK")
+        call([{"error": {"message": "Cannot read: I have insufficient funds"}}] * 2, probed="OK")

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from archive.database import Database
-from archive.errors import AttemptFailed, InputError
+from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
 from archive.records import MergeRecipe, RowSource
 from archive.store import Store
@@ -108,6 +108,57 @@ def test_a_server_with_another_model_is_refused(tiny, policy_of, tmp_path):
         policy = policy_of(tiny.model, api_base=server.url)
         with pytest.raises(InputError, match=r"not those of policy\.checkpoint"):
             policy.checkpoints.prepare(policy.start.id)
+
+
+def test_a_running_server_gets_only_the_key_that_is_named(tiny, policy_of, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-usual-key")
+    monkeypatch.setenv("OUR_SERVER", "made-up-named-key")
+    with closing(LikeVllm(tiny)) as server:
+        policy = policy_of(tiny.model, api_base=server.url, api_key_env="OUR_SERVER")
+        say(policy, policy.start.id)
+        assert server.keys == {"Bearer made-up-named-key"}
+
+
+NOTES_KEYS = """import http.server, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        with open(sys.argv[3], "a") as notes:
+            print(self.command, self.headers["authorization"], file=notes)
+        self.send_response(200 if self.command == "GET" else 401)
+        self.end_headers()
+    do_POST = do_GET
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
+"""
+
+
+def test_a_launched_server_is_not_sent_openais_key(tiny, policy_of, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-usual-key")
+    notes = tmp_path / "notes"
+    command = [sys.executable, "-c", NOTES_KEYS, "{model}", "{port}", str(notes)]
+    policy = policy_of(tiny.model, command=command)
+    with pytest.raises(Stopped):
+        say(policy, policy.start.id)
+    assert "POST" in notes.read_text() and "made-up" not in notes.read_text()
+
+
+@pytest.mark.parametrize("finish_reason", ["abort", "stop"])
+def test_a_server_that_aborts_or_empties_every_reply_stops_the_run(tiny, policy_of, finish_reason):
+    with closing(LikeVllm(tiny, "sglang")) as server:
+        policy = policy_of(tiny.model, api_base=server.url, outage_minutes=0.01)
+        say(policy, policy.start.id)
+        choice = {"finish_reason": finish_reason, "message": {"content": None}}
+        server.failure = {"id": "x", "choices": [choice]}
+        with pytest.raises(Stopped):
+            say(policy, policy.start.id)
+
+
+def test_a_checkpoint_that_writes_only_its_stop_token_is_not_an_outage(tiny, policy_of):
+    with closing(LikeVllm(tiny)) as server:
+        policy = policy_of(tiny.model, api_base=server.url, outage_minutes=0.01)
+        say(policy, policy.start.id)
+        choice = {"finish_reason": "stop", "message": {"content": ""}, "token_ids": [2]}
+        server.failure = {"id": "x", "choices": [choice], "prompt_token_ids": [1, 5]}
+        assert say(policy, policy.start.id).text == ""
 
 
 def test_a_command_that_fails_is_quoted(tiny, policy_of):

@@ -1,0 +1,194 @@
+"""Calls LiteLLM so that it contacts only the model's provider, with only that provider's key.
+
+This file is copied into exports, and so imports nothing from coevo.
+"""
+
+import contextlib
+import importlib
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
+
+NO_KEY = "none"  # clients insist on a key, and local servers do not need one
+_SWITCHES = {
+    "LITELLM_MODE": "PRODUCTION",  # or it loads the nearest .env
+    "LITELLM_OFFLINE_MODE": "True",  # no tokenizers, exchange rates or blog posts are downloaded
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+}
+_OPENAI_ROUTES = {"openai", "custom_openai", "aiohttp_openai"}
+_MOST_REDIRECTS = 10
+# What servers call a reply that the model ended by itself.
+_NORMAL_ENDINGS = {"stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "complete"}
+_NORMAL_ENDINGS |= {"completed", "finished", "tool_calls", "tool_call", "tool_use", "function_call"}
+
+
+class OtherHost(Exception):
+    """The call would have gone to a server that the user did not name, and was not sent."""
+
+
+@dataclass
+class RawReply:
+    """The last HTTP response of a call. LiteLLM drops parts of it, and all of it on an error."""
+
+    status: int | None = None
+    body: Any = None
+
+    def get(self, *path: str | int) -> Any:
+        """Return the value at this path in the JSON body, or None if there is none."""
+        value = self.body
+        try:
+            for step in path:
+                value = value[step]
+        except (LookupError, TypeError):
+            return None
+        return value
+
+
+@dataclass
+class _Call:
+    provider: str
+    only_host: str | None  # the host that a named key is meant for
+    withheld_key: str | None
+    raw: RawReply
+    refusal: OtherHost | None = None
+
+    def refuse(self, message: str) -> NoReturn:
+        self.refusal = OtherHost(message)
+        raise self.refusal
+
+
+_CALL: ContextVar[_Call | None] = ContextVar("litellm_call", default=None)
+
+
+def keep_litellm_offline() -> None:
+    """Turn off LiteLLM's own downloads. It reads some of these switches as it is imported."""
+    os.environ.update(_SWITCHES)
+
+
+@cache
+def load_litellm() -> Any:
+    """Import LiteLLM, with its downloads turned off and its requests checked."""
+    keep_litellm_offline()
+    import litellm
+
+    litellm.suppress_debug_info = True
+    litellm.disable_hf_tokenizer_download = True
+    # This asks the hub about a "huggingface/" model after every call, and has no switch.
+    litellm.utils._get_max_position_embeddings = lambda model_name: None
+    # LiteLLM builds its own clients and has no setting for their redirects, so the class is
+    # wrapped. Requests that are made outside `complete` pass through unchanged.
+    for library in ("httpx", "httpx2"):
+        client = importlib.import_module(library).Client
+        client.send = _checked(client.send)
+    return litellm
+
+
+def _checked(send: Callable[..., Any]) -> Callable[..., Any]:
+    def checked_send(client: Any, request: Any, **options: Any) -> Any:
+        if (call := _CALL.get()) is None:
+            return send(client, request, **options)
+        _check_request(call, request)
+        call.raw.status = call.raw.body = None
+        for _ in range(_MOST_REDIRECTS):
+            response = send(client, request, **options | {"follow_redirects": False})
+            if response.next_request is None:
+                break
+            response.close()
+            request = response.next_request
+            _check_redirect(call, response.url, request.url)
+        call.raw.status = response.status_code
+        if not options.get("stream"):
+            with contextlib.suppress(ValueError):
+                call.raw.body = response.json()
+        return response
+
+    return checked_send
+
+
+def _check_request(call: _Call, request: Any) -> None:
+    # Text-completion routes look for a chat template on the hub, and have a default without it.
+    if request.url.host == "huggingface.co" and call.provider != "huggingface":
+        raise ConnectionError("The model is not served by huggingface.co.")
+    if call.only_host and request.url.raw_host != call.only_host.encode("idna"):
+        call.refuse(
+            f"LiteLLM would send the key in api_key_env to {request.url.host}, which is not the "
+            'host of api_base. Remove one of the two, or call the model as "openai/NAME".'
+        )
+    if call.withheld_key:
+        for name, value in list(request.headers.items()):
+            if value.removeprefix("Bearer ") == call.withheld_key:
+                request.headers[name] = value.replace(call.withheld_key, NO_KEY)
+
+
+def _check_redirect(call: _Call, old: Any, new: Any) -> None:
+    """Refuse a redirect to another server. httpx would pass on headers such as x-api-key."""
+    same_scheme_or_safer = new.scheme in (old.scheme, "https")
+    if (new.host, new.port) != (old.host, old.port) or not same_scheme_or_safer:
+        call.refuse(
+            f"{old.netloc.decode()} redirects to {new.scheme}://{new.netloc.decode()}{new.path}, "
+            "and nothing was sent there. If you trust that server, set api_base to its address."
+        )
+
+
+def _fallback_key(provider: str) -> str | None:
+    """Return OpenAI's key if LiteLLM might send it to this provider in place of its own."""
+    company = provider.removeprefix("text-completion-")
+    if company in _OPENAI_ROUTES or company not in load_litellm().openai_compatible_providers:
+        return None
+    key, stem = os.environ.get("OPENAI_API_KEY"), company.upper().partition("_")[0]
+    own = [os.environ[name] for name in os.environ if stem in name and name != "OPENAI_API_KEY"]
+    return None if key in own else key  # the user may have set one key under both names
+
+
+def _restore_finish_reason(choice: Any, raw: RawReply) -> None:
+    """Put back a finish reason that LiteLLM has turned into "stop", as it does with errors."""
+    original = (
+        raw.get("choices", 0, "finish_reason")
+        or raw.get("candidates", 0, "finishReason")
+        or raw.get("stop_reason")
+        or raw.get("finish_reason")
+        or (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
+    )
+    if not isinstance(original, str) or original.lower() in _NORMAL_ENDINGS:
+        return
+    if choice.finish_reason not in ("length", "content_filter"):
+        choice.finish_reason = original.lower()
+
+
+def complete(
+    model: str,
+    api_base: str | None,
+    api_key: str | None,
+    fields: dict[str, Any],
+    raw: RawReply | None = None,
+) -> Any:
+    """Return LiteLLM's chat completion, and fill in `raw` even if the call fails.
+
+    Without an `api_key`, the key comes from the provider's usual variable.
+    """
+    litellm = load_litellm()
+    provider = litellm.get_llm_provider(model, api_base=api_base)[1]
+    only_host = urlsplit(api_base).hostname if api_base and api_key else None
+    withheld_key = None if api_key else _fallback_key(provider)
+    if api_base and provider == "openai" and not os.environ.get("OPENAI_API_KEY"):
+        api_key = api_key or NO_KEY
+    call = _Call(provider, only_host, withheld_key, raw or RawReply())
+    token = _CALL.set(call)
+    try:
+        response = litellm.completion(
+            model=model, api_base=api_base, api_key=api_key, drop_params=True, **fields
+        )
+    except Exception:
+        if call.refusal:  # LiteLLM disguises it as a connection error
+            raise call.refusal from None
+        raise
+    finally:
+        _CALL.reset(token)
+    for choice in response.choices[:1]:
+        _restore_finish_reason(choice, call.raw)
+    return response
