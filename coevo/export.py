@@ -25,14 +25,14 @@ from harness_gen.files import write_harness
 from model_ops.checkpoints import CHECKPOINT_FOLDER
 from model_ops.jobs import ChatRequest
 from model_ops.model_files import folder_id
-from model_ops.weights import cached_revision, copy_weights
+from model_ops.weights import copy_weights, recorded_revisions
 
 _RUNTIME = {
     "coevo.exported": ("__init__", "agent", "command_line", "retrieval"),
     "evaluators.sandbox": ("proxies", "routing"),
     "evaluators": ("memory", "seeds", "tool_calls"),
     "model_ops.local": ("dialect", "encoder", "loading", "standalone"),
-    "model_ops": ("model_files",),
+    "model_ops": ("litellm_client", "model_files"),
 }
 _RUN_PY = """import os
 import sys
@@ -123,13 +123,6 @@ def _copy_embedder(source: Path, setup: Setup, target: Path) -> None:
         shutil.copyfile(pooling, target / _POOLING)
 
 
-def _base_revision(setup: Setup) -> str | None:
-    name = setup.campaign["policy"]["checkpoint"]
-    if name is None or Path(name).is_absolute():
-        return None
-    return setup.revisions.get(name) or cached_revision(name, setup.identity["the policy model"])
-
-
 def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None:
     campaign = relocated(setup.campaign, Path(setup.folder), run.path.resolve())
     policy, embedder = campaign["policy"], campaign["search"]["embedder"]
@@ -138,7 +131,8 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
         "model": policy["model"] or policy["checkpoint"],
         "hosted": policy["model"] is not None,
         "api_base": policy["api_base"],
-        "model_revision": _base_revision(setup),
+        "api_key_env": policy.get("api_key_env"),
+        "model_revision": recorded_revisions(setup).get(policy["checkpoint"]),
         "model_id": setup.identity["the policy model"],
         "embedder": "embedder" if Path(embedder).is_absolute() else embedder,
         "embedder_revision": setup.revisions.get(embedder),

@@ -4,11 +4,14 @@ Its state holds only ids. The store is the one truth, so there is no checkpointe
 run starts at `choose`, finds the unfinished attempt, and passes over the work already done.
 """
 
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypedDict
 
 from langgraph.graph import END, START, StateGraph
+from langsmith import tracing_context
 
 from archive.errors import AttemptFailed, BudgetSpent
 from archive.records import Attempt
@@ -103,6 +106,19 @@ def _node(search: Search, name: str, step: Step) -> Callable[[State], State | No
     return node
 
 
+@contextmanager
+def _without_tracing() -> Iterator[None]:
+    """Stop LangGraph sending this graph's traces to LangSmith, as a user's variables may ask."""
+    # With tracing off, langchain-core raises an error if either of these older switches is set.
+    names = [name for name in ("LANGCHAIN_TRACING", "LANGCHAIN_HANDLER") if name in os.environ]
+    removed = {name: os.environ.pop(name) for name in names}
+    try:
+        with tracing_context(enabled=False):
+            yield
+    finally:
+        os.environ.update(removed)
+
+
 def run_search(search: Search) -> str:
     """Search until there is a reason to stop, and return it."""
     steps.record_overdue(search)
@@ -110,7 +126,9 @@ def run_search(search: Search) -> str:
     patience_s = _ON_A_STOP_S
     try:
         try:
-            reason = build_graph(search).invoke({}, {"recursion_limit": sys.maxsize})["stop_reason"]
+            with _without_tracing():
+                end = build_graph(search).invoke({}, {"recursion_limit": sys.maxsize})
+            reason = end["stop_reason"]
         except BudgetSpent as unit:
             reason = f"budget_{unit}"
             warn_if_crowded_out(search)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from archive.clock import active_time
 from archive.episodes import ModelCall
 from archive.errors import BudgetSpent, CoevoError, Stopped
 from archive.ledger import Ledger
@@ -60,7 +61,7 @@ class Gateway:
         patience: Patience | None = None,
         say: Callable[[str], None] = lambda text: None,
         sleep: Callable[[float], None] = time.sleep,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] = active_time,
         *,
         name: str = "",
     ) -> None:

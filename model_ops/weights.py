@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from archive.errors import InputError
+from archive.results import Setup
 from model_ops.model_files import folder_id, is_whole, model_files, snapshot
 
 
@@ -35,8 +36,8 @@ def _download(hub_id: str, revision: str | None) -> Path:
         ) from error
 
 
-def cached_revision(hub_id: str, checkpoint: str) -> str | None:
-    """Return the cached commit whose files are that checkpoint's, for a run that recorded none."""
+def _cached_revision(hub_id: str, checkpoint: str) -> str | None:
+    """Return the commit in the local cache whose files are that checkpoint's."""
     from huggingface_hub import CacheNotFound, scan_cache_dir
 
     try:
@@ -45,6 +46,15 @@ def cached_revision(hub_id: str, checkpoint: str) -> str | None:
         return None
     commits = (commit for repo in repos for commit in repo.revisions)
     return next((c.commit_hash for c in commits if folder_id(c.snapshot_path) == checkpoint), None)
+
+
+def recorded_revisions(setup: Setup) -> dict[str, str]:
+    """Return the commits that a run uses. Format 1 has none, but has its base model's hash."""
+    base = setup.campaign["policy"]["checkpoint"]
+    if base and base not in setup.revisions and not Path(base).is_absolute():
+        commit = _cached_revision(base, setup.identity["the policy model"])
+        return setup.revisions | ({base: commit} if commit else {})
+    return setup.revisions
 
 
 class PinnedModels:

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -25,10 +25,15 @@ from evaluators.sandbox.routing import is_chat, routing
 from evaluators.seeds import call_seed, episode_seed
 from evaluators.tool_calls import call_problem, parsed
 from model_ops.litellm_client import NO_KEY, complete, keep_litellm_offline
+from model_ops.model_files import folder_id, snapshot
 
 
 class Unprepared(ValueError):
     """The task lacks what the suite's tools are set up from."""
+
+
+class OtherWeights(ValueError):
+    """The base model that the export names is not the one that was scored."""
 
 
 @dataclass
@@ -49,9 +54,11 @@ class Agent:
         self.needs: list[str] = self._settings["inputs"]
         has_tools = (self._folder / "runtime" / "suite" / "tools.py").exists()
         self._tools = importlib.import_module(".suite.tools", __package__) if has_tools else None
-        self._examples = Examples(self._folder, self._source("embedder"))
+        self._examples = Examples(self._folder, partial(self._model_folder, "embedder"))
         self._one_task, self._one_call = threading.Lock(), threading.Lock()
         self._calling: int | None = None  # the thread whose requests go to the real provider
+        if not self._settings["hosted"]:
+            self._weights = self._model_folder("model")
         sys.path.insert(0, str(self._folder / "harness"))
         # Clients insist on a key. Local servers, and the harness's own clients, do not need one.
         os.environ.setdefault("OPENAI_API_KEY", NO_KEY)
@@ -146,9 +153,19 @@ class Agent:
         seed = call_seed(episode.seed, next(episode.calls), request.get("seed"))
         return self._local_model(request | {"seed": seed})
 
-    def _source(self, key: str) -> str:
-        """A model that is in the export, or else the hub's."""
-        return str(self._folder / key if (self._folder / key).is_dir() else self._settings[key])
+    def _model_folder(self, key: str) -> Path:
+        """Return the model that is in the export, or else the one that the campaign used."""
+        if (self._folder / key).is_dir():
+            return self._folder / key
+        name, revision = self._settings[key], self._settings[f"{key}_revision"]
+        folder = Path(name) if Path(name).is_absolute() else snapshot(name, revision)
+        # A commit fixes the weights. Without one, only their hash can show that they are the same.
+        if key == "model" and not revision and folder_id(folder) != self._settings["model_id"]:
+            raise OtherWeights(
+                f"{name} no longer holds the weights that this agent was scored with. Restore "
+                'them, or point "model" or "model_revision" in agent.json at them.'
+            )
+        return folder
 
     @cached_property
     def _client(self) -> openai.OpenAI:
@@ -159,4 +176,4 @@ class Agent:
         from model_ops.local.standalone import LocalModel
 
         adapter = self._folder / "adapter"
-        return LocalModel(self._source("model"), adapter if adapter.exists() else None)
+        return LocalModel(self._weights, adapter if adapter.exists() else None)

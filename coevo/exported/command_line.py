@@ -67,9 +67,10 @@ def _verify(agent: Agent, tasks: list[dict[str, Any]]) -> None:
 
 
 def main(folder: Path) -> None:
-    parser, agent = _parser(), Agent(folder)
+    parser = _parser()
     arguments = parser.parse_args()
     try:
+        agent = Agent(folder)
         tasks = _tasks(arguments, folder, agent.needs)
     except (OSError, ValueError) as error:
         parser.error(str(error))

@@ -31,7 +31,7 @@ from evaluators.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
 from model_ops.embeddings import WorkerEmbedder
-from model_ops.weights import fetch_model, lasting_name
+from model_ops.weights import PinnedModels, lasting_name, recorded_revisions
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _stopping_cleanly() -> Iterator[None]:
         raise Stopped(f"A disk is full: {error}. Make room.", "disk_full") from error
 
 
-def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
+def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str, str]) -> None:
     runner, splits = engine.runner, engine.inputs.splits
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
     campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
@@ -70,7 +70,9 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
     folder = str(engine.run.resolve())
     if setup := store.setup:
         priced &= setup.priced
-        store.set_setup(setup.changed(campaign=campaign, folder=folder, priced=priced))
+        store.set_setup(
+            setup.changed(campaign=campaign, folder=folder, priced=priced, revisions=revisions)
+        )
         return
     store.checkpoints.put(engine.policy.start.id, engine.policy.start)
     runner.log.add_tasks("train", splits.train)
@@ -85,6 +87,7 @@ def _record_setup(engine: Engine, identity: dict[str, str]) -> None:
             tasks=splits.sizes,
             environments=splits.environments,
             near_duplicates_grouped=splits.near_duplicates_grouped,
+            revisions=revisions,
             scored_by=scoring_code(),
             scores_state=runner.suite.scores_state,
             priced=priced,
@@ -128,15 +131,17 @@ def start_engine(
         server.start()
 
         display.phase("loading models")
-        encoder = WorkerEmbedder(server, fetch_model(campaign.search.embedder))
+        models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
+        encoder = WorkerEmbedder(server, models.fetch(campaign.search.embedder))
         embed = StoredEmbedder(database, lasting_name(campaign.search.embedder), encoder)
         if campaign.policy.model:
             policy = hosted_policy(campaign.policy, ledger, display.say)
         else:
-            policy = local_policy(campaign.policy, ledger, store, run, machines, display.say)
+            base = models.fetch(campaign.policy.name)
+            policy = local_policy(campaign.policy, base, ledger, store, run, machines, display.say)
         stack.callback(policy.close)
         services = start_services(
-            stack, campaign, inputs.suite, ledger, machines.helping, run / LOG, display.say
+            stack, campaign, inputs.suite, models, ledger, machines.helping, run / LOG, display.say
         )
         display.scoring = " (model-judged)" * bool(campaign.judge)
         limits = _limits(campaign, inputs)
@@ -166,6 +171,6 @@ def start_engine(
         )
         display.phase(f"indexing {len(labelled.tasks):,} train tasks")
         if not testing:
-            _record_setup(engine, identity)
+            _record_setup(engine, identity, models.revisions)
         labelled.build()
         yield engine

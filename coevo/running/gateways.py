@@ -8,9 +8,10 @@ from coevo.settings.hosting import HostSettings
 from model_ops.facts import ModelFacts, local_facts
 from model_ops.gateway import Gateway, Patience
 from model_ops.jobs import Weights
+from model_ops.model_files import folder_id
 from model_ops.prices import Price
 from model_ops.providers import HostedProvider, LocalProvider
-from model_ops.weights import fetch_model, folder_id
+from model_ops.weights import PinnedModels
 from model_ops.worker import Worker
 
 
@@ -34,8 +35,10 @@ def connect(
     return provider.facts, Gateway(provider, ledger, patience, say, name=f"{section} {model}")
 
 
-def fixed_model(checkpoint: str, ledger: Ledger, server: Worker) -> tuple[ModelFacts, Gateway]:
-    folder = fetch_model(checkpoint)
+def fixed_model(
+    checkpoint: str, models: PinnedModels, ledger: Ledger, server: Worker
+) -> tuple[ModelFacts, Gateway]:
+    folder = models.fetch(checkpoint)
     weights = Weights(id=folder_id(folder), model=folder)
     gateway = Gateway(LocalProvider(server, lambda _: weights), ledger)
     return local_facts(checkpoint, folder), gateway

@@ -16,12 +16,12 @@ from model_ops.checkpoints import CHECKPOINT_FOLDER, Checkpoints
 from model_ops.facts import ModelFacts, local_facts
 from model_ops.gateway import Gateway, Patience
 from model_ops.jobs import Weights
+from model_ops.model_files import folder_id
 from model_ops.providers import LocalProvider
 from model_ops.servers.checkpoints import ServedCheckpoints
 from model_ops.servers.endpoint import Server
 from model_ops.servers.launched import LaunchedServers
 from model_ops.servers.running import RunningServer
-from model_ops.weights import fetch_model, folder_id
 from model_ops.worker import Worker
 
 _TIMEOUT_S = 300
@@ -58,13 +58,13 @@ def _server(settings: PolicySettings, ledger: Ledger, run: Path, builder: Worker
 
 def local_policy(
     settings: PolicySettings,
+    folder: Path,
     ledger: Ledger,
     store: Store,
     run: Path,
     machines: Machines,
     say: Callable[[str], None],
 ) -> Policy:
-    folder = fetch_model(settings.name)
     base = Weights(id=folder_id(folder), model=folder)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
     facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48

@@ -15,6 +15,7 @@ from evaluators.judge import Judge
 from evaluators.suite import StandIn, Suite
 from meta_agent.task_writer import TaskWriter
 from model_ops.gateway import Gateway
+from model_ops.weights import PinnedModels
 from model_ops.worker import Worker
 
 _TIMEOUT_S = 300
@@ -32,6 +33,7 @@ def start_services(
     stack: ExitStack,
     campaign: Campaign,
     suite: Suite,
+    models: PinnedModels,
     ledger: Ledger,
     worker: Worker,
     log: Path,
@@ -45,7 +47,7 @@ def start_services(
         if settings.model:
             _, gateway = connect(section, settings.model, settings, _TIMEOUT_S, ledger, say)
         else:
-            _, gateway = fixed_model(settings.name, ledger, worker)
+            _, gateway = fixed_model(settings.name, models, ledger, worker)
         gateways.append((settings, gateway))
         return settings.name, gateway, settings.max_tokens or _TOKENS[section][bool(settings.model)]
 

@@ -6,12 +6,12 @@ import shutil
 import socket
 import tempfile
 import threading
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx2
 
+from archive.clock import active_time
 from archive.errors import AttemptFailed, Stopped
 from archive.keys import without_keys
 from archive.waiting import POLL_S, Check
@@ -90,7 +90,7 @@ class LaunchedServers:
         return program, Endpoint(f"{root}/v1", str(model), make, self.api_key)
 
     def _wait(self, program: Tethered, root: str, scratch: Path) -> None:
-        deadline = time.monotonic() + self.start_s
+        deadline = active_time() + self.start_s
         while not _is_up(root, self.api_key):
             self.check()
             if self._closed:
@@ -99,7 +99,7 @@ class LaunchedServers:
                 raise AttemptFailed(
                     f"policy.command ended with status {status}. {_last_words(scratch)}"
                 )
-            if time.monotonic() > deadline:
+            if active_time() > deadline:
                 raise AttemptFailed(
                     f"policy.command did not answer at /health within policy.outage_minutes. "
                     f"{_last_words(scratch)}"

@@ -43,7 +43,15 @@ def policy_of(machines, tmp_path, monkeypatch):
 
         def build(model, **settings):
             store, settings = Store(database), PolicySettings(checkpoint=str(model), **settings)
-            policy = local_policy(settings, Ledger(database, {}), store, tmp_path, machines, print)
+            policy = local_policy(
+                settings,
+                Path(settings.name),
+                Ledger(database, {}),
+                store,
+                tmp_path,
+                machines,
+                print,
+            )
             store.checkpoints.put(policy.start.id, policy.start)
             stack.callback(policy.close)
             return policy
