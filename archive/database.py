@@ -14,6 +14,8 @@ from archive.keys import keys, without_keys
 
 FILE_NAME = "archive.sqlite"
 _OUTLASTING = {"ledger", "unconfirmed", "vectors", "openings"}  # a false start
+_IN_EVERY_FORMAT = {"meta", "harnesses", "attempts", "episodes", "ledger"}
+_SMALLEST_DATABASE = 512  # bytes. SQLite would take a file of one byte for an empty database.
 
 
 def _connect(path: Path, writable: bool) -> sqlite3.Connection:
@@ -27,7 +29,47 @@ def _connect(path: Path, writable: bool) -> sqlite3.Connection:
     return connection
 
 
+def _table_names(connection: sqlite3.Connection) -> set[str]:
+    rows = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+    return {name for (name,) in rows}
+
+
+def _own_tables() -> set[str]:
+    with closing(sqlite3.connect(":memory:")) as empty:
+        migrate(empty)
+        return _table_names(empty)
+
+
+def holds_a_store(run: Path) -> bool:
+    """Return whether the folder has coevo's store. A kill during the start may leave it empty.
+
+    Raises InputError, having changed nothing, if its archive.sqlite is some other file.
+    """
+    path = run / FILE_NAME
+    if not path.exists():
+        return False
+    refusal = f"{path} is not coevo's store, and is left as it is. Choose another folder."
+    if not path.is_file() or 0 < path.stat().st_size < _SMALLEST_DATABASE:
+        raise InputError(refusal)
+    # Without a log to read, `immutable` keeps SQLite from making files beside the database.
+    options = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    uri = f"{path.resolve().as_uri()}?{options}"
+    try:
+        with closing(sqlite3.connect(uri, uri=True, timeout=30)) as probe:
+            probe.execute("BEGIN")  # so that both are read from one state of a run that is starting
+            version, tables = version_of(probe), _table_names(probe)
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{path} cannot be opened: {error}.") from error
+    if version == 0 and not tables:
+        return False
+    if version == 0 or not tables >= _IN_EVERY_FORMAT:
+        raise InputError(refusal)
+    return True
+
+
 def _open(path: Path, writable: bool) -> sqlite3.Connection:
+    if not holds_a_store(path.parent) and not writable:
+        raise InputError(f"{path} holds no run yet. Start one with `coevo run`.")
     connection = _connect(path, writable)
     version, newest = version_of(connection), len(MIGRATIONS)
     if version > newest:
@@ -37,8 +79,6 @@ def _open(path: Path, writable: bool) -> sqlite3.Connection:
     if writable:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = NORMAL")
-    elif version == 0:
-        raise InputError(f"{path} holds no run yet. Start one with `coevo run`.")
     elif version < newest:  # a reader migrates a temporary copy
         with closing(connection) as original:
             original.backup(connection := sqlite3.connect("", check_same_thread=False))
@@ -100,11 +140,10 @@ class Database:
             self._connection.executemany(sql, clean)
 
     def start_over(self) -> None:
-        """Forget a false start. What it cost stays on the bill."""
+        """Forget a false start. What it cost stays on the bill, and a user's own tables stay."""
         with self.transaction():
-            for (table,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
-                if table not in _OUTLASTING:
-                    self._connection.execute(f"DELETE FROM {table}")
+            for table in _own_tables() - _OUTLASTING:
+                self._connection.execute(f"DELETE FROM {table}")
 
     def close(self) -> None:
         with self._lock:

@@ -115,10 +115,12 @@ def write_starter(folder: Path, starter: Starter) -> str:
         if getattr(starter, option) not in (*known, None):
             raise InputError(f"--{option} must be one of: {', '.join(known)}.")
     sample = "suite.py" if starter.suite == "own" else "data"
+    if ".." in folder.parts:  # `new/..` does not exist until `new` is made, and then holds files
+        folder = Path(os.path.realpath(folder))
     paths = [folder / name for name in ("campaign.toml", "harness", *[sample] * (not starter.data))]
-    if taken := [path for path in paths if path.exists()]:
+    if taken := [path for path in paths if os.path.lexists(path)]:
         raise InputError(f"{taken[0]} exists already, and is not overwritten. Name another folder.")
-    made = paths[1:] if folder.exists() else [folder]
+    made = paths[1:] if os.path.lexists(folder) else [folder]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         return _write(folder, starter)

@@ -9,7 +9,7 @@ from pathlib import Path
 from archive.episodes import Sampled
 from archive.errors import AttemptFailed
 from archive.ledger import Ledger
-from archive.records import ID_LENGTH, Checkpoint, MergeRecipe, RowSource, Spend, Training
+from archive.records import Checkpoint, MergeRecipe, RowSource, Spend, Training
 from archive.store import Store
 from model_ops.facts import count_parameters
 from model_ops.jobs import (
@@ -26,11 +26,12 @@ from model_ops.jobs import (
     Unload,
     Weights,
 )
-from model_ops.weights import folder_id
+from model_ops.weights import folder_id, model_files
 from model_ops.worker import Worker
 
 CHECKPOINT_FOLDER = "checkpoints"
-SCRATCH = "building"
+# These two are emptied without a look inside, so they have names that no user would choose.
+SCRATCH, SERVING = ".coevo-building", ".coevo-serving"
 # In copies of the model in fp32. Each parent of a merge is first written out in full.
 _ADAPTER_ROOM, _FULL_ROOM, _MERGE_ROOM, _KEPT_MERGES = 0.05, 1.1, 3.2, 3
 # Mean gap in log-probability below which two models count as the same, in nats.
@@ -41,6 +42,13 @@ _ROUNDING = 0.05
 
 def _gap(first: list[float], second: list[float]) -> float:
     return sum(abs(a - b) for a, b in zip(first, second, strict=True)) / len(first)
+
+
+def _is_as_written(files: Path) -> bool:
+    """Return whether a checkpoint's folder holds what coevo put there, and nothing else."""
+    if files.is_symlink() or not files.is_dir():
+        return False
+    return set(files.iterdir()) == model_files(files) and folder_id(files) == files.name
 
 
 class Checkpoints:
@@ -57,6 +65,7 @@ class Checkpoints:
         self._store, self._ledger, self._server, self._builder = store, ledger, server, builder
         self._full_bytes = 4 * count_parameters(base.model)
         self._folder = run.resolve() / CHECKPOINT_FOLDER
+        self._made: set[str] = set()  # by this process, whether or not they passed their checks
         self.support = cache(lambda: builder.call(Inspect(model=base.model), Support))
 
     def weights(self, checkpoint: Checkpoint | str) -> Weights:
@@ -184,13 +193,15 @@ class Checkpoints:
         return self.weights(key)
 
     def keep_only(self, wanted: Iterable[str]) -> None:
-        """Drop the merges that none of these needs, and any files that have no record."""
+        """Drop the merges that none of these needs, and the checkpoints that failed their checks.
+
+        Any other folder may be the user's, and so may one whose files have been changed.
+        """
         stored = {checkpoint.id: checkpoint for checkpoint in self._store.checkpoints.all()}
         needed = {self._full(key).id for key in wanted}
-        for files in list(self._folder.glob("[0-9a-f]" * ID_LENGTH)):
-            if files.name not in stored or (
-                stored[files.name].droppable and files.name not in needed
-            ):
+        unneeded = {key for key, one in stored.items() if one.droppable and key not in needed}
+        for key in unneeded | (self._made - stored.keys()):
+            if _is_as_written(files := self._folder / key):
                 shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
                 files.rename(self._folder / SCRATCH)  # so that a kill cannot leave half of it
         shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
@@ -219,6 +230,7 @@ class Checkpoints:
         key = folder_id(out)
         if not (self._folder / key).exists():
             out.rename(self._folder / key)
+            self._made.add(key)
         return key
 
     def _record(self, checkpoint: Checkpoint) -> Checkpoint:
