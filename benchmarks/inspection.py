@@ -12,7 +12,7 @@ from statistics import median
 from playwright.sync_api import Browser
 
 from benchmarks.planted.running import print_row
-from tests.browser import LOOPBACK_ONLY, SYSTEMS, chromium, viewing
+from tests.browser import LOOPBACK_ONLY, SYSTEMS, chromium, page_address, viewing
 from tests.coevo.campaigns import command
 from tests.invented_run import invent_run
 
@@ -66,12 +66,13 @@ def main() -> None:
             print_row([f"`coevo {one}`", _cell(partial(_seconds, ask))])
         print()
         print_row(["page", "in Chromium", "under Playwright"], heading=True)
-        with viewing(run) as site, chromium() as browser:
+        with viewing(run) as url, chromium() as browser:
             alone = partial(_unattended, SYSTEMS or browser.browser_type.executable_path)
             starting = median(alone("about:blank") for _ in range(REPEATS))
             for path in PAGES:
-                plain = _cell(partial(alone, site + path), less=starting)
-                print_row([f"`{path}`", plain, _cell(partial(_first_visit, browser, site + path))])
+                address = page_address(url, path)
+                plain = _cell(partial(alone, address), less=starting)
+                print_row([f"`{path}`", plain, _cell(partial(_first_visit, browser, address))])
 
 
 if __name__ == "__main__":

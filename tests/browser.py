@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
 
@@ -23,12 +24,18 @@ def chromium():
         yield browser
 
 
+def page_address(url, path):
+    """Puts a path into the address that the viewer printed, and keeps the token."""
+    return urlsplit(url)._replace(path=path).geturl()
+
+
 @contextmanager
 def viewing(run, *flags):
+    """Gives the line that it prints, which is its address with the token."""
     arguments = command("view", run, "--port", 0, *flags)
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as viewer:
         try:
-            yield viewer.stdout.readline().strip().removesuffix("/")
+            yield viewer.stdout.readline().strip()
         finally:
             viewer.terminate()
     assert viewer.returncode == 0

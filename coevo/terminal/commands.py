@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import signal
+import secrets
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +20,7 @@ from coevo.inspection.status import status as status_of
 from coevo.reporting import wording
 from coevo.reporting.fields import summarise
 from coevo.run_folder import split_named
+from coevo.signals import stopping_on_signals
 from coevo.terminal import output
 from coevo.terminal.attempts import attempt_text, attempts_text, dialogue_text, difference_text
 from coevo.terminal.episodes import episodes_text, transcript_text
@@ -228,12 +229,16 @@ def view(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Serve a read-only web app for a run, to this machine only."""
+    """Serve a read-only web app for a run, to whoever on this machine has the printed address."""
     from coevo.viewer.server import HOST, serving
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), serving(folder, port) as server:
-        url = f"http://{HOST}:{server.port}/"
-        output.write(json.dumps({"url": url}) if as_json else url)
+    token = secrets.token_hex(24)
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        stopping_on_signals(),
+        serving(folder, port, token) as server,
+    ):
+        url = f"http://{HOST}:{server.port}/?token={token}"
+        output.write(json.dumps({"url": url, "token": token}) if as_json else url)
         print("Open that address. Ctrl-C stops the viewer, and not the run.", file=sys.stderr)
         server.serve_forever()

@@ -1,5 +1,6 @@
 """Writes to standard output, with colour only for a terminal that wants it."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -9,10 +10,16 @@ from collections.abc import Callable, Sequence
 import typer
 from pydantic import BaseModel
 
+from archive.errors import InputError
 from coevo.text import one_line, printable
+from model_ops.streams import TolerantStream
 
 Colouring = Callable[[str], str | None]  # a line's colour
 _PIPE_WIDTH, _LEAST_NOTE = 200, 30
+
+
+class OutputLost(InputError):
+    """Standard output has a destination, which did not take all that was written."""
 
 
 def width() -> int:
@@ -26,10 +33,16 @@ def _wants_colour() -> bool:
 
 
 def write(text: str) -> None:
-    try:
-        print(text, flush=True)
-    except BrokenPipeError:  # as with `| head`, which has read all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """Print a line. A reader may leave early, as `head` does, but a full disk is an error."""
+    print(text, flush=True)
+    if isinstance(sys.stdout, TolerantStream) and (error := sys.stdout.lost_output):
+        raise OutputLost(f"Standard output cannot be written: {error.strerror}. Send it elsewhere.")
+
+
+def announce(text: str) -> None:
+    """Say what a command has done. That has succeeded even if this cannot be printed."""
+    with contextlib.suppress(OutputLost):
+        show(text)
 
 
 def show(text: str, colouring: Colouring | None = None) -> None:

@@ -62,6 +62,11 @@ def _environment() -> Environment:
     return environment
 
 
+def refusal_page() -> str:
+    """Render the page for a request without the token. It says nothing about the run."""
+    return _environment().get_template("refusal.html").render()
+
+
 def render(run: Reader, page: str, values: dict[str, Any], *, alone: bool = False) -> str:
     """A page that stands `alone` holds its own scripts and style, and links to nothing."""
     attempts = run.attempts()

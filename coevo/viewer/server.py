@@ -1,7 +1,6 @@
-"""The viewer's routes. It only reads, and answers only this machine."""
+"""The viewer's routes. It only reads, and answers only this machine, given the token."""
 
 import inspect
-import logging
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -11,12 +10,13 @@ from typing import Any
 
 from flask import Flask, Response, request, send_file
 from werkzeug.exceptions import NotFound
-from werkzeug.serving import BaseWSGIServer, make_server
+from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from archive.errors import InputError
 from coevo.inspection.listing import as_csv
 from coevo.inspection.reader import Reader
 from coevo.occupancy import is_running
+from coevo.viewer.access import require_token
 from coevo.viewer.pages import Pages
 from coevo.viewer.rendering import STATIC, plotly_script, render
 
@@ -53,10 +53,11 @@ def _values(page: Callable[..., dict[str, Any]], **named: str) -> dict[str, Any]
     )
 
 
-def create_app(run: Reader, pages: Pages) -> Flask:
+def create_app(run: Reader, pages: Pages, token: str) -> Flask:
     app = Flask(__name__, static_folder=STATIC)
     # Otherwise any site could point a name of its own at this machine, and read the run.
     app.config["TRUSTED_HOSTS"] = [HOST, "localhost"]
+    require_token(app, token)
 
     def revision() -> str:
         return f"{run.database.revision()}-{is_running(run.path):d}"
@@ -89,6 +90,11 @@ def create_app(run: Reader, pages: Pages) -> Flask:
     return app
 
 
+class _UnloggedRequests(WSGIRequestHandler):
+    def log(self, type: str, message: str, *args: Any) -> None:
+        """Log nothing, not even a malformed request, because its first line may hold the token."""
+
+
 def _listen(port: int | None) -> socket.socket:
     try:
         return socket.create_server((HOST, _USUAL_PORT if port is None else port))
@@ -99,10 +105,11 @@ def _listen(port: int | None) -> socket.socket:
 
 
 @contextmanager
-def serving(folder: Path, port: int | None) -> Iterator[BaseWSGIServer]:
+def serving(folder: Path, port: int | None, token: str) -> Iterator[BaseWSGIServer]:
     run = Reader(folder)
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # or it prints every request
     with closing(Pages(run)) as pages, _listen(port) as listener:
-        app, port = create_app(run, pages), listener.getsockname()[1]
-        with make_server(HOST, port, app, threaded=True, fd=listener.fileno()) as server:
+        app, port = create_app(run, pages, token), listener.getsockname()[1]
+        with make_server(
+            HOST, port, app, threaded=True, request_handler=_UnloggedRequests, fd=listener.fileno()
+        ) as server:
             yield server

@@ -28,14 +28,19 @@ def browser():
 
 
 @contextmanager
-def watched_page(browser, site, **options):
-    """No script may fail or be smuggled in, and nothing may be fetched from elsewhere."""
+def watched_page(browser, url, **options):
+    """Opens the address, and gives the page and its site.
+
+    No script may fail or be smuggled in, and nothing may be fetched from elsewhere.
+    """
+    site = url.partition("/?")[0]
     with browser.new_context(**options) as context:
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Content Security" in said.text and faults.append(said))
         page.on("request", lambda asked: asked.url.startswith(site) or faults.append(asked.url))
-        yield page
+        page.goto(url)
+        yield page, site
         assert not faults and page.evaluate("window.hit") is None
 
 
@@ -81,24 +86,23 @@ def campaign(tmp_path_factory):
             try:
                 while engine.poll() is None and not (folder / "run" / "workers.log").exists():
                     time.sleep(0.1)
-                with viewing(folder / "run") as site:
-                    yield folder / "run", site, released, engine
+                with viewing(folder / "run") as url:
+                    yield folder / "run", url, released, engine
             finally:
                 engine.terminate()
 
 
 @pytest.fixture
 def finished(campaign):
-    run, site, released, engine = campaign
+    run, url, released, engine = campaign
     released.set()
     assert engine.wait(200) == 0
-    return run, site
+    return run, url
 
 
 def test_a_live_run_is_followed_from_its_set_up_to_its_verdict(browser, campaign):
-    run, site, released, _ = campaign
-    with watched_page(browser, site) as page:
-        page.goto(site)
+    run, url, released, _ = campaign
+    with watched_page(browser, url) as (page, site):
         expect(page.locator("#verdict")).to_contain_text("on dev")
         expect(page.get_by_role("status")).to_have_text("running")
         assert cli_json("status", run)["running"]
@@ -118,9 +122,8 @@ def test_a_live_run_is_followed_from_its_set_up_to_its_verdict(browser, campaign
 
 
 def test_a_finished_run_is_read_from_its_verdict_to_two_transcripts(browser, finished):
-    run, site = finished
-    with watched_page(browser, site) as page:
-        page.goto(site)
+    run, url = finished
+    with watched_page(browser, url) as (page, _):
         cell = coevo.open(run).report().test.cells.both
         expect(page.locator("#cells .winner")).to_contain_text(f"{cell.value:.1%}")
         to_a_transcript(page, coevo.open(run).attempt("best").id)
@@ -131,7 +134,7 @@ def test_a_finished_run_is_read_from_its_verdict_to_two_transcripts(browser, fin
 @pytest.mark.parametrize("attempts", [60, 2 * CROWD])
 def test_the_lineage_is_read_and_opened_by_keyboard_and_by_pointer(browser, tmp_path, attempts):
     run = invent_run(tmp_path / "run", attempts, MARKUP)
-    with viewing(run) as site, watched_page(browser, site) as page:
+    with viewing(run) as url, watched_page(browser, url) as (page, site):
         page.goto(f"{site}/lineage")
         assert page.evaluate("chart.points.length") == len(coevo.open(run).attempts())
         strokes = page.locator(".shapelayer path").evaluate_all("s => s.map(p => p.style.stroke)")
@@ -154,11 +157,22 @@ def test_the_lineage_is_read_and_opened_by_keyboard_and_by_pointer(browser, tmp_
             expect(page).to_have_url(f"{site}/attempts/{chosen}")
 
 
+def test_the_token_leaves_the_address_bar_and_opens_only_its_own_viewer(browser, finished):
+    run, url = finished
+    with viewing(run) as other, watched_page(browser, url) as (page, site):
+        expect(page).to_have_url(f"{site}/")
+        assert page.evaluate("document.cookie") == ""
+        second = page.context.new_page()
+        assert second.goto(other.partition("?")[0]).status == 403
+        expect(second.get_by_role("heading")).to_contain_text("needs its token")
+        assert second.goto(other).ok and page.reload().ok
+
+
 def test_every_view_fits_a_phone_in_the_dark(browser, finished):
-    run, site = finished
+    run, url = finished
     episode = coevo.open(run).episodes()[0].id
     phone = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
-    with watched_page(browser, site, **phone) as page:
+    with watched_page(browser, url, **phone) as (page, site):
         for path in [*VIEWS, "/attempts/best/episodes", f"/episodes/{episode}"]:
             assert page.goto(site + path).ok
             expect(page.locator("figure:not([data-drawn])")).to_have_count(0)
@@ -167,15 +181,14 @@ def test_every_view_fits_a_phone_in_the_dark(browser, finished):
 
 
 def test_search_finds_an_edit_by_its_meaning(browser, finished):
-    with watched_page(browser, site := finished[1]) as page:
+    with watched_page(browser, finished[1]) as (page, site):
         page.goto(f"{site}/search?q=show+it+similar+worked+examples", timeout=120_000)
         expect(page.locator("tbody tr").first).to_contain_text("nearest solved train tasks")
 
 
 def test_the_report_file_stands_alone(browser, finished):
     file = finished[0] / "report.html"
-    with watched_page(browser, file.as_uri()) as page:
-        page.goto(file.as_uri())
+    with watched_page(browser, file.as_uri()) as (page, _):
         expect(page.locator("figure[data-drawn] .point").first).to_be_attached()
         expect(page.locator("main")).to_contain_text("@nearest_examples")
         assert page.locator("main a[href]").count() == 0

@@ -4,8 +4,10 @@ import html
 import json
 import re
 import socket
+from urllib.parse import urljoin, urlsplit
 from urllib.request import urlopen
 
+import httpx2
 import pytest
 
 from archive.database import Database
@@ -22,7 +24,9 @@ from tests.coevo.campaigns import cli, cli_json
 
 def client_of(folder):
     run = Reader(folder)
-    return create_app(run, Pages(run)).test_client()
+    client = create_app(run, Pages(run), "secret").test_client()
+    client.environ_base["HTTP_AUTHORIZATION"] = "Bearer secret"
+    return client
 
 
 def test_every_link_leads_to_a_page_on_which_stored_text_is_text(invented):
@@ -76,6 +80,39 @@ def test_a_run_that_is_still_being_set_up_is_waited_for(tmp_path):
 def test_the_address_is_given_as_json(invented):
     with viewing(invented, "--json") as line, urlopen(json.loads(line)["url"]) as page:
         assert page.status == 200
+
+
+def test_nothing_of_the_run_is_served_without_the_token(invented):
+    run = Reader(invented)
+    app = create_app(run, Pages(run), "secret")
+    paths = [re.sub("<.*>", "best", rule.rule) for rule in app.url_map.iter_rules()]
+    paths = [path for path in paths if not path.startswith(("/static", "/plotly.js"))]
+    wrong = {"Authorization": "Bearer secre", "Cookie": "coevo-token-80=s"}
+    refusal = app.test_client().get("/").text
+    assert "coevo view" in refusal and {"/revision", "/attempts.csv"} < set(paths)
+    for path in [*paths, "/no-such-page"]:
+        for query, headers in (("", {}), ("?token=", {}), ("?token=sécret", wrong)):
+            response = app.test_client(use_cookies=False).get(path + query, headers=headers)
+            assert (response.status_code, response.text) == (403, refusal), path
+            assert "Set-Cookie" not in response.headers
+
+
+def test_a_program_gives_the_token_in_the_query_a_header_or_a_cookie(invented, capfd):
+    with viewing(invented, "--json") as line, httpx2.Client(trust_env=False) as client:
+        printed = json.loads(line)
+        table = urljoin(printed["url"], "/attempts.csv")
+        assert client.get(table).status_code == 403
+        token, port = printed["token"], urlsplit(table).port
+        assert client.get(table, headers={"Authorization": f"Bearer {token}"}).status_code == 200
+        page = client.get(printed["url"])
+        assert token not in page.text and page.headers["Referrer-Policy"] == "no-referrer"
+        cookie = page.headers["Set-Cookie"]
+        assert cookie.startswith(f"coevo-token-{port}=") and "HttpOnly" in cookie
+        assert "SameSite" in cookie and client.get(table).status_code == 200
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            connection.sendall(f"GET /?token={token} and a space HTTP/1.1\r\n\r\n".encode())
+            assert b" 400 " in connection.recv(100)
+    assert token not in capfd.readouterr().err
 
 
 def test_a_port_that_is_taken_is_named(invented):

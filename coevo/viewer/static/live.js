@@ -26,7 +26,9 @@ function replace(part, fresh) {
 }
 
 async function refresh() {
-  const revision = await (await fetch("/revision")).text();
+  const answer = await fetch("/revision");
+  if (answer.status === 403) throw new Error("Another viewer, with another token, has this port.");
+  const revision = await answer.text();
   if (revision === document.body.dataset.revision) return;
   const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
   if (!page.body.dataset.revision) return;
@@ -62,4 +64,13 @@ async function follow() {
   setTimeout(follow, Math.max(PAUSE_MS, IDLE_SHARE * (performance.now() - start)));
 }
 
+// The token is in a cookie by now. In the address bar, it would be shown and copied with the address.
+function hideToken() {
+  const address = new URL(location.href);
+  if (!address.searchParams.has("token")) return;
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
+
+hideToken();
 setTimeout(follow, PAUSE_MS);
