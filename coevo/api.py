@@ -4,6 +4,8 @@ from os import PathLike
 from pathlib import Path
 
 from coevo.run_folder import Run
+from coevo.signals import stopping_on_ctrl_c
+from model_ops.streams import reserve_standard_descriptors
 
 
 def run(
@@ -17,9 +19,11 @@ def run(
 
     Raises InputError for bad input, and Stopped if the run was cut short but can be continued.
     """
-    from coevo.running.campaign import run_campaign
+    reserve_standard_descriptors()
+    with stopping_on_ctrl_c():
+        from coevo.running.campaign import run_campaign
 
-    run_campaign(Path(campaign), Path(out), test=test, progress=progress)
+        run_campaign(Path(campaign), Path(out), test=test, progress=progress)
     return Run(out)
 
 

@@ -1,19 +1,20 @@
 """The `coevo` command."""
 
 import io
-import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import coevo
+from coevo.signals import stopping_on_signals
 from coevo.terminal import commands, output
 from coevo.terminal.commands import AsJson, RunFolder, report
 from coevo.text import printable
+from model_ops.streams import protect_standard_streams
 
 app = typer.Typer(
     help="Evolve an LLM agent's harness and weights together, and test the gain.",
@@ -24,18 +25,26 @@ app = typer.Typer(
 )
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write, or to continue.")]
 _TASK = "A held task's id or a prefix of it, or all. It may be repeated."
+_TRUST = (
+    "For a run that you did not start: an address that may be sent your key, or a file of code "
+    "that may be run. It may be repeated."
+)
 app.add_typer(commands.app)
 
 
 @contextmanager
 def _continuable() -> Iterator[None]:
-    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
-    for number in (signal.SIGINT, signal.SIGTERM, *hangup):
-        signal.signal(number, signal.default_int_handler)
+    """End with status 3 after a signal. Once the block is over, one cannot change the status."""
     try:
-        yield
+        with stopping_on_signals(ignore_afterwards=True):
+            yield
     except KeyboardInterrupt:
-        raise coevo.Stopped("Interrupted.") from None
+        raise coevo.Stopped("Interrupted.", "interrupted") from None
+
+
+def _show_report(folder: Path) -> None:
+    with suppress(output.OutputLost):  # the run has finished, and holds its report
+        report(folder)
 
 
 @app.command()
@@ -44,13 +53,15 @@ def demo(
     seed: Annotated[int | None, typer.Option(min=0, help="Draws the tasks and the search.")] = None,
 ) -> None:
     """Run a whole small campaign on built-in tasks and a local model."""
-    from coevo.demo import write_demo
-    from coevo.running.campaign import TestCutShort
+    with _continuable():
+        from coevo.demo import write_demo
+        from coevo.running.campaign import TestCutShort, open_test
 
-    try:
-        run(write_demo(out, seed), out)
-    except TestCutShort:  # on a machine that has slowed down, a late verdict beats none
-        test(out)
+        try:
+            coevo.run(write_demo(out, seed), out)
+        except TestCutShort:  # on a machine that has slowed down, a late verdict beats none
+            open_test(out, progress=True)
+    _show_report(out)
 
 
 @app.command()
@@ -81,7 +92,7 @@ def init(
     """Write a starter campaign and harness, for a suite or a data file."""
     from coevo.starter import Starter, write_starter
 
-    output.show(write_starter(folder, Starter(suite, data, input, target, template, model)))
+    output.announce(write_starter(folder, Starter(suite, data, input, target, template, model)))
 
 
 @app.command()
@@ -92,7 +103,8 @@ def check(
     """Try every part of a campaign on a few real episodes, and estimate its cost."""
     from coevo.running.check import check_campaign, check_text
 
-    result = check_campaign(file, progress=not as_json)
+    with stopping_on_signals():
+        result = check_campaign(file, progress=not as_json)
     if as_json:
         output.show_json(result)
     else:
@@ -108,17 +120,20 @@ def run(
     """Search, then open the frozen test. The same command continues a run."""
     with _continuable():
         coevo.run(file, out, test=not no_test)
-    report(out)
+    _show_report(out)
 
 
 @app.command()
-def test(folder: RunFolder) -> None:
+def test(
+    folder: RunFolder,
+    trust: Annotated[list[str] | None, typer.Option(metavar="ADDRESS_OR_FILE", help=_TRUST)] = None,
+) -> None:
     """Open the frozen test for the pairing that is best on dev."""
-    from coevo.running.campaign import open_test
-
     with _continuable():
-        open_test(folder, progress=True)
-    report(folder)
+        from coevo.running.campaign import open_test
+
+        open_test(folder, progress=True, trusted=trust or [])
+    _show_report(folder)
 
 
 @app.command()
@@ -127,10 +142,10 @@ def stop(folder: RunFolder) -> None:
     from coevo.occupancy import stop as stop_run
 
     if stop_run(folder):
-        output.show(f"Stopped {folder}.")
+        output.announce(f"Stopped {folder}.")
     else:
         coevo.open(folder)
-        output.show(f"{folder} is not running.")
+        output.announce(f"{folder} is not running.")
 
 
 @app.command()
@@ -158,12 +173,14 @@ def export(
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
 ) -> None:
     """Write the best pairing so far to a folder, from which it runs alone."""
-    output.show(f"Exported. {coevo.open(folder).export(to) / 'README.md'} says how to run it.")
+    readme = coevo.open(folder).export(to) / "README.md"
+    output.announce(f"Exported. {readme} says how to run it.")
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a task's text may not fit the locale
+    protect_standard_streams()
     try:
         app()
     except coevo.InputError as error:

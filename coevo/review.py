@@ -9,6 +9,7 @@ from archive.curriculum import MadeTask, ReviewStatus
 from archive.database import FILE_NAME, Database
 from archive.episode_log import EpisodeLog
 from archive.errors import InputError
+from coevo.occupancy import refuse_links
 from coevo.text import fact_lines, one_line
 
 _LONGEST_CHECK = 500  # characters
@@ -45,6 +46,7 @@ def decide(run: Path, accept: list[str], reject: list[str]) -> list[MadeTask]:
     if decided and not (os.access(run, os.W_OK) and os.access(run / FILE_NAME, os.W_OK)):
         raise InputError(f"{run} cannot be written, so no decision can be stored.")
     if decided:
+        refuse_links([run / FILE_NAME])
         with closing(Database(run, writable=True)) as database, database.transaction():
             for one in decided:
                 EpisodeLog(database).made.put(one.task.id, one)

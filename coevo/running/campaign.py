@@ -1,16 +1,19 @@
 """A campaign from end to end: search, fix the winner on dev, open the frozen test."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from archive.database import Database
-from archive.errors import BudgetSpent, InputError, Stopped
-from archive.records import Harness, Pairing, Spend, content_id
+from archive.database import holds_a_store
+from archive.errors import BudgetSpent, Stopped
+from archive.records import Harness, Pairing, Spend
 from archive.results import Example
 from archive.store import Store, baseline, leader
 from coevo.inspection.reader import Reader
+from coevo.occupancy import REPORTS, check_run_folder
 from coevo.reporting.report import standing_result
+from coevo.running import finished
 from coevo.running.engine import Engine, start_engine
 from coevo.running.forebear import Forebear, inherit, opened_elsewhere, read_forebear
 from coevo.running.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
@@ -19,13 +22,16 @@ from coevo.running.seeds import read_seeds
 from coevo.running.trial import trial_facts, try_campaign
 from coevo.settings.campaign import Campaign, load_campaign
 from coevo.settings.stored import stored_campaign
-from coevo.text import fact_lines
-from coevo.viewer import documents
+from coevo.text import fact_lines, printable
+from coevo.trust.consent import require_consent
+from coevo.trust.records import record_start
+from coevo.viewer import report_files
 from evaluators.examples import ExamplePool
 from evaluators.frozen import FrozenTest
 from meta_agent.confirming import confirm_finalists
 from meta_agent.graph import run_search
 from meta_agent.upkeep import add_seeds
+from model_ops.streams import TolerantStream
 
 _TRIED_TASKS = 8
 
@@ -55,9 +61,7 @@ def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
 def _search(
     engine: Engine, seeds: dict[str, Harness], forebear: Forebear | None, test: bool
 ) -> None:
-    store, settings = engine.runner.store, _settings_id(engine.campaign, seeds)
-    if store.state.ended_under == settings:
-        return
+    store = engine.runner.store
     if forebear:
         inherit(forebear, store, engine.run, engine.policy.start.id, engine.inputs.splits)
     search = build_search(engine, test=test)
@@ -69,15 +73,10 @@ def _search(
     if (best := leader(store.attempts.all())) is None:
         raise BudgetSpent(reason.removeprefix("budget_"))
     engine.runner.prepare(best.child.checkpoint)  # so that it can be exported
-    store.set_state(stop_reason=reason, ended_under=settings)
-
-
-def _settings_id(campaign: Campaign, seeds: dict[str, Harness]) -> str:
-    """Without the paths, which change when it is moved. What they hold has its own identity."""
-    paths = {"suite": True, "harness": {"seeds"}, "policy": {"checkpoint"}}
-    paths["mcp"] = {"command"}
-    settings = campaign.model_dump(mode="json", exclude=paths)  # type: ignore[arg-type]
-    return content_id(settings, [seed.id for seed in seeds.values()])
+    assert store.setup is not None
+    store.set_state(
+        stop_reason=reason, ended_under=finished.end_stamp(store.setup, engine.campaign)
+    )
 
 
 def _test_was_interrupted(store: Store) -> bool:
@@ -89,6 +88,8 @@ def _test(engine: Engine, at_any_cost: bool = False) -> None:
     attempts = runner.store.attempts.all()
     start, winner = baseline(attempts), leader(attempts)
     assert start and winner
+    if runner.ledger.halted:  # a stop must not use up a look at the test
+        raise runner.ledger.halted
     engine.progress.phase("testing")
     runner.store.set_state(phase="testing")
     runner.ledger.open_account("test")
@@ -107,8 +108,7 @@ class TestCutShort(Stopped):
 def _recording_the_end(engine: Engine) -> Iterator[None]:
     store, ledger = engine.runner.store, engine.runner.ledger
     phase, reason = "stopped", "error"
-    for name in documents.NAMES:  # they are about to be out of date
-        (engine.run / name).unlink(missing_ok=True)
+    report_files.remove_reports(engine.run)  # they are about to be out of date
     try:
         yield
         phase = "done"
@@ -122,6 +122,10 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
             advice = "Raise it, or use `coevo test`, which is not held to it"
             raise TestCutShort(f"budget.{unit} ran out during the test. {advice}.") from None
         raise Stopped(f"budget.{unit} ran out before a seed was scored. Raise it.") from None
+    except Exception:
+        if ledger.halted:  # such as the death of a child process that got the same signal
+            reason = ledger.halted.reason
+        raise
     finally:
         with suppress(Stopped):  # a full disk
             ledger.charge(Spend())
@@ -130,28 +134,55 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
             store.set_state(phase=phase, halted_by=reason if phase == "stopped" else None)
 
 
-def _has_finished(run: Path, campaign: Campaign, settings: str, inputs: Inputs, test: bool) -> bool:
-    """If so, nothing need be started, and no time billed."""
-    with suppress(InputError), closing(Database(run)) as database:
-        store = Store(database)
-        if store.setup and (store.state.phase, store.state.ended_under) == ("done", settings):
-            best, openings = leader(store.attempts.all()), store.openings.all()
-            tested = standing_result(openings, best) is not None
-            same = inputs.identity.items() <= store.setup.identity.items()
-            same &= store.setup.campaign["policy"]["checkpoint"] == campaign.policy.checkpoint
-            return same and (tested or not test)
-    return False
+def _nothing_is_left(run: Reader, campaign: Campaign, inputs: Inputs, test: bool) -> bool:
+    """Return whether a run whose search has ended can be left without starting the engine."""
+    store = run.store
+    tested = standing_result(store.openings.all(), leader(store.attempts.all())) is not None
+    return (
+        store.state.phase == "done"
+        and inputs.identity.items() <= run.setup.identity.items()
+        and run.setup.campaign["policy"]["checkpoint"] == campaign.policy.checkpoint
+        and (tested or not test)
+    )
+
+
+def _leave_reports(run: Path, progress: bool) -> None:
+    for file in report_files.write_reports(run):
+        if progress:
+            note = (
+                f"{file} has been left as it is, because you may have written or edited it. "
+                f"`coevo report --format {file.suffix[1:]}` prints the present report."
+            )
+            print(printable(note), file=TolerantStream(sys.stderr))
+
+
+def _earlier_run(run: Path) -> Reader | None:
+    """Open the run that the folder holds, if it got past its set-up."""
+    if holds_a_store(run) and (earlier := Reader(run)).store.setup:
+        return earlier
+    return None
 
 
 def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
     campaign = load_campaign(file)
+    check_run_folder(run)
+    earlier = _earlier_run(run)
     inputs = read_inputs(campaign, run)
     seeds = read_seeds(campaign, inputs)
-    if _has_finished(run, campaign, _settings_id(campaign, seeds), inputs, test):
-        inputs.suite.close()
-        if not all((run / name).exists() for name in documents.NAMES):
-            documents.leave_reports(run)
-        return
+    ended = False
+    if earlier:
+        ended = finished.search_has_ended(earlier, campaign, inputs, seeds)
+        if ended and _nothing_is_left(earlier, campaign, inputs, test):
+            inputs.suite.close()
+            # Apart from its seeds, which a test does not read, the user has written this campaign.
+            if finished.changed_settings(earlier, campaign, inputs) <= {"harness.seeds"}:
+                record_start(earlier.setup, campaign)
+            if not all((run / name).exists() for name in REPORTS):
+                report_files.recognise_old_reports(earlier)
+                _leave_reports(run, progress)
+            return
+        report_files.recognise_old_reports(earlier)
+        earlier.database.close()  # an open reader would keep SQLite from folding in its log
     other_run = campaign.search.start_from
     forebear = read_forebear(other_run, run, inputs.splits) if other_run else None
     check_budget(
@@ -161,21 +192,37 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
         start_engine(campaign, inputs, seeds.values(), run, progress) as engine,
         _recording_the_end(engine),
     ):
+        store = engine.runner.store
+        assert store.setup is not None
+        record_start(store.setup, campaign)
+        ended = ended and store.state.ended_under is not None  # another process may have gone on
+        if ended:  # the campaign has been stored again, perhaps with keys that are new
+            store.set_state(ended_under=finished.end_stamp(store.setup, campaign))
+        elif store.state.ended_under:
+            store.set_state(ended_under=finished.OTHER_SETTINGS)
         _fill_example_pool(engine, next(iter(seeds.values())))
-        if test and _test_was_interrupted(engine.runner.store):
+        if test and _test_was_interrupted(store):
             _test(engine)  # before the winner can change
-        _search(engine, seeds, forebear, test)
+        if not ended:
+            _search(engine, seeds, forebear, test)
         if test:
             _test(engine)
-    documents.leave_reports(run)
+    _leave_reports(run, progress)
 
 
-def open_test(run: Path, *, progress: bool) -> None:
-    """Asked for by name, the test's four cells are billed but are not held to the budget."""
+def open_test(run: Path, *, progress: bool, trusted: Sequence[str] = ()) -> None:
+    """Test a run under its stored campaign. The four cells are billed, but not held to the budget.
+
+    `trusted` lists the addresses and files that the user allows someone else's run to use.
+    """
     folder = Reader(run)
     folder.attempt("best")
-    campaign = stored_campaign(folder.setup, run)
+    setup = folder.setup
+    campaign = stored_campaign(setup, run)
+    require_consent(setup, campaign, run, trusted)
+    report_files.recognise_old_reports(folder)
     seeds = [folder.harness(a.id) for a in folder.attempts() if not a.parents and not a.origin]
+    folder.database.close()
     with (
         start_engine(
             campaign, read_inputs(campaign, run), seeds, run, progress, testing=True
@@ -188,4 +235,4 @@ def open_test(run: Path, *, progress: bool) -> None:
             with ledger.lifting(*ledger.caps):
                 confirm_finalists(build_search(engine, test=True))
         _test(engine, at_any_cost=True)
-    documents.leave_reports(run)
+    _leave_reports(run, progress)

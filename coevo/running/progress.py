@@ -1,7 +1,8 @@
 """The live display on stderr: phase, best score, budget left and time left."""
 
+import sys
 import time
-from typing import Self
+from typing import Self, TextIO, cast
 
 from rich.console import Console
 from rich.live import Live
@@ -11,6 +12,7 @@ from archive.ledger import Ledger
 from archive.records import Attempt
 from archive.store import Store, leader
 from coevo.text import dev_score, duration, one_line, percent, points, printable
+from model_ops.streams import TolerantStream
 
 _QUIET_S = 30  # between status lines, where there is no terminal to redraw
 
@@ -18,7 +20,8 @@ _QUIET_S = 30  # between status lines, where there is no terminal to redraw
 class Progress:
     def __init__(self, store: Store, ledger: Ledger, *, visible: bool) -> None:
         self._ledger = ledger
-        self._console = Console(stderr=True, quiet=not visible, soft_wrap=True)
+        stderr = cast(TextIO, TolerantStream(sys.stderr))  # a run outlasts its terminal
+        self._console = Console(file=stderr, quiet=not visible, soft_wrap=True)
         self._caps = dict(ledger.caps)  # the ledger lifts some of them during the test
         self._phase, self._count = "starting", ""
         self.scoring = ""  # said after a score

@@ -1,7 +1,6 @@
 """Beside a running campaign, bills its time and watches for reasons to stop it."""
 
 import shutil
-import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -12,10 +11,10 @@ from archive.errors import Stopped
 from archive.ledger import Ledger
 from archive.records import Spend
 from coevo.occupancy import stop_is_wanted
+from coevo.signals import halting_on_signals, in_main_thread, interrupt_main_thread_until
 
 _LEAST_ROOM = 32 << 20  # bytes, which leaves enough to record why it stopped
 _POLL_S, _BILLING_S = 0.25, 2.0
-_GRACE_S = 2.0  # for the engine to notice, before it is interrupted
 _OVERTIME_S = 3.0
 _LAST_REPLIES_S = 2.0
 
@@ -46,22 +45,21 @@ def _watch(
         except OSError as error:
             ledger.halt(Stopped(f"{run} has gone: {error.strerror}."))
     # Most waits end of themselves by now. A download or a user's scorer may not.
-    if not done.wait(_GRACE_S) and may_interrupt:
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    if may_interrupt:
+        interrupt_main_thread_until(done)
 
 
 @contextmanager
 def watched(run: Path, ledger: Ledger, *, timed: bool) -> Iterator[None]:
-    may_interrupt = threading.current_thread() is threading.main_thread()
-    may_interrupt &= signal.getsignal(signal.SIGINT) is signal.default_int_handler
     done = threading.Event()
     dog = threading.Thread(
-        target=_watch, args=[run, ledger, timed, done, may_interrupt], daemon=True
+        target=_watch, args=[run, ledger, timed, done, in_main_thread()], daemon=True
     )
     dog.start()
     try:
         try:
-            yield
+            with halting_on_signals(ledger):
+                yield
         finally:
             done.set()
             dog.join()

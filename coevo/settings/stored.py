@@ -7,6 +7,7 @@ from typing import Any
 from archive.errors import InputError
 from archive.results import Setup
 from coevo.settings.campaign import Campaign, parse_campaign
+from coevo.settings.proposer import ProposerSettings
 
 
 def _file(text: str) -> Path:
@@ -27,7 +28,7 @@ def relocated(value: Any, old: Path, new: Path) -> Any:
 
 
 def stored_campaign(setup: Setup, run: Path) -> Campaign:
-    """Enough of it to score pairings. Seeds are in the store, and no program will propose."""
+    """Read enough of it to score pairings. Seeds are in the store, and nothing will propose."""
     here = run.resolve()
     values = relocated(setup.campaign, Path(setup.folder), here)
     values["harness"] |= {"seeds": [], "protect": []}
@@ -39,12 +40,15 @@ def stored_campaign(setup: Setup, run: Path) -> Campaign:
                 "Use `coevo run` with its campaign file, which opens the test after the search."
             )
     values["flywheel"] = {}
-    if values["proposer"]["kind"] != "llm":
-        values["proposer"] = {"kind": "inbox"}
+    # A hosted proposer is read, since it may be all that gives `budget.usd` a meaning.
+    if not values["proposer"].get("model"):
+        values["proposer"] = {}
     for name in (values["suite"]["name"], values["suite"].get("scorer") or ""):
         if (code := (here / _file(name)).resolve()).suffix == ".py" and code.is_relative_to(here):
             raise InputError(
                 f"{code} is inside the run folder, from which nothing is run. If you trust it, "
                 "name it in a campaign file of your own, and use `coevo run` with that."
             )
-    return parse_campaign(values, run / "campaign.toml")
+    campaign = parse_campaign(values, run / "campaign.toml")
+    # An inbox starts and contacts nothing. Unlike the builtin proposer, it demands a sandbox.
+    return campaign.changed(proposer=ProposerSettings(kind="inbox"))
