@@ -12,6 +12,7 @@ from archive.clock import active_time
 R = TypeVar("R")
 Check = Callable[[], None]  # raises if there is no point in waiting any longer
 POLL_S = 0.25
+_SIGNAL_DELAY_S = 1.0
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:
@@ -35,3 +36,12 @@ def wait_for(future: Future[R], check: Check, timeout_s: float = math.inf) -> R:
         if active_time() > deadline:
             raise TimeoutError(f"There was no whole reply within {timeout_s:.0f} s.")
     return future.result()
+
+
+def check_after_a_death(check: Check) -> None:
+    """Wait for a signal that has killed a child process to reach the engine too, and then check.
+
+    Otherwise a stop that is sent to every process in turn would be stored as that child's failure.
+    """
+    time.sleep(_SIGNAL_DELAY_S)
+    check()

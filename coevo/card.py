@@ -14,7 +14,7 @@ _CARD = """\
     python run.py "REQUEST"{inputs}
     python run.py --batch tasks.jsonl    # lines of {{"prompt": ..., "inputs": {{...}}}}
     python run.py --verify               # answers recorded.jsonl again, and compares
-
+{key}
 From Python, with this folder on the path, and `PYTHONHASHSEED=0` for answers to repeat exactly:
 
     from runtime.agent import Agent
@@ -24,7 +24,7 @@ From Python, with this folder on the path, and `PYTHONHASHSEED=0` for answers to
 | --- | --- |
 | `harness/` | The code around the model. It runs with your rights, so read it first. |
 | `agent.json` | The model's name and the limits. |
-| `adapter/`, `model/` | If present, a PEFT adapter and full Hugging Face weights. |
+| `adapter/`, `model/`, `embedder/` | If present, a PEFT adapter, full weights and the embedder. |
 | `examples.jsonl`, `recorded.jsonl` | Train and dev tasks: share them as you would the data. |
 | `runtime/` | The suite's tools, example retrieval and the runner. |
 
@@ -49,8 +49,12 @@ def _lineage(run: Run) -> str:
     return "\n".join([*lines, "", f"Checkpoint {provenance(run.checkpoint())}"])
 
 
-def card(run: Run, has_inputs: bool) -> str:
+def card(run: Run, has_inputs: bool, key_variable: str | None) -> str:
+    key = ""
+    if key_variable:
+        key = f"\nIt sends the key in `{key_variable}` to the `api_base` or model in `agent.json`.\n"
     return _CARD.format(
+        key=key,
         inputs=" --inputs sample_inputs.json" * has_inputs,
         report=quoted(printable(report_text(run.report())), language="text"),
         lineage=quoted(_lineage(run), language="text"),

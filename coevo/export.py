@@ -20,6 +20,7 @@ from archive.vectors import stored_embeddings
 from coevo.card import card
 from coevo.run_folder import Run
 from coevo.settings.stored import relocated
+from coevo.trust.records import started_by_user
 from evaluators.sandbox.packages import imported_by
 from harness_gen.files import write_harness
 from model_ops.checkpoints import CHECKPOINT_FOLDER
@@ -123,6 +124,18 @@ def _copy_embedder(source: Path, setup: Setup, target: Path) -> None:
         shutil.copyfile(pooling, target / _POOLING)
 
 
+def _key_variable(setup: Setup) -> str | None:
+    """Return the variable that holds the export's key, or None for the provider's usual one.
+
+    An address or a variable that someone else chose gets only a key that is set for the purpose.
+    """
+    policy = setup.campaign["policy"]
+    variable = policy.get("api_key_env")
+    if policy["model"] and (variable or policy["api_base"]) and not started_by_user(setup):
+        return "AGENT_API_KEY"
+    return variable
+
+
 def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None:
     campaign = relocated(setup.campaign, Path(setup.folder), run.path.resolve())
     policy, embedder = campaign["policy"], campaign["search"]["embedder"]
@@ -131,7 +144,7 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
         "model": policy["model"] or policy["checkpoint"],
         "hosted": policy["model"] is not None,
         "api_base": policy["api_base"],
-        "api_key_env": policy.get("api_key_env"),
+        "api_key_env": _key_variable(setup),
         "model_revision": recorded_revisions(setup).get(policy["checkpoint"]),
         "model_id": setup.identity["the policy model"],
         "embedder": "embedder" if Path(embedder).is_absolute() else embedder,
@@ -155,7 +168,7 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
         "agent.json": json.dumps(settings, indent=2),
         "requirements.txt": _requirements(run, setup, settings["hosted"]),
         "recorded.jsonl": _recorded(run),
-        "README.md": card(run, bool(train[0].inputs)),
+        "README.md": card(run, bool(train[0].inputs), settings["api_key_env"]),
     }
     if train[0].inputs:
         texts["sample_inputs.json"] = json.dumps(train[0].inputs, indent=2)

@@ -15,6 +15,7 @@ from langsmith import tracing_context
 
 from archive.errors import AttemptFailed, BudgetSpent
 from archive.records import Attempt
+from archive.waiting import check_after_a_death
 from meta_agent import steps
 from meta_agent.budget import warn_if_crowded_out
 from meta_agent.confirming import confirm_finalists, confirm_if_due
@@ -24,6 +25,7 @@ from meta_agent.schedule import SearchOver
 from meta_agent.scoring import race_on_dev
 from meta_agent.search import Search
 from meta_agent.upkeep import make_room, reconsider_costly
+from model_ops.worker import WorkerError
 
 # How long to wait for proposals that are still being written.
 _ON_A_STOP_S, _AT_THE_END_S = 2.0, 300.0
@@ -100,6 +102,8 @@ def _node(search: Search, name: str, step: Step) -> Callable[[State], State | No
             with guarded(search, attempt, name):
                 return step(attempt, state)
         except AttemptFailed as error:
+            if isinstance(error, WorkerError):
+                check_after_a_death(search.ledger.check)
             steps.fail(search, search.store.attempts[attempt.id], error)
             return None
 

@@ -62,7 +62,7 @@ class Tally:
 
 def _doing(engine: Engine) -> str:
     state = engine.state()
-    if (engine.run / "checkpoints" / "building").exists() and state.get("under_way"):
+    if (engine.run / "checkpoints" / ".coevo-building").exists() and state.get("under_way"):
         operator = coevo.open(engine.run).attempt(state["under_way"]["attempt"]).operator
         return "training" if operator == "sft" else "merging"
     return "testing" if state.get("phase") == "testing" else "searching"

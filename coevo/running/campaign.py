@@ -17,6 +17,7 @@ from coevo.running import finished
 from coevo.running.engine import Engine, start_engine
 from coevo.running.forebear import Forebear, inherit, opened_elsewhere, read_forebear
 from coevo.running.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
+from coevo.running.rescoring import reconcile_scores
 from coevo.running.searching import build_search
 from coevo.running.seeds import read_seeds
 from coevo.running.trial import trial_facts, try_campaign
@@ -171,6 +172,11 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
     seeds = read_seeds(campaign, inputs)
     ended = False
     if earlier:
+        report_files.recognise_old_reports(earlier)
+        earlier.database.close()
+        if reconcile_scores(run, inputs):
+            report_files.remove_reports(run)
+    if earlier := _earlier_run(run):
         ended = finished.search_has_ended(earlier, campaign, inputs, seeds)
         if ended and _nothing_is_left(earlier, campaign, inputs, test):
             inputs.suite.close()
@@ -178,10 +184,8 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
             if finished.changed_settings(earlier, campaign, inputs) <= {"harness.seeds"}:
                 record_start(earlier.setup, campaign)
             if not all((run / name).exists() for name in REPORTS):
-                report_files.recognise_old_reports(earlier)
                 _leave_reports(run, progress)
             return
-        report_files.recognise_old_reports(earlier)
         earlier.database.close()  # an open reader would keep SQLite from folding in its log
     other_run = campaign.search.start_from
     forebear = read_forebear(other_run, run, inputs.splits) if other_run else None
@@ -223,10 +227,10 @@ def open_test(run: Path, *, progress: bool, trusted: Sequence[str] = ()) -> None
     report_files.recognise_old_reports(folder)
     seeds = [folder.harness(a.id) for a in folder.attempts() if not a.parents and not a.origin]
     folder.database.close()
+    inputs = read_inputs(campaign, run)
+    reconcile_scores(run, inputs)
     with (
-        start_engine(
-            campaign, read_inputs(campaign, run), seeds, run, progress, testing=True
-        ) as engine,
+        start_engine(campaign, inputs, seeds, run, progress, testing=True) as engine,
         _recording_the_end(engine),
     ):
         store, ledger = engine.runner.store, engine.runner.ledger

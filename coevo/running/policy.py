@@ -12,7 +12,7 @@ from archive.store import Store
 from coevo.running.gateways import connect
 from coevo.running.machines import Machines
 from coevo.settings.sections import PolicySettings
-from model_ops.checkpoints import CHECKPOINT_FOLDER, Checkpoints
+from model_ops.checkpoints import CHECKPOINT_FOLDER, SERVING, Checkpoints
 from model_ops.facts import ModelFacts, local_facts
 from model_ops.gateway import Gateway, Patience
 from model_ops.jobs import Weights
@@ -44,7 +44,7 @@ def hosted_policy(settings: PolicySettings, ledger: Ledger, say: Callable[[str],
 
 
 def _server(settings: PolicySettings, ledger: Ledger, run: Path, builder: Worker) -> Server:
-    folder = run.resolve() / CHECKPOINT_FOLDER / "serving"
+    folder = run.resolve() / CHECKPOINT_FOLDER / SERVING
     shutil.rmtree(folder, ignore_errors=True)
     key = settings.named_key("policy")
     if settings.api_base:

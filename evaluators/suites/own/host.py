@@ -17,6 +17,7 @@ from evaluators.reported import Unusable, read_reported
 from evaluators.sandbox.packages import OURS
 from evaluators.suites.own.loading import finished, functions_of, load, make, plain, schemas
 from model_ops.channel import Channel
+from model_ops.streams import protect_standard_streams
 
 _GRACE_S = 5
 
@@ -124,6 +125,7 @@ def _watch_opened_files(opened: set[str]) -> None:
 
 
 def main() -> None:
+    protect_standard_streams()  # a scorer that prints must outlast the engine's terminal
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     channel, host, folder = Channel(connection), _Host(), Path(sys.argv[2])
