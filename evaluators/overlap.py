@@ -1,9 +1,11 @@
 """Tells whether a task has been seen, from hashes that stand in for the tasks themselves."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from archive.episodes import Task
 from archive.records import content_id
+from evaluators.near_duplicates import NearDuplicates
 from evaluators.scorers import words
 
 _NEARLY_THE_SAME = 0.9  # the share of two texts' words that both have
@@ -25,8 +27,20 @@ def _particulars(task: Task) -> str:
 class HeldOut:
     """All that the flywheel is given of dev and test."""
 
-    def __init__(self, tasks: Iterable[Task] = (), stock: Collection[str] = ()) -> None:
-        """A task with a stock text is known by its inputs, and any other by its words."""
+    def __init__(
+        self,
+        tasks: Sequence[Task] = (),
+        stock: Collection[str] = (),
+        copies: Callable[[Task], bool] | None = None,
+    ) -> None:
+        """A task with a stock text is known by its inputs, and any other by its words.
+
+        `copies` tells whether a task is a near-duplicate of one of them. Give it where all of the
+        data is at hand, which shows better than these tasks alone what is a template.
+        """
+        self._copies = copies or partial(
+            NearDuplicates(tasks).copies_any, positions=range(len(tasks))
+        )
         self._marks, self._vocabularies = set[str](), list[set[str]]()
         for task in tasks:
             if task.text in stock:
@@ -38,6 +52,8 @@ class HeldOut:
 
     def overlaps(self, task: Task) -> bool:
         own, known_by = _vocabulary(task), [*marks([task]), _particulars(task)]
-        return any(content_id(mark) in self._marks for mark in known_by) or any(
+        if any(content_id(mark) in self._marks for mark in known_by) or self._copies(task):
+            return True
+        return any(
             len(own & other) >= _NEARLY_THE_SAME * len(own | other) for other in self._vocabularies
         )

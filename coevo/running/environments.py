@@ -33,7 +33,10 @@ def with_environments(campaign: Campaign, suite: Suite, splits: Splits) -> Split
         [placed(task, placings, campaign.seed) for task in tasks]
         for tasks in splits.by_name.values()
     )
-    splits = replace(splits, train=train, dev=dev, test=test)
+    # A task's id covers its environment.
+    moved = zip(splits.test, test, strict=True)
+    leaked = frozenset(after.id for before, after in moved if before.id in splits.leaked_test)
+    splits = replace(splits, train=train, dev=dev, test=test, leaked_test=leaked)
     subsets = {task.subset for task in train + dev + test}
     for kind, placing in placings.items():
         if unknown := [name for name in placing.subsets if name not in subsets]:

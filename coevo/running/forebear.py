@@ -1,19 +1,20 @@
 """Starts a campaign from another run's archive, if that run has kept clear of this one's test."""
 
 import shutil
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Collection, Iterable
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archive.database import Database
 from archive.designs import design_of
 from archive.episode_log import EpisodeLog
-from archive.episodes import Task
+from archive.episodes import Split, Task
 from archive.errors import InputError
 from archive.records import Attempt, Checkpoint, Design, Harness, Note, Pairing, content_id
 from archive.results import Heritage
 from archive.store import Store
+from evaluators.near_duplicates import NearDuplicates, stock_prompts
 from evaluators.overlap import marks
 from evaluators.splits import Splits
 from harness_gen.checks.pasting import quotes_any
@@ -32,11 +33,56 @@ class Forebear:
     checkpoints: dict[str, Checkpoint]
     designs: list[Design]
     notes: list[Note]
+    identity: dict[str, str]
+    trained_on_dev: Collection[str] = ()  # the ids of this campaign's dev tasks that it trained on
 
 
-def _among(tasks: list[Task], known: Iterable[str]) -> int:
+def _among(tasks: list[Task], known: Iterable[str], stock: Collection[str]) -> set[str]:
+    """Return the ids of those seen by text or group. A stock prompt's text tells nothing."""
     seen = set(known)
-    return sum(bool(marks([task]) & seen) for task in tasks)
+    return {
+        task.id for task in tasks if seen & ({task.group} if task.text in stock else marks([task]))
+    }
+
+
+def _stock(splits: Splits) -> set[str]:
+    return stock_prompts([task.text for tasks in splits.by_name.values() for task in tasks])
+
+
+def _stored_tasks(runs: Iterable[str], split: Split) -> list[Task]:
+    """Return that split of each run that is still in its folder. Of the rest, hashes are left."""
+    tasks: list[Task] = []
+    for run in runs:
+        with suppress(InputError), closing(Database(Path(run))) as database:
+            tasks += EpisodeLog(database).tasks(split)
+    return tasks
+
+
+def _seen_as_near_duplicates(forebear: Forebear, splits: Splits) -> dict[str, set[str]]:
+    """Return the ids of this campaign's tasks that have a near-duplicate in its train, and dev.
+
+    Tasks that this campaign has too were compared when its splits were drawn. A second look, with
+    other word counts, might find more, and refuse a run on the very same data.
+    """
+    found: dict[str, set[str]] = {"train": set(), "dev": set()}
+    if splits.fingerprints.items() <= forebear.identity.items():
+        return found
+    own = [task for tasks in splits.by_name.values() for task in tasks]
+    ids = {task.id for task in own}
+    names: tuple[Split, ...] = ("train", "dev")
+    theirs = [
+        (name, task)
+        for name in names
+        for task in _stored_tasks(forebear.seen.runs, name)
+        if task.id not in ids
+    ]
+    if not theirs:
+        return found
+    for family in NearDuplicates([*own, *(task for _, task in theirs)]).families:
+        members = {own[at].id for at in family if at < len(own)}
+        for name in {theirs[at - len(own)][0] for at in family if at >= len(own)}:
+            found[name] |= members
+    return found
 
 
 def _joined(first: Heritage, second: Heritage) -> Heritage:
@@ -62,6 +108,7 @@ def _read(path: Path) -> Forebear:
             checkpoints={checkpoint.id: checkpoint for checkpoint in store.checkpoints.all()},
             designs=[*store.inherited_designs.all(), *(design_of(store, a) for a in ended)],
             notes=store.notes.all(),
+            identity=store.setup.identity if store.setup else {},
         )
 
 
@@ -82,20 +129,26 @@ def read_forebear(path: Path, run: Path, splits: Splits) -> Forebear | None:
     forebear = _read(path)
     if not forebear.best:
         raise InputError(f"search.start_from: {path} has no pairing scored on dev yet.")
-    trained = _among(splits.test, forebear.seen.trained_on)
-    selected = _among(splits.test, forebear.seen.selected_with)
+    near, stock = _seen_as_near_duplicates(forebear, splits), _stock(splits)
+    counted = {task.id for task in splits.test} - splits.leaked_test
+    trained = _among(splits.test, forebear.seen.trained_on, stock) | (near["train"] & counted)
+    selected = _among(splits.test, forebear.seen.selected_with, stock) | (near["dev"] & counted)
     if trained or selected:
         raise InputError(
             f"search.start_from: {path} has seen this campaign's test. Of its {len(splits.test)} "
-            f"tasks, {trained} were in that run's train and {selected} in its dev, counting the "
-            "runs that it started from. Use the same data, seed and split sizes as it did, or "
-            "give suite.test a file of new tasks."
+            f"tasks, {len(trained)} were in that run's train and {len(selected)} in its dev, "
+            "counting near-duplicates and the runs that it started from. Use the same data, seed "
+            "and split sizes as it did, or give suite.test a file of new tasks."
         )
-    return forebear
+    copied = near["train"] & {task.id for task in splits.dev}
+    return replace(
+        forebear, trained_on_dev=_among(splits.dev, forebear.seen.trained_on, stock) | copied
+    )
 
 
 def opened_elsewhere(store: Store, test: list[Task]) -> bool:
-    return _among(test, store.heritage.tested_on) > 0
+    stock = stock_prompts([task.text for task in test])
+    return bool(_among(test, store.heritage.tested_on, stock))
 
 
 def _copy_files(forebear: Forebear, key: str, run: Path) -> None:
@@ -152,7 +205,7 @@ def inherit(forebear: Forebear, store: Store, run: Path, base: str, splits: Spli
         forebear.checkpoints[a.child.checkpoint].parents for a in forebear.best
     ):
         store.warn(f"{forebear.path} had another policy model, so only its harnesses were taken.")
-    if count := _among(splits.dev, forebear.seen.trained_on):
+    if count := len(forebear.trained_on_dev):
         store.warn(
             f"{count} dev tasks were in the train of {forebear.path}, so dev flatters what came "
             "from there. Anything that quotes one was left out. The test is unaffected."

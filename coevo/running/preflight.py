@@ -1,10 +1,14 @@
 """What is read and checked before any process starts or any folder is made."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from archive.database import Database
 from archive.errors import InputError
 from archive.records import content_id
+from archive.results import Setup
+from archive.store import Store
 from coevo.running.environments import with_environments
 from coevo.settings.campaign import Campaign
 from evaluators.sandbox.confine import missing_isolation
@@ -15,6 +19,7 @@ from meta_agent.budget import test_episodes
 from model_ops.weights import lasting_name
 
 OWN_EXAMPLE_TASKS = 100
+_TEST = "the test tasks"  # in a run's identity
 
 
 @dataclass(frozen=True)
@@ -24,11 +29,7 @@ class Inputs:
 
     @property
     def identity(self) -> dict[str, str]:
-        fingerprints = {
-            f"the {name} tasks": content_id(sorted((task.id, task.group) for task in tasks))
-            for name, tasks in self.splits.by_name.items()
-        }
-        return fingerprints | {"the scorer": self.suite.version}
+        return self.splits.fingerprints | {"the scorer": self.suite.version}
 
 
 def _check_judge(campaign: Campaign, suite: Suite) -> None:
@@ -44,6 +45,39 @@ def _check_judge(campaign: Campaign, suite: Suite) -> None:
         )
 
 
+def _stored_setup(run: Path | None) -> Setup | None:
+    if run is None:
+        return None
+    try:
+        with closing(Database(run)) as database:
+            return Store(database).setup
+    except InputError:  # The run has not begun, or whatever opens it next will say what is wrong.
+        return None
+
+
+def _split(campaign: Campaign, kind: type[Suite], *, grouped: bool) -> Inputs:
+    suite = kind(campaign.suite)
+    splits = make_splits(suite, campaign.suite, campaign.seed, group_near_duplicates=grouped)
+    return Inputs(suite, with_environments(campaign, suite, splits))
+
+
+def _split_as_before(campaign: Campaign, kind: type[Suite], run: Path | None) -> Inputs:
+    """Split the data, grouping near-duplicates unless an earlier run has settled the splits.
+
+    A continued run keeps its own. One that starts from a run which did not group them keeps that
+    run's test, if the data gives it, because any other test would hold tasks that it has seen.
+    """
+    if setup := _stored_setup(run):
+        return _split(campaign, kind, grouped=setup.near_duplicates_grouped)
+    source = _stored_setup(campaign.search.start_from)
+    if source and not source.near_duplicates_grouped:
+        inputs = _split(campaign, kind, grouped=False)
+        if inputs.identity[_TEST] == source.identity.get(_TEST):
+            return inputs
+        inputs.suite.close()
+    return _split(campaign, kind, grouped=True)
+
+
 def read_inputs(campaign: Campaign, run: Path | None = None) -> Inputs:
     needs_sandbox = campaign.proposer.kind != "builtin" or campaign.search.start_from
     if needs_sandbox and not campaign.harness.allow_unsandboxed and (reason := missing_isolation()):
@@ -53,13 +87,13 @@ def read_inputs(campaign: Campaign, run: Path | None = None) -> Inputs:
         )
     kind = suite_type(campaign.suite.name)
     assert kind is not None
-    suite = kind(campaign.suite)
-    splits = with_environments(campaign, suite, make_splits(suite, campaign.suite, campaign.seed))
+    inputs = _split_as_before(campaign, kind, run)
+    suite, splits = inputs.suite, inputs.splits
     _check_judge(campaign, suite)
     suite.fit(splits.train)
     if judge := campaign.judge:
         suite.version += f"/judge/{content_id(lasting_name(judge.name), judge.rubric)}"
-    return Inputs(suite, splits)
+    return inputs
 
 
 def check_budget(campaign: Campaign, file: Path, splits: Splits, seeds: int, test: bool) -> None:
