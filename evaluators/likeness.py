@@ -6,10 +6,11 @@ Two tasks from one template differ by a word in place of another, inside a claus
 
 from collections.abc import Set
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, pairwise
 
 from evaluators.wording import Clause, Word, information, is_number
 
+FAR, NEAR, VERY_NEAR = 1.1, 0.4, 0.15  # distances; no copy is beyond the first
 _FEWEST_WORDS = 4  # that two texts must share, unless one is the other with clauses added
 _LEAST_SHARED = information(30)  # one row in 30 would share less than this by chance
 _NUMBER_WEIGHT = 3  # of a number that only one text has, however rare it is
@@ -100,7 +101,7 @@ def _same_order(one: list[Clause], two: list[Clause], shared: Set[Word]) -> bool
     In a short text the numbers must keep their order too: "17 - 25" is no copy of "25 - 17".
     """
     first, second = ([w for clause in text for w in clause if w in shared] for text in (one, two))
-    kept = set(zip(first, first[1:], strict=False)) & set(zip(second, second[1:], strict=False))
+    kept = set(pairwise(first)) & set(pairwise(second))
     numbers = [list(dict.fromkeys(filter(is_number, words))) for words in (first, second)]
     if len(shared) <= _SHORT_TEXT and numbers[0] != numbers[1]:
         return False
@@ -110,7 +111,7 @@ def _same_order(one: list[Clause], two: list[Clause], shared: Set[Word]) -> bool
 def likeness(
     texts: tuple[list[Clause], list[Clause]], words: tuple[Set[Word], Set[Word]]
 ) -> Likeness | None:
-    """Compare two texts, given with their sets of words. None means that they share too little."""
+    """Compare two texts, given with their sets of words. None means that they are no copies."""
     if len(words[0]) > len(words[1]):
         texts, words = texts[::-1], words[::-1]
     short, long = _Side(), _Side()
@@ -145,12 +146,12 @@ def likeness(
         shared -= short.shared_numbers
     if shared < _LEAST_SHARED or min(short.shared_words, long.shared_words) < fewest:
         return None
-    if not _same_order(*texts, common):
-        return None
 
     replaced = min(short.extra, long.extra)
     edits = sum(short.edits.values()) + sum(long.edits.values()) - swapped
     cost = replaced + _ADDED_WORD * edits + _ADDED_CLAUSE * abs(short.extra - long.extra)
+    if cost > FAR * shared or not _same_order(*texts, common):
+        return None
     return Likeness(
         distance=cost / shared,
         shared=shared,

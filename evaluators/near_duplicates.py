@@ -1,53 +1,41 @@
 """Finds the tasks that are copies of one another, in time linear in the data.
 
 A continued run draws its splits again, so any change to what is found here, or in the modules that
-it uses, needs a new value in the run's setup under which the present result is kept.
+it uses, has to leave the present result to runs that were started with it.
 """
 
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
-from scipy.sparse import csr_array
 
 from archive.episodes import Task
 from archive.records import content_id
-from evaluators.likeness import Likeness, likeness
+from evaluators.families import FamilySearch
+from evaluators.likeness import NEAR, Likeness, likeness
 from evaluators.neighbours import similar_pairs
 from evaluators.scorers import words
-from evaluators.wording import (
-    Clause,
-    Vocabulary,
-    Word,
-    information,
-    is_number,
-    many_rows,
-    spellings,
-)
+from evaluators.wording import Clause, Vocabulary, Word, information, is_number, spellings
 
 _STOCK_SHARE, _STOCK_COUNT = 0.1, 10  # of tasks that share a prompt
 _WITH_DIGITS = re.compile(r"\d+")
-# The greatest distance between copies. Each later one is for the rows that the last joined too widely.
-_DISTANCES = (1.1, 0.4, 0.15)
-_SHORTEST_CHAIN = 12  # rows
-_MISSES = 6  # a row is compared with its most similar rows until this many were not copies
 _COMMON_ANSWER = 0.04  # the share of rows from which an answer is often right by chance
 _DISTINCTIVE = 50  # a text is so if data this many times larger would hardly repeat it by chance
-_SAMPLED_PAIRS, _ENOUGH_PAIRS = 5000, 10  # to measure how well labels agree
-_NEARLY_ALL = 0.7
-_LEARNABLE = 0.25
-_MOSTLY = 0.5
+_SAMPLE, _ENOUGH_PAIRS = 5000, 10  # the most and the fewest on which agreement is measured
+_NEARLY_ALL = 0.7  # of a row's words
+# Agreement between answers runs from 0, which is chance, to 1.
+_LOOKALIKES_AGREE, _COPIES_AGREE = 0.25, 0.5
 _NO_ANSWER = ""
 
 # Whether one text only adds to the other, or else what each has in place of the other's.
 _Difference = Literal["addition", "words", "slot", "amount", "sentence"]
+# If labels agree less than this across a kind of difference, that kind matters in the data.
 _LEAST_AGREEMENT = {
     "addition": -math.inf,
     "words": 0.15,
@@ -74,6 +62,7 @@ def _values(value: Any) -> Iterator[str]:
 
 
 def _prompt_key(task: Task) -> str:
+    """Return a hash by which "Summarise ticket 7" and "Summarise ticket 8" are one stock prompt."""
     return content_id(_WITH_DIGITS.sub("0", task.text)) if task.inputs else ""
 
 
@@ -106,6 +95,7 @@ class NearDuplicates:
         # Sorted, so that nothing depends on the order of the user's rows.
         rows = {key: row for row, key in enumerate(sorted(set(keys)))}
         self._rows = [rows[key] for key in keys]  # for each task; equal tasks share a row
+        self._kept = list(rows.values())
         self._answers = [answer for _, answer in rows]
         self._answer_counts = Counter(self._answers)
         self._vocabulary = Vocabulary([spellings(text) for text, _ in rows], self._answers)
@@ -119,7 +109,7 @@ class NearDuplicates:
     def _find_families(self) -> list[list[int]]:
         pairs, blind = similar_pairs(list(map(self._searchable, self._texts)), self._answers)
         self._agreement = self._measure_agreement(pairs[blind])
-        search = _FamilySearch(pairs, self._words, self._answers, self._compare_rows)
+        search = FamilySearch(pairs, self._words, self._answers, self._compare_rows)
         families = search.families()
         if self._lookalikes_agree(pairs[blind], families):
             self._counts_rewordings = False
@@ -130,7 +120,7 @@ class NearDuplicates:
         return [[at for row in family for at in positions[row]] for family in families]
 
     def _lookalikes_agree(self, pairs: NDArray[np.int64], families: list[list[int]]) -> bool:
-        """Return whether a row's answer tends to be that of the most similar row outside its family.
+        """Return whether a row tends to have the answer of the nearest row outside its family.
 
         If so, similar wording is how the task is learned, as with paraphrases of one intent. A
         reworded row is then one more example, and no more of a leak than its neighbours.
@@ -141,7 +131,7 @@ class NearDuplicates:
             family_of[family] = family[0]
         outside = pairs[family_of[pairs[:, 0]] != family_of[pairs[:, 1]]]
         nearest: dict[int, int] = {}
-        step = total // _SAMPLED_PAIRS + 1
+        step = total // _SAMPLE + 1
         for one, two in outside[(outside % step == 0).any(axis=1)].tolist():
             words = self._words[one], self._words[two]
             # The closest pairs may be copies that were missed, which agree on any labels.
@@ -149,23 +139,26 @@ class NearDuplicates:
                 nearest.setdefault(one, two)
                 nearest.setdefault(two, one)
         agreed = chance = 0.0
-        for row, other in nearest.items():
-            if row % step:
-                continue
-            agreed += self._answers[row] == self._answers[other]
+        for row in sorted(nearest.keys() & range(0, total, step)):
+            agreed += self._answers[row] == self._answers[nearest[row]]
             chance += self._answer_counts[self._answers[row]] / total
         by_chance = sum(count * count for count in self._answer_counts.values()) / max(total, 1)
-        return step * (agreed - chance) >= _LEARNABLE * (total - by_chance)
+        return step * (agreed - chance) >= _LOOKALIKES_AGREE * (total - by_chance)
 
-    def copies_any(self, task: Task, positions: Sequence[int]) -> bool:
-        """Return whether a new task is a near-duplicate of a task at one of these positions."""
+    def keep_only(self, positions: Iterable[int]) -> None:
+        """Forget all tasks but those at these positions. What was learned from them stays."""
+        self._kept = sorted({self._rows[position] for position in positions})
+        for row in set(self._rows).difference(self._kept):
+            self._texts[row], self._words[row] = [], frozenset()
+
+    def copies_any(self, task: Task) -> bool:
+        """Return whether a new task is a near-duplicate of one of the tasks."""
         text = self._vocabulary.read(self._text(task, _prompt_key(task)))
         own, answer = _word_set(text), _answer_key(task)
-        for row in (self._rows[position] for position in positions):
+        for row in self._kept:
             found = likeness((text, self._texts[row]), (own, self._words[row]))
-            if found and found.distance <= _DISTANCES[0]:
-                if self._answers_allow(found, answer, self._answers[row]):
-                    return True
+            if found and self._answers_allow(found, answer, self._answers[row]):
+                return True
         return False
 
     def _text(self, task: Task, prompt_key: str) -> str:
@@ -209,11 +202,11 @@ class NearDuplicates:
         """
         seen, agreed = Counter[_Difference](), Counter[_Difference]()
         chance = defaultdict[_Difference, float](float)
-        for one, two in pairs[:: len(pairs) // _SAMPLED_PAIRS + 1].tolist():
+        for one, two in pairs[:: len(pairs) // _SAMPLE + 1].tolist():
             answers = self._answers[one], self._answers[two]
             answer = max(answers, key=self._answer_counts.__getitem__)
             found = self._likeness(one, two) if self._are_common(answer) else None
-            if found and found.distance <= _DISTANCES[0]:
+            if found:
                 kind = self._difference(found)
                 seen[kind] += 1
                 agreed[kind] += answers[0] == answers[1]
@@ -246,86 +239,5 @@ class NearDuplicates:
             return one != _NO_ANSWER or not found.swaps_amounts
         if found.shared <= information(_DISTINCTIVE * len(self._answers)):
             return False
-        label_noise = (agreement or 0) > _MOSTLY and found.distance <= _DISTANCES[1]
+        label_noise = (agreement or 0) > _COPIES_AGREE and found.distance <= NEAR
         return self._are_common(one, two) and (kind == "addition" or label_noise)
-
-
-class _FamilySearch:
-    """Joins similar rows into families, and takes apart those that turn out to be templates."""
-
-    def __init__(
-        self,
-        pairs: NDArray[np.int64],
-        words: list[frozenset[Word]],
-        answers: list[str],
-        compare: Callable[[int, int], Likeness | None],
-    ) -> None:
-        self._pairs, self._words, self._answers, self._compare = pairs, words, answers, compare
-        both_ways = np.concatenate([pairs, pairs[:, ::-1]])
-        self._neighbours = csr_array(
-            (np.ones(len(both_ways), bool), both_ways.T), shape=(len(words), len(words))
-        )
-
-    def families(self) -> list[list[int]]:
-        total, pairs = len(self._words), self._pairs
-        many, families = many_rows(total), list[list[int]]()
-        for distance in _DISTANCES:
-            found = self._joined(pairs, distance)
-            # A few texts may have very many copies. If most have, they are the data's templates.
-            in_large = sum(len(family) for family in found if len(family) > many)
-            largest = many if 2 * in_large > total else 3 * many
-            retried = np.zeros(total, bool)
-            for family in found:
-                if len(family) <= largest and not self._is_chain(family):
-                    families.append(family)
-                else:
-                    retried[family] = True
-            pairs = pairs[retried[pairs].all(axis=1)]
-        return families
-
-    def _is_chain(self, family: list[int]) -> bool:
-        """Return whether many of its rows are unlike its most typical one."""
-        if len(family) < _SHORTEST_CHAIN:
-            return False
-        counts = Counter(chain.from_iterable(self._words[row] for row in family))
-        typical = max(
-            family, key=lambda row: sum(2 * counts[word] - len(family) for word in self._words[row])
-        )
-        return sum(self._compare(typical, row) is not None for row in family) < 0.6 * len(family)
-
-    def _joined(self, pairs: NDArray[np.int64], distance: float) -> list[list[int]]:
-        joined, misses = DisjointSet(range(len(self._words))), [0] * len(self._words)
-        for one, two in zip(pairs[:, 0].tolist(), pairs[:, 1].tolist(), strict=True):
-            if min(misses[one], misses[two]) >= _MISSES or joined.connected(one, two):
-                continue
-            if self._are_copies(one, two, distance):
-                joined.merge(one, two)
-            else:
-                misses[one] += 1
-                misses[two] += 1
-        return [sorted(family) for family in joined.subsets() if len(family) > 1]
-
-    def _are_copies(self, one: int, two: int, distance: float) -> bool:
-        found = self._compare(one, two)
-        if found is None or found.distance > distance:
-            return False
-        if distance == _DISTANCES[-1] and found.swaps_numbers:
-            return False
-        if found.swaps_words or found.swaps_amounts:
-            return not self._difference_matters(one, two)
-        return True
-
-    def _difference_matters(self, one: int, two: int) -> bool:
-        """Return whether other rows have all that these two share, and yet other answers.
-
-        So it is with one passage and several questions. A single such row may be a wrong label.
-        """
-        shared, starts = self._words[one] & self._words[two], self._neighbours.indptr
-        nearby = {
-            row
-            for end in (one, two)
-            for row in self._neighbours.indices[starts[end] : starts[end + 1]].tolist()
-        }
-        answers = [self._answers[row] for row in nearby if shared <= self._words[row]]
-        others = len(answers) - answers.count(self._answers[one])
-        return others >= max(2, 0.3 * len(answers))

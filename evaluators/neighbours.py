@@ -56,15 +56,19 @@ def similar_pairs(
         return np.empty((0, 2), np.int64), np.empty(0, bool)
     signatures = _signatures([rows[number] for number in filled])
     labels = np.unique([answers[number] for number in filled], return_inverse=True)[1]
-    found = []
+    found, shuffled = [], (filled + 1) * 2654435761 % (2**31 - 1)
     for turn in range(_ORDERS):
         keys = [signatures[:, (2 * turn + 7 * step) % _HASHES] for step in range(_DEPTH)]
+        # Rows with equal hashes come in another order each time, so that each meets all the others.
+        shuffled = shuffled * 48271 % (2**31 - 1)
+        keys.insert(0, shuffled.astype(np.uint32))
         # Half of the orders keep equal answers together, so that a template cannot hide a copy.
-        order = np.lexsort([*keys, labels] if turn % 2 else keys)
+        order = np.lexsort([*keys, labels.astype(np.uint32)] if turn % 2 else keys)
         first, second = order[:-1], order[1:]
         found.append(np.minimum(first, second) * len(filled) + np.maximum(first, second))
-    codes = np.unique(np.concatenate(found))
-    blind = np.isin(codes, np.concatenate(found[::2]))
+    codes, places = np.unique(np.concatenate(found), return_inverse=True)
+    blind = np.zeros(len(codes), bool)
+    blind[places.reshape(_ORDERS, -1)[::2]] = True
     pairs = np.column_stack(np.divmod(codes, len(filled)))
     parts = np.array_split(pairs, len(pairs) // _PAIRS_AT_ONCE + 1)
     agreement = np.concatenate(

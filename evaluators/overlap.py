@@ -1,7 +1,6 @@
 """Tells whether a task has been seen, from hashes that stand in for the tasks themselves."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 
 from archive.episodes import Task
 from archive.records import content_id
@@ -38,9 +37,7 @@ class HeldOut:
         `copies` tells whether a task is a near-duplicate of one of them. Give it where all of the
         data is at hand, which shows better than these tasks alone what is a template.
         """
-        self._copies = copies or partial(
-            NearDuplicates(tasks).copies_any, positions=range(len(tasks))
-        )
+        self._copies = copies or NearDuplicates(tasks).copies_any
         self._marks, self._vocabularies = set[str](), list[set[str]]()
         for task in tasks:
             if task.text in stock:

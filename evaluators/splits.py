@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from functools import partial
 from random import Random
 
 from networkx.utils import UnionFind
@@ -238,9 +237,10 @@ def make_splits(
     # As they were read, since a new task names its group as the suite does.
     hidden = {task.id for task in dev + test}
     positions = [position for position, key in enumerate(ids) if key in hidden]
+    near.keep_only(positions)
     held_out = HeldOut(
         [every[position] for position in positions],
         stock_prompts([task.text for task in every]),
-        partial(near.copies_any, positions=positions),
+        near.copies_any,
     )
     return Splits(train, dev, test, notes, held_out, group_near_duplicates, leaked)

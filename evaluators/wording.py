@@ -90,7 +90,10 @@ class Vocabulary:
         self._corrections: dict[Word, Word] = {}
         self._by_typo_key: dict[Word, tuple[int, Word]] = {}
         words = self._learn_spellings(counts)
-        hashed = [self._in_context([[words[s] for s in clause] for clause in t]) for t in texts]
+        hashed = [
+            self._in_context([[words[spelling] for spelling in clause] for clause in text])
+            for text in texts
+        ]
         self._counts = Counter(chain.from_iterable(set(chain.from_iterable(t)) for t in hashed))
         self._unseen = information(max(self.rows, _FEWEST_ROWS))
         self._weights = {
