@@ -37,7 +37,8 @@ class HeldOut:
         `copies` tells whether a task is a near-duplicate of one of them. Give it where all of the
         data is at hand, which shows better than these tasks alone what is a template.
         """
-        self._copies = copies or NearDuplicates(tasks).copies_any
+        worded = [task for task in tasks if task.text not in stock]
+        self._copies = copies or NearDuplicates(worded).copies_any
         self._marks, self._vocabularies = set[str](), list[set[str]]()
         for task in tasks:
             if task.text in stock:

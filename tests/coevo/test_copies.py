@@ -11,29 +11,13 @@ from archive.errors import InputError
 from coevo.running.preflight import read_inputs
 from coevo.settings.campaign import load_campaign
 from evaluators.splits import make_splits
+from tests.coevo.campaigns import HOSTED
 from tests.evaluators.copies import copied_rows, forwarded, write_rows
 from tests.rig import DIRECT, ModelServer, copies_the_last_example
 
 pytestmark = pytest.mark.usefixtures("embedded")
 
-CAMPAIGN = """[suite]
-name = "table"
-input = "text"
-target = "label"
-{data}
-
-[policy]
-model = "openai/scripted"
-api_base = "{url}"
-
-[harness]
-seeds = ["agent.py"]
-
-[budget]
-episodes = {episodes}
-
-{more}
-"""
+FILES = 'train = "train.csv"\ndev = "dev.csv"\ntest = "test.csv"'
 DATA = 'data = "rows.jsonl"\ndev_size = 30\ntest_size = 60'
 ROWS = copied_rows()
 
@@ -45,7 +29,7 @@ def write(tmp_path):
         return copies_the_last_example([{"role": "assistant", "content": "red"}, *messages])
 
     def campaign(episodes=200, data=DATA, more=""):
-        text = CAMPAIGN.format(url=server.url, episodes=episodes, data=data, more=more)
+        text = HOSTED.format(url=server.url, episodes=episodes).replace(FILES, data) + more
         (tmp_path / "campaign.toml").write_text(text)
         return tmp_path / "campaign.toml"
 
