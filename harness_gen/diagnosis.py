@@ -12,11 +12,12 @@ from evaluators.scorers import words
 from evaluators.suite import SuiteError, Toolbox
 from harness_gen.answer_form import AnswerForm
 from harness_gen.edits.check_with_tool import rejects
+from harness_gen.replies.endings import is_cut_off
 
 KINDS = {
     "crashed": "the harness crashed, or ran over its limits",
     "refused": "the model refused the request, as it does a prompt that is too long",
-    "cut_off": "the reply was cut off at the token limit",
+    "cut_off": "the reply was cut off, usually at the token limit",
     "side_effect": "it changed something that was not asked for",
     "abandoned": "it stopped with part of the task undone",
     "buried": "the right answer is there, buried in other text",
@@ -65,7 +66,7 @@ def failure_kind(trace: Trace, form: AnswerForm) -> str:
         return "refused"
     if episode.outcome != "answered":
         return "crashed"
-    if calls and calls[-1].finish_reason == "length":
+    if calls and is_cut_off(calls[-1].finish_reason):
         return "cut_off"
     if lapse := next((name for name in (SIDE_EFFECT, ABANDONED) if episode.metric(name)), None):
         return lapse

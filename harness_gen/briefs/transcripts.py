@@ -7,6 +7,7 @@ from typing import Any
 from archive.episodes import ModelCall, Step
 from evaluators.arena import Trace
 from harness_gen.briefs.quoting import excerpt, quoted, shortened
+from harness_gen.replies.endings import how_cut_off, is_cut_off
 
 _WORTH_SAVING = 120  # characters
 
@@ -40,7 +41,8 @@ class Transcriber:
         request = "To the model:\n" + quoted("\n".join(sent), 2 * self.longest)
         if call.error:
             return f"{request}\nIt was refused:\n{quoted(call.error, self.longest)}"
-        cut = ", cut off at the token limit" * (call.finish_reason == "length")
+        reason = call.finish_reason
+        cut = f", cut off {how_cut_off(reason)}" if is_cut_off(reason) else ""
         reply = quoted(call.text + _json(call.tool_calls or ""), self.longest)
         return f"{request}\nIts reply{cut}:\n{reply}"
 

@@ -78,7 +78,13 @@ def _fence_end(lines: list[str], start: int) -> int:
                 return at
         quotes += lines[at].count('"""')
     bare = [at for at in range(start + 1, len(lines)) if lines[at].strip() == opening[1]]
-    return bare[0] if bare else len(lines)  # the nesting or the quotes never balanced
+    if not bare:
+        return len(lines)
+    # The nesting or the quotes never balanced. A bare fence that closes a nested block is not the
+    # end of this one.
+    inner = (_FENCE.fullmatch(line) for line in lines[start + 1 : bare[0]])
+    is_nested = any(fence and fence[1] == opening[1] for fence in inner)
+    return len(lines) if is_nested else bare[0]
 
 
 def _first(pattern: re.Pattern[str], lines: list[str], start: int, end: int) -> int:
@@ -145,6 +151,20 @@ def read_blocks(text: str) -> list[Block]:
             label, introduction = None, ""
         at = last + 1
     return blocks
+
+
+def breaks_off(text: str, blocks: list[Block]) -> bool:
+    """Return whether the text after the last block begins a further change, and then ends."""
+    rest = [line.strip() for line in text[blocks[-1].end :].split("\n") if line.strip()]
+    if rest and (rest[-1].endswith(":") or rest[-1].startswith("<<")):
+        return True
+    said = [line for line in rest if not _FENCE.fullmatch(line)]
+    if len(said) == 1 and _labelled(said[0]) and _MENTION.search(said[0]):
+        return True
+    # Fences outside the blocks are those around edits, and come in pairs.
+    starts, ends = [0, *(b.end for b in blocks)], [*(b.start for b in blocks), len(text)]
+    outside = "\n".join(text[start:end] for start, end in zip(starts, ends, strict=True))
+    return sum(bool(_FENCE.fullmatch(line)) for line in outside.split("\n")) % 2 == 1
 
 
 def prose(text: str) -> str:

@@ -1,6 +1,5 @@
 """Makes the changes that a reply asks for: all of them, or none."""
 
-import difflib
 import json
 import re
 from typing import Any
@@ -10,13 +9,17 @@ from archive.records import Harness
 from harness_gen.checks.static import defines_run, tree_problem
 from harness_gen.files import ENTRY
 from harness_gen.proposal import Proposal
-from harness_gen.replies.blocks import HYPOTHESIS, PATH, Block, prose, read_blocks
+from harness_gen.replies.blocks import HYPOTHESIS, PATH, Block, breaks_off, prose, read_blocks
+from harness_gen.replies.endings import how_cut_off, is_cut_off
+from harness_gen.replies.replacing import replace_once
 from harness_gen.replies.thinking import without_thoughts
 from harness_gen.replies.whole_files import refuse_lost_changes, resolved, unapplied, whole_files
 
 _DELETE = re.compile(rf"^[*`]*DELETE:?[*` ]+({PATH})[*` ]*$", re.MULTILINE)
 _MARKER = re.compile(r"^\s*(?:<{4,} ?SEARCH|={7}$|>{4,} ?REPLACE)", re.MULTILINE)
-_ENDED_EARLY = {"length": "at the token limit", "content_filter": "by the provider's filter"}
+_EDIT_END = re.compile(r"> ?REPLACE\b")
+_JSON_START = re.compile(r'\{\s*(?:"|\Z)')
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}]')
 NO_HYPOTHESIS = "The proposer gave no hypothesis."
 
 
@@ -29,23 +32,6 @@ def hypothesis_in(text: str) -> str:
     said = prose(text)
     sentences = [line for line in said.split("\n") if len(line.split()) > 3]
     return stated_hypothesis(said) or (sentences or [NO_HYPOTHESIS])[0].strip()[:600]
-
-
-def _places(text: str, search: str) -> list[int]:
-    """As whole lines if there are any such, and never inside a word: "x = 1" is not "max = 10"."""
-    pattern = re.escape(search)
-    whole = [match.start() for match in re.finditer(rf"(?m)^(?={pattern}$)", text)]
-    start, end = (r"\b" if re.match(r"\w", edge) else "" for edge in (search[0], search[-1]))
-    return whole or [match.start() for match in re.finditer(f"(?={start}{pattern}{end})", text)]
-
-
-def _miss(name: str, text: str, search: str) -> str:
-    lines = text.split("\n")
-    wanted = [line for line in search.split("\n") if line.strip()]
-    stray = next((line for line in wanted if line not in lines), wanted[0])
-    close = difflib.get_close_matches(stray, lines, n=1)
-    hint = f" The closest line is {close[0][:200]!r}." if close and close[0] != stray else ""
-    return f"The SEARCH text with the line {stray[:200]!r} is not in {name}.{hint} Copy it exactly."
 
 
 def _edit(files: dict[str, str], block: Block) -> str:
@@ -69,22 +55,26 @@ def _edit(files: dict[str, str], block: Block) -> str:
         name = holders[0]
     if name not in files:
         raise unapplied(f"There is no {name} to edit. The files are: {', '.join(files)}.")
-    text, places = files[name], _places(files[name], block.search)
-    if not places:
-        raise unapplied(_miss(name, text, block.search))
-    if len(places) > 1:
-        raise unapplied(
-            f"The SEARCH text {block.search[:200]!r} matches {len(places)} places in {name}. Add "
-            "the lines around it, so that it matches one."
-        )
-    files[name] = text[: places[0]] + block.text + text[places[0] + len(block.search) :]
+    files[name] = replace_once(name, files[name], block.search, block.text)
     return name
+
+
+def _refuse_unfinished(text: str, blocks: list[Block]) -> None:
+    """Refuse a reply that visibly breaks off, whatever finish reason it came with."""
+    if not blocks:
+        return
+    last = blocks[-1]
+    # An edit that reaches its REPLACE line is malformed rather than cut off, and can be repaired.
+    malformed = last.search is not None and _EDIT_END.search(text, last.start)
+    if not last.closed and not malformed:
+        raise AttemptFailed("The reply ended in the middle of a block of code.", "cut_off")
+    if breaks_off(text, blocks):
+        raise AttemptFailed("The reply ended before it had given all its changes.", "cut_off")
 
 
 def _changed_files(text: str, before: dict[str, str]) -> dict[str, str]:
     blocks = read_blocks(text)
-    if blocks and not blocks[-1].closed and "REPLACE" not in text[blocks[-1].start :]:
-        raise AttemptFailed("The reply ended in the middle of a block of code.", "cut_off")
+    _refuse_unfinished(text, blocks)
     if not blocks and defines_run(text):
         return before | {ENTRY: f"{text.strip()}\n"}
     whole, passed_over = whole_files(blocks, before)
@@ -104,8 +94,8 @@ def _changed_files(text: str, before: dict[str, str]) -> dict[str, str]:
 
 
 def visible_reply(reply: str, finish_reason: str = "stop") -> str:
-    if finish_reason in _ENDED_EARLY:
-        raise AttemptFailed(f"The reply was cut off {_ENDED_EARLY[finish_reason]}.", "cut_off")
+    if is_cut_off(finish_reason):
+        raise AttemptFailed(f"The reply was cut off {how_cut_off(finish_reason)}.", "cut_off")
     text = without_thoughts(reply)
     if not text.strip():
         raise AttemptFailed("The reply was empty, or held nothing but thinking.", "empty_reply")
@@ -130,12 +120,26 @@ def apply_reply(parent: Harness, reply: str, finish_reason: str = "stop") -> Pro
     return Proposal(child, hypothesis_in(text))
 
 
+def _is_never_closed(text: str, start: int) -> bool:
+    """Return whether the text ends inside the JSON object that opens at `start`."""
+    depth = 0
+    for token in _JSON_TOKEN.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if depth == 0:
+            return False
+    return True
+
+
 def last_object(text: str) -> dict[str, Any]:
+    """Return the last JSON object in the text. Raises ValueError if there is no finished one."""
     found, at = None, text.find("{")
     while at >= 0:
         try:
             found, end = json.JSONDecoder().raw_decode(text, at)
         except (ValueError, RecursionError):
+            # Otherwise an earlier draft, or an object nested in this one, would stand in for it.
+            if _JSON_START.match(text, at) and _is_never_closed(text, at):
+                raise ValueError("it ends in the middle of a JSON object") from None
             end = at + 1
         at = text.find("{", end)
     if found is None:
