@@ -9,6 +9,7 @@ from functools import partial
 from archive.curriculum import Admission, Refusal, Regime
 from archive.episodes import SKIPPED, Episode, Sampled
 from archive.records import RowSource, Verifier
+from harness_gen.replies.endings import is_cut_off
 from meta_agent.care import Care
 from meta_agent.curation import error_turns, targets
 
@@ -51,7 +52,7 @@ class Gate:
             return "untrusted_verifier"
         if episode.metric(SKIPPED):
             return "skipped_prerequisite"
-        stopped_short = any(call.finish_reason == "length" for call in episode.model_calls)
+        stopped_short = any(is_cut_off(call.finish_reason) for call in episode.model_calls)
         return "cut_off" if stopped_short or episode.outcome != "answered" else None
 
     def _decide(

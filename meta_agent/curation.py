@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
-from archive.episodes import Episode, ModelCall, Step
-from harness_gen.edits.check_with_tool import rejects
+from archive.episodes import Episode, ModelCall, Step, ToolCall
+from harness_gen.replies.endings import is_cut_off
 
 _WRAPPING = " \t\r\n{}[]\"'`*."
 _BOUNDARY = r"[,;|\n{}\[\]]"
@@ -39,15 +39,21 @@ def error_turns(episode: Episode) -> set[int]:
         at
         for at, call, after in _sequels(episode)
         if call.error
-        or call.finish_reason == "length"
+        or is_cut_off(call.finish_reason)
         or any(step.kind == "tool" and step.failed for step in after)
     }
+
+
+def _went_wrong(tool: ToolCall) -> bool:
+    """Return whether the tool reported an error. A negative answer, such as False, is not one."""
+    says_so = isinstance(tool.result, str) and tool.result.startswith(("Error:", "error:"))
+    return tool.failed or says_so
 
 
 def _acted_on(call: ModelCall, after: list[Step], later: Iterable[ModelCall]) -> bool:
     """Whether it led to tool calls that went through, and stayed in a kept call's context."""
     tools = [step for step in after if step.kind == "tool"]
-    if not tools or any(rejects(tool.result) for tool in tools):
+    if not tools or any(map(_went_wrong, tools)):
         return False
     if not call.tool_calls and not all(tool.name in call.text for tool in tools):
         return False  # the harness checked a draft; the model did not ask for the tool

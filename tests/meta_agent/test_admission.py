@@ -84,3 +84,9 @@ def test_the_replies_that_the_model_was_least_sure_of_are_kept():
     calls = [call.changed(sampled=call.sampled.changed(logprob=-n)) for n, call in enumerate(calls)]
     lesson = GATE.for_sft([episode(call.text, call, task=call.text) for call in calls], 0.5)
     assert set(map(int, texts(lesson))) == set(range(30, 60))
+
+
+@pytest.mark.parametrize("reason", ["content_filter", "abort"])
+def test_a_reply_with_any_abnormal_ending_is_not_trained_on(reason):
+    lesson = GATE.for_sft([episode("x", said("x", finish_reason=reason))])
+    assert [one.refused for one in lesson.admissions] == ["cut_off"] and not lesson.rows

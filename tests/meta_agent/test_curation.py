@@ -44,3 +44,17 @@ def test_a_tool_call_that_went_through_is_a_target_and_a_failed_one_is_not():
 def test_a_draft_that_the_harness_checked_and_had_rewritten_is_no_target():
     check = ToolCall(name="check", arguments={}, result={"fine": True})
     assert kept("yes", said("maybe"), check, said("yes", "maybe")) == ["yes"]
+
+
+@pytest.mark.parametrize(
+    "result", [False, {"in_stock": False}, "No orders were found.", "Not yet", "Error rate: 2%"]
+)
+def test_a_tool_call_with_a_negative_answer_is_a_target(result):
+    looked = ToolCall(name="find", arguments={}, result=result)
+    assert kept("no", said("find x"), looked, said("no", "find x")) == ["find x", "no"]
+
+
+@pytest.mark.parametrize("result", [{"error": "No such city."}, "Error: no such city."])
+def test_a_tool_call_that_reports_an_error_is_no_target(result):
+    looked = ToolCall(name="find", arguments={}, result=result)
+    assert kept("no", said("find x"), looked, said("no", "find x")) == ["no"]
