@@ -90,7 +90,8 @@ def contract(brief: Brief) -> str:
         f"process, with no network or subprocess. It can import the standard library, {packages}.",
         f"One task may take {limits.max_calls} model calls, of up to {limits.max_tokens:,} tokens "
         f"of reply each, and {limits.timeout_s:g} s of its own time. A crash scores zero.",
-        f"It may hold the answers to at most {most_examples(len(brief.train))} train tasks.",
+        f"It may hold the answers to at most {most_examples(len(brief.train))} train tasks. "
+        "Near copies count.",
     ]
     if names := protected_files(brief.parent, brief.protected):
         rules.append(f"These files are protected, and must not change: {', '.join(names)}.")
