@@ -1,39 +1,86 @@
 """Moves harnesses between the archive and folders on disk."""
 
 import os
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
 from archive.errors import InputError
 from archive.records import Harness
+from harness_gen.ignoring import Rule, gitignore_in, ignored_by, parse_rule, rules_down_to
 
 ENTRY = "harness.py"
 LARGEST_BYTES = 4 << 20
-_SKIPPED = ("__pycache__", "node_modules", "venv")
+TOOL_FOLDERS = ("__pycache__", "node_modules", "venv")
 
 
 def is_kept(name: str) -> bool:
     # Hidden files are tools' state, or keys as in `.env`.
-    return not name.startswith(".") and name not in _SKIPPED
+    return not name.startswith(".") and name not in TOOL_FOLDERS
 
 
-def _paths(folder: Path) -> dict[str, Path]:
-    found = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = filter(is_kept, folders)
-        for name in [*folders, *filter(is_kept, names)]:
-            path = Path(parent, name)
-            if path.is_symlink():
-                raise InputError(
-                    f"{path} is a link. A harness holds only its own files: copy it in."
-                )
-            if path.is_file():
-                found[path.relative_to(folder).as_posix()] = path
-    return dict(sorted(found.items()))
+@dataclass
+class Listing:
+    """What a folder holds, by relative path. A folder that is left out is listed, not its files."""
+
+    kept: dict[str, Path] = field(default_factory=dict)
+    ignored: dict[str, Rule] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)  # hidden files and tools' folders
+
+    def ignored_part(self, name: str) -> str | None:
+        """Return the path itself, or the folder above it, if that is ignored."""
+        parts = (name, *map(str, PurePosixPath(name).parents))
+        return next((part for part in parts if part in self.ignored), None)
+
+    def rule_for(self, name: str) -> Rule | None:
+        part = self.ignored_part(name)
+        return self.ignored[part] if part else None
 
 
-def read_harness(source: Path) -> Harness:
-    """From a folder that holds harness.py, or from a single file."""
-    paths = _paths(source) if source.is_dir() else {ENTRY: source}
+def _list(root: Path, git_rules: list[Rule] | None, own_rules: list[Rule]) -> Listing:
+    """Walk the folder without opening any file. With no `git_rules`, .gitignore is not read."""
+    listing, folders = Listing(), [(root, git_rules)]
+    for folder, rules in folders:
+        try:
+            paths = sorted(folder.iterdir())
+        except OSError as error:
+            raise InputError(
+                f"{folder} cannot be read: {error.strerror}. Correct that, or leave it out."
+            ) from error
+        for path in paths:
+            name = path.relative_to(root).as_posix()
+            if not is_kept(path.name):
+                listing.skipped.append(name)
+            elif rule := ignored_by([*(rules or []), *own_rules], path, os.path.isdir(path)):  # noqa: PTH112
+                listing.ignored[name] = rule
+            elif path.is_symlink() or path.is_file():
+                listing.kept[name] = path
+            elif path.is_dir():
+                folders.append((path, None if rules is None else rules + gitignore_in(path)))
+    return listing
+
+
+def list_seed(seed: Path, ignore: Sequence[str] = (), project: Path | None = None) -> Listing:
+    """List a seed's folder under its .gitignore files and `ignore`, which overrides them."""
+    git_rules = rules_down_to(seed, project)
+    # A rule such as "*" that ignores the whole seed cannot be meant for a seed that was named.
+    while rule := ignored_by(git_rules, seed / ENTRY, is_folder=False):
+        git_rules.remove(rule)
+    own_rules = [
+        rule for line in ignore for rule in parse_rule(line, seed, f'"{line}" in harness.ignore')
+    ]
+    if rule := ignored_by(own_rules, seed / ENTRY, is_folder=False):
+        raise InputError(f'{seed / ENTRY} is left out by {rule.source}. Add "!{ENTRY}" after that.')
+    return _list(seed, git_rules, own_rules)
+
+
+def read_harness(source: Path, listing: Listing | None = None) -> Harness:
+    """Read a single file, or a folder that holds harness.py. A listing says which files to read."""
+    paths = {ENTRY: source}
+    if source.is_dir():
+        paths = dict(sorted((listing or _list(source, None, [])).kept.items()))
+        if link := next((path for path in paths.values() if path.is_symlink()), None):
+            raise InputError(f"{link} is a link. A harness holds only its own files: copy it in.")
     if ENTRY not in paths:
         raise InputError(f"{source} has no {ENTRY}. Add one that defines run(task, client, tools).")
     if sum(path.stat().st_size for path in paths.values()) > LARGEST_BYTES:

@@ -1,14 +1,16 @@
 """Builds the proposer that a campaign's [proposer] describes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archive.errors import InputError
 from archive.ledger import Ledger
 from archive.store import Store
 from coevo.running.gateways import connect, fixed_model
+from coevo.running.hidden_paths import hidden_paths
 from coevo.running.progress import Progress
+from coevo.running.seeds import seed_listings
 from coevo.settings.campaign import Campaign
 from coevo.settings.proposer import ProposerSettings
 from evaluators.sandbox.confine import missing_isolation
@@ -17,6 +19,7 @@ from harness_gen.proposers.builtin import BuiltinProposer
 from harness_gen.proposers.command import CommandProposer
 from harness_gen.proposers.inbox import InboxProposer
 from harness_gen.proposers.llm import LlmProposer
+from harness_gen.proposers.screening import ScreenedProposer
 from harness_gen.proposers.voice import Voice
 from model_ops.facts import ModelFacts
 from model_ops.gateway import Gateway
@@ -75,9 +78,22 @@ def _hidden(campaign: Campaign, run: Path, store: Store) -> list[Path] | None:
     if reason := missing_isolation() if settings.confine else "proposer.confine is off":
         store.warn(f"The proposer could have read the dev and test data: {reason}.")
         return None
-    secrets = [*campaign.secrets(run), *settings.hide]
-    # A repository holds a copy of whatever has been committed to it.
-    return secrets + [folder / ".git" for path in secrets for folder in path.parents]
+    return hidden_paths(campaign, run)
+
+
+def _screened(proposer: Proposer, campaign: Campaign, store: Store) -> Proposer:
+    """Wrap the proposer, telling it which files of the stored seeds are now ignored."""
+    attempts = store.attempts.all()
+    stored = [store.harnesses[a.child.harness] for a in attempts if a.pairing and not a.parents]
+    listings = seed_listings(campaign).values()
+    ignored = {
+        name
+        for seed in stored
+        for name in seed.files
+        if any(listing.rule_for(name) for listing in listings)
+        if not any(name in listing.kept for listing in listings)
+    }
+    return ScreenedProposer(proposer, stored, ignored)
 
 
 def build_proposer(
@@ -85,12 +101,13 @@ def build_proposer(
 ) -> Proposing:
     settings = campaign.proposer
     if settings.kind == "llm":
-        return _llm(settings, store, ledger, server, progress)
+        proposing = _llm(settings, store, ledger, server, progress)
+        return replace(proposing, proposer=_screened(proposing.proposer, campaign, store))
     proposer: Proposer = BuiltinProposer()
     if settings.kind == "command":
         timeout_s, hidden = settings.timeout_s or _TIMEOUT_S, _hidden(campaign, run, store)
         proposer = CommandProposer(
-            settings.command, timeout_s, ledger, hidden, settings.context_tokens
+            settings.command, timeout_s, ledger, hidden, settings.context_tokens, settings.env
         )
     elif settings.kind == "inbox":
         proposer = InboxProposer(
@@ -101,4 +118,4 @@ def build_proposer(
             ledger=ledger,
             say=progress.say,
         )
-    return Proposing(proposer)
+    return Proposing(_screened(proposer, campaign, store))

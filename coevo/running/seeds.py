@@ -1,59 +1,93 @@
 """Reads a campaign's seed harnesses, and refuses those that would leak data or secrets."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from archive.errors import InputError
-from archive.keys import without_keys
 from archive.records import Harness
 from coevo.running.preflight import Inputs
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import TEMPLATE_PREFIX
+from harness_gen.checks.needed_files import ignored_import_problem
 from harness_gen.checks.protection import marker_problem, protected_files
+from harness_gen.checks.secrets import ALLOW_MARK, secret_problem
 from harness_gen.checks.static import static_problem
-from harness_gen.files import read_harness
+from harness_gen.files import Listing, list_seed, read_harness
 from harness_gen.templates import build_template, default_templates
 
-_LIKE_A_KEY = re.compile(r"\b(sk-|hf_|AIza|gsk_)(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{30,}")
+
+def seed_listings(campaign: Campaign) -> dict[Path, Listing]:
+    """Return what is kept and left out of each seed that is a folder."""
+    settings = campaign.harness
+    paths = (Path(seed) for seed in settings.seeds if not seed.startswith(TEMPLATE_PREFIX))
+    return {
+        path: list_seed(path, settings.ignore, settings.campaign_folder)
+        for path in paths
+        if path.is_dir()
+    }
 
 
-def _refuse_data_inside(seed: Path, campaign: Campaign) -> None:
+@contextmanager
+def explaining_ignored_files(campaign: Campaign) -> Iterator[None]:
+    """Add the cause to a seed's failure, if its error quotes the name of an ignored file."""
+    try:
+        yield
+    except InputError as error:
+        for listing in seed_listings(campaign).values():
+            for name, rule in listing.ignored.items():
+                if re.search(rf"""['"/]{re.escape(name.removesuffix(".py"))}['"/]""", str(error)):
+                    raise InputError(
+                        f"{error} {name} is left out of the seed because of {rule.source}. If "
+                        f'the agent needs it and it holds no secret, add "!{name}" to '
+                        "harness.ignore."
+                    ) from error
+        raise
+
+
+def _refuse_data_inside(seed: Path, files: list[Path], campaign: Campaign) -> None:
     for data in campaign.suite.secrets:
-        if data.is_relative_to(seed):
+        if data.is_relative_to(seed) and any(file.is_relative_to(data) for file in files):
             raise InputError(
                 f"{data} is inside the seed harness {seed}, so the harness could read the "
-                "answers. Keep the harness in a folder of its own."
+                "answers. Add it to harness.ignore, or keep the harness in a folder of its own."
             )
 
 
-def _refuse_keys(harness: Harness, seed: str) -> None:
-    for name, text in harness.files.items():
-        if without_keys(text) != text or _LIKE_A_KEY.search(text):
-            raise InputError(
-                f"{seed}: {name} holds a key, which would be stored and shown to the proposer. "
-                "Remove it: a harness's clients need none."
-            )
+def _read_seed(seed: Path, listing: Listing | None, campaign: Campaign) -> Harness:
+    _refuse_data_inside(seed, list(listing.kept.values()) if listing else [seed], campaign)
+    harness = read_harness(seed, listing)
+    # This comes first because a syntax error's message quotes its line.
+    if problem := secret_problem(harness):
+        raise InputError(
+            f"{seed}: {problem} A seed is stored, shown to the proposer and exported, and its "
+            "clients need no key. Remove the secret, or add its file to .gitignore or "
+            f'harness.ignore. If it is no secret, put "# {ALLOW_MARK}" on its line.'
+        )
+    problem = static_problem(harness) or marker_problem(harness)
+    if listing and not problem:
+        problem = ignored_import_problem(harness, seed, listing)
+    if problem:
+        raise InputError(f"{seed}: {problem}")
+    return harness
 
 
 def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
     train, hosted = inputs.splits.train, campaign.policy.model is not None
     defaults = [TEMPLATE_PREFIX + name for name in default_templates(inputs.suite, train, hosted)]
-    seeds = {}
+    seeds, listings = {}, seed_listings(campaign)
     for seed in campaign.harness.seeds or defaults:
         if seed.startswith(TEMPLATE_PREFIX):
             name = seed.removeprefix(TEMPLATE_PREFIX)
             seeds[seed] = build_template(name, inputs.suite, train, hosted)
         else:
-            _refuse_data_inside(Path(seed), campaign)
-            seeds[seed] = read_harness(Path(seed))
-            _refuse_keys(seeds[seed], seed)
-            if problem := static_problem(seeds[seed]) or marker_problem(seeds[seed]):
-                raise InputError(f"{seed}: {problem}")
+            seeds[seed] = _read_seed(Path(seed), listings.get(Path(seed)), campaign)
     for pattern in campaign.harness.protect:
         if not any(protected_files(harness, [pattern]) for harness in seeds.values()):
             raise InputError(
                 f'harness.protect: no file of a seed matches "{pattern}". Give a path inside the '
-                "harness, where a single-file seed is harness.py."
+                "harness that is not ignored. A single-file seed is called harness.py."
             )
     return {_short_name(seed, list(seeds)): harness for seed, harness in seeds.items()}
 

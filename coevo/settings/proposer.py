@@ -1,11 +1,14 @@
 """The [proposer] section of a campaign."""
 
+import os
+import re
 import shutil
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
+from archive.records import Record
 from coevo.settings.hosting import HostSettings
 from evaluators.settings import (
     Count,
@@ -45,7 +48,29 @@ def _from_anywhere(command: list[str], info: ValidationInfo) -> list[str]:
 Command = Annotated[list[str], AfterValidator(_from_anywhere)]
 
 
-class ProposerSettings(HostSettings):
+def _all_set(names: list[str]) -> list[str]:
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):  # It is not quoted, as it may be a key.
+            raise ValueError('give only the names of variables, as in env = ["ANTHROPIC_API_KEY"]')
+        if name not in os.environ:
+            raise ValueError(f"the variable {name} is not set. Export it, or remove it from env")
+    return names
+
+
+class LocatedSettings(Record):
+    """A section that knows its campaign file's folder, which is not stored with the run."""
+
+    _folder: Path = PrivateAttr()
+
+    def model_post_init(self, context: Any, /) -> None:
+        self._folder = Path(context or ".").resolve()
+
+    @property
+    def campaign_folder(self) -> Path:
+        return self._folder
+
+
+class ProposerSettings(HostSettings, LocatedSettings):
     kind: Literal["builtin", "llm", "command", "inbox"] = "builtin"
     model: Annotated[list[str], OneOrMore] = []
     checkpoint: ModelSource | None = None
@@ -55,7 +80,7 @@ class ProposerSettings(HostSettings):
     command: Command = []
     confine: bool = True
     hide: DataFiles = []
-    env: Annotated[list[str], OneOrMore] = []
+    env: Annotated[list[str], OneOrMore, AfterValidator(_all_set)] = []
     folder: Annotated[Path, AfterValidator(beside_campaign)] | None = None
     repairs: int = Field(default=2, ge=0, le=10)
     context_tokens: Count | None = None

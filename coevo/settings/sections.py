@@ -14,7 +14,7 @@ from pydantic import (
 from archive.ledger import Caps, caps_of
 from archive.records import Record
 from coevo.settings.hosting import HostSettings
-from coevo.settings.proposer import Command
+from coevo.settings.proposer import Command, LocatedSettings
 from evaluators.environments.placing import Placing
 from evaluators.settings import (
     Count,
@@ -24,6 +24,7 @@ from evaluators.settings import (
     beside_campaign,
     existing,
 )
+from harness_gen.ignoring import parse_rule
 from harness_gen.templates import TEMPLATES
 from meta_agent.operators import OPERATORS, USUAL_OPERATORS
 from meta_agent.settings import Flywheel, Sampling
@@ -109,7 +110,7 @@ class FlywheelSettings(Flywheel, HelperSettings):
         return self
 
 
-class HarnessSettings(Record):
+class HarnessSettings(LocatedSettings):
     seeds: Annotated[list[str], OneOrMore] = []
     protect: Annotated[list[str], OneOrMore] = []
     ignore: Annotated[list[str], OneOrMore] = []
@@ -119,6 +120,13 @@ class HarnessSettings(Record):
     max_tokens: Count | None = None
     memory_mb: Annotated[int, Field(ge=256)] = 2048
     allow_unsandboxed: bool = False
+
+    @field_validator("ignore")
+    @classmethod
+    def _well_formed(cls, lines: list[str]) -> list[str]:
+        for line in lines:
+            parse_rule(line, Path(), "harness.ignore")
+        return lines
 
     @field_validator("seeds")
     @classmethod

@@ -6,21 +6,31 @@ It follows that the program cannot make or remove entries in the folders on that
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-
-def hiding(hidden: Sequence[Path], kept: Sequence[Path], command: Sequence[str]) -> list[str]:
-    """The command, started through this file. What is kept is in reach even inside the hidden."""
-    paths = json.dumps([[str(path.resolve()) for path in group] for group in (hidden, kept)])
-    return [sys.executable, "-P", __file__, paths, *command]
+_CAPABILITY_VERSION = 0x20080522
+_INSPECTING = (17, 19, 21, 38)  # CAP_SYS_RAWIO, CAP_SYS_PTRACE, CAP_SYS_ADMIN and CAP_PERFMON
 
 
-def _beside(hidden: list[Path]) -> Iterator[Path]:
-    outermost = [path for path in hidden if not any(p in hidden for p in path.parents)]
+def hiding(
+    hidden: Sequence[Path], kept: Sequence[Path], command: Sequence[str], list_file: Path
+) -> list[str]:
+    """Return the command, started through this file. What is kept is in reach even if hidden.
+
+    The paths are written to `list_file`, since there may be too many for a command line.
+    """
+    paths = [[os.path.realpath(path) for path in group] for group in (hidden, kept)]
+    list_file.write_text(json.dumps(paths))
+    return [sys.executable, "-P", __file__, str(list_file), *command]
+
+
+def _beside(hidden: set[Path]) -> Iterator[Path]:
+    outermost = [path for path in hidden if hidden.isdisjoint(path.parents)]
     ways = {folder for path in outermost for folder in path.parents} | {Path("/")}
     # A rule is attached to the file, not to its name, so a second name would give it away.
     secret = {(stat.st_dev, stat.st_ino) for stat in (path.stat() for path in hidden)}
@@ -34,18 +44,35 @@ def _beside(hidden: list[Path]) -> Iterator[Path]:
                         yield entry
 
 
+def _give_up_inspecting_processes() -> None:
+    """Drop the capabilities with which root can read /proc/PID/environ in spite of Landlock.
+
+    Landlock has set no_new_privs by now, so starting a program does not bring them back.
+    """
+    libc = ctypes.CDLL(None, use_errno=True)
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    # These are the effective, permitted and inheritable sets, for each 32 capabilities.
+    sets = (ctypes.c_uint32 * 3 * 2)()
+    failed = libc.capget(header, sets)
+    for capability in _INSPECTING:
+        for kind in range(3):
+            sets[capability // 32][kind] &= ~(1 << capability % 32)
+    if failed or libc.capset(header, sets):
+        sys.exit(f"It could not be confined: {os.strerror(ctypes.get_errno())}.")
+
+
 def main() -> None:
     from landlock import FSAccess, Ruleset
 
-    hidden, kept = (
-        [Path(p) for p in group if Path(p).exists()] for group in json.loads(sys.argv[1])
-    )
+    groups = json.loads(Path(sys.argv[1]).read_text())
+    hidden, kept = ({Path(path) for path in filter(os.path.exists, group)} for group in groups)
     files = Ruleset()
     files.allow("/", rules=FSAccess.READ_DIR)
     for path in (*_beside(hidden), *kept):
         with contextlib.suppress(OSError):  # it has gone, or is of a kind that takes no rule
             files.allow(path, rules=None if path.is_dir() else FSAccess.all_file())
     files.apply()
+    _give_up_inspecting_processes()
     try:
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:

@@ -51,6 +51,8 @@ class Brief:
     mate: Mate | None = None
     seat: int = 0  # among the proposals that are being written side by side
     seats: int = 1
+    withheld: frozenset[str] = frozenset()  # secrets that transcripts or past edits may quote
+    parent_was_screened: bool = False  # whether the stored parent holds more than may be shown
 
     @property
     def hosted(self) -> bool:

@@ -11,6 +11,7 @@ from harness_gen.briefs import evidence, setting
 from harness_gen.briefs.brief import Brief
 from harness_gen.briefs.quoting import quoted
 from harness_gen.briefs.transcripts import Transcriber
+from harness_gen.checks.secrets import without_values
 
 # Even where there is room for more, since every token of a brief is paid for and has to be read.
 USUAL_TOKENS = 16_000
@@ -121,7 +122,7 @@ def write_out(brief: Brief, how_to_answer: str, most_tokens: int | None = None) 
         text = _written(brief, how_to_answer, detail)
         size, briefest = estimated_tokens(text), detail.transcripts == _LEVELS[-1].transcripts
         if size <= (most_tokens or size) and (size <= wanted or briefest):
-            return without_keys(text)
+            return without_values(without_keys(text), brief.withheld)
     raise AttemptFailed(
         f"The shortest brief has about {estimated_tokens(text):,} tokens, and the proposer has "
         f"room for {most_tokens:,}. Use a model with a longer context, or lower "

@@ -4,10 +4,12 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
+from typing import IO
 
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.keys import without_keys
@@ -16,8 +18,11 @@ from archive.records import Harness, Spend, Turn
 from evaluators.sandbox.hide import hiding
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
+from harness_gen.checks.secrets import redacted
 from harness_gen.files import read_harness, write_harness
 from harness_gen.proposal import Assignment, Proposal
+from harness_gen.proposers.environment import minimal_environment, private_values, writable_home
+from harness_gen.proposers.screening import refuse_secrets
 from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
 from model_ops.tether import Tethered
 
@@ -29,10 +34,9 @@ _KEPT_OUTPUT = 1 << 20
 _POLL_S = 0.05
 
 
-def _tail(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - _KEPT_OUTPUT, 0))
-        return without_keys(file.read().decode(errors="replace"))
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - _KEPT_OUTPUT, 0))
+    return file.read().decode(errors="replace")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class CommandProposer:
     ledger: Ledger
     hidden: list[Path] | None = None  # None where it is not confined
     context_tokens: int | None = None
+    env: Sequence[str] = ()  # the names of the variables that it gets, besides the basic ones
     tries = 1
     writes_code = True
     metered = False
@@ -55,48 +60,74 @@ class CommandProposer:
         hypothesis = stated_hypothesis(reply) or last_line or NO_HYPOTHESIS
         return Proposal(Harness(files=turn.files or {}), hypothesis)
 
+    def _without_keys(self, text: str, parent: Harness) -> str:
+        """Replace the environment's keys and the values of `env` with their variables' names."""
+        # What the parent already holds, such as a model's name, is the user's own code.
+        private = {
+            name: value
+            for name, value in private_values(self.env).items()
+            if not any(value in source for source in parent.files.values())
+        }
+        return without_keys(without_keys(text), private)
+
     def _take_a_turn(self, assignment: Assignment) -> Turn:
         brief = write_out(assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens)
+        brief = self._without_keys(brief, assignment.brief.parent)
         assignment.dialogue.ask(Path(self.command[0]).name, brief)
         with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
             scratch = Path(name)
             write_harness(assignment.brief.parent, scratch / "harness")
             (scratch / "brief.md").write_bytes(brief.encode())
             attach_train_tasks(assignment.brief, scratch)
-            with closing(self._start(scratch)) as program:
-                return self._collect(assignment, program, scratch)
+            # These are opened first, so that what is read is the output whatever the program
+            # puts in their place. The engine can read files that the program may not.
+            with (
+                (scratch / "stdout").open("w+b") as stdout,
+                (scratch / "stderr").open("w+b") as stderr,
+                closing(self._start(scratch)) as program,
+            ):
+                self._finish(assignment, program, stdout, stderr)
+                return self._collect(assignment, scratch)
 
-    def _collect(self, assignment: Assignment, program: Tethered, scratch: Path) -> Turn:
+    def _finish(
+        self, assignment: Assignment, program: Tethered, stdout: IO[bytes], stderr: IO[bytes]
+    ) -> None:
+        """Wait for the program and store its output. Raises AttemptFailed if it failed."""
+        parent = assignment.brief.parent
         try:
             status = self._wait(program, assignment.cancelled)
         finally:
             program.end()
-            reply = _tail(scratch / "stdout")
+            reply = redacted(self._without_keys(_tail(stdout), parent))
             assignment.dialogue.amend(reply=reply)
         if status:
-            said = (_tail(scratch / "stderr").strip() or reply.strip())[-500:]
+            errors = redacted(self._without_keys(_tail(stderr), parent))
+            said = (errors.strip() or reply.strip())[-500:]
             raise AttemptFailed(f"The proposer exited with status {status}. {said}".strip())
+
+    def _collect(self, assignment: Assignment, scratch: Path) -> Turn:
+        parent = assignment.brief.parent
+        if (scratch / "harness").is_symlink():
+            raise AttemptFailed("harness/ is a link. Edit its files in place.", "invalid")
         try:
             harness = read_harness(scratch / "harness")
         except (InputError, OSError) as error:
             raise AttemptFailed(str(error).replace(f"{scratch}/", ""), "invalid") from error
-        files = {name: without_keys(text) for name, text in harness.files.items()}
+        files = {name: self._without_keys(text, parent) for name, text in harness.files.items()}
+        refuse_secrets(Harness(files=files))  # before the files are stored
         return assignment.dialogue.amend(files=files)
-
-    def _confined(self, scratch: Path) -> list[str]:
-        if self.hidden is None:
-            return self.command
-        words = [shutil.which(self.command[0]) or "", *self.command[1:]]
-        named = [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
-        return hiding(self.hidden, [scratch, *named], self.command)
 
     def _start(self, scratch: Path) -> Tethered:
         (scratch / "tmp").mkdir()
-        (scratch / "stdout").touch()
-        (scratch / "stderr").touch()
         places = {"COEVO_BRIEF": "brief.md", "PWD": "harness", "TMPDIR": "tmp"}
-        environment = os.environ | {name: str(scratch / place) for name, place in places.items()}
-        command = self._confined(scratch)
+        environment = minimal_environment(self.env)
+        environment |= {name: str(scratch / place) for name, place in places.items()}
+        command = self.command
+        if self.hidden is not None:
+            words = [shutil.which(command[0]) or "", *command[1:]]
+            named = [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
+            command = hiding(self.hidden, [scratch, *named], command, scratch / "paths.json")
+            environment["HOME"] = str(writable_home(self.hidden, scratch))
         return Tethered(command, environment, scratch, scratch / "harness", scratch / "brief.md")
 
     def _wait(self, program: Tethered, cancelled: Event) -> int:

@@ -1,13 +1,16 @@
 """The `inbox` proposer: leaves the brief in a folder, and waits for a person or an agent."""
 
 import contextlib
+import itertools
+import os
 import re
-import shutil
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
 from archive.records import Spend
@@ -15,10 +18,13 @@ from evaluators.rows import read_text
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
 from harness_gen.briefs.quoting import quoted
+from harness_gen.checks.secrets import redacted
 from harness_gen.files import read_harness, write_harness
 from harness_gen.proposal import Assignment, Proposal
+from harness_gen.proposers.screening import refuse_secrets
 from harness_gen.replies.blocks import read_blocks
 from harness_gen.replies.editing import apply_reply, hypothesis_in
+from harness_gen.replies.thinking import without_thoughts
 
 _HOW_TO_ANSWER = """\
 The folder `harness/` beside this brief holds the harness to change. Edit it in place. Last of all,
@@ -31,6 +37,21 @@ If you leave `harness/` as it is, `reply.md` may hold the changes: each file's p
 its own, and then all of the file in a fenced code block."""
 _AUTHOR = re.compile(r"^\W*author\W*:[*\s]*(.{1,100})", re.IGNORECASE | re.MULTILINE)
 _UNNAMED = "inbox"
+
+
+def _unused(path: Path) -> Path:
+    """Return the path, or a numbered one beside it if something is there already."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(one for one in itertools.chain([path], numbered) if not os.path.lexists(one))
+
+
+def _is_ours(folder: Path, dialogue: Dialogue) -> bool:
+    """Return whether the folder holds this attempt's brief. Ids recur from run to run."""
+    if not dialogue.turns or not (folder / "brief.md").is_file():
+        return False
+    posted = (folder / "brief.md").read_bytes().decode(errors="replace")
+    first = dialogue.turns[0].sent[0]["content"]
+    return "".join(first.split()) in "".join(posted.split())  # An editor may change white space.
 
 
 @dataclass(frozen=True)
@@ -58,22 +79,28 @@ class InboxProposer:
         self._wait(folder, assignment)
         try:
             reply = read_text(folder / "reply.md")
-            author = _AUTHOR.search(reply)
-            dialogue.amend(reply=reply, author=author[1].strip() if author else _UNNAMED)
+            shown = redacted(reply)
+            author = _AUTHOR.search(shown)
+            dialogue.amend(reply=shown, author=author[1].strip() if author else _UNNAMED)
             harness = read_harness(folder / "harness")
         except (InputError, OSError) as error:
             raise AttemptFailed(str(error).replace(f"{folder}/", ""), "invalid") from error
+        refuse_secrets(harness)  # before the files are stored
         dialogue.amend(files=harness.files)
         untouched = [assignment.brief.parent.files, *(turn.files for turn in dialogue.rejected)]
         if harness.files in untouched and read_blocks(reply):
-            return apply_reply(harness, reply)
-        return Proposal(harness, hypothesis_in(reply))
+            harness = apply_reply(harness, reply).harness
+            shown = without_thoughts(shown)
+        return Proposal(harness, hypothesis_in(shown))
 
     def _post(self, folder: Path, assignment: Assignment) -> None:
-        """A continued run finds the folder as it was left, with any work in it."""
+        """Put the brief in the attempt's folder. A continued run keeps any work that is in it."""
         dialogue, rejected = assignment.dialogue, assignment.dialogue.rejected
-        if not dialogue.turns and folder.exists():
-            raise InputError(f"{folder} is left from another run. Move it, or set proposer.folder.")
+        if os.path.lexists(folder) and not _is_ours(folder, dialogue):
+            raise InputError(
+                f"{folder} exists, and does not hold this run's brief, so it is left alone. Move "
+                "it, or set proposer.folder."
+            )
         if (turn := dialogue.current) is None:
             if rejected:
                 text = (
@@ -82,7 +109,7 @@ class InboxProposer:
                     "`harness/`. Correct them, and write `reply.md` again.\n"
                 )
                 if (folder / "reply.md").exists():
-                    (folder / "reply.md").replace(folder / f"rejected-{len(rejected)}.md")
+                    (folder / "reply.md").rename(_unused(folder / f"rejected-{len(rejected)}.md"))
             else:
                 text = write_out(
                     assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens
@@ -93,18 +120,23 @@ class InboxProposer:
             if rejected:
                 (folder / "brief.md").write_bytes(brief)
             return
-        unready = folder.with_name(f".{folder.name}")  # whoever watches sees it only when whole
-        shutil.rmtree(unready, ignore_errors=True)
-        write_harness(assignment.brief.parent, unready / "harness")
-        (unready / "brief.md").write_bytes(brief)
-        attach_train_tasks(assignment.brief, unready)
-        unready.rename(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # Whoever watches the inbox sees the folder only when it is complete.
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".coevo-") as scratch:
+            unready = Path(scratch, folder.name)
+            write_harness(assignment.brief.parent, unready / "harness")
+            (unready / "brief.md").write_bytes(brief)
+            attach_train_tasks(assignment.brief, unready)
+            unready.rename(folder)
 
     def _close(self, folder: Path) -> None:
-        """Out of sight of whoever watches for briefs, with any work that was begun in it."""
+        """Move an unanswered folder, with any work in it, away from whoever watches for briefs."""
+        expired = self.folder / "expired"
+        if os.path.lexists(expired) and not expired.is_dir():
+            expired = self.folder / "expired-briefs"
         with contextlib.suppress(OSError):
-            (self.folder / "expired").mkdir(exist_ok=True)
-            folder.rename(self.folder / "expired" / folder.name)
+            expired.mkdir(exist_ok=True)
+            folder.rename(_unused(expired / folder.name))
 
     def _wait(self, folder: Path, assignment: Assignment) -> None:
         """Until reply.md has something in it, and has stopped growing."""

@@ -84,7 +84,9 @@ class LlmProposer:
     def _texts(self, voice: Voice, assignment: Assignment) -> list[str]:
         """A repair shows only the latest reply, so that the prompt does not grow with each."""
         rejected = assignment.dialogue.rejected
-        brief = rejected[-1].sent[0]["content"] if rejected else None
+        # A brief that an earlier release stored may show the parent's secrets.
+        reusable = rejected and not assignment.brief.parent_was_screened
+        brief = rejected[-1].sent[0]["content"] if reusable else None
         if brief is None or estimated_tokens(brief) > (voice.brief_tokens or math.inf):
             brief = write_out(assignment.brief, REPLY_FORMAT, voice.brief_tokens)
         if not rejected:

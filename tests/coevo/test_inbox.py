@@ -5,6 +5,7 @@ import time
 
 import coevo
 from tests.coevo.campaigns import command, write_campaign
+from tests.made_up_secrets import random_text
 
 INBOX = '[proposer]\nkind = "inbox"\n'
 CONSTANT = "def run(task, client, tools):\n    return 'team_1'\n"
@@ -58,3 +59,33 @@ def test_an_answer_that_fails_a_check_is_handed_back_with_the_reason(tmp_path, s
     assert run.harness("best").files == {"harness.py": CONSTANT}
     assert "harness.py line 1" in briefs[1].removeprefix(briefs[0])
     assert [turn.sent[0]["content"] for turn in run.dialogue("best")] == briefs
+
+
+def test_the_users_own_files_in_the_inbox_are_left_alone(tmp_path, server, embedded):
+    more = f'{INBOX}folder = "post"\ntimeout_s = 0.1\n[search]\npatience = 1'
+    file = write_campaign(tmp_path, server.url, 55, more)
+    first = coevo.run(file, tmp_path / "first", test=False, progress=False).attempts()[1].id
+    (notes := tmp_path / "post" / f".{first}" / "notes.md").parent.mkdir()
+    notes.write_text("Mine.")
+    coevo.run(file, tmp_path / "second", test=False, progress=False)
+    assert notes.read_text() == "Mine."
+    assert {first, f"{first}-2"} <= {path.name for path in (tmp_path / "post/expired").iterdir()}
+
+
+def test_a_secret_in_an_answer_is_handed_back_and_not_stored(tmp_path, server, embedded):
+    file = write_campaign(tmp_path, server.url, 55, f'{INBOX}folder = "post"\ntimeout_s = 60')
+    token, folders = random_text(30), []
+
+    def answer():
+        for source in (f"CRM_TOKEN = '{token}'\n{CONSTANT}", CONSTANT):
+            folders.append(folder := waiting_folder(tmp_path / "post"))
+            (folder / "rejected-1.md").touch()
+            (folder / "harness/harness.py").write_text(source)
+            (folder / "reply.md").write_text(f"HYPOTHESIS: One team.\n{source}")
+
+    threading.Thread(target=answer, daemon=True).start()
+    run = coevo.run(file, tmp_path / "run", test=False, progress=False)
+    assert token.encode() not in b"".join(p.read_bytes() for p in run.path.glob("archive.sqlite*"))
+    assert "harness.py line 1 holds a key" in (folders[0] / "brief.md").read_text()
+    assert (folders[0] / "rejected-1.md").read_text() == ""
+    assert run.harness("best").files == {"harness.py": CONSTANT}

@@ -1,0 +1,114 @@
+"""Lists the files and folders that a `command` proposer may not read."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from coevo.running.seeds import seed_listings
+from coevo.settings.campaign import Campaign
+from coevo.settings.proposer import ProposerSettings
+from harness_gen.files import TOOL_FOLDERS
+
+_SECRET_FILE = re.compile(
+    r"\.env(?:[._-].*|rc|s)?|.*\.env|\.secrets?|\.?secrets\.(?:toml|json|ya?ml|ini)|\.netrc"
+)
+_EXAMPLE = (".example", ".sample", ".template")
+_DEPTH = 2  # how many levels of folders below the project's are searched
+
+# Relative to the home folder. Shells' start-up files are here because keys are exported in them.
+_CREDENTIALS = (
+    ".ssh .gnupg .netrc .git-credentials .pypirc .npmrc .pgpass .my.cnf .vault-token .kube .kaggle "
+    ".password-store .huggingface .databrickscfg .modal.toml .docker/config.json "
+    ".cargo/credentials.toml .config/git/credentials .config/rclone .local/share/keyrings "
+    ".cache/huggingface/token .cache/huggingface/stored_tokens "
+    ".bashrc .bash_profile .bash_login .profile .zshrc .zshenv .zprofile .config/fish "
+    ".bash_history .zsh_history .python_history"
+)
+# An agent needs one of these if its name, or a variable in proposer.env, matches the pattern.
+_CLOUD_CREDENTIALS = {
+    ".aws": r"AWS_.*|.*_BEDROCK",
+    ".azure": r"AZURE_.*|.*_FOUNDRY",
+    ".config/gcloud": r"GOOGLE_CLOUD_.*|CLOUDSDK_.*|.*VERTEX.*",
+    ".config/gh": r"gh|copilot",
+}
+_MOVED_BY = {
+    ".config": "XDG_CONFIG_HOME",
+    ".cache": "XDG_CACHE_HOME",
+    ".cache/huggingface": "HF_HOME",
+    ".cache/huggingface/token": "HF_TOKEN_PATH",
+}
+_CREDENTIAL_FILES = ("GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG")
+
+
+def _secret_files(folder: Path, depth: int) -> Iterator[Path]:
+    yield folder / ".env"  # It may be written after the run has started.
+    yield folder / ".streamlit" / "secrets.toml"
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:
+        return  # What the engine cannot list, the confinement does not allow.
+    for entry in entries:
+        if _SECRET_FILE.fullmatch(entry.name) and not entry.name.endswith(_EXAMPLE):
+            yield Path(entry.path)
+        elif depth and entry.is_dir(follow_symlinks=False):
+            is_tool_state = entry.name.startswith(".") or entry.name in TOOL_FOLDERS
+            if not is_tool_state:
+                below = _secret_files(Path(entry.path), depth - 1)
+                yield from (path for path in below if os.path.lexists(path))
+
+
+def _project_secrets(campaign: Campaign) -> set[Path]:
+    """Return the project's .env-style files, and what was left out of its seeds."""
+    listings = seed_listings(campaign)
+    roots = {Path.cwd(), campaign.proposer.campaign_folder, *listings}
+    others = {folder for path in (*roots, *campaign.suite.secrets) for folder in path.parents}
+    others.update(path for path in campaign.suite.secrets if path.is_dir())
+    found = {path for root in roots for path in _secret_files(root, _DEPTH)}
+    found.update(path for folder in others - roots for path in _secret_files(folder, 0))
+    for seed, listing in listings.items():
+        left_out = (seed / name for name in (*listing.ignored, *listing.skipped))
+        # A link may lead anywhere, such as to a toolchain, and is no secret itself.
+        found.update(p for p in left_out if p.name not in TOOL_FOLDERS and not p.is_symlink())
+    return found
+
+
+def _holds_programs(path: Path, settings: ProposerSettings) -> bool:
+    """Return whether it is a virtual environment, or another folder that the command runs from."""
+    needed = [sys.prefix, shutil.which(settings.command[0]) or "", *os.get_exec_path()]
+    if any(Path(place).is_relative_to(path) for place in needed):
+        return True
+    return os.path.exists(path / "pyvenv.cfg")  # noqa: PTH110
+
+
+def _credential_stores(settings: ProposerSettings) -> set[Path]:
+    """Return the user's credentials, except those that the command has been pointed at."""
+    names, given = _CREDENTIALS.split(), [Path(settings.command[0]).name, *settings.env]
+    for name, needed_by in _CLOUD_CREDENTIALS.items():
+        if not any(re.fullmatch(needed_by, word) for word in given):
+            names.append(name)
+    stores = {Path.home() / name for name in names}
+    for usual, variable in _MOVED_BY.items():
+        if moved := os.environ.get(variable):
+            inside = (Path(name) for name in names if Path(name).is_relative_to(usual))
+            stores.update(Path(moved) / name.relative_to(usual) for name in inside)
+    stores.update(Path(os.environ[name]) for name in _CREDENTIAL_FILES if os.environ.get(name))
+    return stores
+
+
+def hidden_paths(campaign: Campaign, run: Path) -> list[Path]:
+    settings = campaign.proposer
+    always = [*campaign.secrets(run), *settings.hide]
+    project = {path for path in _project_secrets(campaign) if not _holds_programs(path, settings)}
+    # A repository holds a copy of whatever has been committed to it.
+    committed = [*always, *filter(os.path.exists, project)]
+    repositories = {folder / ".git" for path in committed for folder in path.parents}
+    pointed_at = [Path(os.environ[name]) for name in settings.env]
+    secrets = {
+        path
+        for path in project | _credential_stores(settings)
+        if not any(place.is_relative_to(path) for place in pointed_at)
+    }
+    return sorted({*always, *repositories, *secrets})
