@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import PurePosixPath
+from typing import Any
 
 from archive.keys import keys
 from archive.records import Harness
@@ -77,7 +78,7 @@ def _known_formats() -> list[tuple[re.Pattern[str], str]]:
     # Importing it takes a noticeable moment, which commands that only read a run should not pay.
     from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
-    detectors = get_mapping_from_secret_type_to_class()
+    detectors: dict[str, Any] = get_mapping_from_secret_type_to_class()
     return [
         (re.compile(rf"{_WORD_START}(?:{pattern.pattern})[\w.+/=-]*", pattern.flags), kind)
         for kind, detector in detectors.items()

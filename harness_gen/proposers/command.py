@@ -75,19 +75,20 @@ class CommandProposer:
         brief = self._without_keys(brief, assignment.brief.parent)
         assignment.dialogue.ask(Path(self.command[0]).name, brief)
         with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
-            scratch = Path(name)
-            write_harness(assignment.brief.parent, scratch / "harness")
-            (scratch / "brief.md").write_bytes(brief.encode())
-            attach_train_tasks(assignment.brief, scratch)
+            scratch = Path(name).resolve()
+            work = scratch / "work"  # An agent that looks around it finds only its assignment.
+            write_harness(assignment.brief.parent, work / "harness")
+            (work / "brief.md").write_bytes(brief.encode())
+            attach_train_tasks(assignment.brief, work)
             # These are opened first, so that what is read is the output whatever the program
             # puts in their place. The engine can read files that the program may not.
             with (
                 (scratch / "stdout").open("w+b") as stdout,
                 (scratch / "stderr").open("w+b") as stderr,
-                closing(self._start(scratch)) as program,
+                closing(self._start(scratch, work)) as program,
             ):
                 self._finish(assignment, program, stdout, stderr)
-                return self._collect(assignment, scratch)
+                return self._collect(assignment, work)
 
     def _finish(
         self, assignment: Assignment, program: Tethered, stdout: IO[bytes], stderr: IO[bytes]
@@ -105,30 +106,30 @@ class CommandProposer:
             said = (errors.strip() or reply.strip())[-500:]
             raise AttemptFailed(f"The proposer exited with status {status}. {said}".strip())
 
-    def _collect(self, assignment: Assignment, scratch: Path) -> Turn:
+    def _collect(self, assignment: Assignment, work: Path) -> Turn:
         parent = assignment.brief.parent
-        if (scratch / "harness").is_symlink():
+        if os.path.realpath(work / "harness") != str(work / "harness"):
             raise AttemptFailed("harness/ is a link. Edit its files in place.", "invalid")
         try:
-            harness = read_harness(scratch / "harness")
+            harness = read_harness(work / "harness")
         except (InputError, OSError) as error:
-            raise AttemptFailed(str(error).replace(f"{scratch}/", ""), "invalid") from error
+            raise AttemptFailed(str(error).replace(f"{work}/", ""), "invalid") from error
         files = {name: self._without_keys(text, parent) for name, text in harness.files.items()}
         refuse_secrets(Harness(files=files))  # before the files are stored
         return assignment.dialogue.amend(files=files)
 
-    def _start(self, scratch: Path) -> Tethered:
-        (scratch / "tmp").mkdir()
+    def _start(self, scratch: Path, work: Path) -> Tethered:
+        (work / "tmp").mkdir()
         places = {"COEVO_BRIEF": "brief.md", "PWD": "harness", "TMPDIR": "tmp"}
         environment = minimal_environment(self.env)
-        environment |= {name: str(scratch / place) for name, place in places.items()}
+        environment |= {name: str(work / place) for name, place in places.items()}
         command = self.command
         if self.hidden is not None:
             words = [shutil.which(command[0]) or "", *command[1:]]
             named = [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
             command = hiding(self.hidden, [scratch, *named], command, scratch / "paths.json")
             environment["HOME"] = str(writable_home(self.hidden, scratch))
-        return Tethered(command, environment, scratch, scratch / "harness", scratch / "brief.md")
+        return Tethered(command, environment, scratch, work / "harness", work / "brief.md")
 
     def _wait(self, program: Tethered, cancelled: Event) -> int:
         deadline = time.monotonic() + self.timeout_s

@@ -129,5 +129,6 @@ def test_the_engine_follows_no_link_in_the_scratch_folder(run, project, name):
     (project / "agent/.private").mkdir()
     (project / "agent/.private/harness.py").write_text(f"{DIRECT}x = '{random_text(20)}'")
     target = project / "agent/.private" / ("harness.py" if name == "stdout" else "")
-    run(["sh", "-c", f"cd ..; rm -r {name}; ln -s {target} {name}"])
+    place = "$(readlink /proc/$$/fd/1)" if name == "stdout" else "$PWD"
+    run(["sh", "-c", f"place={place}; cd /; rm -r $place; ln -s {target} $place"])
     assert random_text(20).encode() not in stored(project) and target.exists()
