@@ -14,7 +14,7 @@ Objection = Literal[
     "ignores_input",
     "does_nothing",
     "only_in_simulation",
-    "near_duplicates",
+    "leaked_tasks",
 ]
 
 

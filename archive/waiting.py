@@ -3,6 +3,7 @@
 import contextvars
 import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar

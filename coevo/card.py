@@ -52,7 +52,9 @@ def _lineage(run: Run) -> str:
 def card(run: Run, has_inputs: bool, key_variable: str | None) -> str:
     key = ""
     if key_variable:
-        key = f"\nIt sends the key in `{key_variable}` to the `api_base` or model in `agent.json`.\n"
+        key = (
+            f"\nIt sends the key in `{key_variable}` to the `api_base` or model in `agent.json`.\n"
+        )
     return _CARD.format(
         key=key,
         inputs=" --inputs sample_inputs.json" * has_inputs,

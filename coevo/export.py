@@ -22,6 +22,7 @@ from coevo.run_folder import Run
 from coevo.settings.stored import relocated
 from coevo.trust.records import started_by_user
 from evaluators.sandbox.packages import imported_by
+from harness_gen.checks.secrets import secret_problem
 from harness_gen.files import write_harness
 from model_ops.checkpoints import CHECKPOINT_FOLDER
 from model_ops.jobs import ChatRequest
@@ -179,6 +180,9 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
 def export(run: Run, database: Database, setup: Setup, to: Path) -> Path:
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists already, and is not overwritten. Name a new folder.")
+    for code in (run.harness(), Harness(files=setup.tool_files)):
+        if problem := secret_problem(code):
+            raise InputError(f"{run.path} cannot be exported. {problem} Remove it, and run again.")
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=to.parent, prefix=".export-") as scratch:

@@ -20,7 +20,7 @@ class FrozenTest:
         tasks: Sequence[Task],
         leaked: Collection[str] = (),
     ) -> None:
-        """`leaked` holds the ids of the tasks that have a near-duplicate in train or dev."""
+        """`leaked` holds the ids of the tasks that the winner may have had sight of."""
         self._runner, self._train, self._tasks = runner, train, list(tasks)
         self._referee = Referee(runner.suite, runner.log, train.tasks, self._tasks, leaked)
 

@@ -35,7 +35,7 @@ class Referee:
     log: EpisodeLog
     train: Sequence[Task]
     test: Sequence[Task]
-    leaked: Collection[str]  # ids of the test tasks that have a near-duplicate in train or dev
+    leaked: Collection[str]  # ids of the test tasks that the winner may have had sight of
 
     def result(
         self,
@@ -96,7 +96,7 @@ class Referee:
             objections.append("only_in_simulation")
         unseen = [one for task, one in compared.items() if task not in self.leaked]
         if not unseen or gain_on(unseen).low <= 0:
-            objections.append("near_duplicates")
+            objections.append("leaked_tasks")
         return objections
 
     def _blind_answers(self, winner: Pairing, compared: Mapping[str, Compared]) -> Objection | None:

@@ -26,7 +26,7 @@ from model_ops.jobs import (
     Unload,
     Weights,
 )
-from model_ops.weights import folder_id, model_files
+from model_ops.model_files import folder_id, model_files
 from model_ops.worker import Worker
 
 CHECKPOINT_FOLDER = "checkpoints"

@@ -14,7 +14,8 @@ import coevo
 from benchmarks.planted.running import print_row
 from benchmarks.speed.other_servers import listening, llama_servers, transformers_serve
 from model_ops.jobs import ChatRequest, Generate, Generated, Weights
-from model_ops.weights import fetch_model, folder_id
+from model_ops.model_files import folder_id
+from model_ops.weights import fetch_model
 from model_ops.worker import LocalWorker
 from tests.rig import SMALL_MODEL
 

@@ -17,9 +17,9 @@ _OBJECTIONS: dict[Objection, str] = {
         "Nearly all of the gain is on tasks that pass without any action, and the winner is not "
         "shown to beat doing nothing."
     ),
-    "near_duplicates": (
-        "This run's splits put near-duplicates of test tasks in train or dev, and the gain does "
-        "not hold on the other test tasks. A new run keeps near-duplicates in one split."
+    "leaked_tasks": (
+        "The winner's harness holds test tasks with their answers, or this run's older splits put "
+        "near-duplicates of them in train or dev. The gain does not hold on the other test tasks."
     ),
 }
 

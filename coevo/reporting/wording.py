@@ -20,7 +20,7 @@ _OBJECTIONS: dict[Objection, str] = {
     "ignores_input": "the winner's answers are not shown to depend on the task",
     "does_nothing": "it comes from doing nothing",
     "only_in_simulation": "it is shown only in simulation",
-    "near_duplicates": "it rests on test tasks with near-duplicates in train or dev",
+    "leaked_tasks": "it rests on test tasks that had leaked",
 }
 _STOP_REASONS = {
     "barren": "ten attempts in a row produced nothing to score",

@@ -97,7 +97,8 @@ def _test(engine: Engine, at_any_cost: bool = False) -> None:
     runner.ledger.held_back = Spend()
     tasks = engine.inputs.splits.test
     reused = opened_elsewhere(runner.store, tasks)
-    test = FrozenTest(runner, engine.labelled, tasks)
+    leaked = engine.inputs.leaked_test(runner.store.harnesses[winner.child.harness])
+    test = FrozenTest(runner, engine.labelled, tasks, leaked)
     test.open(start, winner, opened_elsewhere=reused, at_any_cost=at_any_cost)
 
 

@@ -165,7 +165,9 @@ def start_engine(
         )
         if policy.checkpoints:
             runner.prepare = policy.checkpoints.prepare
-        proposing = build_proposer(campaign, run, store, ledger, server, display)
+        proposing = build_proposer(
+            campaign, inputs.suite, run, store, models, ledger, server, display
+        )
         engine = Engine(
             campaign, inputs, run, policy, proposing, services, runner, embed, labelled, display
         )

@@ -19,7 +19,8 @@ from evaluators.overlap import marks
 from evaluators.splits import Splits
 from harness_gen.checks.pasting import quotes_any
 from model_ops.checkpoints import CHECKPOINT_FOLDER, SCRATCH
-from model_ops.weights import copy_weights, folder_id
+from model_ops.model_files import folder_id
+from model_ops.weights import copy_weights
 
 PAIRINGS = 3  # of the other run's best, which become seeds
 

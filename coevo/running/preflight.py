@@ -6,15 +6,16 @@ from pathlib import Path
 
 from archive.database import Database
 from archive.errors import InputError
-from archive.records import content_id
+from archive.records import Harness, content_id
 from archive.results import Setup
 from archive.store import Store
 from coevo.running.environments import with_environments
 from coevo.settings.campaign import Campaign
-from evaluators.sandbox.confine import missing_isolation
+from evaluators.sandbox.confine import missing_isolation, readable_folders
 from evaluators.splits import Splits, make_splits
 from evaluators.suite import Suite
 from evaluators.suites import suite_type
+from harness_gen.checks.pasting import answered_in
 from meta_agent.budget import test_episodes
 from model_ops.weights import lasting_name
 
@@ -30,6 +31,11 @@ class Inputs:
     @property
     def identity(self) -> dict[str, str]:
         return self.splits.fingerprints | {"the scorer": self.suite.version}
+
+    def leaked_test(self, winner: Harness) -> set[str]:
+        """Return the ids of the test tasks that the search or the winner may have had sight of."""
+        pasted = answered_in(winner, self.splits.test, self.splits.train)
+        return {*self.splits.leaked_test, *(task.id for task in pasted)}
 
 
 def _check_judge(campaign: Campaign, suite: Suite) -> None:
@@ -78,6 +84,17 @@ def _split_as_before(campaign: Campaign, kind: type[Suite], run: Path | None) ->
     return _split(campaign, kind, grouped=True)
 
 
+def _refuse_readable_data(campaign: Campaign, run: Path | None) -> None:
+    """Harnesses have to be able to read Python's libraries, and so all else in their folders."""
+    for path in campaign.secrets(run) if run else campaign.suite.secrets:
+        for folder in readable_folders():
+            if path.is_relative_to(Path(folder).resolve()):
+                raise InputError(
+                    f"{path} is inside {folder}, which harnesses can read, so they could look up "
+                    "the answers. Keep the data and the run somewhere else."
+                )
+
+
 def read_inputs(campaign: Campaign, run: Path | None = None) -> Inputs:
     needs_sandbox = campaign.proposer.kind != "builtin" or campaign.search.start_from
     if needs_sandbox and not campaign.harness.allow_unsandboxed and (reason := missing_isolation()):
@@ -85,6 +102,7 @@ def read_inputs(campaign: Campaign, run: Path | None = None) -> Inputs:
             f"This system cannot sandbox a harness ({reason}), and not all of them are yours. "
             "Set harness.allow_unsandboxed = true to run that code with your own rights."
         )
+    _refuse_readable_data(campaign, run)
     kind = suite_type(campaign.suite.name)
     assert kind is not None
     inputs = _split_as_before(campaign, kind, run)

@@ -14,6 +14,7 @@ from coevo.running.seeds import seed_listings
 from coevo.settings.campaign import Campaign
 from coevo.settings.proposer import ProposerSettings
 from evaluators.sandbox.confine import missing_isolation
+from evaluators.suite import Suite
 from harness_gen.proposal import Proposer
 from harness_gen.proposers.builtin import BuiltinProposer
 from harness_gen.proposers.command import CommandProposer
@@ -23,6 +24,7 @@ from harness_gen.proposers.screening import ScreenedProposer
 from harness_gen.proposers.voice import Voice
 from model_ops.facts import ModelFacts
 from model_ops.gateway import Gateway
+from model_ops.weights import PinnedModels
 from model_ops.worker import Worker
 
 _TIMEOUT_S = 900
@@ -58,9 +60,15 @@ def _voice(settings: ProposerSettings, facts: ModelFacts, gateway: Gateway) -> V
 
 
 def _llm(
-    settings: ProposerSettings, store: Store, ledger: Ledger, server: Worker, progress: Progress
+    settings: ProposerSettings,
+    store: Store,
+    models: PinnedModels,
+    ledger: Ledger,
+    server: Worker,
+    progress: Progress,
 ) -> Proposing:
-    sources = [fixed_model(settings.checkpoint, ledger, server)] if settings.checkpoint else []
+    checkpoint = settings.checkpoint
+    sources = [fixed_model(checkpoint, models, ledger, server)] if checkpoint else []
     # Each stands in for the others, so together they wait no longer than one would.
     each = settings.changed(outage_minutes=settings.outage_minutes / max(len(settings.model), 1))
     for model in settings.model:
@@ -97,17 +105,30 @@ def _screened(proposer: Proposer, campaign: Campaign, store: Store) -> Proposer:
 
 
 def build_proposer(
-    campaign: Campaign, run: Path, store: Store, ledger: Ledger, server: Worker, progress: Progress
+    campaign: Campaign,
+    suite: Suite,
+    run: Path,
+    store: Store,
+    models: PinnedModels,
+    ledger: Ledger,
+    server: Worker,
+    progress: Progress,
 ) -> Proposing:
     settings = campaign.proposer
     if settings.kind == "llm":
-        proposing = _llm(settings, store, ledger, server, progress)
+        proposing = _llm(settings, store, models, ledger, server, progress)
         return replace(proposing, proposer=_screened(proposing.proposer, campaign, store))
     proposer: Proposer = BuiltinProposer()
     if settings.kind == "command":
         timeout_s, hidden = settings.timeout_s or _TIMEOUT_S, _hidden(campaign, run, store)
         proposer = CommandProposer(
-            settings.command, timeout_s, ledger, hidden, settings.context_tokens, settings.env
+            settings.command,
+            timeout_s,
+            ledger,
+            hidden,
+            settings.context_tokens,
+            settings.env,
+            suite.opened_files,
         )
     elif settings.kind == "inbox":
         proposer = InboxProposer(

@@ -125,8 +125,9 @@ def _update(database: Database, setup: Setup, inputs: Inputs) -> None:
     # The latest opening of the test is judged again, which does not count as another opening.
     opening = next(reversed(store.openings.all()), None)
     if opening and opening.result:
-        referee = Referee(suite, log, train, splits.test, splits.leaked_test)
         start, winner = (store.attempts[key].child for key in (opening.baseline, opening.winner))
+        leaked = inputs.leaked_test(store.harnesses[winner.harness])
+        referee = Referee(suite, log, train, splits.test, leaked)
         result = referee.result(start, winner, partial(controls, opening.result.controls))
         follow_ups = opening.follow_ups
         if changed and follow_ups:  # Voting and transfer rest on the old scores.

@@ -31,6 +31,20 @@ def quotes_any(text: str, tasks: Sequence[Task]) -> bool:
     return any(_plain(task.prompt) in plain for task in tasks)
 
 
+def answered_in(harness: Harness, tasks: Sequence[Task], train: Sequence[Task]) -> list[Task]:
+    """Return the held-out tasks whose request and answer the harness holds word for word.
+
+    A request that is very short, or that train has too, may be there for an honest reason.
+    """
+    text, known = _plain(" ".join(harness.files.values())), {task.prompt for task in train}
+    telling = (t for t in tasks if len(_plain(t.prompt)) > _TELLING + 1 and t.prompt not in known)
+    return [
+        task
+        for task in telling
+        if _plain(task.prompt) in text and (not task.answer or _plain(task.answer) in text)
+    ]
+
+
 def most_examples(train_size: int) -> int:
     return min(max(train_size // 2, _FEW), _MANY)
 

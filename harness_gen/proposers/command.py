@@ -3,18 +3,19 @@
 import os
 import shutil
 import tempfile
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 from typing import IO
 
+from archive.clock import active_time
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.keys import without_keys
 from archive.ledger import Ledger
 from archive.records import Harness, Spend, Turn
+from archive.waiting import check_after_a_death
 from evaluators.sandbox.hide import hiding
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
@@ -47,6 +48,7 @@ class CommandProposer:
     hidden: list[Path] | None = None  # None where it is not confined
     context_tokens: int | None = None
     env: Sequence[str] = ()  # the names of the variables that it gets, besides the basic ones
+    opened_files: Callable[[], list[Path]] = list  # by the user's suite, and hidden too
     tries = 1
     writes_code = True
     metered = False
@@ -102,6 +104,7 @@ class CommandProposer:
             reply = redacted(self._without_keys(_tail(stdout), parent))
             assignment.dialogue.amend(reply=reply)
         if status:
+            check_after_a_death(self.ledger.check)
             errors = redacted(self._without_keys(_tail(stderr), parent))
             said = (errors.strip() or reply.strip())[-500:]
             raise AttemptFailed(f"The proposer exited with status {status}. {said}".strip())
@@ -127,16 +130,17 @@ class CommandProposer:
         if self.hidden is not None:
             words = [shutil.which(command[0]) or "", *command[1:]]
             named = [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
-            command = hiding(self.hidden, [scratch, *named], command, scratch / "paths.json")
-            environment["HOME"] = str(writable_home(self.hidden, scratch))
+            hidden = [*self.hidden, *filter(Path.exists, self.opened_files())]
+            command = hiding(hidden, [scratch, *named], command, scratch / "paths.json")
+            environment["HOME"] = str(writable_home(hidden, scratch))
         return Tethered(command, environment, scratch, work / "harness", work / "brief.md")
 
     def _wait(self, program: Tethered, cancelled: Event) -> int:
-        deadline = time.monotonic() + self.timeout_s
+        deadline = active_time() + self.timeout_s
         while (status := program.status(_POLL_S)) is None:
             if cancelled.is_set():
                 raise Stopped("The search has ended.")
             self.ledger.require(Spend())
-            if time.monotonic() > deadline:
+            if active_time() > deadline:
                 raise AttemptFailed(f"The proposer ran for over {self.timeout_s:g} s.")
         return status

@@ -5,11 +5,11 @@ import itertools
 import os
 import re
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from archive.clock import active_time
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
@@ -140,7 +140,7 @@ class InboxProposer:
 
     def _wait(self, folder: Path, assignment: Assignment) -> None:
         """Until reply.md has something in it, and has stopped growing."""
-        started, size_before, reply = time.monotonic(), 0, folder / "reply.md"
+        started, size_before, reply = active_time(), 0, folder / "reply.md"
         if not reply.exists():
             rejected = assignment.dialogue.rejected
             again = f" again. {rejected[-1].problem}" if rejected else ""
@@ -154,7 +154,7 @@ class InboxProposer:
                 return
             size_before = size
             self.ledger.require(Spend())
-            if not size and self.timeout_s and time.monotonic() > started + self.timeout_s:
+            if not size and self.timeout_s and active_time() > started + self.timeout_s:
                 self._close(folder)
                 raise AttemptFailed(f"Nobody answered within {self.timeout_s:g} s.")
         raise Stopped("The search has ended.")

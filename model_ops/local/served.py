@@ -9,7 +9,7 @@ from model_ops.local import onednn
 from model_ops.local.loading import load_model
 from model_ops.local.lora import Lora, read_adapter
 from model_ops.local.packing import use_packed_attention
-from model_ops.weights import folder_id
+from model_ops.model_files import folder_id
 
 
 class _Linear(torch.nn.Module):

@@ -16,7 +16,7 @@ from model_ops.checkpoints import Checkpoints
 from model_ops.cluster.connection import connected
 from model_ops.cluster.workers import RayWorker
 from model_ops.jobs import ChatRequest, Generate, Generated, SftSettings
-from model_ops.weights import folder_id
+from model_ops.model_files import folder_id
 from tests.cluster import ADDRESS, two_nodes
 from tests.rig import Rig
 from tests.tiny_models import tiny_model

@@ -48,7 +48,7 @@ def test_errors_are_repaired_a_bounded_number_of_times_and_then_whole_files_are_
 
 def test_a_poor_proposer_is_billed_in_full_and_the_report_says_what_went_wrong(run_with):
     cut = {"finish_reason": "length", "message": {"role": "assistant", "content": constant("x")}}
-    replies = ["", cut, whole(f"# Better.\n{DIRECT}")] * 4
+    replies = ["<think>Hmm.</think>", cut, whole(f"# Better.\n{DIRECT}")] * 4
     with ModelServer(after_the_probe(lambda _: replies.pop(0))) as proposer:
         run = run_with(proposer, 'model = "openai/writer"\nusd_per_million_tokens = [1e5, 1e5]')
     report, attempts = cli_json("report", run.path), run.attempts()[1:]

@@ -17,7 +17,8 @@ from coevo.running.forebear import inherit, read_forebear
 from evaluators.splits import Splits
 from model_ops.checkpoints import Checkpoints
 from model_ops.jobs import Weights
-from model_ops.weights import fetch_model, folder_id
+from model_ops.model_files import folder_id
+from model_ops.weights import fetch_model
 from model_ops.worker import LocalWorker
 from tests.coevo.campaigns import cli, run_exported
 from tests.rig import SMALL_MODEL

@@ -88,7 +88,6 @@ REPLIES = [
     ),
     (with_count(5).replace("python", "", 1), "COUNT = 5"),
     (first_line("task.prompt = task.prompt.lower()").replace("\n", "\r\n"), ".lower()\n"),
-    ("", "empty_reply"),
     (f"<think>{with_count(6)}</think>", "empty_reply"),
     (cut_off(with_count(6)), "cut_off"),
     (f"<think>Perhaps\n{with_count(6)}but what if", "cut_off"),

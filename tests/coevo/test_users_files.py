@@ -18,7 +18,7 @@ from archive.store import Store
 from coevo.demo import write_demo
 from coevo.starter import Starter, write_starter
 from model_ops.checkpoints import Checkpoints
-from model_ops.weights import folder_id
+from model_ops.model_files import folder_id
 from tests.coevo.campaigns import cli, write_campaign
 
 STORED = Path(__file__).parents[1] / "archive" / "stored" / "format-1"

@@ -1,7 +1,7 @@
 import pytest
 
 from model_ops.jobs import Weights
-from model_ops.weights import folder_id
+from model_ops.model_files import folder_id
 from tests.tiny_models import tiny_model
 
 

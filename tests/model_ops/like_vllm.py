@@ -8,7 +8,7 @@ from werkzeug.serving import make_server
 
 from model_ops.jobs import ChatRequest, Generate, Probe
 from model_ops.local.engine import Engine
-from model_ops.weights import folder_id
+from model_ops.model_files import folder_id
 from tests.model_ops.serving import serve
 
 

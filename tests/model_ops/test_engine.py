@@ -18,7 +18,8 @@ from model_ops.local.prefix_cache import PrefixCache
 from model_ops.local.sequence import Sequence
 from model_ops.local.served import ServedModel
 from model_ops.local.standalone import LocalModel
-from model_ops.weights import fetch_model, folder_id
+from model_ops.model_files import folder_id
+from model_ops.weights import fetch_model
 from model_ops.worker import RequestRefused
 from tests.model_ops.serving import ask, greedy, serve
 from tests.rig import SMALL_MODEL

@@ -8,7 +8,7 @@ from model_ops.local.engine import Engine
 from model_ops.local.loading import load_model
 from model_ops.local.logprobs import probe
 from model_ops.local.packing import use_packed_attention
-from model_ops.weights import folder_id
+from model_ops.model_files import folder_id
 from tests.model_ops.serving import serve
 
 ROWS = [

@@ -110,7 +110,7 @@ def _described(error: BaseException, folder: Path) -> str:
     return plain(f"raised {type(error).__name__}{place}: {error}"[:2000])
 
 
-def _watch_opened_files(opened: set[str]) -> None:
+def _watch_opened_files(opened: set[str], own_folder: Path) -> None:
     """Note the files that the user's code opens, since they may hold the held-out answers."""
     system = (sys.prefix, sys.base_prefix, "/dev", "/etc", "/proc", "/sys", "/usr")
     skipped = tuple(f"{folder}/" for folder in system)
@@ -118,7 +118,9 @@ def _watch_opened_files(opened: set[str]) -> None:
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "sqlite3.connect") and isinstance(arguments[0], str | os.PathLike):
             path = os.path.abspath(arguments[0])  # noqa: PTH100
-            if isinstance(path, str) and not path.startswith(skipped):
+            if not isinstance(path, str) or path.startswith(skipped) or "site-packages" in path:
+                return
+            if not path.endswith((".py", ".pyc")) or Path(path).is_relative_to(own_folder):
                 opened.add(path)
 
     sys.addaudithook(note)
@@ -134,7 +136,7 @@ def main() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] in OURS]:
         del sys.modules[name]
     opened: set[str] = set()
-    _watch_opened_files(opened)
+    _watch_opened_files(opened, folder)
     with Path(os.devnull).open("w") as nowhere:
         while True:
             try:
