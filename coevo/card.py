@@ -14,7 +14,7 @@ _CARD = """\
     python run.py "REQUEST"{inputs}
     python run.py --batch tasks.jsonl    # lines of {{"prompt": ..., "inputs": {{...}}}}
     python run.py --verify               # answers recorded.jsonl again, and compares
-{key}
+{notes}
 From Python, with this folder on the path, and `PYTHONHASHSEED=0` for answers to repeat exactly:
 
     from runtime.agent import Agent
@@ -49,14 +49,15 @@ def _lineage(run: Run) -> str:
     return "\n".join([*lines, "", f"Checkpoint {provenance(run.checkpoint())}"])
 
 
-def card(run: Run, has_inputs: bool, key_variable: str | None) -> str:
-    key = ""
+def card(run: Run, has_inputs: bool, key_variable: str | None, redacted: list[str]) -> str:
+    notes = ""
     if key_variable:
-        key = (
-            f"\nIt sends the key in `{key_variable}` to the `api_base` or model in `agent.json`.\n"
-        )
+        notes += f"\nIt sends the key in `{key_variable}` to the model that `agent.json` names.\n"
+    if redacted:
+        files = quoted(printable("\n".join(redacted)), language="text")
+        notes += f"\nSecrets were removed from these files, so they are not as scored:\n\n{files}\n"
     return _CARD.format(
-        key=key,
+        notes=notes,
         inputs=" --inputs sample_inputs.json" * has_inputs,
         report=quoted(printable(report_text(run.report())), language="text"),
         lineage=quoted(_lineage(run), language="text"),

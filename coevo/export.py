@@ -22,7 +22,7 @@ from coevo.run_folder import Run
 from coevo.settings.stored import relocated
 from coevo.trust.records import started_by_user
 from evaluators.sandbox.packages import imported_by
-from harness_gen.checks.secrets import secret_problem
+from harness_gen.checks.secrets import REMOVED, without_secrets
 from harness_gen.files import write_harness
 from model_ops.checkpoints import CHECKPOINT_FOLDER
 from model_ops.jobs import ChatRequest
@@ -61,7 +61,7 @@ def _write_runtime(folder: Path, setup: Setup) -> None:
         name: source if "/" in name else source.replace("\nfrom evaluators.", "\nfrom ..")
         for name, source in setup.tool_files.items()
     }
-    write_harness(Harness(files=tools), folder / "suite")
+    write_harness(without_secrets(Harness(files=tools)), folder / "suite")
 
 
 def _write_weights(run: Run, store: Store, folder: Path, base: str, revision: str | None) -> None:
@@ -125,6 +125,13 @@ def _copy_embedder(source: Path, setup: Setup, target: Path) -> None:
         shutil.copyfile(pooling, target / _POOLING)
 
 
+def _redacted(folder: Path) -> list[str]:
+    """Return the exported files of code from which a secret has been removed."""
+    code = [*(folder / "harness").rglob("*"), *(folder / "runtime" / "suite").rglob("*")]
+    found = (path for path in code if path.is_file() and REMOVED.encode() in path.read_bytes())
+    return sorted(str(path.relative_to(folder)) for path in found)
+
+
 def _key_variable(setup: Setup) -> str | None:
     """Return the variable that holds the export's key, or None for the provider's usual one.
 
@@ -158,7 +165,7 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
     pool = setup.example_pool
     if pool is None:
         pool = [Example(prompt=task.prompt, answer=task.answer) for task in train if task.answer]
-    write_harness(run.harness(), folder / "harness")
+    write_harness(without_secrets(run.harness()), folder / "harness")
     _write_weights(run, Store(database), folder, settings["model"], settings["model_revision"])
     _write_examples(database, setup, pool, folder)
     if pool and Path(embedder).is_absolute():
@@ -169,7 +176,7 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
         "agent.json": json.dumps(settings, indent=2),
         "requirements.txt": _requirements(run, setup, settings["hosted"]),
         "recorded.jsonl": _recorded(run),
-        "README.md": card(run, bool(train[0].inputs), settings["api_key_env"]),
+        "README.md": card(run, bool(train[0].inputs), settings["api_key_env"], _redacted(folder)),
     }
     if train[0].inputs:
         texts["sample_inputs.json"] = json.dumps(train[0].inputs, indent=2)
@@ -180,9 +187,6 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
 def export(run: Run, database: Database, setup: Setup, to: Path) -> Path:
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists already, and is not overwritten. Name a new folder.")
-    for code in (run.harness(), Harness(files=setup.tool_files)):
-        if problem := secret_problem(code):
-            raise InputError(f"{run.path} cannot be exported. {problem} Remove it, and run again.")
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=to.parent, prefix=".export-") as scratch:

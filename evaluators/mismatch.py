@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from archive.episodes import Episode
+from archive.finish_reasons import is_cut_off
 
 
 def mismatches(episode: Episode) -> list[bool]:
@@ -10,7 +11,7 @@ def mismatches(episode: Episode) -> list[bool]:
     turns: list[bool] = []
     for step in episode.steps:
         if step.kind == "model":
-            turns.append(step.error is not None or step.finish_reason == "length")
+            turns.append(step.error is not None or is_cut_off(step.finish_reason))
         elif step.kind == "tool" and step.error and turns:
             turns[-1] = True
     if turns and episode.malformed:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from archive.episodes import ABANDONED, SIDE_EFFECT, Task
+from archive.finish_reasons import is_cut_off
 from evaluators.arena import Trace
 from evaluators.mismatch import mismatch_rate
 from evaluators.scorers import words
 from evaluators.suite import SuiteError, Toolbox
 from harness_gen.answer_form import AnswerForm
 from harness_gen.edits.check_with_tool import rejects
-from harness_gen.replies.endings import is_cut_off
 
 KINDS = {
     "crashed": "the harness crashed, or ran over its limits",

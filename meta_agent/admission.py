@@ -8,8 +8,8 @@ from functools import partial
 
 from archive.curriculum import Admission, Refusal, Regime
 from archive.episodes import SKIPPED, Episode, Sampled
+from archive.finish_reasons import is_cut_off
 from archive.records import RowSource, Verifier
-from harness_gen.replies.endings import is_cut_off
 from meta_agent.care import Care
 from meta_agent.curation import error_turns, targets
 

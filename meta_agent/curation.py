@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
 from archive.episodes import Episode, ModelCall, Step, ToolCall
-from harness_gen.replies.endings import is_cut_off
+from archive.finish_reasons import is_cut_off
 
 _WRAPPING = " \t\r\n{}[]\"'`*."
 _BOUNDARY = r"[,;|\n{}\[\]]"

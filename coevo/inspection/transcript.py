@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from archive.episodes import Episode, ExamplesCall, MemoryCall, ModelCall, NextTurn, ToolCall
+from archive.finish_reasons import how_cut_off, is_cut_off
 from coevo.inspection.reader import Reader
 
 _MISHAPS = {"outage": "an outage", "reset_failed": "a failed reset", "suite_error": "a suite error"}
@@ -58,7 +59,9 @@ def call_entries(call: ModelCall, title: str, earlier: ModelCall | None = None) 
     if call.error:
         yield Entry("error", "refused", call.error)
     else:
-        cut = ", cut off at the token limit" * (call.finish_reason == "length")
+        cut = (
+            f", cut off {how_cut_off(call.finish_reason)}" if is_cut_off(call.finish_reason) else ""
+        )
         yield Entry("reply", f"model{cut}", _reply(call)[1])
 
 

@@ -1,6 +1,7 @@
 """What is said about a run, in the same words in the terminal, the viewer and the report files."""
 
 from archive.episodes import Episode, Task
+from archive.finish_reasons import is_cut_off
 from archive.records import Attempt, Checkpoint, Spend, Turn
 from archive.results import Estimate, Objection
 from coevo.reporting.breakdown import Breakdown, Slice
@@ -214,7 +215,7 @@ def exchanges(turns: list[Turn]) -> list[tuple[str, str]]:
         for text in dict.fromkeys([last] if first == brief else [first, last]):
             parts.append((f"To {turn.author}", text))
         brief = first
-        cut = ", cut off" * (turn.finish_reason == "length")
+        cut = ", cut off" if is_cut_off(turn.finish_reason) else ""
         reply = "(no reply yet)" if turn.reply is None else turn.reply
         parts.append((f"From {turn.author}{cut}", reply))
     if turns and turns[-1].problem:

@@ -19,7 +19,7 @@ from coevo.running.forebear import Forebear, inherit, opened_elsewhere, read_for
 from coevo.running.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
 from coevo.running.rescoring import reconcile_scores
 from coevo.running.searching import build_search
-from coevo.running.seeds import read_seeds
+from coevo.running.seeds import explaining_ignored_files, read_seeds
 from coevo.running.trial import trial_facts, try_campaign
 from coevo.settings.campaign import Campaign, load_campaign
 from coevo.settings.stored import stored_campaign
@@ -194,6 +194,7 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
         campaign, file, inputs.splits, len(seeds) + len(forebear.best if forebear else []), test
     )
     with (
+        explaining_ignored_files(campaign),
         start_engine(campaign, inputs, seeds.values(), run, progress) as engine,
         _recording_the_end(engine),
     ):

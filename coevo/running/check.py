@@ -8,7 +8,7 @@ from archive.records import Spend
 from coevo.running.engine import start_engine
 from coevo.running.preflight import check_budget, read_inputs
 from coevo.running.searching import build_search
-from coevo.running.seeds import read_seeds
+from coevo.running.seeds import explaining_ignored_files, read_seeds
 from coevo.running.trial import Trial, trial_facts, try_campaign
 from coevo.settings.campaign import load_campaign
 from coevo.text import fact_lines
@@ -35,6 +35,7 @@ def check_campaign(file: Path, *, progress: bool) -> Check:
     try:
         with (
             tempfile.TemporaryDirectory(prefix="coevo-check-") as folder,
+            explaining_ignored_files(campaign),
             start_engine(campaign, inputs, seeds.values(), Path(folder), progress) as engine,
         ):
             search = build_search(engine, test=True)

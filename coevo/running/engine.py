@@ -30,6 +30,7 @@ from evaluators.regrading import scoring_code
 from evaluators.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
+from harness_gen.checks.secrets import without_secrets
 from model_ops.embeddings import WorkerEmbedder
 from model_ops.weights import PinnedModels, lasting_name, recorded_revisions
 
@@ -92,7 +93,7 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
             scores_state=runner.suite.scores_state,
             priced=priced,
             notes=splits.notes,
-            tool_files=runner.suite.tool_files(),
+            tool_files=without_secrets(Harness(files=runner.suite.tool_files())).files,
             judge=engine.campaign.judge.name if engine.campaign.judge else None,
         )
     )

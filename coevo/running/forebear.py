@@ -18,6 +18,7 @@ from evaluators.near_duplicates import NearDuplicates, stock_prompts
 from evaluators.overlap import marks
 from evaluators.splits import Splits
 from harness_gen.checks.pasting import quotes_any
+from harness_gen.checks.secrets import without_secrets
 from model_ops.checkpoints import CHECKPOINT_FOLDER, SCRATCH
 from model_ops.model_files import folder_id
 from model_ops.weights import copy_weights
@@ -216,7 +217,7 @@ def inherit(forebear: Forebear, store: Store, run: Path, base: str, splits: Spli
         checkpoint = attempt.child.checkpoint if same_model else base
         if same_model:
             _adopt_checkpoint(forebear, checkpoint, store, run)
-        harness = store.add_harness(forebear.harnesses[attempt.child.harness])
+        harness = store.add_harness(without_secrets(forebear.harnesses[attempt.child.harness]))
         pairing = Pairing(harness=harness, checkpoint=checkpoint)
         if all(known.pairing != pairing for known in store.attempts.all()):
             name = f"Attempt {attempt.id} of {forebear.path.name}"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from archive.episodes import ModelCall, Step
+from archive.finish_reasons import how_cut_off, is_cut_off
 from evaluators.arena import Trace
 from harness_gen.briefs.quoting import excerpt, quoted, shortened
-from harness_gen.replies.endings import how_cut_off, is_cut_off
 
 _WORTH_SAVING = 120  # characters
 

@@ -18,7 +18,7 @@ from harness_gen.checks.secret_values import is_placeholder, is_plain_words, loo
 
 ALLOW_MARK = "pragma: allowlist secret"
 _ALLOW_NEXT_LINE = "pragma: allowlist nextline secret"
-_REMOVED = "<secret removed>"
+REMOVED = "<secret removed>"
 
 # The detectors that are left out match ordinary words or ids, or repeat the rules below.
 _DETECTORS = (
@@ -213,7 +213,7 @@ def secret_problem(harness: Harness) -> str | None:
 
 def without_values(text: str, values: set[str] | frozenset[str]) -> str:
     for value in sorted(values, key=len, reverse=True):
-        text = text.replace(value, _REMOVED)
+        text = text.replace(value, REMOVED)
     return text
 
 

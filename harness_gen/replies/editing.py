@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 from archive.errors import AttemptFailed
+from archive.finish_reasons import how_cut_off, is_cut_off
 from archive.records import Harness
 from harness_gen.checks.static import defines_run, tree_problem
 from harness_gen.files import ENTRY
 from harness_gen.proposal import Proposal
 from harness_gen.replies.blocks import HYPOTHESIS, PATH, Block, breaks_off, prose, read_blocks
-from harness_gen.replies.endings import how_cut_off, is_cut_off
 from harness_gen.replies.replacing import replace_once
 from harness_gen.replies.thinking import without_thoughts
 from harness_gen.replies.whole_files import refuse_lost_changes, resolved, unapplied, whole_files

@@ -70,6 +70,12 @@ def test_a_run_begun_without_grouping_keeps_its_splits_and_knows_its_leaks(
     assert fresh.splits.leaked_test == with_a_copy_elsewhere(fresh.splits) == set()
 
 
+def test_a_run_begun_without_grouping_gains_nothing_from_its_leaks(write, tmp_path, monkeypatch):
+    run_without_grouping(write(50), tmp_path / "run", monkeypatch)
+    report = coevo.run(write(420), tmp_path / "run").report()
+    assert report.test.gain.low > 0 and report.test.objections == ["leaked_tasks"]
+
+
 def test_leaked_tasks_are_known_by_their_ids_in_another_environment(write, tmp_path, monkeypatch):
     run_without_grouping(write(50), tmp_path / "run", monkeypatch)
     file = write(more=f'[mcp]\ncommand = ["{sys.executable}"]\nshare = 0.5')

@@ -151,7 +151,7 @@ def test_a_key_reaches_no_store_brief_or_export(tmp_path, server, embedded, monk
         f"[proposer]\nkind = 'command'\ncommand = ['sh', '-c', '{leaking}', '{tmp_path}/seen']"
     )
     (tmp_path / "seen").touch()
-    file = write_campaign(tmp_path, server.url, 50, proposer)
+    file = write_campaign(tmp_path, server.url, 50, f"{proposer}\nenv = ['OPENAI_API_KEY']")
     scorer = "import os\ndef score(t, a): return 0, os.environ['OPENAI_API_KEY']"
     run = coevo.run(with_scorer(file, scorer), tmp_path / "run", test=False, progress=False)
     run.export(tmp_path / "agent")

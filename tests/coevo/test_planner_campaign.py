@@ -89,6 +89,7 @@ def test_an_agent_that_satisfies_only_the_simulator_is_caught(tmp_path):
         report.breakdown.environments[kind].n for kind in kinds
     ]
     assert any("only in simulation" in warning for warning in report.warnings)
+    assert report.verdict == "no_demonstrated_gain"
     assert {e.verifier for e in run.episodes()} == {"program", "server", "simulator"}
     assert "nothing that a run folder names" in cli("test", run.path, status=2).stderr
 

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import re
 import sys
 import zlib
@@ -42,14 +43,14 @@ def coin(number, sides):
 def campaign(tmp_path, server, embedded):
     """Runs a seed and one proposed child, each of which answers as a function of the ticket."""
 
-    def run(seed, child, label=even, scorer="exact", more=""):
+    def run(seed, child, label=even, scorer="exact", more="", code=ASKS_NICELY):
         for split, start, count in (("train", 1000, 40), ("dev", 2000, 40), ("test", 3000, 80)):
-            rows = [(f"Ticket {n}", label(n)) for n in range(start, start + count)]
+            rows = [(f"Ticket number {n}", label(n)) for n in range(start, start + count)]
             with (tmp_path / f"{split}.csv").open("w", newline="") as file:
                 csv.writer(file).writerows([("text", "label"), *rows])
         (tmp_path / "agent.py").write_text(DIRECT)
         (tmp_path / "lenient.py").write_text(LENIENT)
-        proposer = [sys.executable, "-c", f"open('harness.py', 'w').write({ASKS_NICELY!r})"]
+        proposer = [sys.executable, "-c", f"open('harness.py', 'w').write({code!r})"]
         text = HOSTED.format(url=server.url, episodes=600)
         text = text.replace('target = "label"', f'target = "label"\nscorer = "{scorer}"')
         text = text.replace("[harness]", f"{more}\n[harness]")
@@ -157,3 +158,32 @@ def test_a_provider_that_gets_worse_during_the_test_harms_both_cells_alike(campa
 
     report = campaign(seed, child).report()
     assert report.verdict == "no_demonstrated_gain" and abs(report.test.gain.value) < 0.1
+
+
+def test_a_winner_that_has_the_test_pasted_into_it_has_no_gain(campaign):
+    rows = [*range(2000, 2020), *range(3000, 3060)]
+    table = {f"Ticket number {n}": even(n) for n in rows}
+    code = f"def run(task, client, tools): return {table}.get(task.prompt, task.prompt)"
+    report = campaign(unsure, unsure, code=code).report()
+    assert report.test.gain.low > 0.5 and report.test.objections == ["leaked_tasks"]
+
+
+def test_a_gain_on_simulated_tasks_alone_is_no_gain(tmp_path, server, embedded):
+    (tmp_path / "suite.py").write_text(
+        "def tasks():\n"
+        "    kinds = ['simulated', 'programmatic']\n"
+        "    return [{'prompt': f'Say {n}', 'answer': n, 'environment': kinds[n % 2]}"
+        " for n in range(200)]\n"
+        "def score(task, answer): return answer == task.answer"
+    )
+    (tmp_path / "agent.py").write_text("def run(task, client, tools): return task.prompt")
+    child = "def run(task, *_): return task.prompt[4:] * (1 + int(task.prompt[4:]) % 2)"
+    proposer = [sys.executable, "-c", f"open('harness.py', 'w').write({child!r})"]
+    rest = HOSTED[HOSTED.index("[policy]") :].format(url=server.url, episodes=300)
+    (tmp_path / "campaign.toml").write_text(
+        f'[suite]\nname = "suite.py"\n{rest}[search]\npatience = 1\n'
+        f'[proposer]\nkind = "command"\ncommand = {json.dumps(proposer)}'
+    )
+    report = coevo.run(tmp_path / "campaign.toml", tmp_path / "run", progress=False).report()
+    assert report.test.gain.low > 0 and report.verdict == "no_demonstrated_gain"
+    assert report.test.objections == ["only_in_simulation"]
