@@ -1,20 +1,23 @@
 """What a run has spent, kept across restarts, and the caps on it."""
 
 import threading
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Self
 from uuid import uuid4
 
 from archive.clock import active_time
 from archive.database import Database
-from archive.errors import BudgetSpent, Stopped
+from archive.errors import BudgetSpent
 from archive.receipts import Receipts
 from archive.records import Spend
-from archive.waiting import POLL_S
+from archive.waiting import POLL_S, Check
 
 Caps = dict[str, float]  # keyed by the fields of Spend; a unit that is absent has no cap
-_PAYER: ContextVar[str | None] = ContextVar("payer", default=None)
+_SETUP = "setup"  # the account of whatever is done outside any other
+_PAYER: ContextVar[str] = ContextVar("payer", default=_SETUP)
 
 
 def caps_of(budget: Mapping[str, float | None]) -> Caps:
@@ -48,8 +51,32 @@ def unconfirmed(database: Database) -> Spend:
     return Spend(tokens=int(tokens), usd=usd)
 
 
+class Account:
+    """The bill of one piece of work: an attempt, `confirming` or `test`.
+
+    Inside `with account:`, whatever this thread spends is billed to it, and so is the spend of any
+    thread that it starts. Other threads can have other accounts open at the same time, and then
+    wall time is shared equally among them.
+    """
+
+    def __init__(self, ledger: "Ledger", name: str) -> None:
+        self._ledger, self.name = ledger, name
+
+    def __enter__(self) -> Self:
+        self._ledger.count_as_open(self.name, +1)
+        self._outer = _PAYER.set(self.name)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _PAYER.reset(self._outer)
+        self._ledger.count_as_open(self.name, -1)
+
+    def total(self) -> Spend:
+        return self._ledger.total_of(self.name)
+
+
 class Ledger:
-    """Bills work to the open account: `setup`, an attempt's id, or `test`."""
+    """Records what a run spends, and keeps it within the caps."""
 
     def __init__(
         self, database: Database, caps: Caps, clock: Callable[[], float] = active_time
@@ -57,63 +84,60 @@ class Ledger:
         self.caps = caps
         self.held_back = Spend()  # the test's share, which the search may not touch
         self._database, self._clock = database, clock
-        self._account = "setup"
+        self._open = Counter[str]()
+        self._unbilled_s: dict[str, float] = defaultdict(float)  # by account, up to `_timed_at`
         self.receipts = Receipts(database)
         self._billed = spent_on(database)
-        self._billed_at = clock()
+        self._billed_at = self._timed_at = clock()
         self.unconfirmed = unconfirmed(database)
         self._in_flight: dict[str, tuple[Spend, Spend]] = {}  # at most, and if lost
         self._abandoned: dict[str, Spend] = {}
-        self.halted: Stopped | None = None
         self._changed = threading.Condition()
 
     @property
     def spent(self) -> Spend:
         return self._billed + Spend(seconds=self._clock() - self._billed_at)
 
-    def open_account(self, account: str) -> None:
-        self.charge(Spend())
-        self._account = account
+    def account(self, name: str) -> Account:
+        return Account(self, name)
 
-    def bill_this_thread_to(self, account: str) -> None:
-        """For work that is done for one attempt while another's account is open."""
-        _PAYER.set(account)
+    def count_as_open(self, name: str, change: int) -> None:
+        with self._changed:
+            self._share_out_time()
+            self._open += Counter({name: change})  # which drops the names that reach zero
 
-    def account_total(self) -> Spend:
+    def _share_out_time(self) -> None:
+        now, names = self._clock(), list(self._open) or [_SETUP]
+        for name in names:
+            self._unbilled_s[name] += (now - self._timed_at) / len(names)
+        self._timed_at = now
+
+    def total_of(self, account: str) -> Spend:
         self.charge(Spend())
-        return spent_on(self._database, self._account)
+        return spent_on(self._database, account)
 
     def charge(self, spend: Spend, together: Callable[[], None] = lambda: None) -> None:
-        """Bill this, and the time since the last bill. `together` stores what it bought, so that a
-        kill cannot come between the two."""
+        """Bill this to the current account, and the time since the last bill to the open ones.
+
+        `together` stores what was bought, in the same transaction, so a kill cannot part the two.
+        """
         with self._changed, self._database.transaction():
             together()
-            now = self._clock()
-            elapsed = Spend(seconds=now - self._billed_at)
-            payer = _PAYER.get() or self._account
+            self._share_out_time()
+            times = [(name, 0, 0, 0.0, seconds) for name, seconds in self._unbilled_s.items()]
             self._database.write(
                 "INSERT INTO ledger VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (account) DO UPDATE "
                 "SET episodes = episodes + ?2, tokens = tokens + ?3, usd = usd + ?4, "
                 "seconds = seconds + ?5",
-                [
-                    (account, bill.episodes, bill.tokens, bill.usd, bill.seconds)
-                    for account, bill in ((payer, spend), (self._account, elapsed))
-                ],
+                [(_PAYER.get(), spend.episodes, spend.tokens, spend.usd, spend.seconds), *times],
             )
-            self._billed, self._billed_at = self._billed + spend + elapsed, now
+            self._billed += spend + Spend(seconds=self._timed_at - self._billed_at)
+            self._billed_at = self._timed_at
+            self._unbilled_s.clear()
 
     def left(self) -> Caps:
         used = self.spent + self.held_back + self.unconfirmed
         return {unit: cap - getattr(used, unit) for unit, cap in self.caps.items()}
-
-    def progress(self) -> float:
-        """How much of the search's share is gone, in the unit that is running out first."""
-        spent = self.spent
-        shares = [
-            getattr(spent, unit) / max(cap - getattr(self.held_back, unit), 1e-9)
-            for unit, cap in self.caps.items()
-        ]
-        return max(shares, default=0.0)
 
     def share(self, spend: Spend) -> float:
         """Of the budget, in the unit where that is most."""
@@ -122,19 +146,13 @@ class Ledger:
     def affords(self, spend: Spend) -> bool:
         return all(getattr(spend, unit) <= left for unit, left in self.left().items())
 
-    def halt(self, reason: Stopped) -> None:
-        """From now on nothing is started, and whatever is waiting raises it."""
-        self.halted = self.halted or reason
-
-    def check(self) -> None:
-        """For whatever takes time to call now and then."""
-        if self.halted:
-            raise self.halted
+    def check_time(self) -> None:
+        """Raise BudgetSpent if the minutes have run out."""
         if "seconds" in self.caps and self.left().get("seconds", 0) < 0:
             raise BudgetSpent("minutes")
 
     def require(self, spend: Spend) -> None:
-        self.check()
+        self.check_time()
         for unit, left in self.left().items():
             if getattr(spend, unit) > left:
                 raise BudgetSpent(budget_key(unit))
@@ -148,18 +166,19 @@ class Ledger:
         finally:
             self.caps = caps
 
-    def reserve(self, at_most: Spend, if_lost: Spend) -> str:
+    def reserve(self, at_most: Spend, if_lost: Spend, check: Check = lambda: None) -> str:
         """Hold room for a call's worst case, waiting for calls in flight if they hold the rest.
 
         Until the hold is settled, `if_lost` is on record, and outlasts a kill.
         """
         with self._changed:
             while True:
+                check()
                 try:
                     self.require(sum((worst for worst, _ in self._in_flight.values()), at_most))
                     break
                 except BudgetSpent:
-                    self.check()
+                    self.check_time()
                     if not self._in_flight:
                         raise
                     self._changed.wait(POLL_S)

@@ -8,12 +8,31 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
+from archive.errors import Stopped
 from archive.clock import active_time
 
 R = TypeVar("R")
 Check = Callable[[], None]  # raises if there is no point in waiting any longer
 POLL_S = 0.25
 _SIGNAL_DELAY_S = 1.0
+
+
+class CancelToken:
+    """Tells running work to stop. Whatever takes time calls `check` now and then."""
+
+    def __init__(self, parent: Check = lambda: None) -> None:
+        """The work also stops when `parent` raises, as another token or a deadline does."""
+        self.reason: Stopped | None = None
+        self._parent = parent
+
+    def cancel(self, reason: Stopped) -> None:
+        """It takes no lock, so a signal handler may call it. The first reason is the one kept."""
+        self.reason = self.reason or reason
+
+    def check(self) -> None:
+        if self.reason:
+            raise self.reason
+        self._parent()
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:

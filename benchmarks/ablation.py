@@ -4,80 +4,32 @@ from random import Random
 from statistics import fmean, stdev
 from typing import Any
 
+from evaluators.race import RaceRules
+from meta_agent.search import Heuristics
 from benchmarks.planted.running import Campaigns, options, print_row
 
 # Stepping stones need a longer search before they can pay.
 BUDGETS = {"additive": 2000, "deceptive": 4000, "interacting": 2000, "saturated": 2000}
 
 
-def _in_any_order(search: Any, pairing: Any, random: Random) -> list[Any]:
-    return random.sample(search.arena.train, len(search.arena.train))
+def _in_any_order(arena: Any, pairing: Any, trusted: Any, random: Random) -> list[Any]:
+    return random.sample(arena.train, len(arena.train))
 
 
-def _even_rates(search: Any) -> dict[str, float]:
-    return dict.fromkeys(search.population.by_operator.keys(), 1.0)
+def _heuristics(**changes: Any) -> dict[str, Any]:
+    return {"heuristics": Heuristics(**changes)}
 
 
-def _as_drawn(order: list[str]) -> list[str]:
-    return order
-
-
-def _nothing(*_: Any) -> None:
-    pass
-
-
-def _without(changes: dict[str, Any]) -> dict[str, Any]:
-    return {"changes": changes}
-
-
-_EDITS, _WEIGHTS, _STONES = ("additive",), ("interacting",), ("deceptive",)
+_EDITS, _WEIGHTS = ("additive",), ("interacting",)
 WITHOUT: list[tuple[str, tuple[str, ...], dict[str, Any]]] = [
     ("racing", _EDITS + _WEIGHTS, {"racing": False}),
-    ("preferring tasks that turn", _EDITS, _without({"evaluators.forecast._PREFERENCE": 0.0})),
-    ("stopping when clearly better", _EDITS, _without({"evaluators.race._SURE": 2.0})),
-    (
-        "confirming during the search",
-        _EDITS + _WEIGHTS,
-        _without({"meta_agent.graph.confirm_if_due": _nothing}),
-    ),
-    ("the favourite's share of parents", _EDITS, _without({"meta_agent.parents._FAVOURITE": 0.0})),
-    ("stepping stones", _STONES, _without({"meta_agent.parents._FAVOURITE": 99.0})),
-    (
-        "credit for rare wins and descendants",
-        _STONES,
-        _without({"meta_agent.parents._RARE_WINS": 0.0, "meta_agent.parents._DESCENDANTS": 0.0}),
-    ),
-    ("discounting expanded parents", _STONES, _without({"meta_agent.parents._EXPANSION": 0.0})),
-    (
-        "training only once edits stall",
-        (*_WEIGHTS, "saturated"),
-        _without({"meta_agent.operators.sft._SETTLED_AFTER": 0.0}),
-    ),
-    (
-        "screening merges where parents differ",
-        _WEIGHTS,
-        _without({"meta_agent.standings._OTHER_PARENT": 0.0}),
-    ),
-    (
-        "choosing operators by yield",
-        (*_WEIGHTS, "saturated"),
-        _without({"meta_agent.schedule._rates": _even_rates}),
-    ),
-    (
-        "re-pairing before training",
-        _WEIGHTS,
-        _without({"meta_agent.schedule._repairing_first": _as_drawn}),
-    ),
-    (
-        "merging only once training stalls",
-        _WEIGHTS,
-        _without({"meta_agent.operators.merge._training_still_pays": _nothing}),
-    ),
-    (
-        "choosing tasks for SFT",
-        _WEIGHTS,
-        _without({"meta_agent.operators.sft.worth_sampling": _in_any_order}),
-    ),
+    ("racing on tasks likely to flip", _EDITS, _heuristics(race=RaceRules(flip_preference=0))),
+    ("stopping a race when clearly better", _EDITS, _heuristics(race=RaceRules(confidence=2))),
+    ("confirming during the search", _EDITS + _WEIGHTS, _heuristics(confirm_early=False)),
+    ("preferring the top-ranked parent", _EDITS, _heuristics(top_parent_share=0)),
+    ("parents from the whole archive", ("deceptive",), _heuristics(top_parent_share=1)),
+    ("choosing operators by yield", (*_WEIGHTS, "saturated"), _heuristics(greed=0)),
+    ("choosing tasks for SFT", _WEIGHTS, _heuristics(order_sft_tasks=_in_any_order)),
     ("crossover", _EDITS, {"operators": ["mutate"]}),
     ("sft, and so merge and select", _WEIGHTS, {"operators": ["mutate", "crossover"]}),
     ("merge and select", _WEIGHTS, {"operators": ["mutate", "crossover", "sft"]}),

@@ -23,15 +23,15 @@ from coevo.settings.campaign import parse_campaign
 from harness_gen.mining.routines import find_routines, source_of
 from harness_gen.mining.skills import write_skills
 from harness_gen.patching import add_edit
-from meta_agent.care import Care
-from meta_agent.operators import OPERATORS
+from meta_agent.training.care import Care
+from meta_agent.operators.table import build_operators
 from meta_agent.search import Search
 
 
 def _harness(search: Search, seed: Harness) -> Harness:
     """The seed with the builtin proposer's three edits for such tasks."""
-    routines, schemas = find_routines(search.solutions), search.arena.schemas(search.arena.train)
-    skills = write_skills(search.solutions, routines, schemas, 24)
+    routines, schemas = find_routines(search.briefer.solutions), search.arena.schemas(search.arena.train)
+    skills = write_skills(search.briefer.solutions, routines, schemas, 24)
     harness = Harness(files=seed.files | skills | {"own_tools.py": source_of(routines)})
     for edit in ("skills", "own_tools", "remember"):
         harness = add_edit(harness, edit)
@@ -44,9 +44,9 @@ def _train(search: Search, operator: str, parent: Attempt, care: bool) -> Attemp
         if plan := plans.get(f"{operator}-False{step}"):
             plans.put(name + step, Plan(tasks=plan.tasks))
     search.care = Care(enabled=care)
-    search.ledger.open_account(name)
     attempt = Attempt(id=name, number=parent.number + 1, operator=operator, parents=[parent.id])
-    return OPERATORS[operator].apply(search, attempt, [])
+    with search.ledger.account(name):
+        return build_operators(search)[operator].apply(attempt, [])
 
 
 def _difference(ours: list[float], theirs: list[float]) -> str:

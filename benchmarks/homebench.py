@@ -88,16 +88,17 @@ def _without_supports(run: Reader, campaign: Campaign, samples: Samples) -> None
 
     with _engine(campaign, run.path) as engine:
         runner, winner, test = engine.runner, run.attempt().child, engine.inputs.splits.test
-        suite, version = runner.suite, runner.suite.version
-        # Episodes are cached by the suite's version, so each condition gets one of its own.
-        suite.version = f"{version}/blanked"
-        blanked = replace(runner, gateway=SimpleNamespace(complete=blank))
-        _print_row("the winner, replies blanked", blanked.run(winner, test, "test"), samples)
-        suite.version = version
-        unaided = replace(runner, examples=ExamplePool([], engine.embed))
-        _print_row("the winner, no examples", unaided.run(winner, test, "test"), samples)
-        suite.version, suite.tools = f"{version}/no tools", lambda task: Toolbox()
-        _print_row("the winner, tools off", runner.run(winner, test, "test"), samples)
+        def variant(name, gateway=runner.player.gateway, **changes):
+            # Episodes are cached by the suite's version, so each condition gets one of its own.
+            suite = runner.suite.changed(version=f"{runner.suite.version}/{name}", **changes)
+            return replace(runner, suite=suite, player=replace(runner.player, suite=suite, gateway=gateway))
+
+        for name, changed in {
+            "replies blanked": variant("blanked", SimpleNamespace(complete=blank)),
+            "no examples": replace(runner, examples=ExamplePool([], engine.embed)),
+            "tools off": variant("no tools", tools=lambda task: Toolbox()),
+        }.items():
+            _print_row(f"the winner, {name}", changed.run(winner, test, "test"), samples)
 
 
 def _print_heading(samples: Samples) -> None:

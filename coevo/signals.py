@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from archive.errors import Stopped
-from archive.ledger import Ledger
+from archive.waiting import CancelToken
 
 _POLL_S = 0.25
 _GRACE_S = 2.0  # for the main thread to stop by itself, before it is interrupted
@@ -24,7 +24,7 @@ class _Handler:
     """It only sets attributes, since the code that it interrupts may hold any lock."""
 
     received: bool = False
-    ledger: Ledger | None = None
+    token: CancelToken | None = None
     reminding: bool = False  # whether the next SIGINT is one that coevo has sent to itself
     raising: bool = True
 
@@ -35,13 +35,13 @@ class _Handler:
                 return  # the clean-up is under way, and must not be cut short
         else:
             self.received = True
-            self.halt_if_received()
+            self.cancel_if_received()
         if self.raising:
             raise KeyboardInterrupt
 
-    def halt_if_received(self) -> None:
-        if self.received and self.ledger:
-            self.ledger.halt(Stopped("Interrupted.", "interrupted"))
+    def cancel_if_received(self) -> None:
+        if self.received and self.token:
+            self.token.cancel(Stopped("Interrupted.", "interrupted"))
 
 
 def _is_handling_an_interrupt() -> bool:
@@ -119,15 +119,15 @@ def stopping_on_ctrl_c() -> Iterator[None]:
 
 
 @contextmanager
-def halting_on_signals(ledger: Ledger) -> Iterator[None]:
-    """Have a signal halt this ledger at once, so that no thread starts more work."""
+def cancelling_on_signals(token: CancelToken) -> Iterator[None]:
+    """Have a signal cancel this token at once, so that no thread starts more work."""
     handler = _installed() if in_main_thread() else None
     if handler is None:
         yield
         return
-    handler.ledger = ledger
+    handler.token = token
     try:
-        handler.halt_if_received()
+        handler.cancel_if_received()
         yield
     finally:
-        handler.ledger = None
+        handler.token = None

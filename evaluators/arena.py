@@ -165,6 +165,10 @@ class Arena:
         record = self._record(pairing)
         return {at: end for at, end in record.outcomes.items() if np.isnan(record.scores[at])}
 
+    def has_unscored_episodes(self, pairing: Pairing) -> bool:
+        on_train = self._runner.log.of(pairing, "train")
+        return bool(self.unscored(pairing)) or any(one.score is None for one in on_train)
+
     def solved_on_train(self, pairing: Pairing) -> dict[str, bool]:
         """By task id, for the tasks that it has been run on already."""
         return self._runner.log.solved_by(pairing, "train")

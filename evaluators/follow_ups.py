@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from model_ops.gateway import Gateway
 from archive.episodes import Episode, Task
 from archive.errors import AttemptFailed, BudgetSpent
 from archive.records import Attempt, Pairing, Spend
@@ -26,6 +27,7 @@ def episode_cost(runner: Runner, pairing: Pairing) -> Spend:
 @dataclass
 class FollowUp:
     runner: Runner
+    gateway: Gateway
     tasks: Sequence[Task]
     baseline: Attempt
     winner: Attempt
@@ -115,7 +117,7 @@ class FollowUp:
         checkpoints = self.baseline.child.checkpoint, self.winner.child.checkpoint
         if len(set(checkpoints)) > 1 and not found.off_task:
             with contextlib.suppress(BudgetSpent):
-                found = found.changed(off_task=compare_off_task(self.runner.gateway, *checkpoints))
+                found = found.changed(off_task=compare_off_task(self.gateway, *checkpoints))
         with contextlib.suppress(BudgetSpent):
             found = found.changed(voting=found.voting or self.voting())
         with contextlib.suppress(BudgetSpent, AttemptFailed):  # a merge may not be made again

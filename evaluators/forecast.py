@@ -22,7 +22,6 @@ _LOG_PRIOR = -2.5 * np.log1p(((_TILTS + 0.2) / 0.43) ** 2 / 4) - np.abs(_STIRS) 
 _USUAL_TURN, _USUAL_WEIGHT = 0.08, 4.0  # the chance that a task turns, and as how many relatives
 # Relatives are mostly worse than the parent, so they overstate losses. This much of that is undone.
 _BALANCE = 0.6
-_PREFERENCE = 8.0  # for the tasks likeliest to turn; 0 would draw them evenly
 _UNRUN = 0.7  # the worth of a task that the parent has to run too
 
 
@@ -71,13 +70,13 @@ class Forecast:
         losses = expected(np.where(known, parent, 1.0), -1) * np.where(known, 1, level)
         return level, wins, losses
 
-    def order(self, parent: Array, random: Random) -> list[int]:
+    def order(self, parent: Array, preference: float, random: Random) -> list[int]:
         """All positions: in turn, one that the child could win and one that it could lose."""
         _, *sides = self._turns(parent)
         luck = np.random.default_rng(random.getrandbits(64)).gumbel(size=len(parent))
         price = np.where(np.isnan(parent), _UNRUN, 1)
         orders = [
-            np.argsort(-_PREFERENCE * np.log(s * price + 1e-9) - luck).tolist() for s in sides
+            np.argsort(-preference * np.log(s * price + 1e-9) - luck).tolist() for s in sides
         ]
         return list(dict.fromkeys(itertools.chain(*zip(*orders, strict=True))))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from model_ops.gateway import Gateway
 from archive.episodes import Task
 from archive.records import Attempt, Pairing, Spend
 from archive.results import Controls, FollowUps, Opening, four_pairings
@@ -16,12 +17,14 @@ class FrozenTest:
     def __init__(
         self,
         runner: Runner,
+        gateway: Gateway,
         train: ExamplePool,
         tasks: Sequence[Task],
         leaked: Collection[str] = (),
     ) -> None:
         """`leaked` holds the ids of the tasks that the winner may have had sight of."""
         self._runner, self._train, self._tasks = runner, train, list(tasks)
+        self._gateway = gateway
         self._referee = Referee(runner.suite, runner.log, train.tasks, self._tasks, leaked)
 
     def open(
@@ -58,7 +61,7 @@ class FrozenTest:
                 self._play(baseline.child, winner.child, opening.repeated)
                 result = self._referee.result(baseline.child, winner.child, self._controls)
             openings.put(str(opening.number), opening := opening.changed(result=result))
-        follow_up = FollowUp(self._runner, self._tasks, baseline, winner)
+        follow_up = FollowUp(self._runner, self._gateway, self._tasks, baseline, winner)
         opening = opening.changed(follow_ups=follow_up.measure(opening.follow_ups or FollowUps()))
         openings.put(str(opening.number), opening)
         return opening

@@ -10,12 +10,18 @@ from archive.records import Pairing
 from evaluators.arena import Arena
 from evaluators.forecast import Belief, Forecast
 
-# A wrong call costs little: a loser stays in the archive, and a winner is confirmed on all of dev.
-_SURE = 0.74
 # For a child that took no more than this many episodes' worth to make. A dearer one gets longer.
 CHEAP = 20
 _FIRST_BATCH, _GROWTH, MOST_TASKS = 8, 1.4, 64
 _GIVE_UP = 0.45  # of the upside that it had before the race
+
+
+@dataclass(frozen=True)
+class RaceRules:
+    # How probable a gain has to be for the race to stop early. A wrong call costs little: a loser
+    # stays in the archive, and a winner is confirmed on all of dev.
+    confidence: float = 0.74
+    flip_preference: float = 8.0  # for tasks whose result is likely to flip; 0 draws them evenly
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ def race(
     relatives: dict[Pairing, float],
     worth: float,
     random: Random,
+    rules: RaceRules,
 ) -> RaceResult:
     """`worth` is what the child took to make, in episodes."""
     rows = np.array([arena.dev_scores(one) for one in relatives]).reshape(-1, arena.dev_size)
@@ -46,7 +53,8 @@ def race(
 
     patience = math.sqrt(max(worth / CHEAP, 1))
     unraced = forecast.belief(arena.dev_scores(parent), np.full(arena.dev_size, np.nan))
-    order, size = forecast.order(arena.dev_scores(parent), random), _FIRST_BATCH * patience
+    order = forecast.order(arena.dev_scores(parent), rules.flip_preference, random)
+    size = _FIRST_BATCH * patience
     while True:
         tasks = order[: max(round(size), arena.smallest_batch)]
         if len(tasks) == arena.dev_size:
@@ -55,7 +63,7 @@ def race(
             arena.run_dev(pairing, tasks)
         now = belief()
         ahead = np.nansum(arena.dev_scores(child) - arena.dev_scores(parent)) > 0
-        if ahead and now.better > 1 - (1 - _SURE) / patience:
+        if ahead and now.better > 1 - (1 - rules.confidence) / patience:
             return RaceResult(now.gain, False)
         if now.upside < _GIVE_UP / patience * unraced.upside:
             return RaceResult(min(now.gain, 0.0), True)

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from evaluators.player import Job, Player
 from archive.clock import active_time
 from archive.episode_log import EpisodeLog
 from archive.episodes import TRIED_AGAIN, Episode, EpisodeOutcome, Split, Task
@@ -21,25 +22,8 @@ from evaluators.seeds import episode_seed
 from evaluators.suite import Grade, ResetFailed, Suite, SuiteError
 from model_ops.gateway import Gateway, Outage
 
-_SANDBOX_TRIES = 3
 _OUTAGES_TO_STOP = 8  # in a row
 _OUTAGES_TO_GIVE_UP = 2  # of one episode; a continued run tries it again
-
-
-class _Killed(Exception):
-    """The episode's process died. Unless that happens twice, it may be no fault of the harness:
-    Linux kills episodes first when memory runs out, and a shutdown signals every process."""
-
-
-@dataclass(frozen=True)
-class _Job:
-    id: str
-    pairing: Pairing
-    harness: Harness
-    task: Task
-    split: Split
-    repeat: int
-    temperature: float | None
 
 
 @dataclass
@@ -48,8 +32,7 @@ class Runner:
     store: Store
     log: EpisodeLog
     ledger: Ledger
-    sandbox: Sandboxes
-    gateway: Gateway
+    player: Player
     examples: ExamplePool
     limits: Limits
     concurrency: int
@@ -95,12 +78,12 @@ class Runner:
         split: Split,
         repeat: int,
         temperature: float | None,
-    ) -> _Job:
+    ) -> Job:
         setting = (self.suite.version, self.examples.id, self.limits.model_dump(), self.seed)
         key = content_id(pairing.id, task.id, setting, repeat, temperature)
-        return _Job(key, pairing, harness, task, split, repeat, temperature)
+        return Job(key, pairing, harness, task, split, repeat, temperature, self.examples, self.limits, self.seed)
 
-    def _episodes(self, jobs: list[_Job]) -> list[Episode]:
+    def _episodes(self, jobs: list[Job]) -> list[Episode]:
         stored = (self.log.get(job.id) for job in jobs)
         found = {e.id: e for e in stored if e and not self._worth_retrying(e)}
         if missing := [job for job in jobs if job.id not in found]:
@@ -120,13 +103,13 @@ class Runner:
             what = "model" if episode.outcome == "outage" else "environment"
             raise Stopped(f"The {what} keeps failing: {episode.feedback}", episode.outcome)
 
-    def _run_all(self, jobs: list[_Job]) -> list[Episode]:
+    def _run_all(self, jobs: list[Job]) -> list[Episode]:
         self.ledger.require(Spend(episodes=len(jobs)))
         for checkpoint in dict.fromkeys(job.pairing.checkpoint for job in jobs):
             self.prepare(checkpoint)
         finished: list[Episode] = []
         last = active_time()
-        for episode in as_finished(self._run_one, jobs, self.concurrency):
+        for episode in as_finished(self.player.play, jobs, self.concurrency):
             now = active_time()
             finished.append(episode.changed(seconds=now - last))
             last = now
@@ -140,81 +123,3 @@ class Runner:
         if episode.outcome != "outage":  # which is tried again, from where it had got to
             self.ledger.receipts.discard(episode.id)
 
-    def _run_one(self, job: _Job) -> Episode:
-        forgive_death = True
-        for _ in range(_SANDBOX_TRIES + 1):
-            # Each try finds the replies of the one before in the cache, and pays for none again.
-            try:
-                with keeping_receipts(job.id):
-                    episode = self._play(job, forgive_death)
-                    if episode.outcome == "suite_error":
-                        return self._play(job, forgive_death)
-                    return episode
-            except _Killed:
-                forgive_death = False
-            except SandboxLost:
-                pass
-        raise Stopped(f"The sandbox keeps dying. See {self.sandbox.log}.")
-
-    def _turn(
-        self, broker: Broker, harness: Harness, forgive_death: bool
-    ) -> tuple[EpisodeOutcome, str]:
-        """Each has a fresh process, so nothing passes between turns but memory and the world."""
-        with self.sandbox.episode() as process:
-            ending = broker.serve(process, harness)
-        if process.excess:
-            return "over_limit", f"The harness was ended for {process.excess}."
-        if broker.process_died and forgive_death:
-            raise _Killed
-        return ending
-
-    def _play(self, job: _Job, forgive_death: bool) -> Episode:
-        self.ledger.require(Spend())
-        broker = Broker(
-            gateway=self.gateway,
-            checkpoint=job.pairing.checkpoint,
-            task=job.task,
-            tools=self.suite.environment(job.task),
-            examples=self.examples,
-            limits=self.limits,
-            seed=episode_seed(self.seed, job.task.prompt, job.repeat),
-            seeds_sampling=self.store.checkpoints[job.pairing.checkpoint].kind != "hosted",
-            check=self.ledger.check,
-            temperature=job.temperature,
-        )
-        episode = Episode(
-            id=job.id,
-            pairing=job.pairing,
-            task=job.task.id,
-            split=job.split,
-            repeat=job.repeat,
-            temperature=job.temperature,
-            outcome="answered",
-            score=None,
-            environment=job.task.environment,
-            verifier=self.suite.verifier(job.task),
-        )
-        try:
-            with broker.tools:
-                outcome, text = self._turn(broker, job.harness, forgive_death)
-                while outcome == "answered" and broker.next_turn(text):
-                    outcome, text = self._turn(broker, job.harness, forgive_death)
-                if outcome == "answered":
-                    episode = episode.changed(answer=text)
-                    grade = self.suite.grade(job.task, text, broker.tools)
-                else:
-                    episode = episode.changed(outcome=outcome)
-                    failure = Grade(0.0, text, metrics=self.suite.unanswered(job.task))
-                    grade = self.suite.observe(job.task, broker.tools, failure)
-            episode = episode.changed(**vars(grade))
-        except Outage as error:
-            episode = episode.changed(outcome="outage", feedback=str(error))
-        except SuiteError as error:
-            outcome = "reset_failed" if isinstance(error, ResetFailed) else "suite_error"
-            episode = episode.changed(outcome=outcome, feedback=str(error))
-        # Token ids are kept only where they may be trained on.
-        steps = [
-            step.changed(sampled=None) if step.kind == "model" and job.split != "train" else step
-            for step in broker.steps
-        ]
-        return episode.changed(steps=steps, simulated=broker.tools.spent)

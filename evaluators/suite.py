@@ -1,7 +1,8 @@
 """What a suite provides: tasks, a scorer and tools."""
 
+import copy
 import math
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -100,7 +101,20 @@ def sources(package: str, *modules: str) -> dict[str, str]:
     return {f"{name}.py": (files(package) / f"{name}.py").read_text("utf-8") for name in modules}
 
 
-class Suite(ABC):
+class _FrozenOnceMade(ABCMeta):
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        made = super().__call__(*arguments, **options)
+        vars(made)["_frozen"] = True
+        return made
+
+
+class Suite(metaclass=_FrozenOnceMade):
+    """A source of tasks, with their tools and their scorer.
+
+    Its attributes cannot be set once it is made, since episodes are cached by its `version`. Use
+    `changed` for a variant.
+    """
+
     settings_type: ClassVar[type[SuiteSettings]]
     version: str  # changes with whatever the user can set that changes a score
     instruction = ""  # what a seed harness tells the model
@@ -118,6 +132,17 @@ class Suite(ABC):
 
     @abstractmethod
     def __init__(self, settings: Any) -> None: ...
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get("_frozen"):
+            raise AttributeError(f"A suite cannot be changed. Use suite.changed({name}=...).")
+        super().__setattr__(name, value)
+
+    def changed(self, **attributes: Any) -> Self:
+        """Return a copy with these attributes. It shares this suite's processes and open files."""
+        variant = copy.copy(self)
+        vars(variant).update(attributes)
+        return variant
 
     def read(self, path: Path) -> list[Task]:
         raise InputError(f"{path}: this suite reads no files.")
@@ -148,8 +173,9 @@ class Suite(ABC):
         """Return the files that the user's suite or scorer has opened, which may hold answers."""
         return []
 
-    def fit(self, train: Sequence[Task]) -> None:  # noqa: B027
-        """Learn what the instruction and scorer need, from train alone."""
+    def fitted(self, train: Sequence[Task]) -> Self:
+        """Return the suite with whatever its instruction and scorer have to learn from train."""
+        return self
 
     def tools(self, task: Task) -> Toolbox:
         return Toolbox()
@@ -182,7 +208,7 @@ class Suite(ABC):
         """What an episode whose harness failed adds to the metrics."""
         return {}
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """End any process that the suite has started."""
 
     def grade(self, task: Task, answer: str, tools: Toolbox | None = None) -> Grade:

@@ -5,6 +5,7 @@ from random import Random
 from threading import Event
 from typing import Protocol
 
+from archive.waiting import CancelToken
 from archive.dialogue import Dialogue
 from archive.records import Attempt, Harness
 from harness_gen.briefs.brief import Brief
@@ -16,7 +17,7 @@ class Assignment:
     brief: Brief
     dialogue: Dialogue  # its rejected turns are earlier tries at this same assignment
     random: Random
-    cancelled: Event  # set when the search has ended, and nobody is waiting for the proposal
+    cancel: CancelToken  # raises once nobody is waiting for the proposal
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,4 @@
-"""Decides: the LangGraph graph, the choice of parent and operator, curation and budget."""
+"""The meta-agent: it decides what to try next, tries it, and keeps the results.
+
+Start reading at `loop/graph.py`, which holds the whole loop.
+"""

@@ -1,122 +1,153 @@
-"""Keeps back what the end of a campaign needs: confirming its winner, the test and the controls."""
+"""Shares the budget between the search and what has to follow it.
 
-from archive.ledger import budget_key
+The search may not spend what is needed to confirm its winner, run the test and score the controls.
+"""
+
+from dataclasses import dataclass
+
+from archive.ledger import Caps, Ledger, budget_key
 from archive.records import Attempt, Pairing, Spend
+from evaluators.arena import Arena
+from evaluators.race import MOST_TASKS
 from evaluators.voting import votes_for
-from meta_agent.search import Search
+from meta_agent.selection.population import Population
 
-# Tokens, dollars and time are estimates; episodes are exact. Time is the least sure, and half of
-# its margin may go on confirming the winner.
+# Episodes can be counted in advance, but tokens, dollars and time are estimates. Time is the least
+# sure, and half of its margin may go on confirming the winner.
 _MARGIN, _TIME_MARGIN = 1.15, 1.5
-_CONFIRMING_MARGIN = 2  # its episodes may have to wait behind those that the deadline cut off
-_FIXED_S, _LOADING_S = 2.0, 20.0  # for the controls; and for checkpoints and off-task questions
-_CONTROLS = 0.1  # the most of the budget that the search leaves for them
+_CONFIRMING_MARGIN = 2  # Its episodes may have to wait behind those that the deadline cut off.
+_CONTROLS_S = 2.0
+_TEST_LOADING_S = 20.0  # for switching checkpoints, and for the off-task questions
+_CONTROLS_SHARE = 0.1  # the most of the budget that is kept for voting and repeats
+
+_LEAST_TRAINING_SHARE, _MOST_TRAINING_SHARE = 0.35, 0.75  # of what is left, for one round
+# Two rounds teach more than one of twice the size. Time has no such limit, since a fifth of a short
+# campaign buys so few rows that a round does harm as often as good.
+_TRAINING_SHARE_OF_EPISODES = 0.2
+_TRAINING_LOADING = Spend(seconds=60)
 
 
-def test_episodes(tasks: int, trains: bool) -> int:
-    """Each of the two harnesses runs under two checkpoints, unless there can be only one."""
-    return tasks * (4 if trains else 2)
+def test_episodes(tasks: int, weights_may_change: bool) -> int:
+    """Return the size of the test, which has four cells if the weights may change, or else two."""
+    return tasks * (4 if weights_may_change else 2)
 
 
-def in_episodes(search: Search, spend: Spend, pairing: Pairing) -> float:
-    """How many of the pairing's episodes it would have bought, in the unit where that is most."""
-    hundred = search.arena.cost(pairing, 100)
-    units = {"episodes", "tokens", "usd", *search.ledger.caps}
-    prices = {unit: price for unit in units if (price := getattr(hundred, unit))}
-    return max(100 * getattr(spend, unit) / price for unit, price in prices.items())
+def exceeds(cost: Spend, caps: Caps) -> bool:
+    return any(getattr(cost, unit) > most for unit, most in caps.items())
 
 
-def rest_of_dev(search: Search, attempt: Attempt) -> Spend:
-    arena = search.arena
-    return arena.cost(attempt.child, arena.dev_size - arena.dev_tried(attempt.child))
+@dataclass(frozen=True)
+class Budget:
+    ledger: Ledger
+    arena: Arena
+    population: Population
+    test_size: int
+    trains: bool
 
+    def in_episodes(self, spend: Spend, pairing: Pairing) -> float:
+        """Convert a cost to that pairing's episodes, in the unit where it comes to the most."""
+        hundred = self.arena.cost(pairing, 100)
+        units = {"episodes", "tokens", "usd", *self.ledger.caps}
+        prices = {unit: getattr(hundred, unit) for unit in units}
+        return max(100 * getattr(spend, unit) / price for unit, price in prices.items() if price)
 
-def to_win(search: Search, parent: Attempt) -> Spend:
-    """Its child has to run all of dev. What is kept for the favourite may pay for that."""
-    favourite = search.standings.ranked[0]
-    return search.arena.cost(parent.child, search.arena.dev_size) - rest_of_dev(search, favourite)
+    def rest_of_dev(self, attempt: Attempt) -> Spend:
+        """Estimate the cost of the dev tasks that the attempt's pairing has not run yet."""
+        missing = self.arena.dev_size - self.arena.dev_tried(attempt.child)
+        return self.arena.cost(attempt.child, missing)
 
+    def cost_to_win(self, parent: Attempt) -> Spend:
+        """Estimate what a child needs to win: all of dev, less what is kept for confirming."""
+        kept = self.rest_of_dev(self.population.ranking.ranked[0])
+        return self.arena.cost(parent.child, self.arena.dev_size) - kept
 
-def _harness_cost(search: Search, harness: str, episodes: int) -> Spend:
-    """Averaged over the checkpoints that it has run under, as one race's timing is noisy."""
-    scored = (attempt for attempt in search.population.by_harness[harness] if attempt.dev_n)
-    costs = [search.arena.cost(attempt.child, episodes) for attempt in scored]
-    return sum(costs, Spend()) * (1 / len(costs))
+    def reserve_for_the_end(self, *, confirming: bool = False) -> None:
+        """Update what the ledger keeps back. While confirming, only the test's share is kept."""
+        kept = self._test_cost(margins=0.5 if confirming else 1)
+        if not confirming:
+            kept += self._controls_cost()
+            for top_ranked in self.population.ranking.ranked[:1]:
+                rest = self.rest_of_dev(top_ranked)
+                kept += rest.changed(seconds=_CONFIRMING_MARGIN * rest.seconds)
+        self.ledger.held_back = kept
 
+    def is_too_costly(self, child: Attempt) -> bool:
+        """Return whether the child has taken the lead, but testing it could not be paid for."""
+        ranked = self.population.ranking.ranked
+        if not self.test_size or not child.parents or ranked[0].id != child.id:
+            return False
+        if ranked[1].child.harness == child.child.harness:
+            return False  # Its test costs what has been kept all along.
+        needed = self._test_cost(margins=0) + self.rest_of_dev(child)
+        return not self.ledger.affords(needed - self.ledger.held_back)
 
-def _weights_may_differ(search: Search, inherits: bool) -> bool:
-    return search.trains or (search.checkpoints is not None and inherits)
+    def warn_if_the_test_took_it_all(self) -> None:
+        """Explain a search that ran out of budget before it had scored one child."""
+        if any(attempt.parents and attempt.dev_n for attempt in self.population.attempts):
+            return
+        for unit, cap in self.ledger.caps.items():
+            share = getattr(self.ledger.held_back, unit) / cap
+            if share > 0.5:
+                self.population.store.warn(
+                    f"The test was expected to take {share:.0%} of budget.{budget_key(unit)}, "
+                    "which left too little to search with. Raise the budget, or lower "
+                    "suite.test_size."
+                )
 
+    def after_training(self, pairing: Pairing) -> Spend:
+        """Estimate the cost of scoring a trained child, and of racing one more that uses it."""
+        dev = self.arena.dev_size
+        return self.arena.cost(pairing, dev + min(dev, MOST_TASKS)) * 1.2 + _TRAINING_LOADING
 
-def _test_cost(search: Search, caution: float) -> Spend:
-    """Of the dearer of the two that may win. `caution` is the share of the margins to add."""
-    population = search.population
-    if not search.test_size or (seed := population.baseline()) is None:
-        inherits = any(attempt.origin for attempt in population.by_operator["seed"])
-        trains = _weights_may_differ(search, inherits)
-        return Spend(episodes=test_episodes(search.test_size, trains))
-    trains = _weights_may_differ(search, len(population.by_checkpoint.keys()) > 1)
-    episodes = test_episodes(search.test_size, trains)
-    first, *winners = (
-        _harness_cost(search, attempt.child.harness, episodes // 2)
-        for attempt in (seed, search.standings.ranked[0], population.leader() or seed)
-    )
-    cost = first + Spend(**{unit: max(getattr(w, unit) for w in winners) for unit, _ in first})
-    seconds = cost.seconds * (1 + caution * (_TIME_MARGIN - 1)) + _FIXED_S + _LOADING_S * trains
-    return (cost * (_MARGIN if caution else 1)).changed(episodes=episodes, seconds=seconds)
+    def for_training(self, pairing: Pairing, already_spent: Spend) -> Caps:
+        """Return the most that one round of sampling and training may cost."""
+        afterwards, caps = self.after_training(pairing), {}
+        for unit, left in self.ledger.left().items():
+            whole = left + getattr(already_spent, unit)
+            spare = whole - getattr(afterwards, unit)
+            caps[unit] = min(max(spare, _LEAST_TRAINING_SHARE * whole), _MOST_TRAINING_SHARE * whole)
+        if "episodes" in caps:
+            most = _TRAINING_SHARE_OF_EPISODES * self.ledger.caps["episodes"]
+            caps["episodes"] = min(caps["episodes"], most)
+        return caps
 
+    def _harness_cost(self, harness: str, episodes: int) -> Spend:
+        """Average over the harness's checkpoints, because one race's timing is noisy."""
+        scored = (attempt for attempt in self.population.by_harness[harness] if attempt.dev_n)
+        costs = [self.arena.cost(attempt.child, episodes) for attempt in scored]
+        return sum(costs, Spend()) * (1 / len(costs))
 
-def _controls_cost(search: Search) -> Spend:
-    if (seed := search.population.baseline()) is None:
-        return Spend()
-    best, share = search.standings.ranked[0], search.ledger.share
-    # Voting can be done on part of the test. Repeats are for all of it or none.
-    votes = votes_for(seed, best, search.arena.scores_state)
-    voting = search.arena.cost(seed.child, (votes - 1) * search.test_size)
-    repeats = _test_cost(search, 0.5) if seed.samples or best.samples else Spend()
-    if share(voting + repeats) <= _CONTROLS:
-        return voting + repeats
-    return voting * (_CONTROLS / max(share(voting), _CONTROLS))
+    def _test_cost(self, margins: float) -> Spend:
+        """Estimate the test's cost for the more expensive possible winner.
 
-
-def hold_back(search: Search, *, confirming: bool = False) -> None:
-    kept = _test_cost(search, 0.5 if confirming else 1)
-    if not confirming:
-        kept += _controls_cost(search)
-        for favourite in search.standings.ranked[:1]:
-            rest = rest_of_dev(search, favourite)
-            kept += rest.changed(seconds=_CONFIRMING_MARGIN * rest.seconds)
-    search.ledger.held_back = kept
-
-
-def warn_if_crowded_out(search: Search) -> None:
-    """For a search that the budget ended before it had scored one child."""
-    if any(attempt.parents and attempt.dev_n for attempt in search.population.attempts):
-        return
-    for unit, cap in search.ledger.caps.items():
-        if (share := getattr(search.ledger.held_back, unit) / cap) > 0.5:
-            search.store.warn(
-                f"The test was expected to take {share:.0%} of budget.{budget_key(unit)}, which "
-                "left too little to search with. Raise the budget, or lower suite.test_size."
-            )
-
-
-def _is_too_costly(search: Search, child: Attempt) -> bool:
-    ranked = search.standings.ranked
-    if not search.test_size or not child.parents or ranked[0].id != child.id:
-        return False
-    if ranked[1].child.harness == child.child.harness:
-        return False  # its test is the one that has been kept for all along
-    needed = _test_cost(search, 0) + rest_of_dev(search, child)
-    return not search.ledger.affords(needed - search.ledger.held_back)
-
-
-def save_if_testable(search: Search, child: Attempt) -> None:
-    """A dearer harness may take the lead only if what is left can pay for testing it."""
-    search.population.put(child)  # to see where it would stand, before that is stored
-    if _is_too_costly(search, child):
-        detail = (
-            "It led on dev, but too little budget was left to test it. Raise it to let it count."
+        `margins` is the share of the safety margins to add, from 0 to 1.
+        """
+        population = self.population
+        weights_may_change = self.trains or len(population.by_checkpoint.keys()) > 1
+        episodes = test_episodes(self.test_size, weights_may_change)
+        seed = population.baseline()
+        if not self.test_size or seed is None:
+            return Spend(episodes=episodes)
+        seed_cost, *winner_costs = (
+            self._harness_cost(attempt.child.harness, episodes // 2)
+            for attempt in (seed, population.ranking.ranked[0], population.leader() or seed)
         )
-        child = child.changed(outcome="too_costly", detail=detail)
-    search.store.save(child)
+        highest = {unit: max(getattr(cost, unit) for cost in winner_costs) for unit, _ in seed_cost}
+        cost = seed_cost + Spend(**highest)
+        seconds = cost.seconds * (1 + margins * (_TIME_MARGIN - 1)) + _CONTROLS_S
+        if weights_may_change:
+            seconds += _TEST_LOADING_S
+        return (cost * (_MARGIN if margins else 1)).changed(episodes=episodes, seconds=seconds)
+
+    def _controls_cost(self) -> Spend:
+        seed = self.population.baseline()
+        if seed is None:
+            return Spend()
+        best, share = self.population.ranking.ranked[0], self.ledger.share
+        votes = votes_for(seed, best, self.arena.scores_state)
+        voting = self.arena.cost(seed.child, (votes - 1) * self.test_size)
+        repeats = self._test_cost(margins=0.5) if seed.samples or best.samples else Spend()
+        if share(voting + repeats) <= _CONTROLS_SHARE:
+            return voting + repeats
+        # Voting can be done on part of the test. Repeats are for all of it or none.
+        return voting * (_CONTROLS_SHARE / max(share(voting), _CONTROLS_SHARE))

@@ -1,88 +1,99 @@
-"""What the graph and the operators work with. Test tasks are not among it."""
+"""Assembles the search from what a campaign gives it. The test tasks are not among that."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from random import Random
 
 from archive.index import DesignIndex
 from archive.ledger import Ledger
-from archive.records import Attempt
+from archive.records import Attempt, Harness, Pairing
 from archive.store import Store
+from archive.waiting import CancelToken
 from evaluators.arena import Arena
-from harness_gen.answer_form import AnswerForm, learn_form
-from harness_gen.checks.pasting import Pasting
-from harness_gen.mining.demonstrations import Demonstration, from_solutions
+from evaluators.race import RaceRules
 from harness_gen.proposal import Proposer
 from harness_gen.proposers.voice import Voice
-from meta_agent.admission import Gate
-from meta_agent.care import Care
-from meta_agent.population import Population
-from meta_agent.proposing import Proposals
-from meta_agent.settings import Flywheel, RlSettings, Sampling
-from meta_agent.task_writer import TaskWriter
+from meta_agent.budget import Budget
+from meta_agent.proposals.briefing import Briefer
+from meta_agent.proposals.checks import ChildChecks
+from meta_agent.proposals.writing import ProposalWriter
+from meta_agent.selection.confirmation import Confirmer
+from meta_agent.selection.population import Population
+from meta_agent.selection.racing import Racer
+from meta_agent.training.care import Care
+from meta_agent.training.rollouts import TaskOrder, most_informative_first
+from meta_agent.training.settings import FlywheelSettings, RlSettings, SamplingSettings
+from meta_agent.training.task_writer import TaskWriter
 from model_ops.checkpoints import Checkpoints
 from model_ops.facts import ModelFacts
 from model_ops.jobs import SftSettings
 
 
+@dataclass(frozen=True)
+class Heuristics:
+    """The choices that benchmarks/ablation.py measures. A campaign always uses the defaults."""
+
+    race: RaceRules = field(default_factory=RaceRules)
+    top_parent_share: float = 0.9  # The other parents are drawn from the whole archive.
+    greed: float = 2.0  # An operator's chance follows its yield to this power.
+    order_sft_tasks: TaskOrder = most_informative_first
+    confirm_early: bool = True
+
+
 @dataclass
 class Search:
+    """Only the loop and the table of operators see all of this. Each part gets what it uses."""
+
     store: Store
     ledger: Ledger
+    cancel: CancelToken
     arena: Arena
     index: DesignIndex
     proposer: Proposer
     checkpoints: Checkpoints | None  # None for a hosted model, whose weights cannot change
     policy: ModelFacts
     operators: list[str]
-    sampling: Sampling
+    sampling: SamplingSettings
     sft: SftSettings
     seed: int
     test_size: int  # to keep budget for; 0 if the run will not open the test
     care: Care = field(default_factory=Care)
     rl: RlSettings = field(default_factory=RlSettings)
-    flywheel: Flywheel = field(default_factory=Flywheel)
-    writer: TaskWriter | None = None  # of the flywheel's tasks, in place of the suite's generator
+    flywheel: FlywheelSettings = field(default_factory=FlywheelSettings)
+    task_writer: TaskWriter | None = None  # for the flywheel, in place of the suite's generator
     adviser: Voice | None = None  # chooses checkpoints to try or merge
-    side_by_side: int = 1  # proposals for one parent
+    parallel_proposals: int = 1  # for one parent
     racing: bool = True  # or else every child runs the whole of dev
     patience: int | None = None  # attempts
     target_score: float | None = None
     protected: list[str] = field(default_factory=list)
+    heuristics: Heuristics = field(default_factory=Heuristics)
     on_phase: Callable[[str], None] = lambda phase: None
     on_attempt: Callable[[Attempt], None] = lambda attempt: None
     on_confirmed: Callable[[Attempt], None] = lambda attempt: None
 
     def __post_init__(self) -> None:
-        self.population = Population(self.store)
-        self.standings = self.population.standings
-        self.earlier = len(self.population.attempts)  # from before the run was continued
-        self.proposals = Proposals(self.proposer, self.ledger)
+        population, arena = Population(self.store), self.arena
+        self.population = population
+        self.trains = self.checkpoints is not None and "sft" in self.operators
+        self.budget = Budget(self.ledger, arena, population, self.test_size, self.trains)
+        race_rules = self.heuristics.race if self.racing else None
+        self.racer = Racer(population, arena, self.budget, race_rules, self.seed)
+        self.confirmer = Confirmer(self.racer, self.on_phase, self.on_confirmed)
+        self.briefer = Briefer(population, arena, self.index, self.policy, self.protected)
+        self.proposals = ProposalWriter(
+            self.proposer, self.briefer, population, self.ledger, self.cancel, self.seed
+        )
+        self.checks = ChildChecks(population, arena, self.policy, self.protected)
 
-    @cached_property
-    def form(self) -> AnswerForm:
-        return learn_form(self.arena.train)
-
-    @cached_property
-    def pasting(self) -> Pasting:
-        return Pasting(self.arena.train)
-
-    @cached_property
-    def solutions(self) -> list[Demonstration]:
-        return from_solutions(self.arena)
-
-    @property
-    def trains(self) -> bool:
-        return self.checkpoints is not None and "sft" in self.operators
-
-    @property
-    def gate(self) -> Gate:
-        return Gate(self.sampling.trusted, self.arena.scores_state, self.care)
-
-    def random(self, purpose: str, number: int) -> Random:
-        """Made anew for each decision, so that a continued run decides as it would have."""
-        return Random(f"{self.seed}/{purpose}/{number}")
-
-    def parents_of(self, attempt: Attempt) -> list[Attempt]:
-        return [self.population.by_id[parent] for parent in attempt.parents]
+    def add_seeds(self, seeds: dict[str, Harness], checkpoint: str) -> None:
+        """Queue each named seed harness for scoring, unless it has been scored already."""
+        known = {attempt.pairing: attempt for attempt in self.population.attempts}
+        for name, harness in seeds.items():
+            pairing = Pairing(harness=self.store.add_harness(harness), checkpoint=checkpoint)
+            if pairing not in known:
+                known[pairing] = self.store.next_attempt(
+                    operator="seed", pairing=pairing, hypothesis=name
+                )
+            elif known[pairing].outcome in ("invalid", "failed") and not known[pairing].parents:
+                self.arena.forget(pairing)  # The user may have installed what it lacked.
+                self.store.save(known[pairing].changed(outcome="unfinished", detail=""))

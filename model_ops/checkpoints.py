@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from archive.waiting import CancelToken
 from archive.episodes import Sampled
 from archive.errors import AttemptFailed
 from archive.ledger import Ledger
@@ -16,6 +17,7 @@ from model_ops.jobs import (
     AddUp,
     Done,
     Inspect,
+    Loss,
     Merge,
     Probe,
     Probed,
@@ -56,12 +58,13 @@ class Checkpoints:
         self,
         store: Store,
         ledger: Ledger,
+        cancel: CancelToken,
         run: Path,
         base: Weights,
         server: Worker,
         builder: Worker,
     ) -> None:
-        self.base = base
+        self.base, self._cancel = base, cancel
         self._store, self._ledger, self._server, self._builder = store, ledger, server, builder
         self._full_bytes = 4 * count_parameters(base.model)
         self._folder = run.resolve() / CHECKPOINT_FOLDER
@@ -98,31 +101,30 @@ class Checkpoints:
         self,
         parent: str,
         sourced: list[tuple[RowSource, Sampled]],
+        loss: Loss,
         settings: SftSettings,
         *,
         seed: int,
         max_seconds: float | None,
     ) -> Checkpoint:
-        """By RL if the rows have advantages. A parent that is an adapter is trained further, so
-        adapters never stack."""
+        """Train the parent on the rows. An adapter is trained further, so adapters never stack."""
         weights = self.restored(parent)
         sources, rows = [source for source, _ in sourced], [row for _, row in sourced]
-        advantages = [one.advantage for one in sources if one.advantage is not None] or None
         before = self._probe(weights, rows[0])
         tokens = settings.epochs * sum(len(r.prompt_ids) + len(r.completion_ids) for r in rows)
         with self._building(_FULL_ROOM if settings.full else _ADAPTER_ROOM) as out:
             job = Train(
                 parent=weights,
                 rows=rows,
-                advantages=advantages,
+                loss=loss,
                 settings=settings,
                 seed=seed,
                 max_seconds=max_seconds,
                 out=out,
             )
-            hold = self._ledger.reserve(Spend(tokens=tokens), Spend(tokens=tokens))
+            hold = self._ledger.reserve(Spend(tokens=tokens), Spend(tokens=tokens), self._cancel.check)
             try:
-                trained = self._builder.call_alone(job, Trained, self._ledger.check)
+                trained = self._builder.call_alone(job, Trained, self._cancel.check)
                 self._ledger.settle(hold, Spend(tokens=trained.tokens))
             finally:
                 self._ledger.abandon(hold)
@@ -132,14 +134,13 @@ class Checkpoints:
                 parents=[parent],
                 applies_to=None if settings.full else self._full(parent).id,
                 training=Training(
-                    method="rl" if advantages else "sft", rows=sources, losses=trained.losses
+                    method=loss.method, rows=sources, losses=trained.losses
                 ),
             )
         served = self._probe(self.weights(checkpoint), rows[0])
         if _gap(served, before) < _SAME:
             raise AttemptFailed("The trained checkpoint is served exactly like its parent.")
-        # One step of RL may change less than rounding does.
-        leeway = _ROUNDING if advantages else min(_ROUNDING, _gap(served, before))
+        leeway = _ROUNDING if loss.takes_small_steps else min(_ROUNDING, _gap(served, before))
         if _gap(served, trained.logprobs) > leeway:
             raise AttemptFailed("The served checkpoint does not match the one that was trained.")
         return self._record(checkpoint)
@@ -171,14 +172,14 @@ class Checkpoints:
         }
         with self._building(_ADAPTER_ROOM) as out:
             job = AddUp(adapters=list(shares), shares=list(shares.values()), out=out)
-            self._builder.call_alone(job, Done, self._ledger.check)
+            self._builder.call_alone(job, Done, self._cancel.check)
             return self._keep(out)
 
     def _merged(self, parents: list[str], recipe: MergeRecipe) -> str:
         sources = [self.restored(parent) for parent in parents]
         with self._building(_MERGE_ROOM) as out:
             job = Merge(parents=sources, base=self.base, recipe=recipe, out=out)
-            self._builder.call_alone(job, Done, self._ledger.check)
+            self._builder.call_alone(job, Done, self._cancel.check)
             return self._keep(out)
 
     def restored(self, key: str) -> Weights:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from archive.waiting import CancelToken
 from archive.clock import active_time
 from archive.episodes import ModelCall
 from archive.errors import BudgetSpent, CoevoError, Stopped
@@ -58,6 +59,7 @@ class Gateway:
         self,
         provider: Provider,
         ledger: Ledger,
+        cancel: CancelToken,
         patience: Patience | None = None,
         say: Callable[[str], None] = lambda text: None,
         sleep: Callable[[float], None] = time.sleep,
@@ -67,12 +69,12 @@ class Gateway:
     ) -> None:
         """Set up the calls to one model, which `name` identifies in the run across restarts."""
         self._provider, self._ledger, self._patience = provider, ledger, patience or Patience()
-        self._say, self._sleep, self._clock = say, sleep, clock
+        self._cancel, self._say, self._sleep, self._clock = cancel, say, sleep, clock
         self.traffic = Traffic(clock)
         self._complained_at = -1  # replies
         self._health = Health(self._probe, self._wait)
         local = isinstance(provider, LocalProvider)
-        self._reserves = Reserves(ledger, provider, name, local=local)
+        self._reserves = Reserves(ledger, cancel.check, provider, name, local=local)
         self._probe_has_stopped = False  # whether a probe has ended with the finish reason "stop"
         self._own_endings: set[str] = set()  # this server's own words for "stop"
 
@@ -210,7 +212,7 @@ class Gateway:
     def _wait(self, seconds: float) -> None:
         until = self._clock() + seconds
         while (left := until - self._clock()) > 0:
-            self._ledger.check()
+            self._cancel.check()
             self._sleep(min(left, POLL_S))
 
     def _try(
@@ -219,7 +221,7 @@ class Gateway:
         limit_s = self._patience.timeout_s
         timeout_s = min(timeout_s, limit_s) if limit_s < math.inf else limit_s
         probing = request is _PROBE or request is _LONG_PROBE
-        with self._reserves.turn(request), self.traffic.turn(self._ledger.check):
+        with self._reserves.turn(request), self.traffic.turn(self._cancel.check):
             if (pause_s := self.traffic.paused_s) > self._patience.outage_s:
                 raise Stopped(f"The provider {_asks_for(pause_s)}.", "outage")
             self._wait(pause_s)
@@ -228,7 +230,7 @@ class Gateway:
             # On a thread of its own, so that it can be walked away from and still be billed.
             reply = in_background(lambda: self._call(hold, checkpoint, request, key, timeout_s))
             try:
-                call = wait_for(reply, self._ledger.check, timeout_s + _GRACE_S)
+                call = wait_for(reply, self._cancel.check, timeout_s + _GRACE_S)
             except (RequestRefused, CoevoError):
                 raise
             except Exception as error:

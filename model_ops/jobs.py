@@ -1,7 +1,7 @@
 """What the engine asks of its model workers, and what they answer."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -100,10 +100,29 @@ class SftSettings(Record):
     batch_size: int = Field(default=5, gt=0)
 
 
+class CrossEntropy(Record):
+    """The loss of supervised fine-tuning."""
+
+    method: Literal["sft"] = "sft"
+    takes_small_steps: ClassVar[bool] = False
+
+
+class PolicyGradient(Record):
+    """GRPO's clipped loss."""
+
+    method: Literal["rl"] = "rl"
+    advantages: list[float]  # one for each row
+    takes_small_steps: ClassVar[bool] = True  # One update may change less than rounding does.
+
+
+# `method` also names the loss's trainer in model_ops/local/training/, and its section of settings.
+Loss = Annotated[CrossEntropy | PolicyGradient, Field(discriminator="method")]
+
+
 class Train(Record):
     parent: Weights
     rows: list[Sampled]
-    advantages: list[float] | None = None  # one for each row, in RL
+    loss: Loss
     settings: SftSettings
     seed: int
     max_seconds: float | None

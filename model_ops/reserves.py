@@ -9,7 +9,7 @@ from archive.episodes import ModelCall
 from archive.ledger import Ledger
 from archive.receipts import Key
 from archive.records import Spend
-from archive.waiting import POLL_S
+from archive.waiting import POLL_S, Check
 from model_ops.jobs import ChatRequest
 from model_ops.providers import Provider
 
@@ -27,8 +27,9 @@ class Reserves:
     """Some providers charge for more than `max_tokens`, as when reasoning does not count against
     it. The largest such overrun is stored with the run, and added to every later reserve."""
 
-    def __init__(self, ledger: Ledger, provider: Provider, name: str, *, local: bool) -> None:
+    def __init__(self, ledger: Ledger, check: Check, provider: Provider, name: str, *, local: bool) -> None:
         self._ledger, self._provider, self._name, self._local = ledger, provider, name, local
+        self._check = check
         self._overrun = ledger.receipts.overrun(name)
         self._changed = threading.Condition()
         self._replies = self._in_flight = 0
@@ -54,7 +55,7 @@ class Reserves:
         with self._changed:
             while self._in_flight > self._replies and not self._could_absorb(request):
                 self._changed.wait(POLL_S)
-                self._ledger.check()
+                self._check()
             self._in_flight += 1
         try:
             yield
@@ -79,7 +80,7 @@ class Reserves:
         while True:
             worst = self._worst_case(request)
             # Nobody charges for a local call that is lost.
-            hold = self._ledger.reserve(worst, if_lost=Spend() if self._local else worst)
+            hold = self._ledger.reserve(worst, Spend() if self._local else worst, self._check)
             if worst == self._worst_case(request):
                 return hold
             self._ledger.settle(hold, Spend())  # a reply overran while this was waiting for room

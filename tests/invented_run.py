@@ -93,8 +93,9 @@ class _Inventor:
         self.log.add(
             *(_episode(child, t, "dev", random.random() < score, self.text) for t in tasks)
         )
-        self.ledger.open_account(attempt.id)
-        self.ledger.charge(spent := Spend(episodes=len(tasks), tokens=309 * len(tasks), seconds=1))
+        spent = Spend(episodes=len(tasks), tokens=309 * len(tasks), seconds=1)
+        with self.ledger.account(attempt.id):
+            self.ledger.charge(spent)
         return attempt.changed(
             pairing=child, outcome="improved" if gain > 0 else "raced_out", dev_score=score,
             dev_gain=gain, dev_n=len(tasks), complete=whole, spent=spent, detail="",

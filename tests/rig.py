@@ -9,6 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 
+from evaluators.frozen import FrozenTest
+from archive.waiting import CancelToken
+from evaluators.player import SandboxPlayer
+from coevo.running.gateways import Connector
+from model_ops.weights import PinnedModels
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.episodes import Mark, ModelCall, Task
@@ -24,7 +29,7 @@ from evaluators.runner import Runner
 from evaluators.suites.table import Table, TableSettings
 from harness_gen.proposers.builtin import BuiltinProposer
 from meta_agent.search import Search
-from meta_agent.settings import Sampling
+from meta_agent.training.settings import SamplingSettings
 from model_ops.facts import ModelFacts
 from model_ops.gateway import Gateway
 from model_ops.jobs import SftSettings
@@ -87,10 +92,14 @@ def hasty_gateway(provider, ledger, **options):
         gateway.slept += seconds
 
     gateway = Gateway(
-        provider, ledger, sleep=sleep, clock=lambda: time.monotonic() + gateway.slept, **options
+        provider, ledger, CancelToken(ledger.check_time), sleep=sleep, clock=lambda: time.monotonic() + gateway.slept, **options
     )
     gateway.slept = 0.0
     return gateway
+
+
+def connector(ledger, say=print):
+    return Connector(ledger, CancelToken(ledger.check_time), PinnedModels({}), say)
 
 
 class Rig:
@@ -101,18 +110,25 @@ class Rig:
         self.provider = Scripted(reply or (lambda request: "yes"))
         self.ledger = Ledger(self.database, caps or {})
         defaults = {"timeout_s": 30, "max_calls": 20, "max_tokens": 64, "memory_mb": 2048}
+        self.cancel = CancelToken(self.ledger.check_time)
+        self.gateway, suite = hasty_gateway(self.provider, self.ledger), suite or table(folder)
         self.runner = Runner(
-            suite=suite or table(folder),
+            suite=suite,
             store=self.store,
             log=EpisodeLog(self.database),
             ledger=self.ledger,
-            sandbox=sandbox,
-            gateway=hasty_gateway(self.provider, self.ledger),
+            player=SandboxPlayer(suite, self.store, sandbox, self.gateway, self.cancel),
             examples=ExamplePool(self.train, embed_words),
             limits=Limits(**defaults | limits),
             concurrency=4,
             seed=0,
         )
+
+    def change_suite(self, **attributes):
+        self.runner.suite = self.runner.player.suite = self.runner.suite.changed(**attributes)
+
+    def frozen_test(self, tasks):
+        return FrozenTest(self.runner, self.gateway, self.runner.examples, tasks)
 
     def pairing(self, harness):
         if isinstance(harness, str):
@@ -126,13 +142,14 @@ class Rig:
         defaults = {
             "store": self.store,
             "ledger": self.ledger,
+            "cancel": self.cancel,
             "arena": Arena(self.runner, self.train, dev),
             "index": DesignIndex(self.store, embed_words),
             "proposer": BuiltinProposer(),
             "checkpoints": None,
             "policy": ModelFacts("scripted", hosted=True),
             "operators": ["mutate", "crossover", "select", "merge", "sft"],
-            "sampling": Sampling(),
+            "sampling": SamplingSettings(),
             "sft": SftSettings(),
             "seed": 0,
             "test_size": 0,

@@ -22,28 +22,14 @@ def options(description: str | None, seeds: int, first_seed: int) -> argparse.Ar
     return parser
 
 
-def _one(kind: str, budget: int, changes: dict[str, Any], settings: Any, seed: int) -> Outcome:
-    with contextlib.ExitStack() as stack:
-        for name, value in changes.items():
-            stack.enter_context(patch(name, value))
-        return simulate(kind, seed, budget, **settings)
-
-
 class Campaigns:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
         self._processes = arguments.processes
 
-    def run(
-        self,
-        kind: str,
-        budget: int,
-        changes: dict[str, Any] | None = None,
-        seeds: Sequence[int] = (),
-        **settings: Any,
-    ) -> list[Outcome]:
-        """One for each seed. `changes` replace attributes of coevo's modules, by dotted name."""
-        one = partial(_one, kind, budget, changes or {}, settings)
+    def run(self, kind: str, budget: int, seeds: Sequence[int] = (), **settings: Any) -> list[Outcome]:
+        """Run one campaign for each seed. `settings` are those of `simulate`, or of the search."""
+        one = partial(simulate, kind, budget=budget, **settings)
         with ProcessPoolExecutor(self._processes) as pool:
             return list(pool.map(one, seeds or self.seeds))
 

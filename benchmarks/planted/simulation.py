@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from random import Random
 from statistics import NormalDist
@@ -13,6 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from archive.waiting import CancelToken
+from evaluators.player import Job
+from meta_agent.loop.graph import SearchLoop
+from meta_agent.operators.table import USUAL_OPERATORS
+from meta_agent.training.filtering import Row
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, ModelCall, Sampled, Task
@@ -38,12 +44,8 @@ from evaluators.frozen import FrozenTest
 from evaluators.runner import Runner
 from evaluators.suites.table import Table, TableSettings
 from harness_gen.proposal import Assignment, Proposal
-from meta_agent.admission import Row
-from meta_agent.graph import run_search
-from meta_agent.operators import USUAL_OPERATORS
 from meta_agent.search import Search
-from meta_agent.settings import Sampling
-from meta_agent.upkeep import add_seeds
+from meta_agent.training.settings import SamplingSettings
 from model_ops.facts import ModelFacts
 from model_ops.jobs import SftSettings
 
@@ -66,13 +68,14 @@ def _embed(texts: Sequence[str]) -> Any:
 
 
 class World:
-    """Stands in for the proposer, the trainer and the merger."""
+    """Stands in for the agent, the proposer, the trainer and the merger."""
 
     tries, writes_code, metered = 1, True, True
 
     def __init__(self, landscape: Landscape, store: Store, ledger: Ledger, recalls: bool) -> None:
         self.landscape, self._store, self._ledger = landscape, store, ledger
         self._recalls, self._weights = recalls, {"base": BASE}
+        self._margins = lru_cache(8)(lambda pairing: landscape.margins(*self.parts(pairing)))
         store.checkpoints.put("base", Checkpoint(id="base", kind="base"))
 
     def parts(self, pairing: Pairing) -> tuple[Edits, Weights]:
@@ -121,41 +124,25 @@ class World:
         weights = self.landscape.merge(sources, recipe.weights, sparse)
         return self._keep(weights, kind="merge", parents=parents, recipe=recipe)
 
-
-class SimulatedRunner(Runner):
-    world: World
-
-    def _run_all(self, jobs: list[Any]) -> list[Episode]:
-        self.ledger.require(Spend(episodes=len(jobs)))
-        landscape, episodes = self.world.landscape, []
-        parts_of = {pairing: self.world.parts(pairing) for pairing in {j.pairing for j in jobs}}
-        for job in jobs:
-            parts = parts_of[job.pairing]
-            number = job.task.private["number"]
-            solved = landscape.solves(*parts, number, job.repeat if job.temperature else 0)
-            answer = job.task.answer if solved else "wrong"
-            sureness = NormalDist(sigma=0.6).cdf(landscape.margins(*parts)[number])
-            row = Sampled(
-                prompt_ids=sorted(parts[0]), completion_ids=[number], logprob=sureness - 1
-            )
-            call = ModelCall(request={"messages": [], "temperature": 0}, text=answer, sampled=row)
-            place = {
-                name: getattr(job, name)
-                for name in ("id", "pairing", "split", "repeat", "temperature")
-            }
-            episodes.append(
-                Episode(
-                    **place,
-                    task=job.task.id,
-                    outcome="answered",
-                    answer=answer,
-                    score=solved,
-                    steps=[call],
-                )
-            )
-        self.log.add(*episodes)
-        self.ledger.charge(Spend(episodes=len(jobs)))
-        return episodes
+    def play(self, job: Job) -> Episode:
+        edits, weights = _edits(job.harness), self._weights[job.pairing.checkpoint]
+        number = job.task.private["number"]
+        solved = self.landscape.solves(edits, weights, number, job.repeat if job.temperature else 0)
+        answer = job.task.answer if solved else "wrong"
+        confidence = NormalDist(sigma=0.6).cdf(self._margins(job.pairing)[number])
+        row = Sampled(prompt_ids=sorted(edits), completion_ids=[number], logprob=confidence - 1)
+        return Episode(
+            id=job.id,
+            pairing=job.pairing,
+            task=job.task.id,
+            split=job.split,
+            repeat=job.repeat,
+            temperature=job.temperature,
+            outcome="answered",
+            answer=answer,
+            score=solved,
+            steps=[ModelCall(request={"messages": [], "temperature": 0}, text=answer, sampled=row)],
+        )
 
 
 @dataclass(frozen=True)
@@ -171,7 +158,7 @@ def _errors(world: World, search: Search) -> list[tuple[float, float, bool]]:
     errors, dev = [], list(SPLITS["dev"])[: search.arena.dev_size]
     for attempt in search.store.attempts.all():
         if attempt.parents and attempt.dev_gain is not None:
-            pair = attempt.child, search.parents_of(attempt)[0].child
+            pair = attempt.child, search.population.parents_of(attempt)[0].child
             ours, theirs = (world.landscape.margins(*world.parts(one))[dev] > 0 for one in pair)
             plain = np.nanmean(np.subtract(*map(search.arena.dev_scores, pair)))
             true = ours.mean() - theirs.mean()
@@ -212,40 +199,39 @@ def simulate(
         store, ledger = Store(database), Ledger(database, {"episodes": budget})
         world, train = World(landscape, store, ledger, recalls), _tasks(landscape, "train")
         unused: Any = None
-        runner = SimulatedRunner(
+        runner = Runner(
             suite=Table(TableSettings(name="table", data=[Path(folder)], input=["text"])),
             store=store,
             log=EpisodeLog(database),
             ledger=ledger,
-            sandbox=unused,
-            gateway=unused,
+            player=world,
             examples=ExamplePool([], _embed),
             limits=Limits(timeout_s=1, max_calls=1, max_tokens=1, memory_mb=1),
             concurrency=1,
             seed=seed,
         )
-        runner.world = world
         defaults: dict[str, Any] = {"operators": USUAL_OPERATORS}
         search = Search(
             store=store,
             ledger=ledger,
+            cancel=CancelToken(),
             arena=Arena(runner, Random(seed).sample(train, len(train)), dev),
             index=DesignIndex(store, _embed),
             proposer=world,
             checkpoints=world if landscape.trains else unused,
             policy=ModelFacts("planted", hosted=not landscape.trains),
-            sampling=Sampling(),
+            sampling=SamplingSettings(),
             sft=SftSettings(),
             seed=seed,
             test_size=test_size,
             **defaults | settings,
         )
-        add_seeds(search, {"seed": _harness(frozenset())}, "base")
-        run_search(search)
+        search.add_seeds({"seed": _harness(frozenset())}, "base")
+        SearchLoop(search).run()
         start, winner, result = baseline(store.attempts.all()), leader(store.attempts.all()), None
         assert start and winner and ledger.spent.episodes <= budget
         if test_size:
             ledger.held_back = Spend()
-            result = FrozenTest(runner, runner.examples, test).open(start, winner).result
+            result = FrozenTest(runner, unused, runner.examples, test).open(start, winner).result
         scores = [landscape.true_score(*world.parts(one.child)) for one in (start, winner)]
         return Outcome(scores[0], scores[1], _errors(world, search), result)

@@ -16,8 +16,7 @@ import psutil
 from archive.index import DesignIndex
 from archive.records import Harness, Note, Spend
 from benchmarks.planted.running import print_row
-from meta_agent.budget import hold_back
-from meta_agent.schedule import choose
+from meta_agent.loop.graph import SearchLoop
 from tests.rig import DIRECT, Rig, tickets
 
 SIZES = (10_000, 100_000)
@@ -71,11 +70,12 @@ def _measure(size: int) -> None:
             tickets(100, "DEV"), index=DesignIndex(rig.store, _embed), test_size=100
         )
         opening_s, grown = time.perf_counter() - start, psutil.Process().memory_info().rss - before
+        scheduler = SearchLoop(search).scheduler
         choosing, recalling = [], []
         for number in range(200):
-            choosing.append(_milliseconds(lambda: (hold_back(search), choose(search))))
+            choosing.append(_milliseconds(lambda: (search.budget.reserve_for_the_end(), scheduler.choose())))
             recalling.append(_milliseconds(lambda n=number: search.index.recall(f"query {n}", 12)))
-            _add(rig, search.standings.ranked[0].id, random)
+            _add(rig, search.population.ranking.ranked[0].id, random)
     times = [f"{median(some):.1f} ({max(some):.0f})" for some in (choosing, recalling)]
     print_row([f"{size:,}", *times, f"{opening_s:.1f}", round(grown / 1e6)])
 

@@ -16,9 +16,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 from trl import SFTConfig, SFTTrainer
 
 import coevo
+from model_ops.jobs import CrossEntropy
 from archive.episodes import Sampled
 from benchmarks.planted.running import print_row
-from meta_agent.curation import targets
+from meta_agent.training.filtering import targets
 from model_ops.jobs import SftSettings, Train, Weights
 from model_ops.local.labels import labelled
 from model_ops.local.logprobs import probe
@@ -89,6 +90,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             settings, parent = SftSettings(learning_rate=0.002), Weights(id="base", model=base)
             job = Train(
+                loss=CrossEntropy(),
                 parent=parent,
                 rows=rows,
                 settings=settings,

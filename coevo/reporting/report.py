@@ -36,7 +36,7 @@ from coevo.reporting.learning import (
 from coevo.reporting.setbacks import setbacks
 from coevo.text import dev_score
 from evaluators.comparison import Compared, compare
-from meta_agent.standings import Standings
+from meta_agent.selection.ranking import Ranking
 
 
 def reported_attempts(database: Database, store: Store) -> list[Attempt]:
@@ -119,7 +119,7 @@ def _compared(
 
 
 def _unconfirmed_favourite(attempts: list[Attempt], ended: bool) -> list[str]:
-    favourite = next(iter(Standings(attempts).ranked), None)
+    favourite = next(iter(Ranking(attempts).ranked), None)
     if favourite is None or favourite.complete:
         return []
     how = "Raise the budget" if ended else "The run, or `coevo test`, has yet"

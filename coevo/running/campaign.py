@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from meta_agent.loop.graph import SearchLoop
 from archive.database import holds_a_store
 from archive.errors import BudgetSpent, Stopped
 from archive.records import Harness, Pairing, Spend
@@ -29,9 +30,6 @@ from coevo.trust.records import record_start
 from coevo.viewer import report_files
 from evaluators.examples import ExamplePool
 from evaluators.frozen import FrozenTest
-from meta_agent.confirming import confirm_finalists
-from meta_agent.graph import run_search
-from meta_agent.upkeep import add_seeds
 from model_ops.streams import TolerantStream
 
 _TRIED_TASKS = 8
@@ -67,10 +65,10 @@ def _search(
         inherit(forebear, store, engine.run, engine.policy.start.id, engine.inputs.splits)
     search = build_search(engine, test=test)
     store.set_state(phase="searching", stop_reason=None, ended_under=None)
-    add_seeds(search, seeds, engine.policy.start.id)
+    search.add_seeds(seeds, engine.policy.start.id)
     if leader(store.attempts.all()) is None:
         engine.progress.say(fact_lines(trial_facts(try_campaign(engine, search, _TRIED_TASKS))))
-    reason = run_search(search)
+    reason = SearchLoop(search).run()
     if (best := leader(store.attempts.all())) is None:
         raise BudgetSpent(reason.removeprefix("budget_"))
     engine.runner.prepare(best.child.checkpoint)  # so that it can be exported
@@ -89,17 +87,17 @@ def _test(engine: Engine, at_any_cost: bool = False) -> None:
     attempts = runner.store.attempts.all()
     start, winner = baseline(attempts), leader(attempts)
     assert start and winner
-    if runner.ledger.halted:  # a stop must not use up a look at the test
-        raise runner.ledger.halted
+    if engine.cancel.reason:  # a stop must not use up a look at the test
+        raise engine.cancel.reason
     engine.progress.phase("testing")
     runner.store.set_state(phase="testing")
-    runner.ledger.open_account("test")
     runner.ledger.held_back = Spend()
     tasks = engine.inputs.splits.test
     reused = opened_elsewhere(runner.store, tasks)
     leaked = engine.inputs.leaked_test(runner.store.harnesses[winner.child.harness])
-    test = FrozenTest(runner, engine.labelled, tasks, leaked)
-    test.open(start, winner, opened_elsewhere=reused, at_any_cost=at_any_cost)
+    test = FrozenTest(runner, engine.policy.gateway, engine.labelled, tasks, leaked)
+    with runner.ledger.account("test"):
+        test.open(start, winner, opened_elsewhere=reused, at_any_cost=at_any_cost)
 
 
 class TestCutShort(Stopped):
@@ -115,7 +113,7 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
         yield
         phase = "done"
     except (KeyboardInterrupt, Stopped) as error:
-        cause = error if isinstance(error, Stopped) else ledger.halted
+        cause = error if isinstance(error, Stopped) else engine.cancel.reason
         reason = cause.reason if cause else "interrupted"
         raise
     except BudgetSpent as unit:
@@ -125,8 +123,8 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
             raise TestCutShort(f"budget.{unit} ran out during the test. {advice}.") from None
         raise Stopped(f"budget.{unit} ran out before a seed was scored. Raise it.") from None
     except Exception:
-        if ledger.halted:  # such as the death of a child process that got the same signal
-            reason = ledger.halted.reason
+        if engine.cancel.reason:  # such as the death of a child process that got the same signal
+            reason = engine.cancel.reason.reason
         raise
     finally:
         with suppress(Stopped):  # a full disk
@@ -239,6 +237,6 @@ def open_test(run: Path, *, progress: bool, trusted: Sequence[str] = ()) -> None
         _fill_example_pool(engine, None)
         if store.state.ended_under is None and not _test_was_interrupted(store):
             with ledger.lifting(*ledger.caps):
-                confirm_finalists(build_search(engine, test=True))
+                build_search(engine, test=True).confirmer.confirm_finalists()
         _test(engine, at_any_cost=True)
     _leave_reports(run, progress)

@@ -13,7 +13,6 @@ from coevo.running.trial import Trial, trial_facts, try_campaign
 from coevo.settings.campaign import load_campaign
 from coevo.text import fact_lines
 from evaluators.power import LOST, POWER, detectable_gain
-from meta_agent.upkeep import add_seeds
 
 _TRIED_TASKS = 16
 
@@ -39,7 +38,7 @@ def check_campaign(file: Path, *, progress: bool) -> Check:
             start_engine(campaign, inputs, seeds.values(), Path(folder), progress) as engine,
         ):
             search = build_search(engine, test=True)
-            add_seeds(search, seeds, engine.policy.start.id)
+            search.add_seeds(seeds, engine.policy.start.id)
             trial = try_campaign(engine, search, _TRIED_TASKS)
             trial = trial.changed(warnings=search.store.state.warnings + trial.warnings)
             spent = search.ledger.spent

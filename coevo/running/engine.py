@@ -6,6 +6,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from archive.waiting import CancelToken
+from coevo.running.gateways import Connector
+from evaluators.player import SandboxPlayer
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.errors import AttemptFailed, Stopped
@@ -44,6 +47,7 @@ class Engine:
     proposing: Proposing
     services: Services
     runner: Runner
+    cancel: CancelToken
     embed: Embed
     labelled: ExamplePool  # the train tasks that have reference answers
     progress: Progress
@@ -66,7 +70,7 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
     campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
     campaign["harness"]["max_calls"] = runner.limits.max_calls
-    priced = runner.gateway.priced and all(v.gateway.priced for v in engine.proposing.voices)
+    priced = engine.policy.gateway.priced and all(v.gateway.priced for v in engine.proposing.voices)
     priced &= all(gateway.priced for _, gateway in engine.services.gateways)
     folder = str(engine.run.resolve())
     if setup := store.setup:
@@ -125,25 +129,24 @@ def start_engine(
         stack.enter_context(_stopping_cleanly())
         database = stack.enter_context(closing(Database(run, writable=True)))
         store, ledger = Store(database), Ledger(database, campaign.budget.caps)
+        cancel = CancelToken(ledger.check_time)
         display = stack.enter_context(Progress(store, ledger, visible=progress))
-        machines = start_machines(stack, campaign, run, imported_by(seeds), ledger.check)
+        machines = start_machines(stack, campaign, run, imported_by(seeds), cancel.check)
         server, settings = machines.server, campaign.harness
-        stack.enter_context(watched(run, ledger, timed=not testing))
+        stack.enter_context(watched(run, ledger, cancel, timed=not testing))
         server.start()
 
         display.phase("loading models")
         models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
         encoder = WorkerEmbedder(server, models.fetch(campaign.search.embedder))
         embed = StoredEmbedder(database, lasting_name(campaign.search.embedder), encoder)
+        connector = Connector(ledger, cancel, models, display.say)
         if campaign.policy.model:
-            policy = hosted_policy(campaign.policy, ledger, display.say)
+            policy = hosted_policy(campaign.policy, connector)
         else:
-            base = models.fetch(campaign.policy.name)
-            policy = local_policy(campaign.policy, base, ledger, store, run, machines, display.say)
+            policy = local_policy(campaign.policy, connector, store, run, machines)
         stack.callback(policy.close)
-        services = start_services(
-            stack, campaign, inputs.suite, models, ledger, machines.helping, run / LOG, display.say
-        )
+        services = start_services(stack, campaign, inputs.suite, connector, machines.helping, run / LOG)
         display.scoring = " (model-judged)" * bool(campaign.judge)
         limits = _limits(campaign, inputs)
         identity = identity_of(campaign, inputs, policy, limits)
@@ -151,12 +154,11 @@ def start_engine(
 
         labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)
         runner = Runner(
-            suite=inputs.suite,
+            suite=services.suite,
             store=store,
             log=EpisodeLog(database),
             ledger=ledger,
-            sandbox=machines.sandbox,
-            gateway=policy.gateway,
+            player=SandboxPlayer(services.suite, store, machines.sandbox, policy.gateway, cancel),
             examples=labelled if settings.examples == "labelled" else ExamplePool([], embed),
             limits=limits,
             concurrency=policy.concurrency,
@@ -167,10 +169,10 @@ def start_engine(
         if policy.checkpoints:
             runner.prepare = policy.checkpoints.prepare
         proposing = build_proposer(
-            campaign, inputs.suite, run, store, models, ledger, server, display
+            campaign, inputs.suite, run, store, connector, server
         )
         engine = Engine(
-            campaign, inputs, run, policy, proposing, services, runner, embed, labelled, display
+            campaign, inputs, run, policy, proposing, services, runner, cancel, embed, labelled, display
         )
         display.phase(f"indexing {len(labelled.tasks):,} train tasks")
         if not testing:

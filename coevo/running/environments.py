@@ -25,10 +25,10 @@ def _server_id(settings: McpSettings) -> str:
     return content_id(words, settings.reset, settings.check)
 
 
-def with_environments(campaign: Campaign, suite: Suite, splits: Splits) -> Splits:
-    """The suite's version comes to cover whatever stands in for its tools."""
+def with_environments(campaign: Campaign, suite: Suite, splits: Splits) -> tuple[Suite, Splits]:
+    """Place the tasks, and return a suite whose version covers what stands in for its tools."""
     if not (placings := campaign.placings):
-        return splits
+        return suite, splits
     train, dev, test = (
         [placed(task, placings, campaign.seed) for task in tasks]
         for tasks in splits.by_name.values()
@@ -53,9 +53,10 @@ def with_environments(campaign: Campaign, suite: Suite, splits: Splits) -> Split
         simulated = next(task for task in train + dev + test if task.environment == "simulated")
         if not suite.tools(simulated).schemas:
             raise InputError("[simulator] plays the suite's tools, and this suite has none.")
-        suite.version += f"/simulator/{content_id(lasting_name(campaign.simulator.name))}"
+        simulator = content_id(lasting_name(campaign.simulator.name))
+        suite = suite.changed(version=f"{suite.version}/simulator/{simulator}")
     if campaign.mcp:
-        suite.version += f"/server/{_server_id(campaign.mcp)}"
+        suite = suite.changed(version=f"{suite.version}/server/{_server_id(campaign.mcp)}")
         if set(splits.environments) == {"real"}:
-            suite.scores_state, suite.needs_judge = True, False
-    return splits
+            suite = suite.changed(scores_state=True, needs_judge=False)
+    return suite, splits

@@ -1,9 +1,11 @@
-"""Gateways to a hosted model, and to a local one whose weights never change."""
+"""Opens the gateways to a campaign's hosted models, and to local ones that are never trained."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from archive.errors import InputError
 from archive.ledger import Ledger
+from archive.waiting import CancelToken
 from coevo.settings.hosting import HostSettings
 from model_ops.facts import ModelFacts, local_facts
 from model_ops.gateway import Gateway, Patience
@@ -15,30 +17,33 @@ from model_ops.weights import PinnedModels
 from model_ops.worker import Worker
 
 
-def connect(
-    section: str,
-    model: str,
-    settings: HostSettings,
-    usual_timeout_s: float,
-    ledger: Ledger,
-    say: Callable[[str], None],
-) -> tuple[ModelFacts, Gateway]:
-    given = settings.usd_per_million_tokens
-    price = Price(given[0] / 1e6, given[1] / 1e6) if given else None
-    provider = HostedProvider(model, settings.api_base, price, settings.named_key(section))
-    if "usd" in ledger.caps and provider.price is None:
-        raise InputError(
-            f'budget.usd cannot be kept: the price of "{model}" is not known. Set '
-            f"{section}.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of budget."
-        )
-    patience = Patience(settings.timeout_s or usual_timeout_s, 60 * settings.outage_minutes)
-    return provider.facts, Gateway(provider, ledger, patience, say, name=f"{section} {model}")
+@dataclass(frozen=True)
+class Connector:
+    """Holds what every model of a run shares: the ledger, the cancel token and the display."""
 
+    ledger: Ledger
+    cancel: CancelToken
+    models: PinnedModels
+    say: Callable[[str], None]
 
-def fixed_model(
-    checkpoint: str, models: PinnedModels, ledger: Ledger, server: Worker
-) -> tuple[ModelFacts, Gateway]:
-    folder = models.fetch(checkpoint)
-    weights = Weights(id=folder_id(folder), model=folder)
-    gateway = Gateway(LocalProvider(server, lambda _: weights), ledger)
-    return local_facts(checkpoint, folder), gateway
+    def hosted(
+        self, section: str, model: str, settings: HostSettings, usual_timeout_s: float
+    ) -> tuple[ModelFacts, Gateway]:
+        given = settings.usd_per_million_tokens
+        price = Price(given[0] / 1e6, given[1] / 1e6) if given else None
+        provider = HostedProvider(model, settings.api_base, price, settings.named_key(section))
+        if "usd" in self.ledger.caps and provider.price is None:
+            raise InputError(
+                f'budget.usd cannot be kept: the price of "{model}" is not known. Set '
+                f"{section}.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of budget."
+            )
+        patience = Patience(settings.timeout_s or usual_timeout_s, 60 * settings.outage_minutes)
+        name = f"{section} {model}"
+        gateway = Gateway(provider, self.ledger, self.cancel, patience, self.say, name=name)
+        return provider.facts, gateway
+
+    def local(self, checkpoint: str, server: Worker) -> tuple[ModelFacts, Gateway]:
+        folder = self.models.fetch(checkpoint)
+        weights = Weights(id=folder_id(folder), model=folder)
+        gateway = Gateway(LocalProvider(server, lambda _: weights), self.ledger, self.cancel)
+        return local_facts(checkpoint, folder), gateway

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from archive.waiting import CancelToken
 from archive.ledger import Ledger
 from archive.records import Checkpoint, content_id
 from archive.store import Store
-from coevo.running.gateways import connect
+from coevo.running.gateways import Connector
 from coevo.running.machines import Machines
 from coevo.settings.sections import PolicySettings
 from model_ops.checkpoints import CHECKPOINT_FOLDER, SERVING, Checkpoints
@@ -37,13 +38,13 @@ class Policy:
     close: Callable[[], None] = lambda: None
 
 
-def hosted_policy(settings: PolicySettings, ledger: Ledger, say: Callable[[str], None]) -> Policy:
-    facts, gateway = connect("policy", settings.name, settings, _TIMEOUT_S, ledger, say)
+def hosted_policy(settings: PolicySettings, connector: Connector) -> Policy:
+    facts, gateway = connector.hosted("policy", settings.name, settings, _TIMEOUT_S)
     start = Checkpoint(id=content_id("hosted", settings.name), kind="hosted", source=settings.name)
     return Policy(start, facts, gateway, None, settings.concurrency or 8)
 
 
-def _server(settings: PolicySettings, ledger: Ledger, run: Path, builder: Worker) -> Server:
+def _server(settings: PolicySettings, cancel: CancelToken, run: Path, builder: Worker) -> Server:
     folder = run.resolve() / CHECKPOINT_FOLDER / SERVING
     shutil.rmtree(folder, ignore_errors=True)
     key = settings.named_key("policy")
@@ -52,28 +53,23 @@ def _server(settings: PolicySettings, ledger: Ledger, run: Path, builder: Worker
     # A server that coevo starts gets no default key: any program could have taken its port.
     start_s = 60 * settings.outage_minutes
     return LaunchedServers(
-        settings.command, settings.servers, start_s, folder, builder, ledger.check, key
+        settings.command, settings.servers, start_s, folder, builder, cancel.check, key
     )
 
 
 def local_policy(
-    settings: PolicySettings,
-    folder: Path,
-    ledger: Ledger,
-    store: Store,
-    run: Path,
-    machines: Machines,
-    say: Callable[[str], None],
+    settings: PolicySettings, connector: Connector, store: Store, run: Path, machines: Machines
 ) -> Policy:
+    folder, ledger, cancel = connector.models.fetch(settings.name), connector.ledger, connector.cancel
     base = Weights(id=folder_id(folder), model=folder)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
     facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48
-    parts = store, ledger, run, base, machines.server, machines.builder
+    parts = store, ledger, cancel, run, base, machines.server, machines.builder
     if not settings.served:
         checkpoints = Checkpoints(*parts)
-        gateway = Gateway(LocalProvider(machines.server, checkpoints.weights), ledger)
+        gateway = Gateway(LocalProvider(machines.server, checkpoints.weights), ledger, cancel)
         return Policy(start, facts, gateway, checkpoints, concurrency)
-    server = _server(settings, ledger, run, machines.builder)
+    server = _server(settings, cancel, run, machines.builder)
     patience = Patience(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
-    served = ServedCheckpoints(*parts, host=server, patience=patience, say=say)
+    served = ServedCheckpoints(*parts, host=server, patience=patience, say=connector.say)
     return Policy(start, facts, served.gateway, served, concurrency, server.close)

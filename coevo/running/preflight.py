@@ -64,7 +64,7 @@ def _stored_setup(run: Path | None) -> Setup | None:
 def _split(campaign: Campaign, kind: type[Suite], *, grouped: bool) -> Inputs:
     suite = kind(campaign.suite)
     splits = make_splits(suite, campaign.suite, campaign.seed, group_near_duplicates=grouped)
-    return Inputs(suite, with_environments(campaign, suite, splits))
+    return Inputs(*with_environments(campaign, suite, splits))
 
 
 def _split_as_before(campaign: Campaign, kind: type[Suite], run: Path | None) -> Inputs:
@@ -108,10 +108,11 @@ def read_inputs(campaign: Campaign, run: Path | None = None) -> Inputs:
     inputs = _split_as_before(campaign, kind, run)
     suite, splits = inputs.suite, inputs.splits
     _check_judge(campaign, suite)
-    suite.fit(splits.train)
+    suite = suite.fitted(splits.train)
     if judge := campaign.judge:
-        suite.version += f"/judge/{content_id(lasting_name(judge.name), judge.rubric)}"
-    return inputs
+        judged_by = content_id(lasting_name(judge.name), judge.rubric)
+        suite = suite.changed(version=f"{suite.version}/judge/{judged_by}")
+    return Inputs(suite, splits)
 
 
 def check_budget(campaign: Campaign, file: Path, splits: Splits, seeds: int, test: bool) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from archive.errors import InputError
 from archive.ledger import Ledger
 from archive.store import Store
-from coevo.running.gateways import connect, fixed_model
+from coevo.running.gateways import Connector
 from coevo.running.hidden_paths import hidden_paths
 from coevo.running.progress import Progress
 from coevo.running.seeds import seed_listings
@@ -59,20 +59,13 @@ def _voice(settings: ProposerSettings, facts: ModelFacts, gateway: Gateway) -> V
     return voice
 
 
-def _llm(
-    settings: ProposerSettings,
-    store: Store,
-    models: PinnedModels,
-    ledger: Ledger,
-    server: Worker,
-    progress: Progress,
-) -> Proposing:
+def _llm(settings: ProposerSettings, store: Store, connector: Connector, server: Worker) -> Proposing:
     checkpoint = settings.checkpoint
-    sources = [fixed_model(checkpoint, models, ledger, server)] if checkpoint else []
+    sources = [connector.local(checkpoint, server)] if checkpoint else []
     # Each stands in for the others, so together they wait no longer than one would.
     each = settings.changed(outage_minutes=settings.outage_minutes / max(len(settings.model), 1))
     for model in settings.model:
-        sources.append(connect("proposer", model, each, _TIMEOUT_S, ledger, progress.say))
+        sources.append(connector.hosted("proposer", model, each, _TIMEOUT_S))
     voices = [_voice(settings, facts, gateway) for facts, gateway in sources]
     return Proposing(
         LlmProposer(voices, settings.repairs, store.warn),
@@ -104,19 +97,10 @@ def _screened(proposer: Proposer, campaign: Campaign, store: Store) -> Proposer:
     return ScreenedProposer(proposer, stored, ignored)
 
 
-def build_proposer(
-    campaign: Campaign,
-    suite: Suite,
-    run: Path,
-    store: Store,
-    models: PinnedModels,
-    ledger: Ledger,
-    server: Worker,
-    progress: Progress,
-) -> Proposing:
+def build_proposer(campaign: Campaign, suite: Suite, run: Path, store: Store, connector: Connector, server: Worker) -> Proposing:
     settings = campaign.proposer
     if settings.kind == "llm":
-        proposing = _llm(settings, store, models, ledger, server, progress)
+        proposing = _llm(settings, store, connector, server)
         return replace(proposing, proposer=_screened(proposing.proposer, campaign, store))
     proposer: Proposer = BuiltinProposer()
     if settings.kind == "command":
@@ -124,7 +108,6 @@ def build_proposer(
         proposer = CommandProposer(
             settings.command,
             timeout_s,
-            ledger,
             hidden,
             settings.context_tokens,
             settings.env,
@@ -136,7 +119,6 @@ def build_proposer(
             repairs=settings.repairs,
             context_tokens=settings.context_tokens,
             timeout_s=settings.timeout_s,
-            ledger=ledger,
-            say=progress.say,
+            say=connector.say,
         )
     return Proposing(_screened(proposer, campaign, store))

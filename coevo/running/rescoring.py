@@ -30,7 +30,7 @@ from evaluators.examples import ExamplePool
 from evaluators.regrading import Drift, can_regrade, find_drift, regrade, scoring_code
 from evaluators.suite import Suite
 from evaluators.verdict import Referee
-from meta_agent.standings import Standings
+from meta_agent.selection.ranking import Ranking
 
 _MOST_SAMPLED = 1000  # distinct answers of each split
 _SPLITS: tuple[Split, ...] = ("test", "dev", "train")
@@ -107,7 +107,7 @@ def _update_attempts(
             attempt = attempt.changed(one_answer_share=one_answer_share(answers))
         store.save(attempt)
     if rescored:
-        for key, score in Standings(store.attempts.all()).scores.items():
+        for key, score in Ranking(store.attempts.all()).scores.items():
             store.save(store.attempts[key].changed(dev_score=min(max(score, 0.0), 1.0)))
 
 

@@ -8,7 +8,7 @@ from coevo.running.engine import Engine
 from evaluators.arena import Arena
 from evaluators.controls import score_controls
 from meta_agent.search import Search
-from meta_agent.settings import Sampling
+from meta_agent.training.settings import SamplingSettings
 from model_ops.jobs import SftSettings
 
 
@@ -31,22 +31,23 @@ def build_search(engine: Engine, *, test: bool) -> Search:
     return Search(
         store=runner.store,
         ledger=runner.ledger,
+        cancel=engine.cancel,
         arena=Arena(runner, splits.train, splits.dev, splits.held_out),
         index=DesignIndex(runner.store, engine.embed),
         proposer=engine.proposing.proposer,
         checkpoints=engine.policy.checkpoints,
         policy=engine.policy.facts,
         operators=list(campaign.search.operators),
-        sampling=Sampling(**{key: sft[key] for key in Sampling.model_fields}),
+        sampling=SamplingSettings(**{key: sft[key] for key in SamplingSettings.model_fields}),
         sft=SftSettings(**{key: sft[key] for key in SftSettings.model_fields}),
         seed=campaign.seed,
         test_size=len(splits.test) if test else 0,
         care=campaign.care,
         rl=campaign.rl,
         flywheel=campaign.flywheel,
-        writer=engine.services.writer,
+        task_writer=engine.services.writer,
         adviser=engine.proposing.adviser,
-        side_by_side=campaign.proposer.parallel,
+        parallel_proposals=campaign.proposer.parallel,
         racing=campaign.search.racing,
         patience=campaign.search.patience,
         target_score=campaign.search.target_score,

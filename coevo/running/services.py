@@ -7,13 +7,13 @@ from pathlib import Path
 
 from archive.ledger import Ledger
 from archive.records import EnvironmentKind
-from coevo.running.gateways import connect, fixed_model
+from coevo.running.gateways import Connector
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import HelperSettings
 from evaluators.environments.simulated import Simulator
 from evaluators.judge import Judge
 from evaluators.suite import StandIn, Suite
-from meta_agent.task_writer import TaskWriter
+from meta_agent.training.task_writer import TaskWriter
 from model_ops.gateway import Gateway
 from model_ops.weights import PinnedModels
 from model_ops.worker import Worker
@@ -25,6 +25,7 @@ _TOKENS = {"judge": (400, 2048), "simulator": (1024, 2048), "flywheel": (1024, 8
 
 @dataclass(frozen=True)
 class Services:
+    suite: Suite  # with its judge, its simulator and its server
     gateways: list[tuple[HelperSettings, Gateway]]
     writer: TaskWriter | None
 
@@ -33,28 +34,25 @@ def start_services(
     stack: ExitStack,
     campaign: Campaign,
     suite: Suite,
-    models: PinnedModels,
-    ledger: Ledger,
+    connector: Connector,
     worker: Worker,
     log: Path,
-    say: Callable[[str], None],
 ) -> Services:
-    """The suite is given its judge and its stand-ins."""
     gateways: list[tuple[HelperSettings, Gateway]] = []
 
     def model(section: str) -> tuple[str, Gateway, int]:
         settings = getattr(campaign, section)
         if settings.model:
-            _, gateway = connect(section, settings.model, settings, _TIMEOUT_S, ledger, say)
+            _, gateway = connector.hosted(section, settings.model, settings, _TIMEOUT_S)
         else:
-            _, gateway = fixed_model(settings.name, models, ledger, worker)
+            _, gateway = connector.local(settings.name, worker)
         gateways.append((settings, gateway))
         return settings.name, gateway, settings.max_tokens or _TOKENS[section][bool(settings.model)]
 
     if campaign.judge:
         name, gateway, max_tokens = model("judge")
         judge = Judge(name, gateway, campaign.judge.rubric, max_tokens)
-        suite.judge, suite.scoring = judge, judge.scoring
+        suite = suite.changed(judge=judge, scoring=judge.scoring)
     stand_ins: dict[EnvironmentKind, StandIn] = {}
     if campaign.simulator:
         stand_ins["simulated"] = Simulator(*model("simulator"), suite)
@@ -62,9 +60,9 @@ def start_services(
         from evaluators.environments.real import McpServers
 
         names = {"reset": mcp.reset, "check": mcp.check}
-        servers = McpServers(mcp.command, names, mcp.processes, mcp.timeout_s, log, ledger.check)
+        servers = McpServers(mcp.command, names, mcp.processes, mcp.timeout_s, log, connector.cancel.check)
         stand_ins["real"] = stack.enter_context(closing(servers))
-    suite.stand_ins, writer = stand_ins, None
+    writer = None
     if campaign.flywheel.name and "flywheel" in campaign.search.operators:
         writer = TaskWriter(*model("flywheel"), suite.instruction, suite.scoring)
-    return Services(gateways, writer)
+    return Services(suite.changed(stand_ins=stand_ins), gateways, writer)

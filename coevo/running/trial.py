@@ -5,6 +5,8 @@ from concurrent.futures import Future
 from statistics import fmean
 from typing import NamedTuple
 
+from meta_agent.loop.graph import SearchLoop
+from meta_agent.proposals.checks import SMOKE_TEST_TASKS
 from archive.clock import active_time
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.records import Attempt, Record, Spend
@@ -14,11 +16,8 @@ from coevo.text import duration, one_line
 from evaluators.arena import Trace
 from evaluators.junk import scorer_warnings
 from harness_gen.briefs.fitting import estimated_tokens
-from meta_agent import steps
-from meta_agent.briefing import smoke_tasks
 from meta_agent.budget import test_episodes
 from meta_agent.search import Search
-from meta_agent.vetting import vet
 from model_ops.jobs import Support
 
 _STORE_ROOM = 200e6  # bytes
@@ -43,7 +42,7 @@ class Trial(Record):
 def _try_keys(engine: Engine) -> list[str]:
     campaign, failures = engine.campaign, []
     if campaign.policy.model:
-        engine.runner.gateway.probe(campaign.policy.model)
+        engine.policy.gateway.probe(campaign.policy.model)
     for settings, gateway in engine.services.gateways:
         if settings.model:
             gateway.probe(settings.model)
@@ -83,7 +82,7 @@ def _disk_warnings(engine: Engine, search: Search) -> list[str]:
 def _check_trainable(search: Search, answer: Future[Support]) -> None:
     name = search.policy.name
     try:
-        support = wait_for(answer, search.ledger.check)
+        support = wait_for(answer, search.cancel.check)
     except AttemptFailed as error:
         support = Support(untrainable=str(error).rstrip("."), known_to_mergekit=False)
     if support.untrainable:
@@ -102,15 +101,16 @@ class _Tried(NamedTuple):
 def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tried:
     """The diagnosis will use these episodes again."""
     try:
-        vet(search, seed)
+        search.checks.check(seed)
     except AttemptFailed as error:
-        steps.fail(search, seed, error)
-        steps.record(search, search.store.attempts[seed.id])  # which raises
+        loop = SearchLoop(search)
+        loop.fail(seed, error)
+        loop.record(search.store.attempts[seed.id])  # which raises
     started, runner = active_time(), engine.runner
     traces = search.arena.run_train(seed.child, search.arena.train[:tasks])
     episodes = [trace.episode for trace in traces]
     # The first two waited for the model to load.
-    timed = episodes[len(smoke_tasks(search)) :] or episodes
+    timed = episodes[SMOKE_TEST_TASKS :] or episodes
     seconds = fmean(episode.seconds for episode in timed)
     if search.policy.hosted and len(timed) < runner.concurrency:
         seconds = max((active_time() - started) / runner.concurrency, _LEAST_EPISODE_S)
@@ -146,7 +146,7 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     seeds = [seed for seed in starts if not seed.origin] or starts[:1]  # it may inherit its own
     fixed = test_episodes(search.test_size, search.trains) + len(seeds) * search.arena.dev_size
     spare = search.ledger.left().get("episodes", 1e9) - fixed
-    tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), len(smoke_tasks(search)))
+    tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), SMOKE_TEST_TASKS)
     tried = [_try_seed(engine, search, seed, tasks) for seed in seeds]
     warnings += scorer_warnings(engine.runner.suite, search.arena.train)
     if support:
@@ -166,7 +166,7 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
         seeds=[one.seed for one in tried],
         estimate=estimate,
         for_the_search=max(estimate.episodes - fixed, 0),
-        priced=engine.runner.gateway.priced,
+        priced=engine.policy.gateway.priced,
         warnings=warnings,
     )
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from archive.waiting import CancelToken
 from archive.errors import Stopped
 from archive.ledger import Ledger
 from archive.records import Spend
 from coevo.occupancy import stop_is_wanted
-from coevo.signals import halting_on_signals, in_main_thread, interrupt_main_thread_until
+from coevo.signals import cancelling_on_signals, in_main_thread, interrupt_main_thread_until
 
 _LEAST_ROOM = 32 << 20  # bytes, which leaves enough to record why it stopped
 _POLL_S, _BILLING_S = 0.25, 2.0
@@ -30,43 +31,43 @@ def _reason(run: Path, ledger: Ledger, timed: bool) -> Stopped | None:
 
 
 def _watch(
-    run: Path, ledger: Ledger, timed: bool, done: threading.Event, may_interrupt: bool
+    run: Path, ledger: Ledger, cancel: CancelToken, timed: bool, done: threading.Event, may_interrupt: bool
 ) -> None:
     billed_at = time.monotonic()
-    while not ledger.halted and not done.wait(_POLL_S):
+    while not cancel.reason and not done.wait(_POLL_S):
         try:
             if reason := _reason(run, ledger, timed):
-                ledger.halt(reason)
+                cancel.cancel(reason)
             elif time.monotonic() > billed_at + _BILLING_S:
                 billed_at = time.monotonic()
                 ledger.charge(Spend())  # or a kill would forget a long step's time
         except Stopped as reason:
-            ledger.halt(reason)
+            cancel.cancel(reason)
         except OSError as error:
-            ledger.halt(Stopped(f"{run} has gone: {error.strerror}."))
+            cancel.cancel(Stopped(f"{run} has gone: {error.strerror}."))
     # Most waits end of themselves by now. A download or a user's scorer may not.
     if may_interrupt:
         interrupt_main_thread_until(done)
 
 
 @contextmanager
-def watched(run: Path, ledger: Ledger, *, timed: bool) -> Iterator[None]:
+def watched(run: Path, ledger: Ledger, cancel: CancelToken, *, timed: bool) -> Iterator[None]:
     done = threading.Event()
     dog = threading.Thread(
-        target=_watch, args=[run, ledger, timed, done, in_main_thread()], daemon=True
+        target=_watch, args=[run, ledger, cancel, timed, done, in_main_thread()], daemon=True
     )
     dog.start()
     try:
         try:
-            with halting_on_signals(ledger):
+            with cancelling_on_signals(cancel):
                 yield
         finally:
             done.set()
             dog.join()
     except KeyboardInterrupt:
-        if ledger.halted:
-            raise ledger.halted from None
+        if cancel.reason:
+            raise cancel.reason from None
         raise
     finally:
-        ledger.halt(Stopped("the run is shutting down"))
+        cancel.cancel(Stopped("the run is shutting down"))
         ledger.wait_for_replies(_LAST_REPLIES_S)

@@ -19,7 +19,7 @@ from coevo.settings.errors import explain
 from coevo.settings.proposer import ProposerSettings
 from coevo.settings.sections import (
     BudgetSettings,
-    FlywheelSettings,
+    FlywheelSection,
     HarnessSettings,
     JudgeSettings,
     McpSettings,
@@ -35,8 +35,8 @@ from evaluators.settings import (
     SuiteSettings,
 )
 from evaluators.suites import SUITES, suite_type
-from meta_agent.care import Care
-from meta_agent.settings import RlSettings
+from meta_agent.training.care import Care
+from meta_agent.training.settings import RlSettings
 
 
 def _ray_address(address: str) -> str:
@@ -59,7 +59,7 @@ class Campaign(Record):
     sft: TrainingSettings = TrainingSettings()
     rl: RlSettings = RlSettings()
     care: Care = Care()
-    flywheel: FlywheelSettings = FlywheelSettings()
+    flywheel: FlywheelSection = FlywheelSection()
     budget: BudgetSettings
 
     @property

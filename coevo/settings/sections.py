@@ -26,8 +26,8 @@ from evaluators.settings import (
 )
 from harness_gen.ignoring import parse_rule
 from harness_gen.templates import TEMPLATES
-from meta_agent.operators import OPERATORS, USUAL_OPERATORS
-from meta_agent.settings import Flywheel, Sampling
+from meta_agent.operators.table import OPERATORS, USUAL_OPERATORS
+from meta_agent.training.settings import FlywheelSettings, SamplingSettings
 from model_ops.jobs import SftSettings
 
 TEMPLATE_PREFIX = "template:"
@@ -102,7 +102,7 @@ class McpSettings(Placing):
     timeout_s: Positive = 60
 
 
-class FlywheelSettings(Flywheel, HelperSettings):
+class FlywheelSection(FlywheelSettings, HelperSettings):
     @model_validator(mode="after")
     def _one_model(self) -> Self:
         if self.checkpoint and self.model:
@@ -154,7 +154,7 @@ class SearchSettings(Record):
         return names
 
 
-class TrainingSettings(Sampling, SftSettings):
+class TrainingSettings(SamplingSettings, SftSettings):
     pass
 
 

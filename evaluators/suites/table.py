@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -136,18 +136,18 @@ class Table(Suite):
             subset=row.text(settings.subset) if settings.subset else None,
         )
 
-    def fit(self, train: Sequence[Task]) -> None:
+    def fitted(self, train: Sequence[Task]) -> Self:
         settings = self._settings
         numeric = settings.scorer == "numeric"
-        self._labels = None if numeric else closed_set([t.answer for t in train if t.answer])
+        labels = None if numeric else closed_set([t.answer for t in train if t.answer])
         usual = "Answer the request."
         if settings.target and settings.target not in settings.input:
             usual = f"Read the {' and '.join(settings.input)} and give the {settings.target}."
         sentences = [settings.instruction or usual]
-        if self._labels:
-            sentences.append(f"It is one of: {', '.join(self._labels)}.")
+        if labels:
+            sentences.append(f"It is one of: {', '.join(labels)}.")
         sentences.append("End with the number." if numeric else "Reply with the answer only.")
-        self.instruction = " ".join(sentences)
+        return self.changed(_labels=labels, instruction=" ".join(sentences))
 
     def score(self, task: Task, answer: str, tools: Toolbox) -> Grade:
         if self._own:

@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Event
 from typing import IO
 
+from archive.waiting import CancelToken
 from archive.clock import active_time
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.keys import without_keys
@@ -44,7 +45,6 @@ def _tail(file: IO[bytes]) -> str:
 class CommandProposer:
     command: list[str]
     timeout_s: float
-    ledger: Ledger
     hidden: list[Path] | None = None  # None where it is not confined
     context_tokens: int | None = None
     env: Sequence[str] = ()  # the names of the variables that it gets, besides the basic ones
@@ -98,13 +98,13 @@ class CommandProposer:
         """Wait for the program and store its output. Raises AttemptFailed if it failed."""
         parent = assignment.brief.parent
         try:
-            status = self._wait(program, assignment.cancelled)
+            status = self._wait(program, assignment.cancel)
         finally:
             program.end()
             reply = redacted(self._without_keys(_tail(stdout), parent))
             assignment.dialogue.amend(reply=reply)
         if status:
-            check_after_a_death(self.ledger.check)
+            check_after_a_death(assignment.cancel.check)
             errors = redacted(self._without_keys(_tail(stderr), parent))
             said = (errors.strip() or reply.strip())[-500:]
             raise AttemptFailed(f"The proposer exited with status {status}. {said}".strip())
@@ -135,12 +135,10 @@ class CommandProposer:
             environment["HOME"] = str(writable_home(hidden, scratch))
         return Tethered(command, environment, scratch, work / "harness", work / "brief.md")
 
-    def _wait(self, program: Tethered, cancelled: Event) -> int:
+    def _wait(self, program: Tethered, cancel: CancelToken) -> int:
         deadline = active_time() + self.timeout_s
         while (status := program.status(_POLL_S)) is None:
-            if cancelled.is_set():
-                raise Stopped("The search has ended.")
-            self.ledger.require(Spend())
+            cancel.check()
             if active_time() > deadline:
                 raise AttemptFailed(f"The proposer ran for over {self.timeout_s:g} s.")
         return status

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +61,6 @@ class InboxProposer:
     repairs: int
     context_tokens: int | None
     timeout_s: float | None
-    ledger: Ledger
     say: Callable[[str], None]
     poll_s: float = 0.5
     writes_code = True
@@ -145,7 +145,8 @@ class InboxProposer:
             rejected = assignment.dialogue.rejected
             again = f" again. {rejected[-1].problem}" if rejected else ""
             self.say(f"Waiting for an answer to {folder / 'brief.md'}{again}")
-        while not assignment.cancelled.wait(self.poll_s):
+        while True:
+            time.sleep(self.poll_s)
             try:
                 size = reply.stat().st_size
             except OSError:
@@ -153,8 +154,7 @@ class InboxProposer:
             if size and size == size_before:
                 return
             size_before = size
-            self.ledger.require(Spend())
+            assignment.cancel.check()
             if not size and self.timeout_s and active_time() > started + self.timeout_s:
                 self._close(folder)
                 raise AttemptFailed(f"Nobody answered within {self.timeout_s:g} s.")
-        raise Stopped("The search has ended.")

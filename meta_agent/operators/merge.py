@@ -1,15 +1,18 @@
 """Merges the parent's checkpoint with the one that best makes up for its failures."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 from archive.index import Recalled
 from archive.records import Attempt, MergeMethod, MergeRecipe
-from meta_agent.adviser import consult, named, overruled
-from meta_agent.budget import to_win
-from meta_agent.operators.complement import complement
-from meta_agent.search import Search
+from evaluators.arena import Arena
+from meta_agent.operators.base import Operator
+from meta_agent.proposals.adviser import Adviser
+from meta_agent.selection.parents import complement
+from model_ops.checkpoints import Checkpoints
 
 # TIES and DARE settle conflicts between two sets of changes to the base, so they need two.
 _WITH_BASE = (
@@ -22,7 +25,6 @@ _BOTH_TRAINED = (
     MergeRecipe(method="ties", weights=[0.6, 0.4], density=0.5),
     MergeRecipe(method="slerp", weights=[0.7, 0.3]),
 )
-_AS_MUCH = 0.7  # of what the parent solves and the other does not
 _QUESTION = """\
 Choose two checkpoints to merge, and how. The merge is scored under the parent's harness, so it
 should keep what the parent solves and add what it fails. The methods are linear (a weighted mean),
@@ -43,101 +45,84 @@ class _Choice(BaseModel):
     reason: str = ""
 
 
-def _can(search: Search, ids: list[str], method: MergeMethod) -> bool:
-    assert search.checkpoints is not None
-    return method == "linear" or not search.checkpoints.adds_adapters(ids)
+@dataclass(frozen=True)
+class Merge(Operator):
+    arena: Arena
+    checkpoints: Checkpoints
+    adviser: Adviser | None
+    seed: int
 
+    top_parents = 1
 
-def _recipe(
-    search: Search, first: Attempt, second: Attempt
-) -> tuple[list[str], MergeRecipe] | None:
-    """The next way to merge these two that has not been tried, with a trained one first."""
-    stored = search.store.checkpoints
-    pair = [stored[first.child.checkpoint], stored[second.child.checkpoint]]
-    if any(one.kind == "merge" and other.id in one.parents for one, other in (pair, pair[::-1])):
-        return None  # it holds the other already
-    ids = [checkpoint.id for checkpoint in sorted(pair, key=lambda c: c.kind == "base")]
-    uses = sum(
-        {parent.child.checkpoint for parent in search.parents_of(attempt)} >= set(ids)
-        for attempt in search.population.by_operator["merge"]
-        if attempt.outcome != "unfinished"
-    )
-    usual = _WITH_BASE if any(c.kind == "base" for c in pair) else _BOTH_TRAINED
-    recipes = [recipe for recipe in usual if _can(search, ids, recipe.method)]
-    return (ids, recipes[uses].changed(seed=search.seed)) if uses < len(recipes) else None
+    def parents(self, parent: Attempt) -> list[Attempt] | None:
+        # A merge that gained nothing holds nothing that its parents lack.
+        merges = {one.id for one in self.population.store.checkpoints.all() if one.kind == "merge"}
+        candidates = self.population.ranking.best_by_checkpoint(
+            lambda attempt: attempt.outcome == "improved" or attempt.child.checkpoint not in merges
+        )
+        if parent not in candidates.values():
+            return None
+        others = [
+            other
+            for checkpoint, other in candidates.items()
+            if checkpoint != parent.child.checkpoint and self._next_recipe(parent, other)
+        ]
+        return [parent, max(others, key=partial(complement, self.arena, parent))] if others else None
 
+    def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
+        first, second = sources = self.population.parents_of(attempt)
+        chosen = self._next_recipe(first, second)
+        assert chosen is not None
+        (ids, recipe), reason = chosen, ""
+        if self.adviser:
+            validate = partial(self._validated, self.adviser)
+            if advice := self.adviser.consult(attempt, _QUESTION, _Choice, validate):
+                sources, recipe, reason = advice
+                ids = [source.child.checkpoint for source in sources]
+            else:
+                attempt = self.adviser.overruled(attempt)
+        checkpoint, names = self.checkpoints.merge(ids, recipe), [source.id for source in sources]
+        usual_reason = f"A {recipe.method} merge keeps what each of {' and '.join(names)} solves."
+        return attempt.changed(
+            parents=list(dict.fromkeys([first.id, *names])),
+            pairing=first.child.changed(checkpoint=checkpoint.id),
+            edit=f"merge:{recipe.method}",
+            hypothesis=reason or usual_reason,
+        )
 
-def _complementary(search: Search, parent: Attempt, other: Attempt) -> bool:
-    """Merging in one that is simply worse only dilutes the parent."""
-    return complement(search, parent, other) > _AS_MUCH * complement(search, other, parent)
+    def _can_merge(self, ids: list[str], method: MergeMethod) -> bool:
+        return method == "linear" or not self.checkpoints.adds_adapters(ids)
 
+    def _next_recipe(self, first: Attempt, second: Attempt) -> tuple[list[str], MergeRecipe] | None:
+        """Return the two checkpoints, a trained one first, and an untried way to merge them."""
+        population, stored = self.population, self.population.store.checkpoints
+        pair = [stored[first.child.checkpoint], stored[second.child.checkpoint]]
+        if any(one.kind == "merge" and other.id in one.parents for one, other in (pair, pair[::-1])):
+            return None  # One of them holds the other already.
+        ids = [checkpoint.id for checkpoint in sorted(pair, key=lambda one: one.kind == "base")]
+        uses = sum(
+            {parent.child.checkpoint for parent in population.parents_of(attempt)} >= set(ids)
+            for attempt in population.by_operator["merge"]
+            if attempt.outcome != "unfinished"
+        )
+        usual = _WITH_BASE if any(one.kind == "base" for one in pair) else _BOTH_TRAINED
+        recipes = [recipe for recipe in usual if self._can_merge(ids, recipe.method)]
+        return (ids, recipes[uses].changed(seed=self.seed)) if uses < len(recipes) else None
 
-def _training_still_pays(search: Search, parent: Attempt) -> bool:
-    """Its last round raised the best standing, and another as large leaves room for a merge."""
-    rounds = search.population.by_operator["sft"]
-    if not rounds or "sft" not in search.operators:
-        return False
-    gained = search.standings.advances.get(rounds[-1].id)
-    return bool(gained) and search.ledger.affords(rounds[-1].spent + to_win(search, parent))
-
-
-def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
-    tried = search.population.by_operator["merge"]
-    # A first merge takes any partner, even a worse one, so it must not crowd out training.
-    if search.checkpoints is None or (not tried and _training_still_pays(search, parent)):
-        return None
-    # A merge that gained nothing holds nothing that its parents lack.
-    merges = {made.id for made in search.store.checkpoints.all() if made.kind == "merge"}
-    best_under = search.standings.best_by_checkpoint(
-        lambda attempt: attempt.outcome == "improved" or attempt.child.checkpoint not in merges
-    )
-    if parent not in best_under.values():
-        return None
-    others = [
-        other
-        for other in best_under.values()
-        if other.child.checkpoint != parent.child.checkpoint and _recipe(search, parent, other)
-    ]
-    if tried:
-        others = [other for other in others if _complementary(search, parent, other)]
-    adds = {other.id: complement(search, parent, other) for other in others}
-    return [parent, max(others, key=lambda other: adds[other.id])] if others else None
-
-
-def _checked(search: Search, choice: _Choice) -> tuple[list[Attempt], MergeRecipe, str]:
-    sources, stored = [named(search, name) for name in choice.checkpoints], search.store.checkpoints
-    ids = [source.child.checkpoint for source in sources]
-    if ids[0] == ids[1]:
-        raise ValueError("the two checkpoints are the same")
-    if not _can(search, ids, choice.method):
-        raise ValueError("this model's checkpoints can be merged only by the linear method")
-    sparse = choice.method in ("ties", "dare_ties")
-    if sparse and any(stored[key].kind == "base" for key in ids):
-        raise ValueError(f"{choice.method} needs two trained checkpoints")
-    weights = choice.weights if sparse else [w / sum(choice.weights) for w in choice.weights]
-    density = choice.density if sparse else 1.0
-    recipe = MergeRecipe(method=choice.method, weights=weights, density=density, seed=search.seed)
-    if any((made.parents, made.recipe) == (ids, recipe) for made in stored.all()):
-        raise ValueError("that merge has been made already")
-    return sources, recipe, choice.reason[:600]
-
-
-def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
-    first, second = search.parents_of(attempt)
-    chosen = _recipe(search, first, second)
-    assert search.checkpoints is not None and chosen is not None
-    (ids, recipe), sources, reason = chosen, [first, second], ""
-    if search.adviser:
-        if advice := consult(search, attempt, _QUESTION, _Choice, lambda c: _checked(search, c)):
-            sources, recipe, reason = advice
-            ids = [source.child.checkpoint for source in sources]
-        else:
-            attempt = attempt.changed(detail=overruled(search, attempt))
-    checkpoint, names = search.checkpoints.merge(ids, recipe), [source.id for source in sources]
-    return attempt.changed(
-        parents=list(dict.fromkeys([first.id, *names])),
-        pairing=first.child.changed(checkpoint=checkpoint.id),
-        edit=f"merge:{recipe.method}",
-        hypothesis=reason
-        or f"A {recipe.method} merge keeps what each of {' and '.join(names)} solves.",
-    )
+    def _validated(self, adviser: Adviser, choice: _Choice) -> tuple[list[Attempt], MergeRecipe, str]:
+        """Turn the model's choice into a recipe, or raise ValueError to say what is wrong."""
+        sources = [adviser.named(name) for name in choice.checkpoints]
+        ids, stored = [one.child.checkpoint for one in sources], self.population.store.checkpoints
+        if ids[0] == ids[1]:
+            raise ValueError("the two checkpoints are the same")
+        if not self._can_merge(ids, choice.method):
+            raise ValueError("this model's checkpoints can be merged only by the linear method")
+        sparse = choice.method in ("ties", "dare_ties")
+        if sparse and any(stored[key].kind == "base" for key in ids):
+            raise ValueError(f"{choice.method} needs two trained checkpoints")
+        weights = choice.weights if sparse else [w / sum(choice.weights) for w in choice.weights]
+        density = choice.density if sparse else 1.0
+        recipe = MergeRecipe(method=choice.method, weights=weights, density=density, seed=self.seed)
+        if any((made.parents, made.recipe) == (ids, recipe) for made in stored.all()):
+            raise ValueError("that merge has been made already")
+        return sources, recipe, choice.reason[:600]

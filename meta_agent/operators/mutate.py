@@ -1,21 +1,34 @@
-"""Edits the parent's harness, to test one hypothesis about its failures."""
+"""Has the proposer edit the parent's harness, to test one hypothesis about its failures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from archive.index import Recalled
 from archive.records import Attempt, Spend
-from meta_agent.briefing import cost_of_diagnosis, with_proposal
-from meta_agent.budget import to_win
-from meta_agent.search import Search
+from meta_agent.operators.base import Operator
+from meta_agent.proposals.briefing import Briefer
+from meta_agent.proposals.writing import ProposalWriter
 
 
-def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
-    # A continued run asks again, since its proposer or what is protected may have changed.
-    edits = (e for e in search.population.edits_of[parent.id] if e.number >= search.earlier)
-    return None if any(edit.outcome == "exhausted" for edit in edits) else [parent]
+@dataclass(frozen=True)
+class Mutate(Operator):
+    briefer: Briefer
+    proposals: ProposalWriter
+    on_phase: Callable[[str], None]
 
+    @property
+    def reads_failures(self) -> bool:
+        return True
 
-def least_cost(search: Search, parent: Attempt) -> Spend:
-    return cost_of_diagnosis(search, parent) + to_win(search, parent)
+    def parents(self, parent: Attempt) -> list[Attempt] | None:
+        # A resumed run asks again, since its proposer or what is protected may have changed.
+        edits = self.population.edits_of[parent.id]
+        recent = (edit for edit in edits if edit.number >= self.population.resumed_at)
+        return None if any(edit.outcome == "exhausted" for edit in recent) else [parent]
 
+    def least_cost(self, parent: Attempt) -> Spend:
+        return self.briefer.cost_of_diagnosis(parent) + self.budget.cost_to_win(parent)
 
-def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
-    return with_proposal(search, attempt, recalled)
+    def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
+        self.on_phase("mutate: proposing")
+        return self.proposals.with_child(attempt, recalled)

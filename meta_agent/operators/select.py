@@ -1,12 +1,15 @@
 """Tries an archived checkpoint under the parent's harness, which it may suit better."""
 
+from dataclasses import dataclass
+
 from pydantic import BaseModel
 
 from archive.index import Recalled
-from archive.records import Attempt, Pairing
-from meta_agent.adviser import consult, named, overruled
-from meta_agent.search import Search
+from archive.records import Attempt
+from meta_agent.operators.base import Operator
+from meta_agent.proposals.adviser import Adviser
 
+_MOST_OFFERED = 12
 _QUESTION = """\
 Choose the checkpoint that is likeliest to do better under the parent's harness. These have not been
 tried with it: {untried}. Reply with JSON only:
@@ -19,42 +22,44 @@ class _Choice(BaseModel):
     reason: str = ""
 
 
-def _paired(parent: Attempt, donor: Attempt) -> Pairing:
-    return parent.child.changed(checkpoint=donor.child.checkpoint)
+@dataclass(frozen=True)
+class Select(Operator):
+    adviser: Adviser | None
 
+    top_parents = 3
 
-def _untried(search: Search, parent: Attempt, passed_over: tuple[str, ...] = ()) -> list[Attempt]:
-    """The best pairing of each checkpoint that its harness has not run under."""
-    tried = {a.child.checkpoint for a in search.population.by_harness[parent.child.harness]}
-    donors = search.standings.best_by_checkpoint(lambda a: a.outcome not in passed_over)
-    return [donor for checkpoint, donor in donors.items() if checkpoint not in tried]
+    def parents(self, parent: Attempt) -> list[Attempt] | None:
+        # A checkpoint that lost under the harness that it was made for is unlikely to suit another.
+        used = self.population.by_operator["select"]
+        donors = self._untried(parent, ("raced_out", "not_improved") if used else ("raced_out",))
+        return [parent, donors[0]] if donors else None
 
+    def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
+        parent, donor = self.population.parents_of(attempt)
+        adviser, donors, reason = self.adviser, self._untried(parent), ""
+        if adviser and len(donors) > 1:
 
-def parents(search: Search, parent: Attempt) -> list[Attempt] | None:
-    # A checkpoint that was dropped under the harness that it was made for is no likely match.
-    used = search.population.by_operator["select"]
-    donors = _untried(search, parent, ("raced_out", "not_improved") if used else ("raced_out",))
-    return [parent, donors[0]] if donors else None
+            def validate(choice: _Choice) -> tuple[Attempt, str]:
+                chosen = adviser.named(choice.checkpoint)
+                if chosen not in donors:
+                    raise ValueError(f"{choice.checkpoint} has been tried with this harness")
+                return chosen, choice.reason[:600]
 
+            untried = ", ".join(one.child.checkpoint for one in donors[:_MOST_OFFERED])
+            advice = adviser.consult(attempt, _QUESTION.format(untried=untried), _Choice, validate)
+            if advice:
+                donor, reason = advice
+            else:
+                attempt = adviser.overruled(attempt)
+        usual_reason = f"The checkpoint of {donor.id} may suit the harness of {parent.id} too."
+        return attempt.changed(
+            parents=[parent.id, donor.id],
+            pairing=parent.child.changed(checkpoint=donor.child.checkpoint),
+            hypothesis=reason or usual_reason,
+        )
 
-def apply(search: Search, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
-    parent, donor = search.parents_of(attempt)
-    donors, reason = _untried(search, parent), ""
-
-    def validate(choice: _Choice) -> tuple[Attempt, str]:
-        if (chosen := named(search, choice.checkpoint)) not in donors:
-            raise ValueError(f"{choice.checkpoint} has been tried with this harness")
-        return chosen, choice.reason[:600]
-
-    if search.adviser and len(donors) > 1:
-        question = _QUESTION.format(untried=", ".join(d.child.checkpoint for d in donors[:12]))
-        if advice := consult(search, attempt, question, _Choice, validate):
-            donor, reason = advice
-        else:
-            attempt = attempt.changed(detail=overruled(search, attempt))
-    return attempt.changed(
-        parents=[parent.id, donor.id],
-        pairing=_paired(parent, donor),
-        hypothesis=reason
-        or f"The checkpoint of {donor.id} may suit the harness of {parent.id} too.",
-    )
+    def _untried(self, parent: Attempt, skipped: tuple[str, ...] = ()) -> list[Attempt]:
+        """Return the best attempt of each checkpoint that the parent's harness has not run with."""
+        tried = {one.child.checkpoint for one in self.population.by_harness[parent.child.harness]}
+        donors = self.population.ranking.best_by_checkpoint(lambda one: one.outcome not in skipped)
+        return [donor for checkpoint, donor in donors.items() if checkpoint not in tried]

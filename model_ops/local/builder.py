@@ -13,8 +13,7 @@ def _build(job: BaseModel) -> BaseModel:
     from model_ops.local import lora
 
     if isinstance(job, Train):
-        method = "sft" if job.advantages is None else "grpo"
-        return import_module(f"model_ops.local.{method}").train(job)
+        return import_module(f"model_ops.local.training.{job.loss.method}").train(job)
     if isinstance(job, Inspect):
         from model_ops.local.support import inspect
 

@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
 from archive.episodes import Sampled
-from model_ops.jobs import Train, Trained
+from model_ops.jobs import PolicyGradient, Train, Trained
 from model_ops.local.labels import labelled, labelled_logits, parts_of
 from model_ops.local.trainable import Deadline, arguments, finish, trainable
 
@@ -71,7 +71,7 @@ def _unused_reward(**_: Any) -> list[float]:
 
 
 def train(job: Train) -> Trained:
-    assert job.advantages is not None
+    assert isinstance(job.loss, PolicyGradient)
     deadline, model, size = Deadline(job.max_seconds), trainable(job), job.settings.batch_size
     config = GRPOConfig(
         **arguments(job, model, _RATE_SHARE),
@@ -95,7 +95,7 @@ def train(job: Train) -> Trained:
     )
     starts = range(0, len(job.rows), size)
     trainer.batches = [
-        _batch(model.eval(), job.rows[at : at + size], job.advantages[at : at + size])
+        _batch(model.eval(), job.rows[at : at + size], job.loss.advantages[at : at + size])
         for at in starts
     ]
     trainer.train()

@@ -105,7 +105,7 @@ def finish(trainer: Any, job: Train, tokens: int) -> Trained:
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     logprobs = probe(trainer.model.eval(), job.rows[0]).logprobs
     if not all(map(math.isfinite, losses + logprobs)):
-        section = "sft" if job.advantages is None else "rl"
+        section = job.loss.method
         raise ValueError(f"training diverged. Lower {section}.learning_rate.")
     _save(trainer.model, trainer.processing_class, job)
     return Trained(losses=losses, tokens=tokens, logprobs=logprobs)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from archive.waiting import CancelToken
 from archive.episodes import Sampled
 from archive.errors import AttemptFailed, InputError
 from archive.ledger import Ledger
@@ -31,6 +32,7 @@ class ServedCheckpoints(Checkpoints):
         self,
         store: Store,
         ledger: Ledger,
+        cancel: CancelToken,
         run: Path,
         base: Weights,
         server: Worker,
@@ -40,10 +42,10 @@ class ServedCheckpoints(Checkpoints):
         patience: Patience,
         say: Callable[[str], None],
     ) -> None:
-        super().__init__(store, ledger, run, base, server, builder)
+        super().__init__(store, ledger, cancel, run, base, server, builder)
         self._host, self._verified = host, set[str]()
         self._provider = ServedProvider(host, self._server, self.weights)
-        self.gateway = Gateway(self._provider, self._ledger, patience, say, name="policy")
+        self.gateway = Gateway(self._provider, ledger, cancel, patience, say, name="policy")
 
     def adds_adapters(self, parents: list[str]) -> bool:
         return self._host.adapters_only or super().adds_adapters(parents)

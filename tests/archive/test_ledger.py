@@ -1,5 +1,9 @@
+import threading
+
 import pytest
 
+from archive.waiting import CancelToken, in_background
+from archive.errors import Stopped
 from archive.database import Database
 from archive.errors import BudgetSpent
 from archive.ledger import Ledger, spent_on
@@ -10,9 +14,9 @@ from evaluators.parallel import as_finished
 def test_spend_and_time_carry_over_a_restart(tmp_path):
     database, now = Database(tmp_path, writable=True), [0.0]
     first = Ledger(database, {}, lambda: now[0])
-    first.open_account("a")
-    now[0] = 30.0
-    first.charge(Spend(episodes=2, tokens=50))
+    with first.account("a"):
+        now[0] = 30.0
+        first.charge(Spend(episodes=2, tokens=50))
     now[0] = 1000.0  # the time between runs is not billed
     second = Ledger(database, {"tokens": 60, "seconds": 40}, lambda: now[0])
     assert second.left() == {"tokens": 10, "seconds": 10}
@@ -20,6 +24,33 @@ def test_spend_and_time_carry_over_a_restart(tmp_path):
     now[0] += 11
     with pytest.raises(BudgetSpent, match="minutes"):
         second.require(Spend())
+
+
+def test_two_accounts_that_are_open_at_once_get_their_own_spend_and_share_the_time(tmp_path):
+    now, both_open = [0.0], threading.Barrier(2)
+    ledger = Ledger(Database(tmp_path, writable=True), {}, lambda: now[0])
+
+    def work(tokens):
+        with ledger.account(f"spends {tokens}"):
+            both_open.wait(30)
+            now[0] = 10.0
+            in_background(lambda: ledger.charge(Spend(tokens=tokens))).result(30)
+            both_open.wait(30)
+
+    list(as_finished(work, [1, 2], 2))
+    assert ledger.account("spends 1").total() == Spend(tokens=1, seconds=5)
+    assert ledger.account("spends 2").total() == Spend(tokens=2, seconds=5)
+
+
+def test_a_token_cancels_its_own_work_and_that_of_its_children_only():
+    run = CancelToken()
+    first, second = CancelToken(run.check), CancelToken(run.check)
+    first.cancel(Stopped("one attempt"))
+    second.check()
+    run.cancel(Stopped("the whole run"))
+    for token, reason in ((first, "one attempt"), (second, "the whole run")):
+        with pytest.raises(Stopped, match=reason):
+            token.check()
 
 
 def test_the_share_held_back_cannot_be_spent(tmp_path):

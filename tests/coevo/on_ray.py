@@ -6,6 +6,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 import coevo
+from model_ops.jobs import CrossEntropy
+from archive.waiting import CancelToken
 from archive.database import Database
 from archive.ledger import Ledger
 from archive.records import Checkpoint, MergeRecipe, RowSource
@@ -54,7 +56,7 @@ def test_checkpoints_are_served_trained_and_merged_with_no_shared_disk(nodes, tm
             stack.enter_context(closing(RayWorker(f"model_ops.local.{name}", lambda: None)))
             for name in ("server", "builder")
         )
-        checkpoints = Checkpoints(store, Ledger(database, {}), tmp_path, base, server, builder)
+        checkpoints = Checkpoints(store, Ledger(database, {}), CancelToken(), tmp_path, base, server, builder)
 
         def generate(key):
             request = ChatRequest(messages=[{"role": "user", "content": "Hi"}], max_tokens=4)
@@ -63,7 +65,7 @@ def test_checkpoints_are_served_trained_and_merged_with_no_shared_disk(nodes, tm
             )
 
         rows = [(RowSource(episode="e", step=0), generate(base.id).sampled)]
-        adapter = checkpoints.train(base.id, rows, SftSettings(), seed=0, max_seconds=None).id
+        adapter = checkpoints.train(base.id, rows, CrossEntropy(), SftSettings(), seed=0, max_seconds=None).id
         merged = checkpoints.merge(
             [adapter, base.id], MergeRecipe(method="linear", weights=[1, 1])
         ).id

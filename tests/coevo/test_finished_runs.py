@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import coevo
+from meta_agent.loop.graph import SearchLoop
 from coevo.running import campaign
 from evaluators.examples import ExamplePool
 from tests.coevo.campaigns import write_campaign
@@ -46,11 +47,11 @@ def searches(monkeypatch):
     """Lists the searches that are started. The stored run's would end at once."""
     started = []
 
-    def listed(search, run_search=campaign.run_search):
-        started.append(search)
-        return run_search(search)
+    def listed(loop, run_search=SearchLoop.run):
+        started.append(loop)
+        return run_search(loop)
 
-    monkeypatch.setattr(campaign, "run_search", listed)
+    monkeypatch.setattr(SearchLoop, "run", listed)
     return started
 
 

@@ -9,6 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 import coevo
+from archive.waiting import CancelToken
 from archive.database import Database
 from archive.ledger import Ledger
 from archive.lineage import lineage
@@ -113,7 +114,7 @@ def test_a_dropped_merge_is_made_again_to_the_byte(run, tmp_path):
     trained, merged = (attempt.child.checkpoint for attempt in run.attempts()[1:3])
     with closing(LocalWorker("model_ops.local.builder", tmp_path / "log")) as builder:
         checkpoints = Checkpoints(
-            Store(database), Ledger(database, {}), copy, Weights(id="base", model=base),
+            Store(database), Ledger(database, {}), CancelToken(), copy, Weights(id="base", model=base),
             Mock(), builder,
         )  # fmt: skip
         checkpoints.keep_only([])

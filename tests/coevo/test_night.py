@@ -11,7 +11,7 @@ import coevo
 from coevo.occupancy import stop
 from coevo.running.campaign import open_test
 from coevo.running.check import check_campaign, check_text
-from meta_agent import steps
+from meta_agent.loop.graph import SearchLoop
 from tests.coevo.campaigns import write_campaign
 from tests.rig import DIRECT, copies_the_last_example
 
@@ -70,7 +70,7 @@ def hanging_once(server, due):
 def test_stop_does_not_wait_for_a_hung_provider_and_test_then_confirms_the_favourite(
     tmp_path, server, embedded, monkeypatch
 ):
-    monkeypatch.setattr("meta_agent.graph.confirm_if_due", lambda search: None)
+    monkeypatch.setattr("meta_agent.selection.confirmation.Confirmer.confirm_if_due", lambda *_: None)
     file = write_campaign(tmp_path, server.url, 400)
     hung, released = hanging_once(
         server,
@@ -188,15 +188,15 @@ def test_a_test_that_is_cut_short_says_why_and_is_finished_later(tmp_path, serve
 def test_every_attempt_has_its_bill_and_author_wherever_the_run_was_stopped(
     tmp_path, server, embedded, monkeypatch
 ):
-    file, record = write_campaign(tmp_path, server.url), steps.record
+    file, record = write_campaign(tmp_path, server.url), SearchLoop.record
 
-    def interrupted(search, attempt):
+    def interrupted(loop, attempt):
         if attempt.parents:
             raise KeyboardInterrupt
-        record(search, attempt)
+        record(loop, attempt)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(steps, "record", interrupted)
+        patch.setattr(SearchLoop, "record", interrupted)
         coevo.run(file, tmp_path / "run", progress=False)
     run = coevo.run(file, tmp_path / "run", progress=False)
     edits = [attempt for attempt in run.attempts() if attempt.operator == "mutate"]

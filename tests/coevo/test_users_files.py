@@ -11,6 +11,7 @@ from unittest.mock import Mock
 import pytest
 
 import coevo
+from archive.waiting import CancelToken
 from archive.database import Database
 from archive.ledger import Ledger
 from archive.records import Checkpoint, MergeRecipe
@@ -140,7 +141,7 @@ def test_making_room_drops_only_merges_that_are_as_coevo_wrote_them(tmp_path, mo
     for merge in (dropped, annotated):
         store.checkpoints.put(merge.name, Checkpoint(id=merge.name, kind="merge", recipe=recipe))
     mine += [put(annotated / "NOTES.md"), copied_in]
-    Checkpoints(store, Ledger(database, {}), tmp_path, Mock(), Mock(), Mock()).keep_only([])
+    Checkpoints(store, Ledger(database, {}), CancelToken(), tmp_path, Mock(), Mock(), Mock()).keep_only([])
     assert all(path.exists() for path in mine) and not dropped.exists()
 
 

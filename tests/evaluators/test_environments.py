@@ -37,7 +37,7 @@ def counter(tmp_path_factory):
 @pytest.fixture
 def real(tmp_path, sandbox, counter):
     rig = Rig(tmp_path, sandbox)
-    rig.runner.suite.stand_ins = {"real": counter}
+    rig.change_suite(stand_ins={"real": counter})
     return rig
 
 
@@ -87,7 +87,7 @@ def test_a_tool_that_hangs_leaves_no_score_and_no_process(tmp_path, sandbox):
             connection._timeout_s = 0.5
         with pytest.raises(Exception, match="did not return"), started(counting("")) as tools:
             tools.call("add", {"amount": 1000})
-        rig.runner.suite.stand_ins = {"real": started}
+        rig.change_suite(stand_ins={"real": started})
         assert rig.play(ADDS, counting("1", want=1)).score == 1
     pids = [int(file.name) for file in tmp_path.glob("[0-9]*")]
     assert len(pids) == 2 and not any(map(psutil.pid_exists, pids))
@@ -102,7 +102,7 @@ def test_a_server_that_cannot_serve_is_refused_with_the_cause(tmp_path):
 
 def simulated(tmp_path, sandbox, suite, reply):
     rig, model = Rig(tmp_path, sandbox, suite=suite), Scripted(reply)
-    suite.stand_ins = {"simulated": Simulator("sim", hasty_gateway(model, rig.ledger), 99, suite)}
+    rig.change_suite(stand_ins={"simulated": Simulator("sim", hasty_gateway(model, rig.ledger), 99, suite)})
     return rig, model
 
 

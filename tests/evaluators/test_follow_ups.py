@@ -27,14 +27,14 @@ class Model:
 def opened(rig):
     def open_test(reply, checkpoint="hosted", episodes=999, **winners):
         engine = rig(caps={"episodes": episodes})
-        engine.runner.gateway._provider = Model(reply)
+        engine.gateway._provider = Model(reply)
         engine.store.checkpoints.put("tuned", Checkpoint(id="tuned", kind="adapter"))
         seed = engine.store.next_attempt(
             operator="seed", pairing=engine.pairing(DIRECT), tokens_per_task=10
         )
         pairing = engine.pairing(PLEASE).changed(checkpoint=checkpoint)
         winner = engine.store.next_attempt(operator="mutate", pairing=pairing, **winners)
-        opening = FrozenTest(engine.runner, engine.runner.examples, TASKS).open(seed, winner)
+        opening = engine.frozen_test(TASKS).open(seed, winner)
         return opening, " ".join(doubts(opening.result, opening)), engine.ledger.spent.episodes
 
     return open_test

@@ -33,7 +33,7 @@ def judged(rig, tmp_path):
             Scripted(reply),
         )
         gateway = hasty_gateway(provider, engine.ledger)
-        engine.runner.suite.judge = Judge("stern", gateway, "Be brief.", 100)
+        engine.change_suite(judge=Judge("stern", gateway, "Be brief.", 100))
         return engine, provider, engine.play(DIRECT, task("Why?", "Because."))
 
     return build

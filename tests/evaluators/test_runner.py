@@ -107,7 +107,7 @@ def test_every_opening_of_the_test_is_counted_and_identical_cells_run_once(rig):
         engine.store.next_attempt(operator="seed", pairing=engine.pairing(answering(condition)))
         for condition in ("n < 5", "n < 15", "n < 6")
     )
-    test = FrozenTest(engine.runner, engine.runner.examples, TASKS[:20])
+    test = engine.frozen_test(TASKS[:20])
     opening = test.open(seed, first)
     cells = {name: cell.value for name, cell in opening.result.cells}
     assert cells == {"baseline": 0.25, "model_only": 0.25, "harness_only": 0.75, "both": 0.75}
@@ -145,7 +145,7 @@ def test_breaking_the_scorer_where_it_would_fail_earns_no_verdict(rig, tmp_path)
         )
         for marks in ("1" * 12 + "0" * 8, "?" * 10 + "1" * 10)
     )
-    result = FrozenTest(engine.runner, engine.runner.examples, TASKS[:20]).open(seed, dodger).result
+    result = engine.frozen_test(TASKS[:20]).open(seed, dodger).result
     assert (
         result.gain.low > 0 > result.worst_gain.value and result.verdict == "no_demonstrated_gain"
     )

@@ -170,7 +170,7 @@ def test_the_templates_death_is_no_harnesss_failure(rig, tmp_path):
     with closing(Sandbox(1024, tmp_path / "log")) as own:
         doomed = own._template._popen
         engine = rig(lambda _: (doomed.kill(), doomed.wait(), "yes")[-1])
-        engine.runner.sandbox = own
+        engine.runner.player.sandbox = own
         assert (engine.play(DIRECT).score, len(engine.provider.requests)) == (1, 1)
 
 

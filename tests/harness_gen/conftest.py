@@ -3,9 +3,9 @@ from threading import Event
 
 import pytest
 
+from archive.waiting import CancelToken
 from archive.dialogue import Dialogue
 from harness_gen.proposal import Assignment
-from meta_agent.briefing import write_brief
 from tests.rig import DIRECT, tickets
 
 
@@ -17,7 +17,7 @@ def briefed(rig):
         )
         search = engine.search(dev=[])
         seed = engine.store.next_attempt(operator="seed", pairing=engine.pairing(harness))
-        return search, write_brief(search, seed, [])
+        return search, search.briefer.brief(seed, [])
 
     return brief_for
 
@@ -27,5 +27,5 @@ def assigned(briefed):
     search, brief = briefed(lambda _: "team_0")
     attempt = search.store.next_attempt(operator="mutate")
     return search, Assignment(
-        attempt, brief, Dialogue(search.store, attempt.id), Random(0), Event()
+        attempt, brief, Dialogue(search.store, attempt.id), Random(0), CancelToken()
     )

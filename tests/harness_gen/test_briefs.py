@@ -7,7 +7,6 @@ from archive.index import Recalled
 from archive.records import Attempt, Harness
 from harness_gen.briefs.causes import Cause
 from harness_gen.briefs.fitting import estimated_tokens, write_out
-from meta_agent.briefing import write_brief
 from tests.rig import DIRECT, task, tickets
 
 
@@ -55,7 +54,7 @@ def test_failures_are_put_down_to_the_harness_the_model_or_the_data(briefed):
         search.arena.run_train(pairing, train)
         search.store.next_attempt(operator="seed", pairing=pairing, dev_n=1)
     assert brief.causes[train[3].id] == Cause.UNKNOWN
-    later = write_brief(search, brief.attempt, [])
+    later = search.briefer.brief(brief.attempt, [])
     assert [later.causes[train[at].id].party for at in (0, 3, 4)] == ["data", "harness", "model"]
     assert "2 look like a fault in the data" in write_out(later, "")
 

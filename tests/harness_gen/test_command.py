@@ -24,12 +24,12 @@ print(json.dumps([can(path, "r") for path in paths] + [can(last, "a")]))
 
 
 def test_a_command_edits_a_copy_with_the_brief_in_hand(assigned):
-    search, assignment = assigned
+    _, assignment = assigned
     script = (
         "import os, shutil, sys; shutil.copy(os.environ['COEVO_BRIEF'], 'b.md'); "
         "open('c.md', 'w').write(sys.stdin.read()); print('so\\nHYPOTHESIS: A guess\\nBye')"
     )
-    proposal = CommandProposer([sys.executable, "-c", script], 60, search.ledger, []).propose(
+    proposal = CommandProposer([sys.executable, "-c", script], 60, []).propose(
         assignment
     )
     (turn,) = assignment.dialogue.turns
@@ -40,7 +40,7 @@ def test_a_command_edits_a_copy_with_the_brief_in_hand(assigned):
 
 @pytest.mark.parametrize("confined", [True, False])
 def test_the_data_and_the_run_are_out_of_reach_and_all_else_is_not(assigned, tmp_path, confined):
-    search, assignment = assigned
+    _, assignment = assigned
     for name in ("data/test.csv", "dev.csv", "run/store", "settings.json", "data/probe.py"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(PROBE)
@@ -63,7 +63,7 @@ def test_the_data_and_the_run_are_out_of_reach_and_all_else_is_not(assigned, tmp
     hidden = (
         [tmp_path / name for name in ("data", "dev.csv", "run", "absent")] if confined else None
     )
-    reached = CommandProposer(command, 60, search.ledger, hidden).propose(assignment).hypothesis
+    reached = CommandProposer(command, 60, hidden).propose(assignment).hypothesis
     assert json.loads(reached) == [True] + [not confined] * 6
 
 
@@ -77,30 +77,30 @@ def test_the_data_and_the_run_are_out_of_reach_and_all_else_is_not(assigned, tmp
     ],
 )
 def test_a_command_that_goes_wrong_fails_one_attempt(assigned, script, timeout_s, message):
-    search, assignment = assigned
+    _, assignment = assigned
     with pytest.raises(AttemptFailed, match=message):
-        CommandProposer([sys.executable, "-c", script], timeout_s, search.ledger).propose(
+        CommandProposer([sys.executable, "-c", script], timeout_s).propose(
             assignment
         )
 
 
 def test_a_finished_command_is_not_run_again_when_the_run_continues(assigned):
-    search, assignment = assigned
-    first = CommandProposer(["sh", "-c", "echo $$ | tee id.txt"], 60, search.ledger).propose(
+    _, assignment = assigned
+    first = CommandProposer(["sh", "-c", "echo $$ | tee id.txt"], 60).propose(
         assignment
     )
-    assert CommandProposer(["false"], 60, search.ledger).propose(assignment) == first
+    assert CommandProposer(["false"], 60).propose(assignment) == first
 
 
 def test_a_command_is_ended_with_the_search(assigned):
-    search, assignment = assigned
-    threading.Timer(0.2, assignment.cancelled.set).start()
+    _, assignment = assigned
+    threading.Timer(0.2, assignment.cancel.cancel, [Stopped("The search has ended.")]).start()
     with pytest.raises(Stopped):
-        CommandProposer(["sleep", "60"], 30, search.ledger).propose(assignment)
+        CommandProposer(["sleep", "60"], 30).propose(assignment)
 
 
 def test_what_a_command_leaves_running_is_ended_even_if_it_has_detached(assigned):
-    search, assignment = assigned
+    _, assignment = assigned
     script = "from subprocess import *; print(Popen(['sleep', '60'], start_new_session=True).pid)"
-    proposer = CommandProposer([sys.executable, "-c", script], 60, search.ledger)
+    proposer = CommandProposer([sys.executable, "-c", script], 60)
     assert not psutil.pid_exists(int(proposer.propose(assignment).hypothesis))

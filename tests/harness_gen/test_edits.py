@@ -110,7 +110,7 @@ def test_context_is_trimmed_to_what_bears_on_the_request(rig):
 def test_a_rejected_item_is_retried_or_given_up(rig, tmp_path, settings, answer):
     suite = table(tmp_path)
     schema = {"function": {"name": "stocked", "parameters": {"type": "object"}}}
-    suite.tools = lambda _: Toolbox([schema], {"stocked": lambda item: {"ok": item != "ink"}})
+    suite = suite.changed(tools=lambda _: Toolbox([schema], {"stocked": lambda item: {"ok": item != "ink"}}))
     engine = rig(
         lambda r: "[tea; milk]" if "rejected" in last_message(r) else "[tea; ink]", suite=suite
     )

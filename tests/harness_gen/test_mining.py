@@ -65,7 +65,7 @@ def test_own_tools_and_skills_let_a_model_that_only_copies_move_a_meeting(tmp_pa
     tasks = [one for one in tasks if not one.private.keys() & {"locked", "flaky"}]
     moves = [one for one in tasks if one.solution[1].name == "move_event"]
     rig = Rig(tmp_path, sandbox, copies_the_skill, suite=SUITE, train=tasks[:20], max_tokens=999)
-    shown, seed = rig.search([]).solutions, build_template("text_tools", SUITE, tasks, False)
+    shown, seed = rig.search([]).briefer.solutions, build_template("text_tools", SUITE, tasks, False)
     routines = find_routines(shown)
     skills = write_skills(shown, routines, SUITE.tools(tasks[0]).schemas, 8)
     harness = Harness(files=seed.files | skills | {"own_tools.py": source_of(routines)})

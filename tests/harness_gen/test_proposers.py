@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from archive.waiting import CancelToken
 from archive.errors import AttemptFailed, InputError
 from archive.records import Note
 from harness_gen.files import read_harness
@@ -14,7 +15,7 @@ from tests.rig import DIRECT, tickets
 
 
 def propose(brief):
-    return BuiltinProposer().propose(Assignment(brief.attempt, brief, Mock(), Random(0), Event()))
+    return BuiltinProposer().propose(Assignment(brief.attempt, brief, Mock(), Random(0), CancelToken()))
 
 
 def test_wrong_answers_call_for_examples(briefed):

@@ -5,7 +5,7 @@ import pytest
 from archive.dialogue import Dialogue
 from archive.records import Checkpoint, Harness, Pairing
 from harness_gen.proposers.voice import Voice
-from meta_agent.operators import merge, select
+from meta_agent.operators.table import build_operators
 from model_ops.gateway import Gateway
 from tests.meta_agent.test_loop import PlantedCheckpoints
 from tests.rig import DIRECT, Scripted, tickets
@@ -18,7 +18,7 @@ def advised(rig):
     def apply(operator, *replies):
         engine, waiting = rig(train=tickets(2)), list(replies)
         voice = Voice(
-            "adviser", Gateway(Scripted(lambda _: waiting.pop(0)), engine.ledger), None, 99, None
+            "adviser", Gateway(Scripted(lambda _: waiting.pop(0)), engine.ledger, engine.cancel), None, 99, None
         )
         store = engine.store
         search = engine.search(
@@ -34,8 +34,8 @@ def advised(rig):
             figures = {"outcome": "scored", "dev_score": score / 4, "dev_n": 3, "complete": True}
             pairing = Pairing(harness=harness, checkpoint=key)
             ids.insert(0, store.next_attempt(operator="seed", pairing=pairing, **figures).id)
-        attempt = store.next_attempt(operator=operator.__name__.split(".")[-1], parents=ids[:2])
-        child = operator.apply(search, attempt, [])
+        attempt = store.next_attempt(operator=operator, parents=ids[:2])
+        child = build_operators(search)[operator].apply(attempt, [])
         return child, store.checkpoints[child.child.checkpoint], Dialogue(store, attempt.id).turns
 
     return apply
@@ -45,7 +45,7 @@ def test_the_model_chooses_the_checkpoint_to_try_from_figures_alone(advised):
     reply = (
         '<think>{"checkpoint": "aaaa"}</think>Well: {"checkpoint": "bbbb", "reason": "Untried."}'
     )
-    child, checkpoint, (turn,) = advised(select, reply)
+    child, checkpoint, (turn,) = advised("select", reply)
     assert (checkpoint.id, child.hypothesis) == ("bbbb", "Untried.")
     assert "25.0%" in turn.sent[0]["content"] and "HELDOUT" not in turn.sent[0]["content"]
 
@@ -53,7 +53,7 @@ def test_the_model_chooses_the_checkpoint_to_try_from_figures_alone(advised):
 def test_the_model_chooses_what_to_merge_and_how_and_is_told_of_a_bad_choice(advised):
     choice = {"method": "ties", "weights": [0.7, 0.5], "density": 0.4}
     replies = [json.dumps(choice | {"checkpoints": [first, "bbbb"]}) for first in ("base", "aaaa")]
-    child, checkpoint, turns = advised(merge, *replies)
+    child, checkpoint, turns = advised("merge", *replies)
     assert "ties needs two trained checkpoints" in turns[1].sent[-1]["content"]
     assert checkpoint.parents == ["aaaa", "bbbb"] and len(child.parents) == 3
     assert checkpoint.recipe.model_dump(exclude={"seed"}) == choice
@@ -69,6 +69,6 @@ def test_the_model_chooses_what_to_merge_and_how_and_is_told_of_a_bad_choice(adv
     ],
 )
 def test_after_two_bad_choices_the_engine_chooses_and_says_so(advised, reply):
-    child, checkpoint, turns = advised(merge, reply, reply)
+    child, checkpoint, turns = advised("merge", reply, reply)
     assert checkpoint.parents == ["aaaa", "base"] and len(turns) == 2
     assert "the engine chose" in child.detail

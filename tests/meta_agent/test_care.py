@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meta_agent.care import Care
+from meta_agent.training.care import Care
 from tests.meta_agent.samples import sample
 
 CARE = Care(p_low=0.25, p_high=0.75, progress_weight=0.4, cost_weight=0.2)

@@ -1,4 +1,4 @@
-"""Standings, parents, operators and SFT's tasks."""
+"""Ranking, parents, operators and SFT's tasks."""
 
 from collections import Counter, defaultdict
 from random import Random
@@ -10,13 +10,12 @@ import pytest
 from archive.records import Attempt, Harness, Pairing, Spend
 from archive.store import leader
 from benchmarks.planted.simulation import simulate
-from meta_agent.operators import merge, sft
-from meta_agent.parents import pick_parent
-from meta_agent.population import Population
-from meta_agent.sampling import worth_sampling
-from meta_agent.schedule import _rates, _training_is_overdue
-from meta_agent.settings import Sampling
-from meta_agent.standings import Standings
+from meta_agent.loop.scheduler import Scheduler
+from meta_agent.search import Heuristics
+from meta_agent.selection.parents import pick_parent
+from meta_agent.selection.population import Population
+from meta_agent.selection.ranking import Ranking
+from meta_agent.training.rollouts import most_informative_first
 from tests.rig import task
 
 LEDGER = SimpleNamespace(share=lambda spend: spend.episodes / 1000)
@@ -36,27 +35,26 @@ def archive(*rows):
     ]  # fmt: skip
 
 
-def searching(attempts, **parts):
+def population_of(attempts):
     harnesses = defaultdict(lambda: Harness(files={"harness.py": ""}))
     stored = SimpleNamespace(all=lambda: attempts)
-    population = Population(SimpleNamespace(attempts=stored, harnesses=harnesses, on_save=[]))
-    return SimpleNamespace(population=population, standings=population.standings, **parts)
+    return Population(SimpleNamespace(attempts=stored, harnesses=harnesses, on_save=[]))
 
 
 def test_a_partial_score_is_placed_by_its_gain_and_corrected_by_a_confirmed_descendant():
     rows = [("seed", None, 0, 0.3), ("a", "seed", 0.2, None), ("out", "a", -0.05, None)]
-    assert Standings(archive(*rows)).scores == pytest.approx({"seed": 0.3, "a": 0.5, "out": 0.45})
+    assert Ranking(archive(*rows)).scores == pytest.approx({"seed": 0.3, "a": 0.5, "out": 0.45})
     confirmed = archive(*rows, ("b", "a", 0.1, 0.4))
-    assert Standings(confirmed).scores == pytest.approx(
+    assert Ranking(confirmed).scores == pytest.approx(
         {"seed": 0.3, "a": 0.4, "out": 0.35, "b": 0.4}
     )
-    assert [attempt.id for attempt in Standings(archive(*rows)).ranked] == ["a", "out", "seed"]
+    assert [attempt.id for attempt in Ranking(archive(*rows)).ranked] == ["a", "out", "seed"]
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_standings_that_are_kept_up_equal_those_worked_out_afresh(seed):
-    random, population = Random(seed), searching(archive(("0", None, 0, 0.3))).population
-    kept, attempts = population.standings, population.attempts
+def test_a_ranking_that_is_kept_up_equals_one_worked_out_afresh(seed):
+    random, population = Random(seed), population_of(archive(("0", None, 0, 0.3)))
+    kept, attempts = population.ranking, population.attempts
     for _ in range(150):
         other, gain = random.choice(attempts), random.choice([-0.1, 0, 0.05, 0.1])
         score, number = random.choice([None, None, None, 0.3, random.random()]), len(attempts)
@@ -64,9 +62,9 @@ def test_standings_that_are_kept_up_equal_those_worked_out_afresh(seed):
         confirmed = other.changed(complete=True, dev_score=random.random())
         news = [new.changed(number=number), confirmed, other.changed(outcome="too_costly")]
         population.put(random.choices(news, [8, 1, 1])[0])
-        afresh = Standings(attempts)
+        afresh = Ranking(attempts)
         assert kept.scores == afresh.scores and kept.advances == afresh.advances
-        assert kept.ranked == afresh.ranked and kept.best_descendants == afresh.best_descendants
+        assert kept.ranked == afresh.ranked
         assert kept.best_by_checkpoint() == afresh.best_by_checkpoint()
         assert population.leader() == leader(attempts)
         assert list(population.by_outcome["improved"]) == [
@@ -74,17 +72,17 @@ def test_standings_that_are_kept_up_equal_those_worked_out_afresh(seed):
         ]
 
 
-def test_parents_are_mostly_the_favourite_and_else_those_that_solve_what_it_fails():
-    attempts = archive(
-        ("best", None, 0, 0.6), ("alike", "best", -0.03, None), ("unlike", "best", -0.03, None)
-    )
-    scores = {"best": [1] * 6 + [0] * 4, "alike": [1] * 5 + [0] * 5, "unlike": [0] * 5 + [1] * 5}
-    search = searching(
-        attempts,
-        arena=SimpleNamespace(dev_scores=lambda pairing: np.array(scores[pairing.harness], float)),
-    )
-    picks = Counter(pick_parent(search, Random(n)).id for n in range(400))
-    assert picks["best"] > 280 and picks["unlike"] > 5 * picks["alike"] + 20
+def test_parents_are_mostly_the_top_ranked_but_can_be_any_in_the_archive():
+    ranked, share = list(range(20)), Heuristics().top_parent_share
+    picks = Counter(pick_parent(ranked, share, Random(n)) for n in range(8000))
+    assert picks[0] > 0.7 * 8000 and picks[1] > picks[19] and picks.keys() == set(ranked)
+
+
+def first_choices(attempts):
+    usual = SimpleNamespace(makes_a_child=True, trains=False)
+    operators = dict.fromkeys(["mutate", "select", "merge"], usual)
+    scheduler = Scheduler(population_of(attempts), LEDGER, operators, Heuristics(), seed=0)
+    return Counter(scheduler.order(Random(n))[0] for n in range(1000))
 
 
 def test_an_operator_is_credited_for_raising_the_best_and_gives_way_when_it_stalls():
@@ -93,77 +91,18 @@ def test_an_operator_is_credited_for_raising_the_best_and_gives_way_when_it_stal
         ("a", "seed", 0.3, None),
         ("b", "seed", 0.29, None, "select"),
     ]
+    assert first_choices(archive(*rows)) == {"merge": 1000}  # which has not been tried
     rows.append(("c", "a", 0.05, None, "merge"))
-    rates = _rates(searching(archive(*rows), ledger=LEDGER))
-    assert rates["mutate"] > rates["merge"] > rates["select"]
-    stalled = archive(*rows, *((f"x{n}", "c", -0.01, None) for n in range(8)))
-    assert _rates(searching(stalled, ledger=LEDGER))["mutate"] < rates["merge"]
+    chosen = first_choices(archive(*rows))
+    assert chosen["mutate"] > chosen["merge"] > chosen["select"]
+    stalled = first_choices(archive(*rows, *((f"x{n}", "c", -0.01, None) for n in range(8))))
+    assert stalled["mutate"] < stalled["merge"]
 
 
 def test_a_gain_counts_by_the_room_that_was_left():
     rows = [("seed", None, 0, 0.2), ("early", "seed", 0.4, None), ("late", "early", 0.2, None)]
-    advances = Standings(archive(*rows)).advances
+    advances = Ranking(archive(*rows)).advances
     assert advances["early"] == pytest.approx(advances["late"])
-
-
-@pytest.mark.parametrize(("trained", "borne"), [(0.1, 2), (-0.1, 5)])
-def test_training_gets_its_turn_once_edits_have_wasted_enough(trained, borne):
-    def is_overdue(*gains):
-        edits = ((f"e{n}", "trained", gain, None) for n, gain in enumerate(gains))
-        attempts = archive(
-            ("seed", None, 0, 0.2), ("trained", "seed", trained, None, "sft"), *edits
-        )
-        attempts[1] = attempts[1].changed(spent=Spend(episodes=110))  # and 20 for each edit
-        return _training_is_overdue(searching(attempts, ledger=LEDGER))
-
-    failures = [-0.01] * (borne + 1)
-    assert is_overdue(*failures) and not is_overdue(*failures[1:])
-    assert not is_overdue(*failures, 0.3)
-
-
-@pytest.mark.parametrize(
-    ("lead", "seconds", "in_code", "trained"),
-    [
-        (0.02, 300, None, ["cheap"]),
-        (0.3, 300, None, ["dear"]),
-        (0.02, 30_000, None, ["dear"]),
-        (0.02, 300, "cheap", ["dear"]),
-        (0.3, 300, "dear", []),
-    ],
-)
-def test_a_cheaper_harness_is_trained_if_time_is_short_and_it_stands_near_and_asks_its_model(
-    lead, seconds, in_code, trained
-):
-    prices = {"cheap": 0.2, "dear": 0.8}
-    search = searching(
-        archive(("cheap", None, 0, 0.6), ("dear", "cheap", lead, None)),
-        arena=SimpleNamespace(
-            dev_size=48,
-            train=range(400),
-            asking_rate=lambda pairing: pairing.harness != in_code,
-            cost=lambda pairing, episodes: Spend(seconds=prices[pairing.harness] * episodes),
-        ),
-        ledger=SimpleNamespace(left=lambda: {"seconds": seconds}),
-        sampling=Sampling(),
-        operators=["sft"],
-        checkpoints=object(),
-    )
-    assert [one.id for one in sft.parents(search, search.standings.ranked[0]) or []] == trained
-
-
-@pytest.mark.parametrize(
-    ("gain", "left", "waits"), [(0.2, 120, True), (0.2, 119, False), (-0.1, 900, False)]
-)
-def test_a_first_merge_waits_while_training_gains_and_both_can_be_afforded(gain, left, waits):
-    search = searching(
-        archive(("seed", None, 0, 0.2), ("trained", "seed", gain, 0.2 + gain, "sft")),
-        arena=SimpleNamespace(
-            dev_size=100, dev_tried=lambda _: 100, cost=lambda _, episodes: Spend(episodes=episodes)
-        ),
-        ledger=SimpleNamespace(affords=lambda spend: spend.episodes <= left),
-        operators=["sft", "merge"],
-    )
-    assert merge._training_still_pays(search, search.standings.ranked[0]) == waits
 
 
 def test_sft_samples_what_is_paid_for_or_mixed_first_and_favours_small_subsets():
@@ -180,7 +119,7 @@ def test_sft_samples_what_is_paid_for_or_mixed_first_and_favours_small_subsets()
         solved_on_train=lambda _: {train[1].id: True},
         verifier=lambda _: "program",
     )
-    order = worth_sampling(SimpleNamespace(arena=arena, sampling=Sampling()), None, Random(0))
+    order = most_informative_first(arena, None, ["program"], Random(0))
     assert {t.prompt for t in order[:2]} == {"t0", "t1"} and {t.prompt for t in order[-2:]} == {
         "t2",
         "t3",

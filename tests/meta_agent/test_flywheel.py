@@ -11,11 +11,10 @@ from evaluators.overlap import HeldOut
 from evaluators.suites.own.suite import OwnSettings, OwnSuite
 from evaluators.suites.planner.generator import generate
 from evaluators.suites.planner.suite import Planner, PlannerSettings
-from meta_agent import steps
-from meta_agent.operators import flywheel
-from meta_agent.sampling import worth_sampling
-from meta_agent.settings import Flywheel
-from meta_agent.task_writer import TaskWriter
+from meta_agent.operators.table import build_operators
+from meta_agent.training.rollouts import most_informative_first
+from meta_agent.training.settings import FlywheelSettings
+from meta_agent.training.task_writer import TaskWriter
 from tests.planner_agents import agent
 from tests.rig import DIRECT, Rig, Scripted, hasty_gateway, task, tickets
 
@@ -29,8 +28,8 @@ def planner_rig(folder, sandbox):
 def turn(rig, search, harness):
     parent = rig.store.next_attempt(operator="seed", pairing=rig.pairing(harness))
     attempt = rig.store.next_attempt(operator="flywheel", parents=[parent.id])
-    steps.diagnose(search, attempt)
-    return flywheel.apply(search, attempt, [])
+    search.briefer.diagnose(parent)
+    return build_operators(search)["flywheel"].apply(attempt, [])
 
 
 def writer(rig, replies, solves=lambda prompt: ""):
@@ -46,14 +45,14 @@ def writer(rig, replies, solves=lambda prompt: ""):
 
 def test_new_tasks_are_like_the_failures_and_are_sampled_before_the_untried(tmp_path, sandbox):
     rig = planner_rig(tmp_path, sandbox)
-    search = rig.search([], flywheel=Flywheel(tasks=10))
+    search = rig.search([], flywheel=FlywheelSettings(tasks=10))
     attempt = turn(rig, search, agent())
     made = [one.task for one in search.arena.workshop.made()]
     assert attempt.outcome == "made_tasks" and len(made) > 5
     assert {(one.subset, one.made_by) for one in made} == {("files", "generator")}
-    order = worth_sampling(search, rig.pairing(DIRECT), Random(0))
+    order = most_informative_first(search.arena, rig.pairing(DIRECT), ["program"], Random(0))
     assert {one.id for one in order[: len(made)]} == {one.id for one in made}
-    assert flywheel.apply(search, attempt, []) == attempt and len(
+    assert build_operators(search)["flywheel"].apply(attempt, []) == attempt and len(
         search.arena.workshop.made()
     ) == len(made)
 
@@ -81,7 +80,7 @@ def test_only_sound_model_written_tasks_are_kept_and_they_are_marked(tmp_path, s
     ]
     arena = Arena(rig.runner, rig.train, [], HeldOut([secret]))
     search = rig.search(
-        [], arena=arena, flywheel=Flywheel(tasks=9), writer=writer(rig, replies, lambda _: note(""))
+        [], arena=arena, flywheel=FlywheelSettings(tasks=9), task_writer=writer(rig, replies, lambda _: note(""))
     )
     attempt = turn(rig, search, agent())
     (made,) = arena.workshop.made()
@@ -101,7 +100,7 @@ def test_a_written_answer_needs_a_second_that_agrees_and_a_check_that_can_fail(t
         {"prompt": f"about a {p}", "answer": a} for p, a in (("card", "team_0"), ("loan", "team_5"))
     ]
     scribe = writer(rig, [*replies, {"prompt": "nothing", "answer": ""}], lambda _: "team_0")
-    search = rig.search([], flywheel=Flywheel(tasks=3), writer=scribe)
+    search = rig.search([], flywheel=FlywheelSettings(tasks=3), task_writer=scribe)
     attempt = turn(rig, search, DIRECT)
     assert [one.task.prompt for one in search.arena.workshop.made()] == ["about a card"]
     assert rig.store.task_batches[attempt.id].dropped == {"not_passable": 1, "already_true": 1}
@@ -117,7 +116,7 @@ def test_a_task_overlaps_by_its_group_or_by_nearly_all_of_its_words():
 
 def test_held_tasks_are_not_used_until_they_are_accepted_from_outside(tmp_path, sandbox):
     rig = planner_rig(tmp_path, sandbox)
-    search = rig.search([], flywheel=Flywheel(tasks=4, review=True))
+    search = rig.search([], flywheel=FlywheelSettings(tasks=4, review=True))
     assert "coevo review" in turn(rig, search, agent()).detail
     first, *rest = (one.task for one in search.arena.workshop.made())
     assert search.arena.all_train() == rig.train
@@ -156,7 +155,7 @@ def test_a_users_generator_is_used_and_one_bad_draw_loses_no_other(tmp_path, san
     (file := tmp_path / "suite.py").write_text(OWN)
     with closing(OwnSuite(OwnSettings(name=str(file)))) as suite:
         rig = Rig(tmp_path, sandbox, suite=suite, train=suite.read(file))
-        search = rig.search([], flywheel=Flywheel(tasks=12))
+        search = rig.search([], flywheel=FlywheelSettings(tasks=12))
         batch = rig.store.task_batches[turn(rig, search, DIRECT).id]
     assert batch.kept and batch.kept + batch.dropped["unreadable"] == 12
     assert "a bad draw" in rig.store.state.warnings[0]

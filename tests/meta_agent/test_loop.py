@@ -1,5 +1,10 @@
+from concurrent.futures import Future
+
 import pytest
 
+from archive.waiting import wait_for
+from meta_agent.loop.graph import SearchLoop
+from meta_agent.operators.table import build_operators
 from archive.episodes import ModelCall, Sampled
 from archive.errors import InputError
 from archive.index import DesignIndex
@@ -8,10 +13,7 @@ from archive.store import leader
 from evaluators.examples import ExamplePool
 from harness_gen.patching import add_edit
 from harness_gen.proposal import Proposal
-from meta_agent.graph import run_search
-from meta_agent.operators import mutate
-from meta_agent.standings import Standings
-from meta_agent.upkeep import add_seeds
+from meta_agent.selection.ranking import Ranking
 from tests.rig import DIRECT, TOPICS, Rig, embed_words, table, tickets
 
 SEED = {"seed": Harness(files={"harness.py": DIRECT})}
@@ -70,7 +72,7 @@ def planted(tmp_path_factory, sandbox):
         train=planted_tasks(24, "TRAIN"),
         caps={"episodes": 480},
     )
-    engine.runner.gateway._provider, embedded = PlantedModel(), []
+    engine.gateway._provider, embedded = PlantedModel(), []
     # Every task is as near as any other, so that no edit can just copy a neighbour's answer.
     engine.runner.examples = ExamplePool(
         engine.train, lambda texts: embed_words(["x"] * len(texts))
@@ -82,8 +84,8 @@ def planted(tmp_path_factory, sandbox):
     )
     plain, labels = SEED["seed"], [f"team_{n}" for n in range(5)]
     halves = add_edit(plain, "nearest_examples"), add_edit(plain, "known_choices", CHOICES=labels)
-    add_seeds(search, SEED | {half.id: half for half in halves}, "base")
-    return search, run_search(search), embedded
+    search.add_seeds(SEED | {half.id: half for half in halves}, "base")
+    return search, SearchLoop(search).run(), embedded
 
 
 def test_all_five_operators_score_a_child_and_the_winner_has_both_halves(planted):
@@ -97,7 +99,7 @@ def test_stored_estimates_follow_the_scores_that_they_rest_on(planted):
     attempts = planted[0].store.attempts.all()
     stored = {attempt.id: attempt.dev_score for attempt in attempts if attempt.dev_n}
     assert stored == pytest.approx(
-        {k: min(max(v, 0), 1) for k, v in Standings(attempts).scores.items()}
+        {k: min(max(v, 0), 1) for k, v in Ranking(attempts).scores.items()}
     )
 
 
@@ -136,8 +138,8 @@ def test_broken_and_unchanged_proposals_cost_no_dev_episode_and_end_the_search(r
     engine = rig(train=tickets(6), caps={"episodes": 1000})
     proposer = Listed("def run(:", "x = 1", "def run(task, client, tools): raise OSError")
     search = engine.search(tickets(6, "dev"), proposer=proposer)
-    add_seeds(search, SEED, "hosted")
-    assert run_search(search) == "barren"
+    search.add_seeds(SEED, "hosted")
+    assert SearchLoop(search).run() == "barren"
     outcomes = [attempt.outcome for attempt in engine.store.attempts.all()]
     assert outcomes == ["scored", *["invalid"] * 3, *["no_change"] * 7]
     assert engine.ledger.spent.episodes == 6 + 6 + 2
@@ -146,11 +148,11 @@ def test_broken_and_unchanged_proposals_cost_no_dev_episode_and_end_the_search(r
 def test_a_parent_with_no_edit_left_is_passed_over_until_the_run_is_continued(rig):
     engine = rig(train=tickets(6), caps={"episodes": 1000})
     search = engine.search(tickets(6, "dev"), operators=["mutate"], protected=["harness.py"])
-    add_seeds(search, SEED, "hosted")
-    assert run_search(search) == "no_operator_applies"
+    search.add_seeds(SEED, "hosted")
+    assert SearchLoop(search).run() == "no_operator_applies"
     seed, only = engine.store.attempts.all()
     assert only.outcome == "exhausted"
-    assert mutate.parents(engine.search(tickets(6, "dev")), seed) == [seed]
+    assert build_operators(engine.search(tickets(6, "dev")))["mutate"].parents(seed) == [seed]
 
 
 def test_a_harness_that_cannot_be_edited_is_still_trained(rig):
@@ -159,8 +161,8 @@ def test_a_harness_that_cannot_be_edited_is_still_trained(rig):
     search = engine.search(
         tickets(10, "dev"), checkpoints=checkpoints, protected=["harness.py"], patience=2
     )
-    add_seeds(search, {"seed": Harness(files={"harness.py": solving(5, 1)})}, "base")
-    run_search(search)
+    search.add_seeds({"seed": Harness(files={"harness.py": solving(5, 1)})}, "base")
+    SearchLoop(search).run()
     assert [one.operator for one in search.population.attempts] == ["seed", "mutate", "sft"]
 
 
@@ -170,11 +172,11 @@ def test_a_proposer_that_never_answers_does_not_outlast_the_minutes(rig):
     class Silent(Listed):
         def propose(self, assignment):
             engine.ledger.caps["seconds"] = 1e-3
-            assert assignment.cancelled.wait(60)
+            wait_for(Future(), assignment.cancel.check, 60)
 
     search = engine.search(tickets(2, "dev"), proposer=Silent())
-    add_seeds(search, SEED, "hosted")
-    assert run_search(search) == "budget_minutes"
+    search.add_seeds(SEED, "hosted")
+    assert SearchLoop(search).run() == "budget_minutes"
     assert engine.store.attempts.all()[-1].outcome == "unfinished"
 
 
@@ -189,8 +191,8 @@ def test_a_task_without_a_score_counts_for_no_contender(rig, tmp_path):
         caps={"episodes": 99},
     )
     search = engine.search(tickets(6, "dev"), proposer=Listed(dodging))
-    add_seeds(search, SEED, "hosted")
-    run_search(search)
+    search.add_seeds(SEED, "hosted")
+    SearchLoop(search).run()
     seed, child = engine.store.attempts.all()[:2]
     assert (seed.dev_score, seed.dev_n) == (child.dev_score, child.dev_n) == (0.2, 5)
 
@@ -200,8 +202,8 @@ def test_a_child_that_leads_only_by_breaking_the_scorer_is_rejected(rig, tmp_pat
     marks = "def run(task, client, tools): return {!r}[int(task.prompt.split()[1][:-1]) - 7000]"
     engine = rig(suite=table(tmp_path, scorer="mine.py"), train=tickets(2), caps={"episodes": 40})
     search = engine.search(tickets(8, "dev"), proposer=Listed(marks.format("11??1000")))
-    add_seeds(search, {"seed": Harness(files={"harness.py": marks.format("11110000")})}, "hosted")
-    run_search(search)
+    search.add_seeds({"seed": Harness(files={"harness.py": marks.format("11110000")})}, "hosted")
+    SearchLoop(search).run()
     seed, child = engine.store.attempts.all()[:2]
     assert (child.outcome, seed.dev_n) == ("invalid", 8) and "breaking the scorer" in child.detail
 
@@ -212,24 +214,22 @@ def test_a_leader_too_costly_to_test_waits_for_a_larger_budget(rig):
     )
     engine = rig(train=tickets(2), caps={"tokens": 5000})
     search = engine.search(tickets(6, "dev"), proposer=Listed(wordy), test_size=40)
-    add_seeds(search, SEED, "hosted")
-    run_search(search)
+    search.add_seeds(SEED, "hosted")
+    SearchLoop(search).run()
     seed, child, *later = engine.store.attempts.all()
     assert (child.outcome, child.dev_n, leader([seed, child])) == ("too_costly", 6, seed) and later
     engine.ledger.caps["tokens"] = 50_000
-    run_search(search)
+    SearchLoop(search).run()
     assert leader(engine.store.attempts.all()).id == child.id
 
 
 def test_a_seed_that_crashes_is_bad_input(rig):
     search = rig(train=tickets(6), caps={"episodes": 99}).search(tickets(6, "dev"))
-    add_seeds(
-        search,
-        {"mine/": Harness(files={"harness.py": "import missing_package\n" + DIRECT})},
+    search.add_seeds({"mine/": Harness(files={"harness.py": "import missing_package\n" + DIRECT})},
         "hosted",
     )
     with pytest.raises(InputError, match=r"(?s)mine/ does not work.*missing_package"):
-        run_search(search)
+        SearchLoop(search).run()
 
 
 def solving(count, calls=0):
@@ -247,7 +247,7 @@ def searching(rig, seed, *children, dev=10, **settings):
     search = engine.search(
         tickets(dev, "dev"), proposer=Listed(*children), operators=["mutate"], **settings
     )
-    add_seeds(search, {"seed": Harness(files={"harness.py": seed})}, "hosted")
+    search.add_seeds({"seed": Harness(files={"harness.py": seed})}, "hosted")
     return search
 
 
@@ -257,13 +257,13 @@ def searching(rig, seed, *children, dev=10, **settings):
 )
 def test_patience_and_a_target_end_the_search(rig, settings, reason, attempts):
     search = searching(rig, *map(solving, (1, 6, 2, 3, 9)), **settings)
-    assert (run_search(search), len(search.store.attempts.all())) == (reason, attempts)
+    assert (SearchLoop(search).run(), len(search.store.attempts.all())) == (reason, attempts)
     assert leader(search.store.attempts.all()).dev_score == 0.6
 
 
 def test_a_child_that_ties_for_fewer_tokens_wins_though_its_race_dropped_it(rig):
     search = searching(rig, solving(15, calls=3), solving(15, calls=1), dev=30, patience=1)
-    run_search(search)
+    SearchLoop(search).run()
     seed, child = search.store.attempts.all()
     assert leader([seed, child]) == child and child.dev_score == seed.dev_score
 
@@ -279,10 +279,10 @@ def test_a_step_that_keeps_killing_the_engine_is_given_up_on(rig, deaths, outcom
     propose, search.proposer.propose = search.proposer.propose, die
     for _ in range(deaths):
         with pytest.raises(KeyboardInterrupt):
-            run_search(search)
+            SearchLoop(search).run()
         search.store.set_state(under_way=marks[-1])  # as a kill would have left it
     search.proposer.propose = propose
-    run_search(search)
+    SearchLoop(search).run()
     assert search.store.attempts.all()[1].outcome == outcome
 
 
@@ -293,6 +293,6 @@ def test_weights_are_trained_only_under_a_harness_that_calls_the_model(rig, call
     search = engine.search(
         tickets(10, "dev"), checkpoints=checkpoints, operators=["sft"], patience=1
     )
-    add_seeds(search, {"seed": Harness(files={"harness.py": solving(5, calls)})}, "base")
-    run_search(search)
+    search.add_seeds({"seed": Harness(files={"harness.py": solving(5, calls)})}, "base")
+    SearchLoop(search).run()
     assert len(search.population.by_operator["sft"]) == calls

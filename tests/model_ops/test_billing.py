@@ -8,7 +8,7 @@ import pytest
 from archive.database import Database
 from archive.errors import BudgetSpent
 from archive.ledger import Ledger
-from coevo.running.gateways import connect
+from tests.rig import connector
 from coevo.settings.hosting import HostSettings
 from evaluators.parallel import as_finished
 from model_ops.jobs import ChatRequest
@@ -38,7 +38,7 @@ def start(tmp_path):
             server.reply = after_the_probe(reply if callable(reply) else lambda _: reply)
             ledger = Ledger(Database(tmp_path, writable=True), caps)
             settings = HostSettings(api_base=server.url, usd_per_million_tokens=prices)
-            return connect("policy", f"openai/{model}", settings, 60, ledger, print)[1], ledger
+            return connector(ledger).hosted("policy", f"openai/{model}", settings, 60)[1], ledger
 
         yield start
 

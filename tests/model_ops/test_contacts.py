@@ -11,7 +11,7 @@ import pytest
 from archive.database import Database
 from archive.errors import Stopped
 from archive.ledger import Ledger
-from coevo.running.gateways import connect
+from tests.rig import connector
 from coevo.settings.hosting import HostSettings
 from model_ops.jobs import ChatRequest
 from tests.rig import Body, ModelServer
@@ -35,7 +35,7 @@ def ask(tmp_path, monkeypatch):
     def ask(model, server, **settings):
         settings = HostSettings(api_base=server.url, outage_minutes=0.02, **settings)
         ledger = Ledger(Database(tmp_path, writable=True), {})
-        return connect("policy", model, settings, 60, ledger, print)[1].complete("c", REQUEST)
+        return connector(ledger).hosted("policy", model, settings, 60)[1].complete("c", REQUEST)
 
     return ask
 
@@ -87,7 +87,8 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 from archive.database import Database
 from archive.ledger import Ledger
-from coevo.running.gateways import connect
+from archive.waiting import CancelToken
+from coevo.running.gateways import Connector
 from coevo.settings.hosting import HostSettings
 from model_ops.jobs import ChatRequest
 from pathlib import Path
@@ -95,7 +96,7 @@ url, *models = sys.argv[1:]
 settings = HostSettings(api_base=url, api_key_env="OUR_GATEWAY", outage_minutes=0.001)
 ledger = Ledger(Database(Path.cwd(), writable=True), {})
 for model in models:
-    gateway = connect("policy", model, settings, 20, ledger, lambda _: None)[1]
+    gateway = Connector(ledger, CancelToken(), None, lambda _: None).hosted("policy", model, settings, 20)[1]
     with contextlib.suppress(Exception):
         gateway.complete("c", ChatRequest(messages=[{"role": "user", "content": "Hello"}]))
 for thread in threading.enumerate():

@@ -5,6 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
+from archive.waiting import CancelToken
 from archive.database import Database
 from archive.errors import BudgetSpent, InputError, Stopped
 from archive.ledger import Ledger, unconfirmed
@@ -112,7 +113,7 @@ def test_fewer_calls_are_sent_at_once_to_a_provider_that_takes_few(tmp_path):
 def test_the_end_of_the_minutes_does_not_wait_for_a_provider_that_hangs(tmp_path):
     released, ledger = threading.Event(), Ledger(Database(tmp_path, writable=True), {"seconds": 1})
     with pytest.raises(BudgetSpent, match="minutes"):
-        Gateway(Scripted(lambda _: released.wait(60) and "Hi"), ledger).complete("c", REQUEST)
+        Gateway(Scripted(lambda _: released.wait(60) and "Hi"), ledger, CancelToken(ledger.check_time)).complete("c", REQUEST)
     released.set()
     ledger.wait_for_replies(30)
     assert ledger.spent.tokens == 10
@@ -137,7 +138,7 @@ def test_spent_credit_is_not_taken_for_a_bad_request(tmp_path):
         raise error
 
     with pytest.raises(Stopped, match="credit"):
-        Gateway(Scripted(refuse), Ledger(Database(tmp_path, writable=True), {})).complete(
+        Gateway(Scripted(refuse), Ledger(Database(tmp_path, writable=True), {}), CancelToken()).complete(
             "c", REQUEST
         )
 

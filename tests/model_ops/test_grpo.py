@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from model_ops.jobs import PolicyGradient
 from archive.episodes import Sampled
 from model_ops.jobs import Probe, SftSettings, Train, Weights
 from model_ops.local import grpo
@@ -39,7 +40,7 @@ def test_an_update_moves_each_reply_the_way_of_its_advantage(tiny, in_fp32, tmp_
     job = Train(
         parent=tiny,
         rows=ROWS[:2],
-        advantages=[sign, -sign],
+        loss=PolicyGradient(advantages=[sign, -sign]),
         settings=SftSettings(learning_rate=0.003),
         seed=0,
         max_seconds=None,
@@ -47,6 +48,6 @@ def test_an_update_moves_each_reply_the_way_of_its_advantage(tiny, in_fp32, tmp_
     )
     assert grpo.train(job).tokens == 12
     child = Weights(id=folder_id(job.out), model=tiny.model, adapter=job.out)
-    for row, advantage in zip(job.rows, job.advantages, strict=True):
+    for row, advantage in zip(job.rows, job.loss.advantages, strict=True):
         before, after = (serve(Engine(), Probe(weights=w, row=row))[0] for w in (tiny, child))
         assert advantage * (sum(after.logprobs) - sum(before.logprobs)) > 0

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from archive.waiting import CancelToken
 from archive.database import Database
 from archive.errors import Stopped
 from archive.ledger import Ledger
@@ -136,7 +137,7 @@ def test_a_limit_that_is_already_reached_is_found_at_the_start(model):
 
 
 def test_requests_that_are_refused_together_share_their_probes(model):
-    together, gateway = threading.Barrier(16), Gateway(model.provider, model.ledger)
+    together, gateway = threading.Barrier(16), Gateway(model.provider, model.ledger, CancelToken())
 
     def refuse():
         together.wait(60)

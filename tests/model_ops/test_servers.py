@@ -7,6 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.rig import connector
+from model_ops.jobs import CrossEntropy, PolicyGradient
 from archive.database import Database
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
@@ -43,15 +45,7 @@ def policy_of(machines, tmp_path, monkeypatch):
 
         def build(model, **settings):
             store, settings = Store(database), PolicySettings(checkpoint=str(model), **settings)
-            policy = local_policy(
-                settings,
-                Path(settings.name),
-                Ledger(database, {}),
-                store,
-                tmp_path,
-                machines,
-                print,
-            )
+            policy = local_policy(settings, connector(Ledger(database, {})), store, tmp_path, machines)
             store.checkpoints.put(policy.start.id, policy.start)
             stack.callback(policy.close)
             return policy
@@ -196,5 +190,6 @@ def test_rows_with_advantages_make_a_checkpoint_by_rl(tiny, policy_of):
         )
         for text, gain in (("Hi", 1.0), ("Ho", -1.0))
     ]
-    made = policy.checkpoints.train(policy.start.id, rows, SftSettings(), seed=0, max_seconds=None)
+    loss = PolicyGradient(advantages=[source.advantage for source, _ in rows])
+    made = policy.checkpoints.train(policy.start.id, rows, loss, SftSettings(), seed=0, max_seconds=None)
     assert (made.operator, made.training.rows) == ("rl", [source for source, _ in rows])

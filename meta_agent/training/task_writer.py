@@ -45,7 +45,7 @@ class TaskWriter:
             return ""
 
     def write(self, like: Task, random: Random) -> Task | None:
-        """None if its reply is no task. The variation stays in its original's group."""
+        """Return a variation in the original's group, or None if the reply is not a task."""
         shown = like.model_dump(include=_WRITTEN, exclude_defaults=True)
         text = _REQUEST.format(
             instruction=self.instruction,
@@ -66,12 +66,12 @@ class TaskWriter:
 
     def _follow(self, example: tuple[str, str] | None, asked: str) -> str:
         turns = [self.instruction, *(example or ()), asked]
-        roles = ["system", *["user", "assistant"] * bool(example), "user"]
+        roles = ["system", "user", "assistant", "user"] if example else ["system", "user"]
         messages = [{"role": r, "content": text} for r, text in zip(roles, turns, strict=True)]
         return self._ask(ChatRequest(messages=messages, temperature=0)).strip()
 
     def answer(self, task: Task, like: Task) -> str:
-        """Without seeing the answer that it wrote. The original shows only the form."""
+        """Answer the new task without seeing its reference. The original shows only the form."""
 
         def asked(one: Task) -> str:
             return "\n\n".join([*(f"{k}:\n{value}" for k, value in one.inputs.items()), one.text])
@@ -79,7 +79,7 @@ class TaskWriter:
         return self._follow((asked(like), like.answer) if like.answer else None, asked(task))
 
     def act(self, task: Task, like: Task, world: Callable[[Task], Any]) -> Task:
-        """The task, with the solution that it gives from the requests and the state alone."""
+        """Return the task with a solution written from its requests and its state alone."""
 
         def asked(one: Task) -> str:
             return json.dumps({"state": world(one), "requests": one.requests}) + _CALLS

@@ -1,4 +1,4 @@
-"""The settings of the operators that sample train, or add to it."""
+"""The settings of the operators that sample train tasks, or make new ones."""
 
 from typing import Annotated
 
@@ -10,13 +10,13 @@ from evaluators.settings import Count, OneOrMore, Positive
 Temperature = Annotated[float, Field(gt=0, le=2)]
 
 
-class Sampling(Record):
-    """How a pairing is sampled on train for SFT."""
+class SamplingSettings(Record):
+    """The keys of [sft] that control rejection sampling."""
 
     max_tasks: int = Field(default=512, gt=0)
-    retries: int = Field(default=6, ge=0)  # further samples of a task that it failed
+    retries: int = Field(default=6, ge=0)  # further rollouts of a task that it failed
     temperature: Temperature = 1.5
-    keep: float = Field(default=0.4, gt=0, le=1)  # the share of admitted replies to train on
+    keep: float = Field(default=0.4, gt=0, le=1)  # the share of usable replies to train on
     trusted: Annotated[list[Verifier], OneOrMore] = ["program", "server", "judge"]
 
 
@@ -28,6 +28,6 @@ class RlSettings(Record):
     learning_rate: Positive | None = None
 
 
-class Flywheel(Record):
+class FlywheelSettings(Record):
     tasks: Count = 48
     review: bool = False

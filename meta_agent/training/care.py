@@ -1,4 +1,7 @@
-"""Competence-aware rewards: what counts beside success depends on how well a task is known."""
+"""CARE, or competence-aware rewards: what counts beside success depends on the task.
+
+While a task is being learned, partial progress is rewarded. Once it is mastered, cost is penalised.
+"""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +29,7 @@ def _progress(episode: Episode) -> float:
 
 
 class Care(Record):
-    """Each method takes the samples of one task."""
+    """The keys of [care]. Each method takes the rollouts of one task."""
 
     enabled: bool = True
     p_low: Share = 0.2
@@ -40,24 +43,24 @@ class Care(Record):
             raise ValueError("p_high has to be at least p_low, and under 1")
         return self
 
-    def regime(self, samples: Sequence[Episode]) -> Regime | None:
+    def regime(self, rollouts: Sequence[Episode]) -> Regime | None:
         if not self.enabled:
             return None
-        mean = fmean(map(_success, samples))
+        mean = fmean(map(_success, rollouts))
         if mean < self.p_low:
             return "learning"
         return "mastered" if mean >= self.p_high else "consolidating"
 
-    def rewards(self, samples: Sequence[Episode], regime: Regime | None) -> list[float]:
+    def rewards(self, rollouts: Sequence[Episode], regime: Regime | None) -> list[float]:
         if regime == "learning":
-            return [_success(one) + self.progress_weight * _progress(one) for one in samples]
+            return [_success(one) + self.progress_weight * _progress(one) for one in rollouts]
         if regime == "mastered":
-            dearest = max(one.tokens for one in samples) or 1
-            return [_success(one) - self.cost_weight * one.tokens / dearest for one in samples]
-        return [_success(one) for one in samples]
+            most_tokens = max(one.tokens for one in rollouts) or 1
+            return [_success(one) - self.cost_weight * one.tokens / most_tokens for one in rollouts]
+        return [_success(one) for one in rollouts]
 
-    def advantages(self, samples: Sequence[Episode], regime: Regime | None) -> list[float]:
-        rewards = self.rewards(samples, regime)
+    def advantages(self, rollouts: Sequence[Episode], regime: Regime | None) -> list[float]:
+        rewards = self.rewards(rollouts, regime)
         mean, divisor = fmean(rewards), pstdev(rewards)
         if regime == "mastered":
             # Where all succeed, the spread is the cost's alone, and would divide its weight away.

@@ -1,0 +1,1 @@
+"""Turns train tasks into training rows: rollouts, then a filter, then an objective."""
