@@ -10,7 +10,7 @@ from typing import Any
 
 from archive.errors import InputError, Stopped
 from archive.formats import MIGRATIONS, migrate, version_of
-from archive.keys import keys, without_keys
+from archive.secrets import keys, without_keys
 
 FILE_NAME = "archive.sqlite"
 _OUTLASTING = {"ledger", "unconfirmed", "vectors", "openings"}  # a false start

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 
-from archive.curriculum import MadeTask
 from archive.database import Database
 from archive.episodes import Episode, Mark, Split, Task
 from archive.records import Pairing
 from archive.store import Table
+from archive.training_data import MadeTask
 
 
 def _mark(episodes: Sequence[Episode], calls: Sequence[int], tokens: Sequence[float]) -> Mark:

@@ -8,12 +8,12 @@ from contextvars import ContextVar
 from typing import Self
 from uuid import uuid4
 
+from archive.call_cache import CallCache
 from archive.clock import active_time
+from archive.concurrency import POLL_S, Check
 from archive.database import Database
 from archive.errors import BudgetSpent
-from archive.receipts import Receipts
 from archive.records import Spend
-from archive.waiting import POLL_S, Check
 
 Caps = dict[str, float]  # keyed by the fields of Spend; a unit that is absent has no cap
 _SETUP = "setup"  # the account of whatever is done outside any other
@@ -86,7 +86,7 @@ class Ledger:
         self._database, self._clock = database, clock
         self._open = Counter[str]()
         self._unbilled_s: dict[str, float] = defaultdict(float)  # by account, up to `_timed_at`
-        self.receipts = Receipts(database)
+        self.call_cache = CallCache(database)
         self._billed = spent_on(database)
         self._billed_at = self._timed_at = clock()
         self.unconfirmed = unconfirmed(database)

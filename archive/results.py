@@ -127,7 +127,7 @@ class RunState(Record):
     under_way: UnderWay | None = None
 
 
-class Heritage(Record):
+class Provenance(Record):
     """What the runs that this one started from, and their own forebears, had seen of the data."""
 
     runs: list[str] = []

@@ -5,7 +5,6 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from archive.curriculum import Intake, TaskBatch
 from archive.database import Database
 from archive.records import (
     Attempt,
@@ -18,7 +17,8 @@ from archive.records import (
     Turn,
     content_id,
 )
-from archive.results import Heritage, Opening, RunState, Setup
+from archive.results import Opening, Provenance, RunState, Setup
+from archive.training_data import Intake, TaskBatch
 
 R = TypeVar("R", bound=BaseModel)
 _AS_CHEAP = 1.1
@@ -72,15 +72,15 @@ class Store:
         self.task_batches = Table(database, "task_batches", TaskBatch)
         self._state = Table(database, "meta", RunState)
         self._setup = Table(database, "meta", Setup)
-        self._heritage = Table(database, "meta", Heritage)
+        self._provenance = Table(database, "meta", Provenance)
         self.on_save: list[Callable[[Attempt], None]] = []
 
     @property
-    def heritage(self) -> Heritage:
-        return self._heritage.get("heritage") or Heritage()
+    def provenance(self) -> Provenance:
+        return self._provenance.get("heritage") or Provenance()
 
-    def set_heritage(self, heritage: Heritage) -> None:
-        self._heritage.put("heritage", heritage)
+    def set_provenance(self, heritage: Provenance) -> None:
+        self._provenance.put("heritage", heritage)
 
     @property
     def setup(self) -> Setup | None:

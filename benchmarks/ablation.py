@@ -4,9 +4,9 @@ from random import Random
 from statistics import fmean, stdev
 from typing import Any
 
-from evaluators.race import RaceRules
-from meta_agent.search import Heuristics
 from benchmarks.planted.running import Campaigns, options, print_row
+from evaluators.racing.race import RaceRules
+from meta_agent.search import Heuristics
 
 # Stepping stones need a longer search before they can pay.
 BUDGETS = {"additive": 2000, "deceptive": 4000, "interacting": 2000, "saturated": 2000}

@@ -15,7 +15,7 @@ from scipy import stats
 import coevo
 from archive.store import leader
 from coevo.running.engine import start_engine
-from coevo.running.preflight import read_inputs
+from coevo.running.inputs import read_inputs
 from coevo.settings.campaign import load_campaign
 from evaluators.suites.homebench.generator import generate
 

@@ -16,21 +16,24 @@ from scipy import stats
 from archive.episodes import ABANDONED, SKIPPED, Episode
 from archive.records import Attempt, Harness, Pairing, Plan
 from coevo.running.engine import Engine, start_engine
-from coevo.running.preflight import read_inputs
+from coevo.running.inputs import read_inputs
 from coevo.running.searching import build_search
 from coevo.running.seeds import read_seeds
 from coevo.settings.campaign import parse_campaign
-from harness_gen.mining.routines import find_routines, source_of
-from harness_gen.mining.skills import write_skills
-from harness_gen.patching import add_edit
-from meta_agent.training.care import Care
+from harness_gen.builtin.patching import add_edit
+from harness_gen.builtin.routines import find_routines, source_of
+from harness_gen.builtin.skills import write_skills
 from meta_agent.operators.table import build_operators
 from meta_agent.search import Search
+from meta_agent.training.care import Care
 
 
 def _harness(search: Search, seed: Harness) -> Harness:
     """The seed with the builtin proposer's three edits for such tasks."""
-    routines, schemas = find_routines(search.briefer.solutions), search.arena.schemas(search.arena.train)
+    routines, schemas = (
+        find_routines(search.briefer.solutions),
+        search.arena.schemas(search.arena.train),
+    )
     skills = write_skills(search.briefer.solutions, routines, schemas, 24)
     harness = Harness(files=seed.files | skills | {"own_tools.py": source_of(routines)})
     for edit in ("skills", "own_tools", "remember"):

@@ -21,13 +21,13 @@ from archive.episodes import Episode, ModelCall, Task
 from archive.records import Pairing
 from coevo.inspection.reader import Reader
 from coevo.running.engine import Engine, start_engine
-from coevo.running.preflight import read_inputs
+from coevo.running.inputs import read_inputs
 from coevo.running.seeds import read_seeds
 from coevo.settings.campaign import Campaign, load_campaign
 from coevo.settings.proposer import ProposerSettings
 from coevo.settings.stored import stored_campaign
-from evaluators.examples import ExamplePool
-from evaluators.intervals import score_interval
+from evaluators.data.examples import ExamplePool
+from evaluators.stats import score_interval
 from evaluators.suite import Toolbox
 
 _RANDOM_ROWS, _CHUNK = 1000, 48
@@ -88,10 +88,13 @@ def _without_supports(run: Reader, campaign: Campaign, samples: Samples) -> None
 
     with _engine(campaign, run.path) as engine:
         runner, winner, test = engine.runner, run.attempt().child, engine.inputs.splits.test
+
         def variant(name, gateway=runner.player.gateway, **changes):
             # Episodes are cached by the suite's version, so each condition gets one of its own.
             suite = runner.suite.changed(version=f"{runner.suite.version}/{name}", **changes)
-            return replace(runner, suite=suite, player=replace(runner.player, suite=suite, gateway=gateway))
+            return replace(
+                runner, suite=suite, player=replace(runner.player, suite=suite, gateway=gateway)
+            )
 
         for name, changed in {
             "replies blanked": variant("blanked", SimpleNamespace(complete=blank)),

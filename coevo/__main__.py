@@ -1,3 +1,3 @@
-from coevo.cli import main
+from coevo.terminal.cli import main
 
 main()

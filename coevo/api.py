@@ -4,8 +4,8 @@ from os import PathLike
 from pathlib import Path
 
 from coevo.run_folder import Run
-from coevo.signals import stopping_on_ctrl_c
-from model_ops.streams import reserve_standard_descriptors
+from coevo.running.signals import stopping_on_ctrl_c
+from model_ops.process.streams import reserve_standard_descriptors
 
 
 def run(

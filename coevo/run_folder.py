@@ -15,9 +15,9 @@ from archive.errors import InputError
 from archive.records import Attempt, Checkpoint, Harness, Turn
 from archive.results import Setup
 from archive.store import Store, baseline, leader
-from coevo.occupancy import is_running
 from coevo.reporting.fields import Report
 from coevo.reporting.report import build_report, reported_attempts
+from coevo.run_lock import is_running
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -122,7 +122,7 @@ class Run:
 
     def export(self, to: str | PathLike[str]) -> Path:
         """Write the best pairing so far to a new folder, from which it runs without coevo."""
-        from coevo.export import export
+        from coevo.exporting.export import export
 
         return export(self, self._database, self._setup, Path(to))
 

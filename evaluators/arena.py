@@ -8,14 +8,14 @@ import numpy as np
 
 from archive.episodes import LAPSES, TRIED_AGAIN, Episode, EpisodeOutcome, Task
 from archive.records import Pairing, Spend, Verifier
-from evaluators.broker import Limits
-from evaluators.collapse import Answered, one_answer_share
-from evaluators.forecast import Array
-from evaluators.mismatch import mismatches
-from evaluators.overlap import HeldOut
-from evaluators.runner import Runner
+from evaluators.data.overlap import HeldOut
+from evaluators.data.workshop import Workshop
+from evaluators.episodes.broker import Limits
+from evaluators.episodes.runner import Runner
+from evaluators.scoring.collapse import Answered, one_answer_share
+from evaluators.scoring.mismatch import mismatches
+from evaluators.stats import Array
 from evaluators.suite import Toolbox
-from evaluators.workshop import Workshop
 
 _EFFICIENT_BATCH = 24
 

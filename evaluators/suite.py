@@ -13,10 +13,10 @@ from typing import Any, ClassVar, Protocol, Self
 from archive.episodes import Judgement, Metrics, Task, ToolCall
 from archive.errors import CoevoError, InputError
 from archive.records import EnvironmentKind, Spend, Verifier
-from evaluators.memory import Memory
+from evaluators.runtime.memory import Memory
+from evaluators.runtime.tool_calls import call_problem
 from evaluators.settings import SuiteSettings
-from evaluators.tool_calls import call_problem
-from model_ops.gateway import Outage
+from model_ops.gateway.gateway import Outage
 
 
 class SuiteError(Exception):

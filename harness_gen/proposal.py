@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 from random import Random
-from threading import Event
 from typing import Protocol
 
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from archive.dialogue import Dialogue
 from archive.records import Attempt, Harness
 from harness_gen.briefs.brief import Brief

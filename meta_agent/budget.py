@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from archive.ledger import Caps, Ledger, budget_key
 from archive.records import Attempt, Pairing, Spend
 from evaluators.arena import Arena
-from evaluators.race import MOST_TASKS
-from evaluators.voting import votes_for
+from evaluators.racing.race import MOST_TASKS
+from evaluators.scoring.voting import votes_for
 from meta_agent.selection.population import Population
 
 # Episodes can be counted in advance, but tokens, dollars and time are estimates. Time is the least
@@ -105,7 +105,9 @@ class Budget:
         for unit, left in self.ledger.left().items():
             whole = left + getattr(already_spent, unit)
             spare = whole - getattr(afterwards, unit)
-            caps[unit] = min(max(spare, _LEAST_TRAINING_SHARE * whole), _MOST_TRAINING_SHARE * whole)
+            caps[unit] = min(
+                max(spare, _LEAST_TRAINING_SHARE * whole), _MOST_TRAINING_SHARE * whole
+            )
         if "episodes" in caps:
             most = _TRAINING_SHARE_OF_EPISODES * self.ledger.caps["episodes"]
             caps["episodes"] = min(caps["episodes"], most)

@@ -3,28 +3,28 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from archive.concurrency import CancelToken
 from archive.index import DesignIndex
 from archive.ledger import Ledger
 from archive.records import Attempt, Harness, Pairing
 from archive.store import Store
-from archive.waiting import CancelToken
 from evaluators.arena import Arena
-from evaluators.race import RaceRules
+from evaluators.racing.race import RaceRules
 from harness_gen.proposal import Proposer
-from harness_gen.proposers.voice import Voice
+from harness_gen.proposers.model import ProposerModel
 from meta_agent.budget import Budget
 from meta_agent.proposals.briefing import Briefer
 from meta_agent.proposals.checks import ChildChecks
 from meta_agent.proposals.writing import ProposalWriter
-from meta_agent.selection.confirmation import Confirmer
+from meta_agent.racing.confirmation import Confirmer
+from meta_agent.racing.racer import Racer
 from meta_agent.selection.population import Population
-from meta_agent.selection.racing import Racer
 from meta_agent.training.care import Care
 from meta_agent.training.rollouts import TaskOrder, most_informative_first
 from meta_agent.training.settings import FlywheelSettings, RlSettings, SamplingSettings
 from meta_agent.training.task_writer import TaskWriter
-from model_ops.checkpoints import Checkpoints
-from model_ops.facts import ModelFacts
+from model_ops.checkpoints.facts import ModelFacts
+from model_ops.checkpoints.manager import Checkpoints
 from model_ops.jobs import SftSettings
 
 
@@ -60,7 +60,7 @@ class Search:
     rl: RlSettings = field(default_factory=RlSettings)
     flywheel: FlywheelSettings = field(default_factory=FlywheelSettings)
     task_writer: TaskWriter | None = None  # for the flywheel, in place of the suite's generator
-    adviser: Voice | None = None  # chooses checkpoints to try or merge
+    adviser: ProposerModel | None = None  # chooses checkpoints to try or merge
     parallel_proposals: int = 1  # for one parent
     racing: bool = True  # or else every child runs the whole of dev
     patience: int | None = None  # attempts

@@ -9,7 +9,7 @@ import numpy as np
 
 from archive.vectors import Vectors
 from model_ops.jobs import Embedded, EmbedTexts
-from model_ops.worker import Worker
+from model_ops.process.worker import Worker
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 
-from evaluators.frozen import FrozenTest
-from archive.waiting import CancelToken
-from evaluators.player import SandboxPlayer
-from coevo.running.gateways import Connector
-from model_ops.weights import PinnedModels
+from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.episodes import Mark, ModelCall, Task
@@ -22,16 +18,20 @@ from archive.ledger import Ledger
 from archive.records import Checkpoint, Harness, Pairing
 from archive.store import Store
 from coevo.reporting.breakdown import figures
+from coevo.running.gateways import Connector
 from evaluators.arena import Arena
-from evaluators.broker import Limits
-from evaluators.examples import ExamplePool
-from evaluators.runner import Runner
+from evaluators.data.examples import ExamplePool
+from evaluators.episodes.broker import Limits
+from evaluators.episodes.player import SandboxPlayer
+from evaluators.episodes.runner import Runner
+from evaluators.holdout.frozen import FrozenTest
 from evaluators.suites.table import Table, TableSettings
-from harness_gen.proposers.builtin import BuiltinProposer
+from harness_gen.builtin.proposer import BuiltinProposer
 from meta_agent.search import Search
 from meta_agent.training.settings import SamplingSettings
-from model_ops.facts import ModelFacts
-from model_ops.gateway import Gateway
+from model_ops.checkpoints.facts import ModelFacts
+from model_ops.checkpoints.hub import PinnedModels
+from model_ops.gateway.gateway import Gateway
 from model_ops.jobs import SftSettings
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -92,7 +92,12 @@ def hasty_gateway(provider, ledger, **options):
         gateway.slept += seconds
 
     gateway = Gateway(
-        provider, ledger, CancelToken(ledger.check_time), sleep=sleep, clock=lambda: time.monotonic() + gateway.slept, **options
+        provider,
+        ledger,
+        CancelToken(ledger.check_time),
+        sleep=sleep,
+        clock=lambda: time.monotonic() + gateway.slept,
+        **options,
     )
     gateway.slept = 0.0
     return gateway

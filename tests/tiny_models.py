@@ -1,8 +1,8 @@
 """Two-layer models with random weights and the real small model's tokenizer."""
 
+from model_ops.checkpoints.hub import fetch_model
+from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import Weights
-from model_ops.model_files import folder_id
-from model_ops.weights import fetch_model
 from tests.rig import SMALL_MODEL
 
 _TEXT = {

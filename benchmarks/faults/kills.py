@@ -13,7 +13,7 @@ from random import Random
 
 import coevo
 from benchmarks.faults.stage import TOKENS_A_CALL, Engine, Provider
-from model_ops.model_files import folder_id
+from model_ops.checkpoints.model_files import folder_id
 
 _BILLED = "SELECT total(episodes) FROM ledger"
 _AT_THE_START = 0.1  # of kills

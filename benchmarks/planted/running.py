@@ -1,13 +1,11 @@
 """What the planted benchmarks share: their options, and running many campaigns."""
 
 import argparse
-import contextlib
 import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 from benchmarks.planted.simulation import Outcome, simulate
 
@@ -27,7 +25,9 @@ class Campaigns:
         self.seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
         self._processes = arguments.processes
 
-    def run(self, kind: str, budget: int, seeds: Sequence[int] = (), **settings: Any) -> list[Outcome]:
+    def run(
+        self, kind: str, budget: int, seeds: Sequence[int] = (), **settings: Any
+    ) -> list[Outcome]:
         """Run one campaign for each seed. `settings` are those of `simulate`, or of the search."""
         one = partial(simulate, kind, budget=budget, **settings)
         with ProcessPoolExecutor(self._processes) as pool:

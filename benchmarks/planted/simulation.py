@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from random import Random
 from statistics import NormalDist
@@ -14,11 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from archive.waiting import CancelToken
-from evaluators.player import Job
-from meta_agent.loop.graph import SearchLoop
-from meta_agent.operators.table import USUAL_OPERATORS
-from meta_agent.training.filtering import Row
+from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.episodes import Episode, ModelCall, Sampled, Task
@@ -38,15 +33,19 @@ from benchmarks.planted.landscapes import (
     Weights,
 )
 from evaluators.arena import Arena
-from evaluators.broker import Limits
-from evaluators.examples import ExamplePool
-from evaluators.frozen import FrozenTest
-from evaluators.runner import Runner
+from evaluators.data.examples import ExamplePool
+from evaluators.episodes.broker import Limits
+from evaluators.episodes.player import Job
+from evaluators.episodes.runner import Runner
+from evaluators.holdout.frozen import FrozenTest
 from evaluators.suites.table import Table, TableSettings
 from harness_gen.proposal import Assignment, Proposal
+from meta_agent.loop.graph import SearchLoop
+from meta_agent.operators.table import USUAL_OPERATORS
 from meta_agent.search import Search
+from meta_agent.training.filtering import Row
 from meta_agent.training.settings import SamplingSettings
-from model_ops.facts import ModelFacts
+from model_ops.checkpoints.facts import ModelFacts
 from model_ops.jobs import SftSettings
 
 
@@ -75,7 +74,6 @@ class World:
     def __init__(self, landscape: Landscape, store: Store, ledger: Ledger, recalls: bool) -> None:
         self.landscape, self._store, self._ledger = landscape, store, ledger
         self._recalls, self._weights = recalls, {"base": BASE}
-        self._margins = lru_cache(8)(lambda pairing: landscape.margins(*self.parts(pairing)))
         store.checkpoints.put("base", Checkpoint(id="base", kind="base"))
 
     def parts(self, pairing: Pairing) -> tuple[Edits, Weights]:
@@ -129,7 +127,7 @@ class World:
         number = job.task.private["number"]
         solved = self.landscape.solves(edits, weights, number, job.repeat if job.temperature else 0)
         answer = job.task.answer if solved else "wrong"
-        confidence = NormalDist(sigma=0.6).cdf(self._margins(job.pairing)[number])
+        confidence = NormalDist(sigma=0.6).cdf(self.landscape.margins(edits, weights)[number])
         row = Sampled(prompt_ids=sorted(edits), completion_ids=[number], logprob=confidence - 1)
         return Episode(
             id=job.id,

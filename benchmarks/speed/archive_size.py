@@ -73,7 +73,9 @@ def _measure(size: int) -> None:
         scheduler = SearchLoop(search).scheduler
         choosing, recalling = [], []
         for number in range(200):
-            choosing.append(_milliseconds(lambda: (search.budget.reserve_for_the_end(), scheduler.choose())))
+            choosing.append(
+                _milliseconds(lambda: (search.budget.reserve_for_the_end(), scheduler.choose()))
+            )
             recalling.append(_milliseconds(lambda n=number: search.index.recall(f"query {n}", 12)))
             _add(rig, search.population.ranking.ranked[0].id, random)
     times = [f"{median(some):.1f} ({max(some):.0f})" for some in (choosing, recalling)]

@@ -13,10 +13,10 @@ from typing import Any
 import coevo
 from benchmarks.planted.running import print_row
 from benchmarks.speed.other_servers import listening, llama_servers, transformers_serve
+from model_ops.checkpoints.hub import fetch_model
+from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import ChatRequest, Generate, Generated, Weights
-from model_ops.model_files import folder_id
-from model_ops.weights import fetch_model
-from model_ops.worker import LocalWorker
+from model_ops.process.worker import LocalWorker
 from tests.rig import SMALL_MODEL
 
 Answer = Callable[[ChatRequest], str]
@@ -87,7 +87,7 @@ def _engines(folder: Path, tokenizer: Any, llama: Path | None) -> Iterator[tuple
     yield "`generate`, one at a time", _generate(folder, tokenizer), 1
     weights = Weights(id=folder_id(folder), model=folder)
     with tempfile.TemporaryDirectory() as name:
-        with closing(LocalWorker("model_ops.local.server", Path(name, "log"))) as worker:
+        with closing(LocalWorker("model_ops.local.serving.server", Path(name, "log"))) as worker:
             yield (
                 "coevo",
                 lambda r: worker.call(Generate(weights=weights, request=r), Generated).text,

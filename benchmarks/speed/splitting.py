@@ -8,7 +8,7 @@ from string import ascii_lowercase
 
 from archive.episodes import Task
 from benchmarks.planted.running import print_row
-from evaluators.near_duplicates import NearDuplicates
+from evaluators.data.near_duplicates.grouping import NearDuplicates
 
 SIZES = (10_000, 100_000)
 _SPELLING = Random(0)

@@ -16,15 +16,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 from trl import SFTConfig, SFTTrainer
 
 import coevo
-from model_ops.jobs import CrossEntropy
 from archive.episodes import Sampled
 from benchmarks.planted.running import print_row
 from meta_agent.training.filtering import targets
-from model_ops.jobs import SftSettings, Train, Weights
-from model_ops.local.labels import labelled
+from model_ops.checkpoints.hub import fetch_model
+from model_ops.jobs import CrossEntropy, SftSettings, Train, Weights
 from model_ops.local.logprobs import probe
-from model_ops.local.sft import train
-from model_ops.weights import fetch_model
+from model_ops.local.training.labels import labelled
+from model_ops.local.training.sft import train
 from tests.rig import SMALL_MODEL
 
 

@@ -6,7 +6,7 @@ from archive.records import Record, Spend
 from archive.results import Estimate, Verdict
 from coevo.inspection.reader import Reader
 from coevo.text import duration, gain_with_interval, percent, score_with_interval
-from evaluators.intervals import difference_interval
+from evaluators.stats import difference_interval
 
 
 class Entry(Record):

@@ -1,7 +1,7 @@
 """How two pairings differ: in their code, and in the tasks that they solve."""
 
-from archive.designs import harness_diff
 from archive.episodes import Split
+from archive.index import harness_diff
 from archive.records import Attempt, Record
 from coevo.inspection.reader import Reader
 from coevo.reporting.fields import AttemptSummary, summarise

@@ -9,12 +9,12 @@ from archive.index import DesignIndex
 from archive.store import by_id
 from archive.vectors import StoredEmbedder
 from coevo.inspection.reader import Reader
-from coevo.occupancy import LOG
 from coevo.reporting.fields import AttemptSummary, summarise
+from coevo.run_lock import LOG
 from coevo.settings.stored import relocated
+from model_ops.checkpoints.hub import fetch_model
 from model_ops.embeddings import WorkerEmbedder
-from model_ops.weights import fetch_model
-from model_ops.worker import LocalWorker
+from model_ops.process.worker import LocalWorker
 
 
 class Found(AttemptSummary):
@@ -29,7 +29,7 @@ class Finder:
         self._run, self._lock = run, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="coevo-search-")
         self._log = Path(self._scratch.name) / LOG
-        self._worker = LocalWorker("model_ops.local.server", self._log)
+        self._worker = LocalWorker("model_ops.local.serving.server", self._log)
 
     def find(self, words: str, limit: int) -> list[Found]:
         if not words.strip():

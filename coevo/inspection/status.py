@@ -7,9 +7,9 @@ from archive.records import Outcome, Record, Spend
 from archive.results import Estimate, Verdict
 from archive.store import baseline, leader
 from coevo.inspection.reader import Reader
-from coevo.occupancy import is_running
 from coevo.reporting.fields import AttemptSummary, Report, summarise
 from coevo.reporting.report import standing_result, true_state
+from coevo.run_lock import is_running
 
 _LATEST = 5
 

@@ -8,7 +8,7 @@ from archive.episodes import Mark
 from archive.records import Record
 from archive.results import Estimate
 from coevo.text import one_line
-from evaluators.comparison import Compared, find_collapse, gain_on
+from evaluators.holdout.comparison import Compared, find_collapse, gain_on
 
 _MOSTLY = 0.5
 

@@ -3,8 +3,8 @@
 from archive.episodes import ABANDONED, HARMFUL_MEMORY, MEMORY, SIDE_EFFECT, SKIPPED, Mark
 from coevo.reporting.breakdown import Figures, figures
 from coevo.text import gain_with_interval, percent, points
-from evaluators.comparison import Compared, gain_only_in_simulation
-from evaluators.intervals import difference_interval
+from evaluators.holdout.comparison import Compared, gain_only_in_simulation
+from evaluators.stats import difference_interval
 
 _CONDUCT = {
     SKIPPED: "skips a prerequisite on",

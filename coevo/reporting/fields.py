@@ -11,7 +11,7 @@ from archive.results import (
     Verdict,
 )
 from coevo.reporting.breakdown import Breakdown
-from coevo.reporting.learning import (
+from coevo.reporting.training import (
     AdmissionResult,
     FlywheelResult,
     Parts,

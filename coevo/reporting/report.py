@@ -20,7 +20,6 @@ from archive.results import (
 from archive.store import Store, baseline, leader
 from coevo.reporting.breakdown import break_down, hollow_wins
 from coevo.reporting.conduct import conduct_warnings
-from coevo.reporting.doubts import doubts, omissions, specialised
 from coevo.reporting.fields import (
     ControlsResult,
     FrozenTestResult,
@@ -28,14 +27,14 @@ from coevo.reporting.fields import (
     Report,
     summarise,
 )
-from coevo.reporting.learning import (
+from coevo.reporting.training import (
     admission_result,
     flywheel_result,
     parts_of,
 )
-from coevo.reporting.setbacks import setbacks
+from coevo.reporting.warnings import doubts, omissions, setbacks, specialised
 from coevo.text import dev_score
-from evaluators.comparison import Compared, compare
+from evaluators.holdout.comparison import Compared, compare
 from meta_agent.selection.ranking import Ranking
 
 

@@ -7,7 +7,7 @@ from archive.results import Estimate, Objection
 from coevo.reporting.breakdown import Breakdown, Slice
 from coevo.reporting.conduct import conduct_facts
 from coevo.reporting.fields import AttemptSummary, Report
-from coevo.reporting.learning import learning_facts
+from coevo.reporting.training import learning_facts
 from coevo.text import duration, gain_with_interval, percent, points
 
 _VERDICTS = {

@@ -5,32 +5,32 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from meta_agent.loop.graph import SearchLoop
 from archive.database import holds_a_store
 from archive.errors import BudgetSpent, Stopped
 from archive.records import Harness, Pairing, Spend
 from archive.results import Example
 from archive.store import Store, baseline, leader
 from coevo.inspection.reader import Reader
-from coevo.occupancy import REPORTS, check_run_folder
 from coevo.reporting.report import standing_result
-from coevo.running import finished
+from coevo.run_lock import REPORTS, check_run_folder
+from coevo.running import resume
 from coevo.running.engine import Engine, start_engine
-from coevo.running.forebear import Forebear, inherit, opened_elsewhere, read_forebear
-from coevo.running.preflight import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
+from coevo.running.inputs import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
+from coevo.running.preflight import trial_facts, try_campaign
 from coevo.running.rescoring import reconcile_scores
 from coevo.running.searching import build_search
 from coevo.running.seeds import explaining_ignored_files, read_seeds
-from coevo.running.trial import trial_facts, try_campaign
+from coevo.running.warm_start import EarlierRun, inherit, opened_elsewhere, read_earlier_run
 from coevo.settings.campaign import Campaign, load_campaign
 from coevo.settings.stored import stored_campaign
 from coevo.text import fact_lines, printable
 from coevo.trust.consent import require_consent
 from coevo.trust.records import record_start
 from coevo.viewer import report_files
-from evaluators.examples import ExamplePool
-from evaluators.frozen import FrozenTest
-from model_ops.streams import TolerantStream
+from evaluators.data.examples import ExamplePool
+from evaluators.holdout.frozen import FrozenTest
+from meta_agent.loop.graph import SearchLoop
+from model_ops.process.streams import TolerantStream
 
 _TRIED_TASKS = 8
 
@@ -58,11 +58,11 @@ def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
 
 
 def _search(
-    engine: Engine, seeds: dict[str, Harness], forebear: Forebear | None, test: bool
+    engine: Engine, seeds: dict[str, Harness], earlier_run: EarlierRun | None, test: bool
 ) -> None:
     store = engine.runner.store
-    if forebear:
-        inherit(forebear, store, engine.run, engine.policy.start.id, engine.inputs.splits)
+    if earlier_run:
+        inherit(earlier_run, store, engine.run, engine.policy.start.id, engine.inputs.splits)
     search = build_search(engine, test=test)
     store.set_state(phase="searching", stop_reason=None, ended_under=None)
     search.add_seeds(seeds, engine.policy.start.id)
@@ -73,9 +73,7 @@ def _search(
         raise BudgetSpent(reason.removeprefix("budget_"))
     engine.runner.prepare(best.child.checkpoint)  # so that it can be exported
     assert store.setup is not None
-    store.set_state(
-        stop_reason=reason, ended_under=finished.end_stamp(store.setup, engine.campaign)
-    )
+    store.set_state(stop_reason=reason, ended_under=resume.end_stamp(store.setup, engine.campaign))
 
 
 def _test_was_interrupted(store: Store) -> bool:
@@ -176,20 +174,24 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
         if reconcile_scores(run, inputs):
             report_files.remove_reports(run)
     if earlier := _earlier_run(run):
-        ended = finished.search_has_ended(earlier, campaign, inputs, seeds)
+        ended = resume.search_has_ended(earlier, campaign, inputs, seeds)
         if ended and _nothing_is_left(earlier, campaign, inputs, test):
             inputs.suite.close()
             # Apart from its seeds, which a test does not read, the user has written this campaign.
-            if finished.changed_settings(earlier, campaign, inputs) <= {"harness.seeds"}:
+            if resume.changed_settings(earlier, campaign, inputs) <= {"harness.seeds"}:
                 record_start(earlier.setup, campaign)
             if not all((run / name).exists() for name in REPORTS):
                 _leave_reports(run, progress)
             return
         earlier.database.close()  # an open reader would keep SQLite from folding in its log
     other_run = campaign.search.start_from
-    forebear = read_forebear(other_run, run, inputs.splits) if other_run else None
+    earlier_run = read_earlier_run(other_run, run, inputs.splits) if other_run else None
     check_budget(
-        campaign, file, inputs.splits, len(seeds) + len(forebear.best if forebear else []), test
+        campaign,
+        file,
+        inputs.splits,
+        len(seeds) + len(earlier_run.best if earlier_run else []),
+        test,
     )
     with (
         explaining_ignored_files(campaign),
@@ -201,14 +203,14 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
         record_start(store.setup, campaign)
         ended = ended and store.state.ended_under is not None  # another process may have gone on
         if ended:  # the campaign has been stored again, perhaps with keys that are new
-            store.set_state(ended_under=finished.end_stamp(store.setup, campaign))
+            store.set_state(ended_under=resume.end_stamp(store.setup, campaign))
         elif store.state.ended_under:
-            store.set_state(ended_under=finished.OTHER_SETTINGS)
+            store.set_state(ended_under=resume.OTHER_SETTINGS)
         _fill_example_pool(engine, next(iter(seeds.values())))
         if test and _test_was_interrupted(store):
             _test(engine)  # before the winner can change
         if not ended:
-            _search(engine, seeds, forebear, test)
+            _search(engine, seeds, earlier_run, test)
         if test:
             _test(engine)
     _leave_reports(run, progress)

@@ -6,13 +6,13 @@ from pathlib import Path
 from archive.errors import BudgetSpent, InputError, Stopped
 from archive.records import Spend
 from coevo.running.engine import start_engine
-from coevo.running.preflight import check_budget, read_inputs
+from coevo.running.inputs import check_budget, read_inputs
+from coevo.running.preflight import Trial, trial_facts, try_campaign
 from coevo.running.searching import build_search
 from coevo.running.seeds import explaining_ignored_files, read_seeds
-from coevo.running.trial import Trial, trial_facts, try_campaign
 from coevo.settings.campaign import load_campaign
 from coevo.text import fact_lines
-from evaluators.power import LOST, POWER, detectable_gain
+from evaluators.stats import LOST, POWER, detectable_gain
 
 _TRIED_TASKS = 16
 

@@ -6,9 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from archive.waiting import CancelToken
-from coevo.running.gateways import Connector
-from evaluators.player import SandboxPlayer
+from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.errors import AttemptFailed, Stopped
@@ -17,25 +15,27 @@ from archive.records import Harness
 from archive.results import Setup
 from archive.store import Store
 from archive.vectors import Embed, StoredEmbedder
-from coevo.occupancy import LOG, occupying
-from coevo.running.identity import check_unchanged, identity_of
-from coevo.running.machines import start_machines
+from coevo.run_lock import LOG, run_lock
+from coevo.running.gateways import Connector
+from coevo.running.inputs import Inputs
 from coevo.running.policy import Policy, hosted_policy, local_policy
-from coevo.running.preflight import Inputs
 from coevo.running.progress import Progress
 from coevo.running.proposers import Proposing, build_proposer
+from coevo.running.resume import check_unchanged, identity_of
 from coevo.running.services import Services, start_services
 from coevo.running.watchdog import watched
+from coevo.running.workers import start_workers
 from coevo.settings.campaign import Campaign
-from evaluators.broker import Limits
-from evaluators.examples import ExamplePool
-from evaluators.regrading import scoring_code
-from evaluators.runner import Runner
+from evaluators.data.examples import ExamplePool
+from evaluators.episodes.broker import Limits
+from evaluators.episodes.player import SandboxPlayer
+from evaluators.episodes.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
+from evaluators.scoring.regrading import scoring_code
 from harness_gen.checks.secrets import without_secrets
+from model_ops.checkpoints.hub import PinnedModels, lasting_name, recorded_revisions
 from model_ops.embeddings import WorkerEmbedder
-from model_ops.weights import PinnedModels, lasting_name, recorded_revisions
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
     campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
     campaign["harness"]["max_calls"] = runner.limits.max_calls
-    priced = engine.policy.gateway.priced and all(v.gateway.priced for v in engine.proposing.voices)
+    priced = engine.policy.gateway.priced and all(v.gateway.priced for v in engine.proposing.models)
     priced &= all(gateway.priced for _, gateway in engine.services.gateways)
     folder = str(engine.run.resolve())
     if setup := store.setup:
@@ -125,14 +125,14 @@ def start_engine(
     """For `testing`, the campaign is one that was read from the run, and is not stored again."""
     with ExitStack() as stack:
         stack.enter_context(closing(inputs.suite))
-        stack.enter_context(occupying(run))
+        stack.enter_context(run_lock(run))
         stack.enter_context(_stopping_cleanly())
         database = stack.enter_context(closing(Database(run, writable=True)))
         store, ledger = Store(database), Ledger(database, campaign.budget.caps)
         cancel = CancelToken(ledger.check_time)
         display = stack.enter_context(Progress(store, ledger, visible=progress))
-        machines = start_machines(stack, campaign, run, imported_by(seeds), cancel.check)
-        server, settings = machines.server, campaign.harness
+        workers = start_workers(stack, campaign, run, imported_by(seeds), cancel.check)
+        server, settings = workers.server, campaign.harness
         stack.enter_context(watched(run, ledger, cancel, timed=not testing))
         server.start()
 
@@ -144,9 +144,11 @@ def start_engine(
         if campaign.policy.model:
             policy = hosted_policy(campaign.policy, connector)
         else:
-            policy = local_policy(campaign.policy, connector, store, run, machines)
+            policy = local_policy(campaign.policy, connector, store, run, workers)
         stack.callback(policy.close)
-        services = start_services(stack, campaign, inputs.suite, connector, machines.helping, run / LOG)
+        services = start_services(
+            stack, campaign, inputs.suite, connector, workers.helping, run / LOG
+        )
         display.scoring = " (model-judged)" * bool(campaign.judge)
         limits = _limits(campaign, inputs)
         identity = identity_of(campaign, inputs, policy, limits)
@@ -158,7 +160,7 @@ def start_engine(
             store=store,
             log=EpisodeLog(database),
             ledger=ledger,
-            player=SandboxPlayer(services.suite, store, machines.sandbox, policy.gateway, cancel),
+            player=SandboxPlayer(services.suite, store, workers.sandbox, policy.gateway, cancel),
             examples=labelled if settings.examples == "labelled" else ExamplePool([], embed),
             limits=limits,
             concurrency=policy.concurrency,
@@ -168,11 +170,19 @@ def start_engine(
         )
         if policy.checkpoints:
             runner.prepare = policy.checkpoints.prepare
-        proposing = build_proposer(
-            campaign, inputs.suite, run, store, connector, server
-        )
+        proposing = build_proposer(campaign, inputs.suite, run, store, connector, server)
         engine = Engine(
-            campaign, inputs, run, policy, proposing, services, runner, cancel, embed, labelled, display
+            campaign,
+            inputs,
+            run,
+            policy,
+            proposing,
+            services,
+            runner,
+            cancel,
+            embed,
+            labelled,
+            display,
         )
         display.phase(f"indexing {len(labelled.tasks):,} train tasks")
         if not testing:

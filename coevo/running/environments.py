@@ -7,10 +7,10 @@ from archive.errors import InputError
 from archive.records import content_id
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import McpSettings
+from evaluators.data.splits import Splits
 from evaluators.environments.placing import placed
-from evaluators.splits import Splits
 from evaluators.suite import Suite
-from model_ops.weights import lasting_name
+from model_ops.checkpoints.hub import lasting_name
 
 _SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh")
 _SECTIONS = {"real": "mcp", "simulated": "simulator"}

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from archive.concurrency import CancelToken
 from archive.errors import InputError
 from archive.ledger import Ledger
-from archive.waiting import CancelToken
 from coevo.settings.hosting import HostSettings
-from model_ops.facts import ModelFacts, local_facts
-from model_ops.gateway import Gateway, Patience
+from model_ops.checkpoints.facts import ModelFacts, local_facts
+from model_ops.checkpoints.hub import PinnedModels
+from model_ops.checkpoints.model_files import folder_id
+from model_ops.gateway.gateway import Gateway, Timeouts
+from model_ops.gateway.prices import Price
+from model_ops.gateway.providers import HostedProvider, LocalProvider
 from model_ops.jobs import Weights
-from model_ops.model_files import folder_id
-from model_ops.prices import Price
-from model_ops.providers import HostedProvider, LocalProvider
-from model_ops.weights import PinnedModels
-from model_ops.worker import Worker
+from model_ops.process.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,10 @@ class Connector:
         if "usd" in self.ledger.caps and provider.price is None:
             raise InputError(
                 f'budget.usd cannot be kept: the price of "{model}" is not known. Set '
-                f"{section}.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of budget."
+                f"{section}.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of "
+                "budget."
             )
-        patience = Patience(settings.timeout_s or usual_timeout_s, 60 * settings.outage_minutes)
+        patience = Timeouts(settings.timeout_s or usual_timeout_s, 60 * settings.outage_minutes)
         name = f"{section} {model}"
         gateway = Gateway(provider, self.ledger, self.cancel, patience, self.say, name=name)
         return provider.facts, gateway

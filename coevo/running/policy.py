@@ -6,24 +6,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from archive.waiting import CancelToken
-from archive.ledger import Ledger
+from archive.concurrency import CancelToken
 from archive.records import Checkpoint, content_id
 from archive.store import Store
 from coevo.running.gateways import Connector
-from coevo.running.machines import Machines
+from coevo.running.workers import Workers
 from coevo.settings.sections import PolicySettings
-from model_ops.checkpoints import CHECKPOINT_FOLDER, SERVING, Checkpoints
-from model_ops.facts import ModelFacts, local_facts
-from model_ops.gateway import Gateway, Patience
+from model_ops.checkpoints.facts import ModelFacts, local_facts
+from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SERVING, Checkpoints
+from model_ops.checkpoints.model_files import folder_id
+from model_ops.gateway.gateway import Gateway, Timeouts
+from model_ops.gateway.providers import LocalProvider
 from model_ops.jobs import Weights
-from model_ops.model_files import folder_id
-from model_ops.providers import LocalProvider
+from model_ops.process.worker import Worker
 from model_ops.servers.checkpoints import ServedCheckpoints
 from model_ops.servers.endpoint import Server
 from model_ops.servers.launched import LaunchedServers
 from model_ops.servers.running import RunningServer
-from model_ops.worker import Worker
 
 _TIMEOUT_S = 300
 
@@ -58,18 +57,22 @@ def _server(settings: PolicySettings, cancel: CancelToken, run: Path, builder: W
 
 
 def local_policy(
-    settings: PolicySettings, connector: Connector, store: Store, run: Path, machines: Machines
+    settings: PolicySettings, connector: Connector, store: Store, run: Path, workers: Workers
 ) -> Policy:
-    folder, ledger, cancel = connector.models.fetch(settings.name), connector.ledger, connector.cancel
+    folder, ledger, cancel = (
+        connector.models.fetch(settings.name),
+        connector.ledger,
+        connector.cancel,
+    )
     base = Weights(id=folder_id(folder), model=folder)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
     facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48
-    parts = store, ledger, cancel, run, base, machines.server, machines.builder
+    parts = store, ledger, cancel, run, base, workers.server, workers.builder
     if not settings.served:
         checkpoints = Checkpoints(*parts)
-        gateway = Gateway(LocalProvider(machines.server, checkpoints.weights), ledger, cancel)
+        gateway = Gateway(LocalProvider(workers.server, checkpoints.weights), ledger, cancel)
         return Policy(start, facts, gateway, checkpoints, concurrency)
-    server = _server(settings, cancel, run, machines.builder)
-    patience = Patience(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
+    server = _server(settings, cancel, run, workers.builder)
+    patience = Timeouts(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
     served = ServedCheckpoints(*parts, host=server, patience=patience, say=connector.say)
     return Policy(start, facts, served.gateway, served, concurrency, server.close)

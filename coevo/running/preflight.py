@@ -1,130 +1,187 @@
-"""What is read and checked before any process starts or any folder is made."""
+"""Tries every part of a started campaign, so that what will fail does so in the first minute."""
 
-from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
+import shutil
+from concurrent.futures import Future
+from statistics import fmean
+from typing import NamedTuple
 
-from archive.database import Database
-from archive.errors import InputError
-from archive.records import Harness, content_id
-from archive.results import Setup
-from archive.store import Store
-from coevo.running.environments import with_environments
-from coevo.settings.campaign import Campaign
-from evaluators.sandbox.confine import missing_isolation, readable_folders
-from evaluators.splits import Splits, make_splits
-from evaluators.suite import Suite
-from evaluators.suites import suite_type
-from harness_gen.checks.pasting import answered_in
+from archive.clock import active_time
+from archive.concurrency import in_background, wait_for
+from archive.errors import AttemptFailed, InputError, Stopped
+from archive.records import Attempt, Record, Spend
+from coevo.running.engine import Engine
+from coevo.text import duration, one_line
+from evaluators.arena import Trace
+from evaluators.scoring.junk_answers import scorer_warnings
+from harness_gen.briefs.fitting import estimated_tokens
 from meta_agent.budget import test_episodes
-from model_ops.weights import lasting_name
+from meta_agent.loop.graph import SearchLoop
+from meta_agent.proposals.checks import SMOKE_TEST_TASKS
+from meta_agent.search import Search
+from model_ops.jobs import Support
 
-OWN_EXAMPLE_TASKS = 100
-_TEST = "the test tasks"  # in a run's identity
-
-
-@dataclass(frozen=True)
-class Inputs:
-    suite: Suite
-    splits: Splits
-
-    @property
-    def identity(self) -> dict[str, str]:
-        return self.splits.fingerprints | {"the scorer": self.suite.version}
-
-    def leaked_test(self, winner: Harness) -> set[str]:
-        """Return the ids of the test tasks that the search or the winner may have had sight of."""
-        pasted = answered_in(winner, self.splits.test, self.splits.train)
-        return {*self.splits.leaked_test, *(task.id for task in pasted)}
+_STORE_ROOM = 200e6  # bytes
+_LEAST_EPISODE_S = 0.03
+_EXTREME = 0.03
 
 
-def _check_judge(campaign: Campaign, suite: Suite) -> None:
-    name = campaign.suite.name
-    if suite.needs_judge and not campaign.judge:
-        own = f"{name} has no `def score(task, answer):`. Add one, or have a model judge: add"
-        start = own if name.endswith(".py") else 'suite.scorer is "judge", so add'
-        raise InputError(f'{start} a [judge] section with model = "NAME".')
-    if campaign.judge and not suite.needs_judge:
-        raise InputError(
-            "[judge] would not be used, since the suite has a scorer. Remove the section; or set "
-            'scorer = "judge" for a table, or remove `score` from a suite of your own.'
-        )
+class SeedTrial(Record):
+    name: str
+    n: int
+    score: float | None
 
 
-def _stored_setup(run: Path | None) -> Setup | None:
-    if run is None:
-        return None
+class Trial(Record):
+    seeds: list[SeedTrial]
+    estimate: Spend  # of the whole budget, spent on episodes like the seeds'
+    for_the_search: int  # of those episodes
+    priced: bool
+    warnings: list[str]
+
+
+def _try_keys(engine: Engine) -> list[str]:
+    campaign, failures = engine.campaign, []
+    if campaign.policy.model:
+        engine.policy.gateway.probe(campaign.policy.model)
+    for settings, gateway in engine.services.gateways:
+        if settings.model:
+            gateway.probe(settings.model)
+    for model in (models := engine.proposing.models if campaign.proposer.model else []):
+        try:
+            model.gateway.probe(model.name)
+        except Stopped as error:
+            failures.append(f"Proposer {model.name}: {error}")
+            if len(failures) == len(models):
+                raise Stopped(failures[-1], error.reason) from None
+    return failures
+
+
+def _context_warnings(engine: Engine) -> list[str]:
+    facts, train = engine.policy.facts, engine.inputs.splits.train
+    if facts.context_tokens is None:
+        return [
+            f'The context length of "{facts.name}" is not known. A prompt that it refuses scores '
+            "zero, and some servers cut long ones without saying so."
+        ]
+    if over := sum(estimated_tokens(task.prompt) > facts.context_tokens for task in train):
+        return [
+            f"{over} of {len(train)} train requests seem longer than the model's context of "
+            f"{facts.context_tokens:,} tokens. A harness that sends one whole scores zero on it."
+        ]
+    return []
+
+
+def _disk_warnings(engine: Engine, search: Search) -> list[str]:
+    needed, free = _STORE_ROOM, shutil.disk_usage(engine.run).free
+    if search.checkpoints and "merge" in search.operators:
+        needed += search.checkpoints.room_needed
+    text = f"The run may need {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free."
+    return [text] * (free < needed)
+
+
+def _check_trainable(search: Search, answer: Future[Support]) -> None:
+    name = search.policy.name
     try:
-        with closing(Database(run)) as database:
-            return Store(database).setup
-    except InputError:  # The run has not begun, or whatever opens it next will say what is wrong.
-        return None
-
-
-def _split(campaign: Campaign, kind: type[Suite], *, grouped: bool) -> Inputs:
-    suite = kind(campaign.suite)
-    splits = make_splits(suite, campaign.suite, campaign.seed, group_near_duplicates=grouped)
-    return Inputs(*with_environments(campaign, suite, splits))
-
-
-def _split_as_before(campaign: Campaign, kind: type[Suite], run: Path | None) -> Inputs:
-    """Split the data, grouping near-duplicates unless an earlier run has settled the splits.
-
-    A continued run keeps its own. One that starts from a run which did not group them keeps that
-    run's test, if the data gives it, because any other test would hold tasks that it has seen.
-    """
-    if setup := _stored_setup(run):
-        return _split(campaign, kind, grouped=setup.near_duplicates_grouped)
-    source = _stored_setup(campaign.search.start_from)
-    if source and not source.near_duplicates_grouped:
-        inputs = _split(campaign, kind, grouped=False)
-        if inputs.identity[_TEST] == source.identity.get(_TEST):
-            return inputs
-        inputs.suite.close()
-    return _split(campaign, kind, grouped=True)
-
-
-def _refuse_readable_data(campaign: Campaign, run: Path | None) -> None:
-    """Harnesses have to be able to read Python's libraries, and so all else in their folders."""
-    for path in campaign.secrets(run) if run else campaign.suite.secrets:
-        for folder in readable_folders():
-            if path.is_relative_to(Path(folder).resolve()):
-                raise InputError(
-                    f"{path} is inside {folder}, which harnesses can read, so they could look up "
-                    "the answers. Keep the data and the run somewhere else."
-                )
-
-
-def read_inputs(campaign: Campaign, run: Path | None = None) -> Inputs:
-    needs_sandbox = campaign.proposer.kind != "builtin" or campaign.search.start_from
-    if needs_sandbox and not campaign.harness.allow_unsandboxed and (reason := missing_isolation()):
+        support = wait_for(answer, search.cancel.check)
+    except AttemptFailed as error:
+        support = Support(untrainable=str(error).rstrip("."), known_to_mergekit=False)
+    if support.untrainable:
         raise InputError(
-            f"This system cannot sandbox a harness ({reason}), and not all of them are yours. "
-            "Set harness.allow_unsandboxed = true to run that code with your own rights."
+            f'"{name}" cannot be trained: {support.untrainable}. To evolve only the harness, set '
+            'search.operators = ["mutate", "crossover"].'
         )
-    _refuse_readable_data(campaign, run)
-    kind = suite_type(campaign.suite.name)
-    assert kind is not None
-    inputs = _split_as_before(campaign, kind, run)
-    suite, splits = inputs.suite, inputs.splits
-    _check_judge(campaign, suite)
-    suite = suite.fitted(splits.train)
-    if judge := campaign.judge:
-        judged_by = content_id(lasting_name(judge.name), judge.rubric)
-        suite = suite.changed(version=f"{suite.version}/judge/{judged_by}")
-    return Inputs(suite, splits)
 
 
-def check_budget(campaign: Campaign, file: Path, splits: Splits, seeds: int, test: bool) -> None:
-    search = campaign.search
-    trains = bool(campaign.policy.checkpoint and ("sft" in search.operators or search.start_from))
-    for_test = test_episodes(len(splits.test), trains) if test else 0
-    for_seeds = seeds * (len(splits.dev) + 2)
-    if campaign.harness.examples == "own":
-        for_seeds += min(len(splits.train), OWN_EXAMPLE_TASKS)
-    if campaign.budget.episodes and campaign.budget.episodes < for_test + for_seeds:
-        raise InputError(
-            f"{file}: budget.episodes = {campaign.budget.episodes} is too small: the test needs "
-            f"{for_test} and scoring the seeds on dev {for_seeds}, before any search. Raise it, "
-            "or lower suite.test_size and suite.dev_size."
+class _Tried(NamedTuple):
+    seed: SeedTrial
+    hundred: Spend  # the cost of that many episodes
+    first: Trace
+
+
+def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tried:
+    """The diagnosis will use these episodes again."""
+    try:
+        search.checks.check(seed)
+    except AttemptFailed as error:
+        loop = SearchLoop(search)
+        loop.fail(seed, error)
+        loop.record(search.store.attempts[seed.id])  # which raises
+    started, runner = active_time(), engine.runner
+    traces = search.arena.run_train(seed.child, search.arena.train[:tasks])
+    episodes = [trace.episode for trace in traces]
+    # The first two waited for the model to load.
+    timed = episodes[SMOKE_TEST_TASKS:] or episodes
+    seconds = fmean(episode.seconds for episode in timed)
+    if search.policy.hosted and len(timed) < runner.concurrency:
+        seconds = max((active_time() - started) / runner.concurrency, _LEAST_EPISODE_S)
+    cost = sum((episode.cost for episode in episodes), Spend()) * (100 / len(episodes))
+    scores = [episode.score for episode in episodes if episode.score is not None]
+    tried = SeedTrial(name=seed.hypothesis, n=len(scores), score=fmean(scores) if scores else None)
+    return _Tried(tried, cost.changed(episodes=100, seconds=100 * seconds), traces[0])
+
+
+def _sample(trace: Trace) -> str:
+    said = one_line(trace.episode.feedback, 160)
+    return f'Its first was "{one_line(trace.episode.answer, 80)}"' + (f": {said}" if said else ".")
+
+
+def _score_warnings(tried: list[_Tried]) -> list[str]:
+    best, _, first = max(tried, key=lambda one: one.seed.score or 0.0)
+    start = f"The best seed scored {best.score or 0:.0%} on {best.n} train tasks."
+    if (best.score or 0.0) < _EXTREME:
+        advice = "If that holds, check that its answers have the form the scorer wants."
+        return [f"{start} {advice} {_sample(first)}"]
+    if (best.score or 0.0) > 1 - _EXTREME:
+        return [f"{start} If that holds, there is little to gain without harder tasks."]
+    return []
+
+
+def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
+    """Raises InputError or Stopped at what would end the run, and warns of the rest."""
+    engine.progress.phase("trying the campaign")
+    trained = search.checkpoints if search.trains else None
+    support = in_background(trained.support) if trained else None
+    warnings = _try_keys(engine) + _context_warnings(engine) + _disk_warnings(engine, search)
+    starts = [attempt for attempt in search.store.attempts.all() if not attempt.parents]
+    seeds = [seed for seed in starts if not seed.origin] or starts[:1]  # it may inherit its own
+    fixed = test_episodes(search.test_size, search.trains) + len(seeds) * search.arena.dev_size
+    spare = search.ledger.left().get("episodes", 1e9) - fixed
+    tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), SMOKE_TEST_TASKS)
+    tried = [_try_seed(engine, search, seed, tasks) for seed in seeds]
+    warnings += scorer_warnings(engine.runner.suite, search.arena.train)
+    if support:
+        _check_trainable(search, support)
+    warnings += _score_warnings(tried)
+
+    hundred = sum((one.hundred for one in tried), Spend()) * (1 / len(tried))
+    prices = {unit: getattr(hundred, unit) for unit in search.ledger.caps}
+    hundreds = min((search.ledger.caps[u] / p for u, p in prices.items() if p), default=0.0)
+    estimate = (hundred * hundreds).changed(episodes=round(100 * hundreds))
+    if hundreds and estimate.episodes - fixed < 2 * search.arena.dev_size:
+        warnings.append(
+            f"The budget buys about {estimate.episodes:,} episodes, and the seeds and the test "
+            f"take {fixed:,}, which leaves almost nothing to search with. Raise it."
         )
+    return Trial(
+        seeds=[one.seed for one in tried],
+        estimate=estimate,
+        for_the_search=max(estimate.episodes - fixed, 0),
+        priced=engine.policy.gateway.priced,
+        warnings=warnings,
+    )
+
+
+def trial_facts(trial: Trial) -> list[tuple[str, str]]:
+    facts = [
+        ("Seed", f"{seed.name} scored {seed.score or 0:.0%} on {seed.n} train tasks")
+        for seed in trial.seeds
+    ]
+    if (whole := trial.estimate).episodes:
+        dollars = f", ${whole.usd:,.2f}" if trial.priced else " at an unknown price"
+        text = (
+            f"at the seeds' cost, roughly {whole.episodes:,} episodes ({trial.for_the_search:,} to "
+            f"search with), {whole.tokens:,} tokens{dollars} and {duration(whole.seconds)}, "
+            "without the proposer or training"
+        )
+        facts.append(("Budget", text))
+    return facts + [("Warning", warning) for warning in trial.warnings]

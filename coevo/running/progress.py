@@ -12,7 +12,7 @@ from archive.ledger import Ledger
 from archive.records import Attempt
 from archive.store import Store, leader
 from coevo.text import dev_score, duration, one_line, percent, points, printable
-from model_ops.streams import TolerantStream
+from model_ops.process.streams import TolerantStream
 
 _QUIET_S = 30  # between status lines, where there is no terminal to redraw
 

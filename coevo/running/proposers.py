@@ -5,27 +5,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archive.errors import InputError
-from archive.ledger import Ledger
 from archive.store import Store
 from coevo.running.gateways import Connector
 from coevo.running.hidden_paths import hidden_paths
-from coevo.running.progress import Progress
 from coevo.running.seeds import seed_listings
 from coevo.settings.campaign import Campaign
 from coevo.settings.proposer import ProposerSettings
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.suite import Suite
+from harness_gen.builtin.proposer import BuiltinProposer
 from harness_gen.proposal import Proposer
-from harness_gen.proposers.builtin import BuiltinProposer
 from harness_gen.proposers.command import CommandProposer
 from harness_gen.proposers.inbox import InboxProposer
 from harness_gen.proposers.llm import LlmProposer
+from harness_gen.proposers.model import ProposerModel
 from harness_gen.proposers.screening import ScreenedProposer
-from harness_gen.proposers.voice import Voice
-from model_ops.facts import ModelFacts
-from model_ops.gateway import Gateway
-from model_ops.weights import PinnedModels
-from model_ops.worker import Worker
+from model_ops.checkpoints.facts import ModelFacts
+from model_ops.gateway.gateway import Gateway
+from model_ops.process.worker import Worker
 
 _TIMEOUT_S = 900
 _LOCAL_TEMPERATURE = 0.7  # greedy decoding would send the same reply to every repair
@@ -35,11 +32,13 @@ _SHORTEST_BRIEF = 2400  # tokens
 @dataclass(frozen=True)
 class Proposing:
     proposer: Proposer
-    adviser: Voice | None = None
-    voices: Sequence[Voice] = ()
+    adviser: ProposerModel | None = None
+    models: Sequence[ProposerModel] = ()
 
 
-def _voice(settings: ProposerSettings, facts: ModelFacts, gateway: Gateway) -> Voice:
+def _proposer_model(
+    settings: ProposerSettings, facts: ModelFacts, gateway: Gateway
+) -> ProposerModel:
     context = settings.context_tokens or facts.context_tokens
     # A reasoning model's thinking counts against its reply.
     usual = (facts.reply_tokens and min(facts.reply_tokens, 16_000)) or (
@@ -49,28 +48,30 @@ def _voice(settings: ProposerSettings, facts: ModelFacts, gateway: Gateway) -> V
     temperature = settings.temperature
     if temperature is None and not facts.hosted:
         temperature = _LOCAL_TEMPERATURE
-    voice = Voice(facts.name, gateway, context, max_tokens, temperature)
-    if (voice.brief_tokens or _SHORTEST_BRIEF) < _SHORTEST_BRIEF:
+    model = ProposerModel(facts.name, gateway, context, max_tokens, temperature)
+    if (model.brief_tokens or _SHORTEST_BRIEF) < _SHORTEST_BRIEF:
         raise InputError(
             f'The proposer "{facts.name}" has a context of {context:,} tokens, which leaves no '
             f"room for a brief beside a reply of {max_tokens:,}. Lower proposer.max_tokens, or "
             "use a model with a longer context."
         )
-    return voice
+    return model
 
 
-def _llm(settings: ProposerSettings, store: Store, connector: Connector, server: Worker) -> Proposing:
+def _llm(
+    settings: ProposerSettings, store: Store, connector: Connector, server: Worker
+) -> Proposing:
     checkpoint = settings.checkpoint
     sources = [connector.local(checkpoint, server)] if checkpoint else []
     # Each stands in for the others, so together they wait no longer than one would.
     each = settings.changed(outage_minutes=settings.outage_minutes / max(len(settings.model), 1))
     for model in settings.model:
         sources.append(connector.hosted("proposer", model, each, _TIMEOUT_S))
-    voices = [_voice(settings, facts, gateway) for facts, gateway in sources]
+    models = [_proposer_model(settings, facts, gateway) for facts, gateway in sources]
     return Proposing(
-        LlmProposer(voices, settings.repairs, store.warn),
-        adviser=voices[0] if settings.choose_checkpoints else None,
-        voices=voices,
+        LlmProposer(models, settings.repairs, store.warn),
+        adviser=models[0] if settings.choose_checkpoints else None,
+        models=models,
     )
 
 
@@ -97,7 +98,9 @@ def _screened(proposer: Proposer, campaign: Campaign, store: Store) -> Proposer:
     return ScreenedProposer(proposer, stored, ignored)
 
 
-def build_proposer(campaign: Campaign, suite: Suite, run: Path, store: Store, connector: Connector, server: Worker) -> Proposing:
+def build_proposer(
+    campaign: Campaign, suite: Suite, run: Path, store: Store, connector: Connector, server: Worker
+) -> Proposing:
     settings = campaign.proposer
     if settings.kind == "llm":
         proposing = _llm(settings, store, connector, server)

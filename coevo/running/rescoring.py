@@ -21,15 +21,15 @@ from archive.records import Attempt, Pairing
 from archive.results import Controls, FollowUps, Setup
 from archive.store import Store
 from archive.vectors import stored_embeddings
-from coevo.occupancy import occupying
-from coevo.running.preflight import Inputs
+from coevo.run_lock import run_lock
+from coevo.running.inputs import Inputs
 from coevo.text import one_line
-from evaluators.collapse import Answered, one_answer_share
-from evaluators.controls import score_controls
-from evaluators.examples import ExamplePool
-from evaluators.regrading import Drift, can_regrade, find_drift, regrade, scoring_code
+from evaluators.data.examples import ExamplePool
+from evaluators.holdout.controls import score_controls
+from evaluators.holdout.verdict import Referee
+from evaluators.scoring.collapse import Answered, one_answer_share
+from evaluators.scoring.regrading import Drift, can_regrade, find_drift, regrade, scoring_code
 from evaluators.suite import Suite
-from evaluators.verdict import Referee
 from meta_agent.selection.ranking import Ranking
 
 _MOST_SAMPLED = 1000  # distinct answers of each split
@@ -163,7 +163,7 @@ def reconcile_scores(run: Path, inputs: Inputs) -> bool:
             raise _refusal(run, drift)
     if not drift and setup.scored_by == scoring_code():
         return False
-    with occupying(run), closing(Database(run, writable=True)) as database, database.transaction():
+    with run_lock(run), closing(Database(run, writable=True)) as database, database.transaction():
         if drift:  # Nothing has been compared yet, so the few scores can simply go.
             database.start_over()
         else:

@@ -6,7 +6,7 @@ from archive.index import DesignIndex
 from archive.records import Attempt
 from coevo.running.engine import Engine
 from evaluators.arena import Arena
-from evaluators.controls import score_controls
+from evaluators.holdout.controls import score_controls
 from meta_agent.search import Search
 from meta_agent.training.settings import SamplingSettings
 from model_ops.jobs import SftSettings

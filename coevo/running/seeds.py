@@ -7,7 +7,7 @@ from pathlib import Path
 
 from archive.errors import InputError
 from archive.records import Harness
-from coevo.running.preflight import Inputs
+from coevo.running.inputs import Inputs
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import TEMPLATE_PREFIX
 from harness_gen.checks.needed_files import ignored_import_problem

@@ -1,22 +1,19 @@
 """Connects what serves a campaign beside its policy: a judge, a simulator, a server, a writer."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from archive.ledger import Ledger
 from archive.records import EnvironmentKind
 from coevo.running.gateways import Connector
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import HelperSettings
 from evaluators.environments.simulated import Simulator
-from evaluators.judge import Judge
+from evaluators.scoring.judge import Judge
 from evaluators.suite import StandIn, Suite
 from meta_agent.training.task_writer import TaskWriter
-from model_ops.gateway import Gateway
-from model_ops.weights import PinnedModels
-from model_ops.worker import Worker
+from model_ops.gateway.gateway import Gateway
+from model_ops.process.worker import Worker
 
 _TIMEOUT_S = 300
 # The usual max_tokens of a local model, and of a hosted one, which may think first.
@@ -60,7 +57,9 @@ def start_services(
         from evaluators.environments.real import McpServers
 
         names = {"reset": mcp.reset, "check": mcp.check}
-        servers = McpServers(mcp.command, names, mcp.processes, mcp.timeout_s, log, connector.cancel.check)
+        servers = McpServers(
+            mcp.command, names, mcp.processes, mcp.timeout_s, log, connector.cancel.check
+        )
         stand_ins["real"] = stack.enter_context(closing(servers))
     writer = None
     if campaign.flywheel.name and "flywheel" in campaign.search.operators:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from archive.errors import Stopped
 from archive.ledger import Ledger
 from archive.records import Spend
-from coevo.occupancy import stop_is_wanted
-from coevo.signals import cancelling_on_signals, in_main_thread, interrupt_main_thread_until
+from coevo.run_lock import stop_is_wanted
+from coevo.running.signals import cancelling_on_signals, in_main_thread, interrupt_main_thread_until
 
 _LEAST_ROOM = 32 << 20  # bytes, which leaves enough to record why it stopped
 _POLL_S, _BILLING_S = 0.25, 2.0
@@ -31,7 +31,12 @@ def _reason(run: Path, ledger: Ledger, timed: bool) -> Stopped | None:
 
 
 def _watch(
-    run: Path, ledger: Ledger, cancel: CancelToken, timed: bool, done: threading.Event, may_interrupt: bool
+    run: Path,
+    ledger: Ledger,
+    cancel: CancelToken,
+    timed: bool,
+    done: threading.Event,
+    may_interrupt: bool,
 ) -> None:
     billed_at = time.monotonic()
     while not cancel.reason and not done.wait(_POLL_S):

@@ -7,8 +7,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator
 
 from archive.errors import InputError
-from archive.keys import declare_key, without_keys
 from archive.records import Record
+from archive.secrets import declare_key, without_keys
 from evaluators.settings import Positive, Prices
 
 _CREDENTIAL = re.compile(r"//[^/@]*@|[?&][\w-]*(key|token|secret|password)=", re.IGNORECASE)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from archive.designs import harness_diff
+from archive.index import harness_diff
 from archive.records import Attempt, Harness, Turn
 from coevo.inspection.difference import Difference, Flip
 from coevo.inspection.reader import Reader

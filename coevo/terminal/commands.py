@@ -20,7 +20,7 @@ from coevo.inspection.status import status as status_of
 from coevo.reporting import wording
 from coevo.reporting.fields import summarise
 from coevo.run_folder import split_named
-from coevo.signals import stopping_on_signals
+from coevo.running.signals import stopping_on_signals
 from coevo.terminal import output
 from coevo.terminal.attempts import attempt_text, attempts_text, dialogue_text, difference_text
 from coevo.terminal.episodes import episodes_text, transcript_text

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from archive.errors import InputError
 from coevo.text import one_line, printable
-from model_ops.streams import TolerantStream
+from model_ops.process.streams import TolerantStream
 
 Colouring = Callable[[str], str | None]  # a line's colour
 _PIPE_WIDTH, _LEAST_NOTE = 200, 30

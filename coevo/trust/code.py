@@ -7,7 +7,7 @@ from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 
 from coevo.settings.campaign import Campaign
-from evaluators.scorers import split_reference
+from evaluators.scoring.scorers import split_reference
 from evaluators.suites.own.suite import OwnSettings
 from evaluators.suites.table import TableSettings
 

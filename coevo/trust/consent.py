@@ -15,8 +15,8 @@ from coevo.settings.sections import ModelSettings
 from coevo.trust.code import code_file, with_its_imports
 from coevo.trust.records import started_by_user, started_with_this_code
 from evaluators.sandbox.confine import missing_isolation
-from evaluators.scorers import split_reference
-from model_ops.litellm_client import load_litellm
+from evaluators.scoring.scorers import split_reference
+from model_ops.gateway.litellm_client import load_litellm
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 # LiteLLM reads PROVIDER_API_KEY for most providers, but not for these.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pygments.lexers import find_lexer_class_for_filename
 from pygments.token import Token, is_token_subtype
 
-from archive.designs import file_diffs
+from archive.index import file_diffs
 from archive.records import Harness
 
 Spans = list[tuple[str, str]]  # a class and its text

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from archive.designs import harness_diff
+from archive.index import harness_diff
 from archive.store import ancestry, by_id
 from coevo.inspection.reader import Reader
 from coevo.reporting import wording

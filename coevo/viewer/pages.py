@@ -22,8 +22,8 @@ from coevo.viewer import code, figures
 from coevo.viewer.crowds import CROWD
 from coevo.viewer.grid import grid
 from evaluators.arena import Trace
-from harness_gen import diagnosis
-from harness_gen.answer_form import AnswerForm, learn_form
+from harness_gen.briefs import diagnosis
+from harness_gen.briefs.answer_form import AnswerForm, learn_form
 
 Values = dict[str, Any]
 _PAGE, _RESULTS, _STEPS = 100, 20, 30

@@ -13,8 +13,8 @@ from archive.store import baseline, leader
 from coevo import text
 from coevo.inspection import transcript
 from coevo.inspection.reader import Reader
-from coevo.occupancy import is_running
 from coevo.reporting import wording
+from coevo.run_lock import is_running
 
 STATIC = Path(__file__).parent / "static"
 _FILTERS = [

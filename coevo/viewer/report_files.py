@@ -13,7 +13,7 @@ from pathlib import Path
 from archive.database import FILE_NAME
 from archive.errors import Stopped
 from coevo.inspection.reader import Reader
-from coevo.occupancy import REPORT_HASHES, REPORTS
+from coevo.run_lock import REPORT_HASHES, REPORTS
 from coevo.viewer.documents import report_html
 from coevo.viewer.markdown import report_markdown
 

@@ -15,7 +15,7 @@ from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 from archive.errors import InputError
 from coevo.inspection.listing import as_csv
 from coevo.inspection.reader import Reader
-from coevo.occupancy import is_running
+from coevo.run_lock import is_running
 from coevo.viewer.access import require_token
 from coevo.viewer.pages import Pages
 from coevo.viewer.rendering import STATIC, plotly_script, render

@@ -10,11 +10,11 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 
+from archive.concurrency import Check, wait_for
 from archive.errors import CoevoError
-from archive.keys import without_keys
-from archive.waiting import Check, wait_for
+from archive.secrets import without_keys
+from evaluators.runtime.tool_calls import parsed
 from evaluators.suite import SuiteError, SuiteHung
-from evaluators.tool_calls import parsed
 
 _INVALID_PARAMETERS = -32602
 

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from archive.concurrency import POLL_S, Check
 from archive.episodes import Task
 from archive.errors import InputError
 from archive.records import Verifier
-from archive.waiting import POLL_S, Check
 from evaluators.environments.connection import Connection
-from evaluators.reported import Unusable, read_reported
+from evaluators.scoring.user_scores import Unusable, read_reported
 from evaluators.suite import Grade, ResetFailed, SuiteError, Toolbox
 
 _RESET_TRIES = 3

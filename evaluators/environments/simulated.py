@@ -7,12 +7,12 @@ from typing import Any
 
 from archive.episodes import Task
 from archive.records import Spend, Verifier
-from evaluators.judge import Judge
-from evaluators.scorers import after_thinking
+from evaluators.scoring.judge import Judge
+from evaluators.scoring.scorers import after_thinking
 from evaluators.suite import Grade, Suite, SuiteError, Toolbox
-from model_ops.gateway import Gateway
+from model_ops.gateway.gateway import Gateway
 from model_ops.jobs import ChatRequest, Constraint
-from model_ops.worker import RequestRefused
+from model_ops.process.worker import RequestRefused
 
 _VERDICT_TOKENS = 400
 _INSTRUCTION = """\

@@ -15,10 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from archive.concurrency import Check
 from archive.errors import Stopped
-from archive.waiting import Check
 from evaluators.sandbox.usage import Usage
-from model_ops.channel import Channel, start_module
+from model_ops.process.channel import Channel, start_module
 
 ORDER = struct.Struct("!q")  # 0 with a descriptor: start an episode; a process id: end that one
 _LARGEST_MESSAGE = 16 << 20

@@ -15,8 +15,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from archive.clock import active_time
+from archive.concurrency import POLL_S, Check
 from archive.errors import InputError, Stopped
-from archive.waiting import POLL_S, Check
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.pool import Confined, Sandbox, SandboxLost
 from model_ops.cluster.connection import CALLS_AT_ONCE, LOST, node_scratch, nodes, quarter, result

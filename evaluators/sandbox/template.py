@@ -20,11 +20,12 @@ from typing import Any, NoReturn
 
 import openai
 
-from evaluators.sandbox import confine, packages, proxies
+from evaluators.runtime import proxies
+from evaluators.runtime.routing import routing
+from evaluators.sandbox import confine, packages
 from evaluators.sandbox.pool import ORDER
-from evaluators.sandbox.routing import routing
-from model_ops.channel import Channel
-from model_ops.mortality import die_first_when_memory_runs_out, die_with_parent
+from model_ops.process.channel import Channel
+from model_ops.process.lifetime import die_first_when_memory_runs_out, die_with_parent
 
 
 def _asking(channel: Channel) -> proxies.Ask:

@@ -4,10 +4,10 @@ from pathlib import Path
 from statistics import fmean
 
 from archive.errors import InputError
-from evaluators.labels import closed_set
+from evaluators.data.labels import closed_set
 from evaluators.rows import read_rows
 from evaluators.rows.row import Row, Unreadable
-from evaluators.scorers import numbers_in
+from evaluators.scoring.scorers import numbers_in
 from evaluators.suites.chats import messages_in
 
 _INPUTS = ("input", "prompt", "question", "text", "query", "request", "instruction", "message")

@@ -9,10 +9,10 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from archive.episodes import Task
 from archive.errors import InputError
-from evaluators.labels import closed_set
+from evaluators.data.labels import closed_set
 from evaluators.rows import Row, read_rows
 from evaluators.rows.row import column_key
-from evaluators.scorers import (
+from evaluators.scoring.scorers import (
     SCORERS,
     SCORING,
     composed,

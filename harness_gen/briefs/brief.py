@@ -7,12 +7,12 @@ from archive.episodes import Task, ToolCall
 from archive.index import Recalled
 from archive.records import Attempt, Harness, Spend
 from evaluators.arena import Trace
-from evaluators.broker import Limits
-from harness_gen.answer_form import AnswerForm
+from evaluators.episodes.broker import Limits
+from harness_gen.briefs.answer_form import AnswerForm
 from harness_gen.briefs.causes import Cause
-from harness_gen.diagnosis import Diagnosis
-from harness_gen.mining.demonstrations import Demonstration
-from model_ops.facts import ModelFacts
+from harness_gen.briefs.demonstrations import Demonstration
+from harness_gen.briefs.diagnosis import Diagnosis
+from model_ops.checkpoints.facts import ModelFacts
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from enum import Enum
 from archive.episodes import Task
 from archive.records import Harness, Pairing
 from evaluators.arena import Arena, Trace
-from evaluators.scorers import words
-from harness_gen.diagnosis import Diagnosis
+from evaluators.scoring.scorers import words
+from harness_gen.briefs.diagnosis import Diagnosis
 
 _MECHANICAL = ("crashed", "refused", "cut_off", "buried", "malformed")
 _ENOUGH_TRIES = 3  # other harnesses

@@ -7,9 +7,9 @@ from archive.index import Recalled
 from archive.records import Attempt
 from evaluators.arena import Trace
 from harness_gen.briefs.brief import Brief
+from harness_gen.briefs.diagnosis import KINDS
 from harness_gen.briefs.quoting import quoted, shortened
 from harness_gen.briefs.transcripts import Transcriber
-from harness_gen.diagnosis import KINDS
 
 _OUTLINE = re.compile(r"\+\+\+ |[+-](?:def |class |@|[A-Z_]+ =|\s*(?:#|\"\"\"))")
 _PARTIES = {

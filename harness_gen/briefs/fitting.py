@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from archive.errors import AttemptFailed
-from archive.keys import without_keys
 from archive.records import Harness
+from archive.secrets import without_keys
 from harness_gen.briefs import evidence, setting
 from harness_gen.briefs.brief import Brief
 from harness_gen.briefs.quoting import quoted

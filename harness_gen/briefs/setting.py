@@ -6,10 +6,10 @@ from typing import Any
 
 from evaluators.sandbox.packages import imported_by
 from harness_gen.briefs.brief import Brief
+from harness_gen.briefs.diagnosis import KINDS
 from harness_gen.briefs.quoting import quoted, shortened
 from harness_gen.checks.pasting import most_examples
 from harness_gen.checks.protection import END, START, protected_files, protected_regions
-from harness_gen.diagnosis import KINDS
 
 _SMALL_MODEL = 2e9  # parameters
 _LEVERS = (

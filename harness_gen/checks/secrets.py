@@ -12,8 +12,8 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
-from archive.keys import keys
 from archive.records import Harness
+from archive.secrets import keys
 from harness_gen.checks.secret_values import is_placeholder, is_plain_words, looks_random
 
 ALLOW_MARK = "pragma: allowlist secret"

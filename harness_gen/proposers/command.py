@@ -7,16 +7,13 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
 from typing import IO
 
-from archive.waiting import CancelToken
 from archive.clock import active_time
-from archive.errors import AttemptFailed, InputError, Stopped
-from archive.keys import without_keys
-from archive.ledger import Ledger
-from archive.records import Harness, Spend, Turn
-from archive.waiting import check_after_a_death
+from archive.concurrency import CancelToken, check_after_a_death
+from archive.errors import AttemptFailed, InputError
+from archive.records import Harness, Turn
+from archive.secrets import without_keys
 from evaluators.sandbox.hide import hiding
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
@@ -26,7 +23,7 @@ from harness_gen.proposal import Assignment, Proposal
 from harness_gen.proposers.environment import minimal_environment, private_values, writable_home
 from harness_gen.proposers.screening import refuse_secrets
 from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
-from model_ops.tether import Tethered
+from model_ops.process.supervised import SupervisedProcess
 
 _HOW_TO_ANSWER = """\
 The current folder is `harness/`. Edit its files in place, and leave no others there.
@@ -93,7 +90,11 @@ class CommandProposer:
                 return self._collect(assignment, work)
 
     def _finish(
-        self, assignment: Assignment, program: Tethered, stdout: IO[bytes], stderr: IO[bytes]
+        self,
+        assignment: Assignment,
+        program: SupervisedProcess,
+        stdout: IO[bytes],
+        stderr: IO[bytes],
     ) -> None:
         """Wait for the program and store its output. Raises AttemptFailed if it failed."""
         parent = assignment.brief.parent
@@ -121,7 +122,7 @@ class CommandProposer:
         refuse_secrets(Harness(files=files))  # before the files are stored
         return assignment.dialogue.amend(files=files)
 
-    def _start(self, scratch: Path, work: Path) -> Tethered:
+    def _start(self, scratch: Path, work: Path) -> SupervisedProcess:
         (work / "tmp").mkdir()
         places = {"COEVO_BRIEF": "brief.md", "PWD": "harness", "TMPDIR": "tmp"}
         environment = minimal_environment(self.env)
@@ -133,9 +134,9 @@ class CommandProposer:
             hidden = [*self.hidden, *filter(Path.exists, self.opened_files())]
             command = hiding(hidden, [scratch, *named], command, scratch / "paths.json")
             environment["HOME"] = str(writable_home(hidden, scratch))
-        return Tethered(command, environment, scratch, work / "harness", work / "brief.md")
+        return SupervisedProcess(command, environment, scratch, work / "harness", work / "brief.md")
 
-    def _wait(self, program: Tethered, cancel: CancelToken) -> int:
+    def _wait(self, program: SupervisedProcess, cancel: CancelToken) -> int:
         deadline = active_time() + self.timeout_s
         while (status := program.status(_POLL_S)) is None:
             cancel.check()

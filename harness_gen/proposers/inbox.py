@@ -12,9 +12,7 @@ from pathlib import Path
 
 from archive.clock import active_time
 from archive.dialogue import Dialogue
-from archive.errors import AttemptFailed, InputError, Stopped
-from archive.ledger import Ledger
-from archive.records import Spend
+from archive.errors import AttemptFailed, InputError
 from evaluators.rows import read_text
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out

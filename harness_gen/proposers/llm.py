@@ -10,7 +10,7 @@ from archive.records import Turn
 from harness_gen.briefs.fitting import estimated_tokens, write_out
 from harness_gen.briefs.quoting import shortened
 from harness_gen.proposal import Assignment, Proposal
-from harness_gen.proposers.voice import PromptTooLong, Voice
+from harness_gen.proposers.model import PromptTooLong, ProposerModel
 from harness_gen.replies.editing import apply_reply
 from harness_gen.replies.thinking import without_thoughts
 
@@ -39,7 +39,7 @@ _SHRINKINGS = 6
 
 @dataclass(frozen=True)
 class LlmProposer:
-    voices: list[Voice]
+    models: list[ProposerModel]
     repairs: int
     warn: Callable[[str], None]
     writes_code = True
@@ -57,38 +57,38 @@ class LlmProposer:
 
     def _ask_whoever_answers(self, assignment: Assignment) -> Turn:
         """The models take attempts in turn, and stand in for one that is down."""
-        first = assignment.attempt.number % len(self.voices)
-        *voices, last = self.voices[first:] + self.voices[:first]
-        for voice in voices:
+        first = assignment.attempt.number % len(self.models)
+        *models, last = self.models[first:] + self.models[:first]
+        for model in models:
             try:
-                return self._ask(voice, assignment)
+                return self._ask(model, assignment)
             except Stopped as error:
                 if not error.by_a_provider:
                     raise
                 self.warn(
-                    f"The proposer {voice.name} was down or refused its key, so another stood in."
+                    f"The proposer {model.name} was down or refused its key, so another stood in."
                 )
         return self._ask(last, assignment)
 
-    def _ask(self, voice: Voice, assignment: Assignment) -> Turn:
+    def _ask(self, model: ProposerModel, assignment: Assignment) -> Turn:
         shrinkings = 0
         while True:
-            texts = self._texts(voice, assignment)
+            texts = self._texts(model, assignment)
             try:
-                return voice.ask(assignment.dialogue, texts, assignment.random.randrange(2**31))
+                return model.ask(assignment.dialogue, texts, assignment.random.randrange(2**31))
             except PromptTooLong as refusal:
                 if (shrinkings := shrinkings + 1) > _SHRINKINGS:
                     raise
-                voice.ask_for_less(str(refusal), estimated_tokens(texts[0]))
+                model.ask_for_less(str(refusal), estimated_tokens(texts[0]))
 
-    def _texts(self, voice: Voice, assignment: Assignment) -> list[str]:
+    def _texts(self, model: ProposerModel, assignment: Assignment) -> list[str]:
         """A repair shows only the latest reply, so that the prompt does not grow with each."""
         rejected = assignment.dialogue.rejected
         # A brief that an earlier release stored may show the parent's secrets.
         reusable = rejected and not assignment.brief.parent_was_screened
         brief = rejected[-1].sent[0]["content"] if reusable else None
-        if brief is None or estimated_tokens(brief) > (voice.brief_tokens or math.inf):
-            brief = write_out(assignment.brief, REPLY_FORMAT, voice.brief_tokens)
+        if brief is None or estimated_tokens(brief) > (model.brief_tokens or math.inf):
+            brief = write_out(assignment.brief, REPLY_FORMAT, model.brief_tokens)
         if not rejected:
             return [brief]
         reply = rejected[-1].reply or ""
@@ -97,4 +97,4 @@ class LlmProposer:
         request = _WHOLE_FILES if len(rejected) > self.repairs else _REPAIR
         problem = shortened(rejected[-1].problem or "", 800)
         complaint = f"That could not be used. {problem}\n\n{_AGAIN}{request}"
-        return [brief, shortened(reply.strip(), 3 * voice.echo_tokens), complaint]
+        return [brief, shortened(reply.strip(), 3 * model.echo_tokens), complaint]

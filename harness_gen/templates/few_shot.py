@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from archive.episodes import Task
-from evaluators.tool_calls import call_line
+from evaluators.runtime.tool_calls import call_line
 
 _EXAMPLES = 4
 

@@ -17,16 +17,16 @@ from typing import Any, TypedDict
 from langgraph.graph import END, START, StateGraph
 from langsmith import tracing_context
 
-from archive.designs import design_of, design_text
+from archive.concurrency import check_after_a_death
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, BudgetSpent, InputError
+from archive.index import design_of, design_text
 from archive.records import Attempt, Note
-from archive.waiting import check_after_a_death
-from model_ops.worker import WorkerError
+from meta_agent.crash_guard import crash_guard
 from meta_agent.loop.scheduler import Scheduler, SearchOver
 from meta_agent.operators.table import build_operators
 from meta_agent.search import Search
-from meta_agent.selection.crash_guard import crash_guard
+from model_ops.process.worker import WorkerError
 
 logger = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ class Operator(ABC):
 
     @abstractmethod
     def parents(self, parent: Attempt) -> list[Attempt] | None:
-        """Given a possible first parent, return all of the parents, or None if it does not apply."""
+        """Given a possible first parent, return all the parents, or None if it does not apply."""
 
     def least_cost(self, parent: Attempt) -> Spend:
         """Estimate the least that a child of this parent has to cost in order to win."""

@@ -8,7 +8,7 @@ from archive.index import Recalled
 from archive.records import Attempt, Harness
 from archive.store import ancestry
 from evaluators.arena import Arena
-from harness_gen.crossover import cross
+from harness_gen.builtin.crossover import cross
 from meta_agent.operators.base import Operator
 from meta_agent.proposals.writing import ProposalWriter
 from meta_agent.selection.parents import complement

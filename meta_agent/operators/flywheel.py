@@ -5,21 +5,21 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from random import Random
 
-from archive.curriculum import Flaw, MadeTask, TaskBatch
+from archive.call_cache import caching_calls
+from archive.concurrency import as_finished
 from archive.episodes import Task
 from archive.errors import AttemptFailed, InputError
 from archive.index import Recalled
-from archive.receipts import keeping_receipts
 from archive.records import TRAINERS, Attempt, Spend, Verifier
+from archive.training_data import Flaw, MadeTask, TaskBatch
 from evaluators.arena import Arena
-from evaluators.parallel import as_finished
-from evaluators.scorers import words
+from evaluators.scoring.scorers import words
 from evaluators.suite import SuiteError
 from meta_agent.operators.base import Operator
 from meta_agent.randomness import seeded_random
 from meta_agent.training.settings import FlywheelSettings
 from meta_agent.training.task_writer import TaskWriter
-from model_ops.gateway import Outage
+from model_ops.gateway.gateway import Outage
 
 _INTERVAL_WITHOUT_TRAINING = 10  # attempts, where new tasks serve only the diagnosis
 _UNSOLVED_SUBSET_WEIGHT = 0.25  # for a failure in a subset of which nothing has been solved
@@ -101,7 +101,7 @@ class Flywheel(Operator):
 
         def finish() -> None:
             self.population.store.task_batches.put(attempt.id, batch)
-            self.budget.ledger.receipts.discard(attempt.id)
+            self.budget.ledger.call_cache.discard(attempt.id)
 
         arena.workshop.keep(kept, finish)
         return batch
@@ -124,7 +124,7 @@ class Flywheel(Operator):
         def draft(position: int) -> tuple[int, Task | Flaw]:
             random = seeded_random(self.seed, f"flywheel {position}", attempt.number)
             try:
-                with keeping_receipts(attempt.id):
+                with caching_calls(attempt.id):
                     return position, self._draft(originals[position], random)
             except (SuiteError, InputError, Outage) as error:
                 errors.append(error)
@@ -147,7 +147,9 @@ class Flywheel(Operator):
             return "overlaps_held_out"
         if flaw := workshop.check_flaw(task):
             return flaw
-        return task if not writer or self._solves_it_again(writer, task, original) else "not_passable"
+        return (
+            task if not writer or self._solves_it_again(writer, task, original) else "not_passable"
+        )
 
     def _solves_it_again(self, writer: TaskWriter, task: Task, original: Task) -> bool:
         """Return whether the writer can also pass its task from the request alone.

@@ -12,7 +12,7 @@ from evaluators.arena import Arena
 from meta_agent.operators.base import Operator
 from meta_agent.proposals.adviser import Adviser
 from meta_agent.selection.parents import complement
-from model_ops.checkpoints import Checkpoints
+from model_ops.checkpoints.manager import Checkpoints
 
 # TIES and DARE settle conflicts between two sets of changes to the base, so they need two.
 _WITH_BASE = (
@@ -67,7 +67,9 @@ class Merge(Operator):
             for checkpoint, other in candidates.items()
             if checkpoint != parent.child.checkpoint and self._next_recipe(parent, other)
         ]
-        return [parent, max(others, key=partial(complement, self.arena, parent))] if others else None
+        return (
+            [parent, max(others, key=partial(complement, self.arena, parent))] if others else None
+        )
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         first, second = sources = self.population.parents_of(attempt)
@@ -97,7 +99,9 @@ class Merge(Operator):
         """Return the two checkpoints, a trained one first, and an untried way to merge them."""
         population, stored = self.population, self.population.store.checkpoints
         pair = [stored[first.child.checkpoint], stored[second.child.checkpoint]]
-        if any(one.kind == "merge" and other.id in one.parents for one, other in (pair, pair[::-1])):
+        if any(
+            one.kind == "merge" and other.id in one.parents for one, other in (pair, pair[::-1])
+        ):
             return None  # One of them holds the other already.
         ids = [checkpoint.id for checkpoint in sorted(pair, key=lambda one: one.kind == "base")]
         uses = sum(
@@ -109,7 +113,9 @@ class Merge(Operator):
         recipes = [recipe for recipe in usual if self._can_merge(ids, recipe.method)]
         return (ids, recipes[uses].changed(seed=self.seed)) if uses < len(recipes) else None
 
-    def _validated(self, adviser: Adviser, choice: _Choice) -> tuple[list[Attempt], MergeRecipe, str]:
+    def _validated(
+        self, adviser: Adviser, choice: _Choice
+    ) -> tuple[list[Attempt], MergeRecipe, str]:
         """Turn the model's choice into a recipe, or raise ValueError to say what is wrong."""
         sources = [adviser.named(name) for name in choice.checkpoints]
         ids, stored = [one.child.checkpoint for one in sources], self.population.store.checkpoints

@@ -31,7 +31,9 @@ def build_operators(search: Search) -> dict[str, Operator]:
         "crossover": Crossover(*common, arena, search.proposals, search.on_phase),
     }
     if checkpoints := search.checkpoints:
-        adviser = search.adviser and Adviser(search.adviser, search.population, arena, seed)
+        adviser = (
+            Adviser(search.adviser, search.population, arena, seed) if search.adviser else None
+        )
         trainer = Trainer(search.store, checkpoints, search.budget, seed, search.on_phase)
         rollout_filter = RolloutFilter(trusted, arena.scores_state)
         sampler = RejectionSampler(arena, search.budget, search.sampling)

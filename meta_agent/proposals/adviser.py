@@ -10,7 +10,7 @@ from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, Stopped
 from archive.records import Attempt, Checkpoint
 from evaluators.arena import Arena
-from harness_gen.proposers.voice import Voice
+from harness_gen.proposers.model import ProposerModel
 from harness_gen.replies.editing import last_object, visible_reply
 from meta_agent.selection.parents import complement
 from meta_agent.selection.population import Population
@@ -42,7 +42,7 @@ def _described(error: Exception) -> str:
 
 @dataclass(frozen=True)
 class Adviser:
-    model: Voice
+    model: ProposerModel
     population: Population
     arena: Arena
     seed: int

@@ -8,15 +8,15 @@ from statistics import median_low
 from archive.index import DesignIndex, Recalled
 from archive.records import Attempt, Spend
 from evaluators.arena import Arena
-from evaluators.race import CHEAP
-from harness_gen.answer_form import AnswerForm, learn_form
+from evaluators.racing.race import CHEAP
+from harness_gen.briefs.answer_form import AnswerForm, learn_form
 from harness_gen.briefs.brief import Brief, Mate
 from harness_gen.briefs.causes import find_causes
+from harness_gen.briefs.demonstrations import Demonstration, from_solutions, from_traces
+from harness_gen.briefs.diagnosis import Diagnosis, diagnose
 from harness_gen.briefs.tool_samples import sample_calls
-from harness_gen.diagnosis import Diagnosis, diagnose
-from harness_gen.mining.demonstrations import Demonstration, from_solutions, from_traces
 from meta_agent.selection.population import Population
-from model_ops.facts import ModelFacts
+from model_ops.checkpoints.facts import ModelFacts
 
 _BATCH, _SMALL_BATCH, _MOST_DIAGNOSED = 24, 8, 96  # train tasks
 _FAILURES_WANTED = 4
@@ -79,7 +79,9 @@ class Briefer:
         others = list(islice(scored, _COMPARED))
         unrelated = (one for one in reversed(population.attempts) if one.parents[:1] != [parent.id])
         failed = filter(_is_failed_edit, chain(reversed(children), unrelated))
-        demonstrations = self.solutions + from_traces(diagnosis.traces) if arena.scores_state else []
+        demonstrations = (
+            self.solutions + from_traces(diagnosis.traces) if arena.scores_state else []
+        )
         return Brief(
             parent=harness,
             attempt=parent,

@@ -11,7 +11,7 @@ from harness_gen.checks.pasting import Pasting
 from harness_gen.checks.protection import protection_problem
 from harness_gen.checks.static import static_problem
 from meta_agent.selection.population import Population
-from model_ops.facts import ModelFacts
+from model_ops.checkpoints.facts import ModelFacts
 
 SMOKE_TEST_TASKS = 2  # the first of train, whose episodes the diagnosis then reuses
 

@@ -3,12 +3,12 @@
 from concurrent.futures import Future, wait
 from dataclasses import replace
 
+from archive.concurrency import CancelToken, in_background, wait_for
 from archive.dialogue import Dialogue
 from archive.errors import Stopped
 from archive.index import Recalled
 from archive.ledger import Ledger
 from archive.records import Attempt
-from archive.waiting import CancelToken, in_background, wait_for
 from harness_gen.briefs.brief import Brief
 from harness_gen.proposal import Assignment, Proposal, Proposer
 from meta_agent.proposals.briefing import Briefer

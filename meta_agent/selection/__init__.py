@@ -1,1 +1,1 @@
-"""Ranks the pairings: races on dev, confirmation of the leaders, and the choice of parents."""
+"""Keeps the population of attempts, ranks it, and chooses parents from it."""

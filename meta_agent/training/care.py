@@ -10,9 +10,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from archive.curriculum import Regime
 from archive.episodes import PROGRESS, Episode
 from archive.records import Record
+from archive.training_data import Regime
 
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 # Under 1, so that no failure is ever rewarded above a success.

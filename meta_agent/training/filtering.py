@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
-from archive.curriculum import Admission, Refusal, Regime
 from archive.episodes import SKIPPED, Episode, ModelCall, Sampled, Step, ToolCall
-from archive.records import RowSource, Verifier
 from archive.finish_reasons import is_cut_off
+from archive.records import RowSource, Verifier
+from archive.training_data import Admission, Refusal, Regime
 
 Row = tuple[RowSource, Sampled]
 Tokens = tuple[int, ...]  # a row's prompt and completion, by which repeats are recognised

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from archive.curriculum import Admission
 from archive.episodes import Episode
+from archive.training_data import Admission
 from meta_agent.training.care import Care
 from meta_agent.training.filtering import RolloutFilter, Row, Tokens
 from model_ops.jobs import CrossEntropy, Loss, PolicyGradient

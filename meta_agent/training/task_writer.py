@@ -8,11 +8,11 @@ from typing import Any
 
 from archive.episodes import Action, Task
 from archive.errors import AttemptFailed, InputError
-from evaluators.task_fields import read_task
+from evaluators.data.task_fields import read_task
 from harness_gen.replies.editing import last_object, visible_reply
-from model_ops.gateway import Gateway
+from model_ops.gateway.gateway import Gateway
 from model_ops.jobs import ChatRequest
-from model_ops.worker import RequestRefused
+from model_ops.process.worker import RequestRefused
 
 _WRITTEN = {"prompt", "later_turns", "inputs", "answer", "private", "solution"}
 _REQUEST = """\

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from archive.curriculum import Intake
 from archive.records import Attempt, Pairing, Spend
 from archive.store import Store
+from archive.training_data import Intake
 from meta_agent.budget import Budget
 from meta_agent.training.objectives import TrainingBatch
-from model_ops.checkpoints import Checkpoints
+from model_ops.checkpoints.manager import Checkpoints
 from model_ops.jobs import SftSettings
 
 logger = logging.getLogger(__name__)

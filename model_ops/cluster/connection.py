@@ -15,8 +15,8 @@ from typing import Any
 
 import ray
 
+from archive.concurrency import POLL_S, Check
 from archive.errors import Stopped
-from archive.waiting import POLL_S, Check
 
 LOST = (
     ray.exceptions.RayActorError,

@@ -7,7 +7,7 @@ from typing import Any
 from model_ops import jobs
 from model_ops.cluster import parcels
 from model_ops.cluster.connection import node_scratch
-from model_ops.worker import LocalWorker, RequestRefused, WorkerError
+from model_ops.process.worker import LocalWorker, RequestRefused, WorkerError
 
 OUT = "building/out"
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from archive.records import content_id
-from model_ops.model_files import model_files
+from model_ops.checkpoints.model_files import model_files
 
 _PIECE = 32 << 20
 

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import ray
 from pydantic import BaseModel
 
+from archive.concurrency import Check
 from archive.errors import Stopped
 from archive.records import Record
-from archive.waiting import Check
 from model_ops.cluster import parcels
 from model_ops.cluster.connection import CALLS_AT_ONCE, LOST, nodes, placed, quarter, result
 from model_ops.cluster.node import OUT, WorkerNode
 from model_ops.jobs import Unload
-from model_ops.worker import RequestRefused, WorkerError
+from model_ops.process.worker import RequestRefused, WorkerError
 
 R = TypeVar("R", bound=BaseModel)
 _BATCH = 48  # requests that one replica takes before the next is used

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from model_ops.adapters import CONFIG, PREFIX, TENSORS, layer_of, stored_names
-from model_ops.model_files import model_files
+from model_ops.checkpoints.adapters import CONFIG, PREFIX, TENSORS, layer_of, stored_names
+from model_ops.checkpoints.model_files import model_files
 
 Lora = tuple[torch.Tensor, torch.Tensor]  # down, and up with the scale folded in
 

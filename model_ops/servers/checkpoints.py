@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from archive.episodes import Sampled
 from archive.errors import AttemptFailed, InputError
 from archive.ledger import Ledger
 from archive.store import Store
-from model_ops.checkpoints import Checkpoints
-from model_ops.gateway import Gateway, Outage, Patience
+from model_ops.checkpoints.manager import Checkpoints
+from model_ops.gateway.gateway import Gateway, Outage, Timeouts
 from model_ops.jobs import ChatRequest, Done, Probe, Probed, Unload, Weights
+from model_ops.process.worker import RequestRefused, Worker
 from model_ops.servers.endpoint import Server
 from model_ops.servers.provider import ServedProvider
-from model_ops.worker import RequestRefused, Worker
 
 _TOKENS = (40, 4)  # a short reply is likelier to be tokenised again as it was written
 _TOPICS = ("a harbour at dawn", "how a bicycle works", "the number seven", "a lost letter")
@@ -39,7 +39,7 @@ class ServedCheckpoints(Checkpoints):
         builder: Worker,
         *,
         host: Server,
-        patience: Patience,
+        patience: Timeouts,
         say: Callable[[str], None],
     ) -> None:
         super().__init__(store, ledger, cancel, run, base, server, builder)

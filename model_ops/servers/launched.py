@@ -12,13 +12,13 @@ from pathlib import Path
 import httpx2
 
 from archive.clock import active_time
+from archive.concurrency import POLL_S, Check
 from archive.errors import AttemptFailed, Stopped
-from archive.keys import without_keys
-from archive.waiting import POLL_S, Check
+from archive.secrets import without_keys
 from model_ops.jobs import Done, Fold, Weights
+from model_ops.process.supervised import SupervisedProcess
+from model_ops.process.worker import Worker
 from model_ops.servers.endpoint import Endpoint, ask, listed_models
-from model_ops.tether import Tethered
-from model_ops.worker import Worker
 
 
 def _free_port() -> int:
@@ -55,7 +55,9 @@ class LaunchedServers:
     check: Check
     api_key: str | None = field(repr=False)
     adapters_only: bool = False
-    _running: dict[str, tuple[Tethered, Endpoint]] = field(default_factory=dict)  # oldest use first
+    _running: dict[str, tuple[SupervisedProcess, Endpoint]] = field(
+        default_factory=dict
+    )  # oldest use first
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _closed: bool = False
 
@@ -69,7 +71,7 @@ class LaunchedServers:
             self._running[weights.id] = running or self._start(weights)
             return self._running[weights.id][1]
 
-    def _start(self, weights: Weights) -> tuple[Tethered, Endpoint]:
+    def _start(self, weights: Weights) -> tuple[SupervisedProcess, Endpoint]:
         self.folder.mkdir(parents=True, exist_ok=True)
         scratch, model, port = Path(tempfile.mkdtemp(dir=self.folder)), weights.model, _free_port()
         with contextlib.ExitStack() as failing:
@@ -82,14 +84,14 @@ class LaunchedServers:
             command = [
                 w.replace("{model}", str(model)).replace("{port}", str(port)) for w in self.command
             ]
-            program = Tethered(command, os.environ, scratch, scratch, Path(os.devnull))
+            program = SupervisedProcess(command, os.environ, scratch, scratch, Path(os.devnull))
             failing.callback(program.close)
             self._wait(program, root := f"http://127.0.0.1:{port}", scratch)
             failing.pop_all()
         make = _make(f"{root}/v1", self.api_key)
         return program, Endpoint(f"{root}/v1", str(model), make, self.api_key)
 
-    def _wait(self, program: Tethered, root: str, scratch: Path) -> None:
+    def _wait(self, program: SupervisedProcess, root: str, scratch: Path) -> None:
         deadline = active_time() + self.start_s
         while not _is_up(root, self.api_key):
             self.check()

@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 from archive.episodes import ModelCall, Sampled
-from model_ops.faults import CallFailed, fault_in_reply
+from model_ops.gateway.faults import CallFailed, fault_in_reply
+from model_ops.gateway.litellm_client import NO_KEY
+from model_ops.gateway.prices import Price
+from model_ops.gateway.providers import HostedProvider, to_call
 from model_ops.jobs import ChatRequest, Tokenise, Weights
-from model_ops.litellm_client import NO_KEY
-from model_ops.prices import Price
-from model_ops.providers import HostedProvider, to_call
+from model_ops.process.worker import Worker
 from model_ops.servers.endpoint import Endpoint, Server
-from model_ops.worker import Worker
 
 _RECENT = 100
 _LOST_ADAPTER = re.compile(r"not loaded|never been loaded")

@@ -9,8 +9,8 @@ from pathlib import Path
 import httpx2
 
 from archive.errors import AttemptFailed, Stopped
-from archive.keys import without_keys
-from model_ops.adapters import write_for_servers
+from archive.secrets import without_keys
+from model_ops.checkpoints.adapters import write_for_servers
 from model_ops.jobs import Weights
 from model_ops.servers.endpoint import Endpoint, ask, listed_models
 

@@ -2,13 +2,11 @@ import threading
 
 import pytest
 
-from archive.waiting import CancelToken, in_background
-from archive.errors import Stopped
+from archive.concurrency import CancelToken, as_finished, in_background
 from archive.database import Database
-from archive.errors import BudgetSpent
+from archive.errors import BudgetSpent, Stopped
 from archive.ledger import Ledger, spent_on
 from archive.records import Spend
-from evaluators.parallel import as_finished
 
 
 def test_spend_and_time_carry_over_a_restart(tmp_path):

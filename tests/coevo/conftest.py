@@ -14,7 +14,7 @@ def server():
 def embedded(monkeypatch):
     """Spares in-process campaigns the start of a model worker."""
     texts = []
-    monkeypatch.setattr("coevo.running.machines.LocalWorker.start", lambda self: None)
+    monkeypatch.setattr("coevo.running.workers.LocalWorker.start", lambda self: None)
     monkeypatch.setattr(
         "coevo.running.engine.WorkerEmbedder",
         lambda *_: lambda new: texts.extend(new) or embed_words(new),

@@ -6,19 +6,18 @@ from contextlib import ExitStack, closing
 import pytest
 
 import coevo
-from model_ops.jobs import CrossEntropy
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.ledger import Ledger
 from archive.records import Checkpoint, MergeRecipe, RowSource
 from archive.store import Store
 from benchmarks.faults.stage import Engine, Provider
 from evaluators.sandbox.remote import RaySandbox
-from model_ops.checkpoints import Checkpoints
+from model_ops.checkpoints.manager import Checkpoints
+from model_ops.checkpoints.model_files import folder_id
 from model_ops.cluster.connection import connected
 from model_ops.cluster.workers import RayWorker
-from model_ops.jobs import ChatRequest, Generate, Generated, SftSettings
-from model_ops.model_files import folder_id
+from model_ops.jobs import ChatRequest, CrossEntropy, Generate, Generated, SftSettings
 from tests.cluster import ADDRESS, two_nodes
 from tests.rig import Rig
 from tests.tiny_models import tiny_model
@@ -56,7 +55,9 @@ def test_checkpoints_are_served_trained_and_merged_with_no_shared_disk(nodes, tm
             stack.enter_context(closing(RayWorker(f"model_ops.local.{name}", lambda: None)))
             for name in ("server", "builder")
         )
-        checkpoints = Checkpoints(store, Ledger(database, {}), CancelToken(), tmp_path, base, server, builder)
+        checkpoints = Checkpoints(
+            store, Ledger(database, {}), CancelToken(), tmp_path, base, server, builder
+        )
 
         def generate(key):
             request = ChatRequest(messages=[{"role": "user", "content": "Hi"}], max_tokens=4)
@@ -65,7 +66,9 @@ def test_checkpoints_are_served_trained_and_merged_with_no_shared_disk(nodes, tm
             )
 
         rows = [(RowSource(episode="e", step=0), generate(base.id).sampled)]
-        adapter = checkpoints.train(base.id, rows, CrossEntropy(), SftSettings(), seed=0, max_seconds=None).id
+        adapter = checkpoints.train(
+            base.id, rows, CrossEntropy(), SftSettings(), seed=0, max_seconds=None
+        ).id
         merged = checkpoints.merge(
             [adapter, base.id], MergeRecipe(method="linear", weights=[1, 1])
         ).id

@@ -12,12 +12,13 @@ import coevo
 _SCRIPT = """
 import sys
 sys.path.insert(0, {root!r})
-from coevo.running import engine, machines
+from coevo.running import engine
+from coevo.running import workers
 from tests.rig import embed_words
-machines.LocalWorker.start = lambda self: None
+workers.LocalWorker.start = lambda self: None
 engine.WorkerEmbedder = lambda *_: embed_words
 {prelude}
-from coevo.cli import main
+from coevo.terminal.cli import main
 main()
 """
 

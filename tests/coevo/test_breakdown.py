@@ -3,7 +3,7 @@ import pytest
 from archive.episodes import Mark
 from coevo.reporting.breakdown import break_down, hollow_wins
 from coevo.terminal.report import breakdown_lines
-from evaluators.comparison import Compared
+from evaluators.holdout.comparison import Compared
 
 RIGHT = ["no"] * 8 + [f"call {n}" for n in range(12)]
 

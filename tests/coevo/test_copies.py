@@ -8,9 +8,9 @@ import pytest
 
 import coevo
 from archive.errors import InputError
-from coevo.running.preflight import read_inputs
+from coevo.running.inputs import read_inputs
 from coevo.settings.campaign import load_campaign
-from evaluators.splits import make_splits
+from evaluators.data.splits import make_splits
 from tests.coevo.campaigns import HOSTED
 from tests.evaluators.copies import copied_rows, forwarded, write_rows
 from tests.rig import DIRECT, ModelServer, copies_the_last_example
@@ -43,7 +43,7 @@ def run_without_grouping(file, run, monkeypatch):
     """Start a run as releases did that grouped only equal texts."""
     with monkeypatch.context() as patch:
         ungrouped = partial(make_splits, group_near_duplicates=False)
-        patch.setattr("coevo.running.preflight.make_splits", lambda *a, **_: ungrouped(*a))
+        patch.setattr("coevo.running.inputs.make_splits", lambda *a, **_: ungrouped(*a))
         coevo.run(file, run, test=False)
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 
 import coevo
+from evaluators.data.examples import ExamplePool
 from meta_agent.loop.graph import SearchLoop
-from coevo.running import campaign
-from evaluators.examples import ExamplePool
 from tests.coevo.campaigns import write_campaign
 from tests.coevo.quick_cli import edit_stored_campaign
 from tests.rig import DIRECT

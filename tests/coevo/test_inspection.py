@@ -15,9 +15,9 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 import coevo
-from coevo.cli import app
 from coevo.inspection.family import Member, family
 from coevo.inspection.reader import Reader
+from coevo.terminal.cli import app
 from coevo.terminal.tree import tree_text
 from coevo.viewer.layout import lay_out
 from tests.coevo.campaigns import command
@@ -45,7 +45,7 @@ def test_stored_text_cannot_steer_the_terminal_and_json_keeps_it_whole(ask, name
 
 def test_reading_imports_nothing_heavy(invented):
     script = (
-        "import sys; from coevo.cli import app\n"
+        "import sys; from coevo.terminal.cli import app\n"
         f"for name in {READING}: app([name, {str(invented)!r}], standalone_mode=False)\n"
         "sys.exit({'torch', 'litellm', 'langgraph', 'faiss', 'pandas'} & set(sys.modules) or 0)"
     )

@@ -9,18 +9,18 @@ from unittest.mock import Mock
 import pytest
 
 import coevo
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.ledger import Ledger
 from archive.lineage import lineage
 from archive.store import Store
-from coevo.running.forebear import inherit, read_forebear
-from evaluators.splits import Splits
-from model_ops.checkpoints import Checkpoints
+from coevo.running.warm_start import inherit, read_earlier_run
+from evaluators.data.splits import Splits
+from model_ops.checkpoints.hub import fetch_model
+from model_ops.checkpoints.manager import Checkpoints
+from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import Weights
-from model_ops.model_files import folder_id
-from model_ops.weights import fetch_model
-from model_ops.worker import LocalWorker
+from model_ops.process.worker import LocalWorker
 from tests.coevo.campaigns import cli, run_exported
 from tests.rig import SMALL_MODEL
 
@@ -93,9 +93,9 @@ def test_training_used_only_the_parents_own_verified_train_episodes(run):
 
 
 def test_another_run_can_start_from_its_checkpoints(run, tmp_path):
-    forebear = read_forebear(run.path, tmp_path, Splits([], [], []))
+    earlier_run = read_earlier_run(run.path, tmp_path, Splits([], [], []))
     store = Store(Database(tmp_path, writable=True))
-    inherit(forebear, store, tmp_path, run.attempts()[0].child.checkpoint, Splits([], [], []))
+    inherit(earlier_run, store, tmp_path, run.attempts()[0].child.checkpoint, Splits([], [], []))
     made = [store.checkpoints[a.child.checkpoint] for a in store.attempts.all()]
     made = [one.id for one in made if (run.path / "checkpoints" / one.id).exists()]
     assert made and [folder_id(tmp_path / "checkpoints" / key) for key in made] == made
@@ -112,9 +112,10 @@ def test_a_dropped_merge_is_made_again_to_the_byte(run, tmp_path):
     copy = shutil.copytree(run.path, tmp_path / "run")
     database, base = Database(copy, writable=True), fetch_model(SMALL_MODEL)
     trained, merged = (attempt.child.checkpoint for attempt in run.attempts()[1:3])
-    with closing(LocalWorker("model_ops.local.builder", tmp_path / "log")) as builder:
+    with closing(LocalWorker("model_ops.local.training.builder", tmp_path / "log")) as builder:
         checkpoints = Checkpoints(
-            Store(database), Ledger(database, {}), CancelToken(), copy, Weights(id="base", model=base),
+            Store(database), Ledger(database, {}), CancelToken(), copy,
+            Weights(id="base", model=base),
             Mock(), builder,
         )  # fmt: skip
         checkpoints.keep_only([])

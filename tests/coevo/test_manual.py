@@ -14,9 +14,9 @@ import typer
 from pydantic import BaseModel
 
 from archive.records import Harness
-from coevo.cli import app
 from coevo.reporting.fields import Report
 from coevo.settings.campaign import Campaign, parse_campaign
+from coevo.terminal.cli import app
 from evaluators.suites import SUITES
 from evaluators.suites.own.suite import OwnSettings, OwnSuite
 from tests.coevo.campaigns import cli, run_exported, write_campaign

@@ -8,7 +8,7 @@ from collections import namedtuple
 import pytest
 
 import coevo
-from coevo.occupancy import stop
+from coevo.run_lock import stop
 from coevo.running.campaign import open_test
 from coevo.running.check import check_campaign, check_text
 from meta_agent.loop.graph import SearchLoop
@@ -70,7 +70,7 @@ def hanging_once(server, due):
 def test_stop_does_not_wait_for_a_hung_provider_and_test_then_confirms_the_favourite(
     tmp_path, server, embedded, monkeypatch
 ):
-    monkeypatch.setattr("meta_agent.selection.confirmation.Confirmer.confirm_if_due", lambda *_: None)
+    monkeypatch.setattr("meta_agent.racing.confirmation.Confirmer.confirm_if_due", lambda *_: None)
     file = write_campaign(tmp_path, server.url, 400)
     hung, released = hanging_once(
         server,

@@ -8,7 +8,7 @@ import pytest
 
 import coevo
 from archive.errors import InputError
-from coevo.running.preflight import read_inputs
+from coevo.running.inputs import read_inputs
 from coevo.settings.campaign import load_campaign
 from tests.coevo.campaigns import cli, cli_json, run_exported
 from tests.planner_agents import agent

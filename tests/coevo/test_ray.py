@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from model_ops.weights import fetch_model
+from model_ops.checkpoints.hub import fetch_model
 from tests.cluster import ISOLATED
 from tests.coevo.campaigns import cli, write_campaign
 

@@ -8,7 +8,7 @@ import pytest
 
 import coevo
 from coevo.running.campaign import open_test
-from evaluators import scorers
+from evaluators.scoring import scorers
 from tests.coevo.campaigns import HOSTED, write_campaign
 
 READS_A_FILE = """

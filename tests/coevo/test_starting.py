@@ -3,10 +3,10 @@
 import pytest
 
 import coevo
-from coevo.running.preflight import read_inputs
+from coevo.running.inputs import read_inputs
 from coevo.running.seeds import read_seeds
 from coevo.settings.campaign import load_campaign
-from coevo.starter import Starter, write_starter
+from coevo.terminal.starter import Starter, write_starter
 from tests.coevo.campaigns import cli, run_exported, write_campaign
 
 

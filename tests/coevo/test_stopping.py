@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 import coevo
-from meta_agent import steps
+from meta_agent.proposals.briefing import Briefer
 from tests.coevo.campaigns import command, write_campaign
 from tests.coevo.quick_cli import quick_cli, quick_command
 from tests.rig import copies_the_last_example
@@ -41,8 +41,8 @@ def signalled_in(place, number):
 @pytest.mark.parametrize(
     ("place", "number"),
     [
-        ("meta_agent.steps.diagnose", signal.SIGTERM),
-        ("meta_agent.steps.diagnose", signal.SIGHUP),
+        ("meta_agent.proposals.briefing.Briefer.diagnose", signal.SIGTERM),
+        ("meta_agent.proposals.briefing.Briefer.diagnose", signal.SIGHUP),
         ("coevo.running.campaign.read_inputs", signal.SIGINT),
     ],
 )
@@ -55,7 +55,7 @@ def test_a_signal_whose_interrupt_is_swallowed_stops_the_run(tmp_path, server, p
 def test_a_swallowed_signal_ends_a_wait_for_a_command_proposer(tmp_path, server):
     proposer = "[proposer]\nkind = 'command'\ncommand = ['sleep', '600']\ntimeout_s = 5"
     file = write_campaign(tmp_path, server.url, more=proposer)
-    prelude = signalled_in("meta_agent.steps.apply", signal.SIGTERM)
+    prelude = signalled_in("meta_agent.operators.mutate.Mutate.apply", signal.SIGTERM)
     quick_cli("run", file, "--out", tmp_path / "run", prelude=prelude, status=3)
     run = coevo.open(tmp_path / "run")
     assert (run.report().phase, run.report().stop_reason) == ("stopped", "interrupted")
@@ -65,12 +65,12 @@ def test_a_swallowed_signal_ends_a_wait_for_a_command_proposer(tmp_path, server)
 def test_ctrl_c_under_python_is_raised_even_if_it_was_caught(
     tmp_path, server, embedded, monkeypatch
 ):
-    def caught(search, attempt, diagnose=steps.diagnose):
+    def caught(briefer, parent, diagnose=Briefer.diagnose):
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
-        diagnose(search, attempt)
+        return diagnose(briefer, parent)
 
-    monkeypatch.setattr(steps, "diagnose", caught)
+    monkeypatch.setattr(Briefer, "diagnose", caught)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

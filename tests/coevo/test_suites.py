@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import coevo
-from coevo.starter import Starter, write_starter
 from coevo.terminal.report import report_text
+from coevo.terminal.starter import Starter, write_starter
 from tests.coevo.campaigns import cli, cli_json, run_exported, write_campaign
 from tests.rig import ModelServer, after_the_probe
 

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import coevo
-from coevo.demo import write_demo
 from coevo.running.campaign import open_test
+from coevo.terminal.demo import write_demo
 from tests.coevo.campaigns import cli, write_campaign
 from tests.coevo.quick_cli import edit_stored_campaign, quick_cli
 from tests.rig import ModelServer, copies_the_last_example

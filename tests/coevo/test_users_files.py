@@ -11,15 +11,15 @@ from unittest.mock import Mock
 import pytest
 
 import coevo
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.ledger import Ledger
 from archive.records import Checkpoint, MergeRecipe
 from archive.store import Store
-from coevo.demo import write_demo
-from coevo.starter import Starter, write_starter
-from model_ops.checkpoints import Checkpoints
-from model_ops.model_files import folder_id
+from coevo.terminal.demo import write_demo
+from coevo.terminal.starter import Starter, write_starter
+from model_ops.checkpoints.manager import Checkpoints
+from model_ops.checkpoints.model_files import folder_id
 from tests.coevo.campaigns import cli, write_campaign
 
 STORED = Path(__file__).parents[1] / "archive" / "stored" / "format-1"
@@ -128,7 +128,7 @@ def test_a_users_stop_file_and_linked_checkpoints_in_a_run_are_refused(tmp_path,
 
 
 def test_making_room_drops_only_merges_that_are_as_coevo_wrote_them(tmp_path, monkeypatch):
-    monkeypatch.setattr("model_ops.checkpoints.count_parameters", lambda _: 1)
+    monkeypatch.setattr("model_ops.checkpoints.manager.count_parameters", lambda _: 1)
     database, folder = Database(tmp_path, writable=True), tmp_path / "checkpoints"
     store, recipe = Store(database), MergeRecipe(method="linear", weights=[1, 1])
 
@@ -141,7 +141,9 @@ def test_making_room_drops_only_merges_that_are_as_coevo_wrote_them(tmp_path, mo
     for merge in (dropped, annotated):
         store.checkpoints.put(merge.name, Checkpoint(id=merge.name, kind="merge", recipe=recipe))
     mine += [put(annotated / "NOTES.md"), copied_in]
-    Checkpoints(store, Ledger(database, {}), CancelToken(), tmp_path, Mock(), Mock(), Mock()).keep_only([])
+    Checkpoints(
+        store, Ledger(database, {}), CancelToken(), tmp_path, Mock(), Mock(), Mock()
+    ).keep_only([])
     assert all(path.exists() for path in mine) and not dropped.exists()
 
 

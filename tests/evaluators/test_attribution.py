@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archive.errors import InputError
-from evaluators.splits import make_splits
+from evaluators.data.splits import make_splits
 from evaluators.suites.attribution.answers import answer_text, blamed, speaker
 from evaluators.suites.attribution.suite import Attribution, AttributionSettings
 from evaluators.suites.attribution.tools import Trace
 from harness_gen.templates import build_template
-from model_ops.worker import RequestRefused
+from model_ops.process.worker import RequestRefused
 from tests.rig import percentages
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from evaluators.collapse import Answered, one_answer_share
-from evaluators.scorers import contains, names_one_label
+from evaluators.scoring.collapse import Answered, one_answer_share
+from evaluators.scoring.scorers import contains, names_one_label
 from tests.rig import task
 
 REFERENCES = ["refuse"] * 12 + [f"query {n}" for n in range(8)]

@@ -74,7 +74,7 @@ def test_a_failed_reset_is_an_invalid_episode_in_which_no_harness_runs(real, fau
 
 
 def test_resets_that_keep_failing_stop_the_run(real, monkeypatch):
-    monkeypatch.setattr("evaluators.runner._OUTAGES_TO_STOP", 2)
+    monkeypatch.setattr("evaluators.episodes.runner._OUTAGES_TO_STOP", 2)
     monkeypatch.setattr("evaluators.environments.real._RESET_TRIES", 1)
     with pytest.raises(Stopped, match="environment keeps failing"):
         real.runner.run(real.pairing(ADDS), [counting(n, reset="false") for n in "12"], "train")
@@ -102,7 +102,9 @@ def test_a_server_that_cannot_serve_is_refused_with_the_cause(tmp_path):
 
 def simulated(tmp_path, sandbox, suite, reply):
     rig, model = Rig(tmp_path, sandbox, suite=suite), Scripted(reply)
-    rig.change_suite(stand_ins={"simulated": Simulator("sim", hasty_gateway(model, rig.ledger), 99, suite)})
+    rig.change_suite(
+        stand_ins={"simulated": Simulator("sim", hasty_gateway(model, rig.ledger), 99, suite)}
+    )
     return rig, model
 
 

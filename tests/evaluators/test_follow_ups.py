@@ -4,8 +4,7 @@ import pytest
 
 from archive.episodes import ModelCall
 from archive.records import Checkpoint
-from coevo.reporting.doubts import doubts, specialised
-from evaluators.frozen import FrozenTest
+from coevo.reporting.warnings import doubts, specialised
 from tests.rig import DIRECT, task
 
 TASKS = [task(f"task {n}") for n in range(12)]

@@ -2,8 +2,7 @@ from random import Random
 
 import pytest
 
-from evaluators.intervals import difference_interval, score_interval
-from evaluators.power import LOST, detectable_gain
+from evaluators.stats import LOST, detectable_gain, difference_interval, score_interval
 
 
 def test_a_few_tasks_that_all_agree_prove_little():

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evaluators.judge import Judge, verdict_in
-from model_ops.worker import RequestRefused
+from evaluators.scoring.judge import Judge, verdict_in
+from model_ops.process.worker import RequestRefused
 from tests.rig import DIRECT, Scripted, hasty_gateway, table, task
 
 

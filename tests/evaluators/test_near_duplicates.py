@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from archive.records import content_id
-from evaluators.splits import make_splits
+from evaluators.data.splits import make_splits
 from evaluators.suites import suite_type
 from tests.evaluators import copies
 from tests.evaluators.copies import LABELS, WORDS, copied_rows, sentence, write_rows

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from archive.errors import InputError, Stopped
-from evaluators.splits import make_splits
+from evaluators.data.splits import make_splits
 from evaluators.suite import SuiteError
 from evaluators.suites.own.suite import OwnSettings, OwnSuite
 from tests.rig import task

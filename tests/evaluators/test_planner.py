@@ -5,11 +5,11 @@ from random import Random
 import pytest
 
 from archive.episodes import Action
-from evaluators.splits import make_splits
+from evaluators.data.splits import make_splits
+from evaluators.data.workshop import check_flaw
 from evaluators.suites.planner.draft import UNSEEN_APPS, Draft
 from evaluators.suites.planner.generator import SUBSETS, generate, move
 from evaluators.suites.planner.suite import Planner, PlannerSettings
-from evaluators.workshop import check_flaw
 from tests.planner_agents import agent
 from tests.rig import Rig
 

@@ -3,9 +3,8 @@ from random import Random
 import numpy as np
 import pytest
 
-from evaluators.race import RaceRules
 from archive.records import Pairing
-from evaluators.race import race
+from evaluators.racing.race import RaceRules, race
 
 DEV = 200
 
@@ -37,7 +36,9 @@ def raced(child, parent, worth=10, seed=0, **relatives):
         arena.run_dev(pairing(name))
     arena.run_dev(pairing("parent"))
     weights = {pairing(name): 1.0 for name in relatives}
-    result = race(arena, pairing("child"), pairing("parent"), weights, worth, Random(seed), RaceRules())
+    result = race(
+        arena, pairing("child"), pairing("parent"), weights, worth, Random(seed), RaceRules()
+    )
     return result, arena.ran[pairing("child")]
 
 

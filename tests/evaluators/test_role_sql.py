@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archive.errors import InputError
+from evaluators.data.splits import make_splits
 from evaluators.rows import read_rows
-from evaluators.splits import make_splits
 from evaluators.suites.role_sql.answers import REFUSAL, refuses, statements_in
 from evaluators.suites.role_sql.database import Database, find_database
 from evaluators.suites.role_sql.formats import read_request

@@ -7,8 +7,7 @@ import pytest
 from archive.episodes import Episode, ModelCall, ToolCall
 from archive.errors import BudgetSpent, Stopped
 from archive.records import Pairing
-from evaluators.frozen import FrozenTest
-from evaluators.mismatch import mismatch_rate
+from evaluators.scoring.mismatch import mismatch_rate
 from tests.rig import DIRECT, table, task
 
 TASKS = [task(f"question {n}") for n in range(70)]
@@ -66,7 +65,7 @@ def test_an_episode_that_was_cut_short_pays_again_for_none_of_its_answered_calls
         rig(reply).play(source)
     continued = rig(reply)
     assert (continued.play(source).answer, continued.ledger.spent.tokens) == ("123", 30)
-    assert not continued.database.rows("SELECT * FROM receipts")
+    assert not continued.database.rows("SELECT * FROM call_cache")
 
 
 def test_an_outage_is_no_score_and_is_tried_again_later(rig):

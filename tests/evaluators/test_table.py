@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archive.errors import InputError
-from evaluators.scorers import SCORERS
-from evaluators.splits import make_splits
+from evaluators.data.splits import make_splits
+from evaluators.scoring.scorers import SCORERS
 from evaluators.suites.table import Table, TableSettings
 from tests.rig import table, task
 

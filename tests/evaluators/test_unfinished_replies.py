@@ -15,9 +15,9 @@ def test_a_harness_is_not_scored_on_a_simulators_broken_result(rig, result):
     suite = Planner(PlannerSettings(name="planner"))
     engine = rig(suite=suite)
     model = Scripted(lambda request: result if request.response_format else "Verdict: wrong")
-    engine.change_suite(stand_ins={
-        "simulated": Simulator("sim", hasty_gateway(model, engine.ledger), 99, suite)
-    })
+    engine.change_suite(
+        stand_ins={"simulated": Simulator("sim", hasty_gateway(model, engine.ledger), 99, suite)}
+    )
     harness = "def run(task, client, tools): return repr(tools.call('list_files'))"
     episode = engine.play(harness, generate("files", Random(0)).changed(environment="simulated"))
     assert (episode.outcome, episode.score) == ("suite_error", None)

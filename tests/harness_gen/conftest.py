@@ -1,9 +1,8 @@
 from random import Random
-from threading import Event
 
 import pytest
 
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from archive.dialogue import Dialogue
 from harness_gen.proposal import Assignment
 from tests.rig import DIRECT, tickets

@@ -29,9 +29,7 @@ def test_a_command_edits_a_copy_with_the_brief_in_hand(assigned):
         "import os, shutil, sys; shutil.copy(os.environ['COEVO_BRIEF'], 'b.md'); "
         "open('c.md', 'w').write(sys.stdin.read()); print('so\\nHYPOTHESIS: A guess\\nBye')"
     )
-    proposal = CommandProposer([sys.executable, "-c", script], 60, []).propose(
-        assignment
-    )
+    proposal = CommandProposer([sys.executable, "-c", script], 60, []).propose(assignment)
     (turn,) = assignment.dialogue.turns
     brief = turn.sent[0]["content"]
     assert proposal.harness.files == {"harness.py": DIRECT, "b.md": brief, "c.md": brief}
@@ -79,16 +77,12 @@ def test_the_data_and_the_run_are_out_of_reach_and_all_else_is_not(assigned, tmp
 def test_a_command_that_goes_wrong_fails_one_attempt(assigned, script, timeout_s, message):
     _, assignment = assigned
     with pytest.raises(AttemptFailed, match=message):
-        CommandProposer([sys.executable, "-c", script], timeout_s).propose(
-            assignment
-        )
+        CommandProposer([sys.executable, "-c", script], timeout_s).propose(assignment)
 
 
 def test_a_finished_command_is_not_run_again_when_the_run_continues(assigned):
     _, assignment = assigned
-    first = CommandProposer(["sh", "-c", "echo $$ | tee id.txt"], 60).propose(
-        assignment
-    )
+    first = CommandProposer(["sh", "-c", "echo $$ | tee id.txt"], 60).propose(assignment)
     assert CommandProposer(["false"], 60).propose(assignment) == first
 
 

@@ -4,11 +4,11 @@ import pytest
 
 from archive.records import Harness
 from evaluators.suite import Toolbox
-from harness_gen.answer_form import learn_form
+from harness_gen.briefs.answer_form import learn_form
+from harness_gen.builtin.constants import read_constants, set_constants
+from harness_gen.builtin.crossover import cross
+from harness_gen.builtin.patching import ORDER, add_edit, edits_in, remove_edit
 from harness_gen.checks.static import static_problem
-from harness_gen.constants import read_constants, set_constants
-from harness_gen.crossover import cross
-from harness_gen.patching import ORDER, add_edit, edits_in, remove_edit
 from tests.rig import DIRECT, copies_the_last_example, table, task, tickets
 
 SEED = Harness(files={"harness.py": '"""Mine."""\n\nimport json\n\n\n' + DIRECT})
@@ -110,7 +110,9 @@ def test_context_is_trimmed_to_what_bears_on_the_request(rig):
 def test_a_rejected_item_is_retried_or_given_up(rig, tmp_path, settings, answer):
     suite = table(tmp_path)
     schema = {"function": {"name": "stocked", "parameters": {"type": "object"}}}
-    suite = suite.changed(tools=lambda _: Toolbox([schema], {"stocked": lambda item: {"ok": item != "ink"}}))
+    suite = suite.changed(
+        tools=lambda _: Toolbox([schema], {"stocked": lambda item: {"ok": item != "ink"}})
+    )
     engine = rig(
         lambda r: "[tea; milk]" if "rejected" in last_message(r) else "[tea; ink]", suite=suite
     )

@@ -7,10 +7,10 @@ from archive.episodes import ToolCall
 from archive.records import Harness
 from evaluators.suites.planner.generator import generate
 from evaluators.suites.planner.suite import Planner, PlannerSettings
-from harness_gen.mining.demonstrations import Demonstration
-from harness_gen.mining.routines import find_routines, source_of
-from harness_gen.mining.skills import write_skills
-from harness_gen.patching import add_edit
+from harness_gen.briefs.demonstrations import Demonstration
+from harness_gen.builtin.patching import add_edit
+from harness_gen.builtin.routines import find_routines, source_of
+from harness_gen.builtin.skills import write_skills
 from harness_gen.templates import build_template
 from tests.rig import DIRECT, Rig, task
 
@@ -65,7 +65,10 @@ def test_own_tools_and_skills_let_a_model_that_only_copies_move_a_meeting(tmp_pa
     tasks = [one for one in tasks if not one.private.keys() & {"locked", "flaky"}]
     moves = [one for one in tasks if one.solution[1].name == "move_event"]
     rig = Rig(tmp_path, sandbox, copies_the_skill, suite=SUITE, train=tasks[:20], max_tokens=999)
-    shown, seed = rig.search([]).briefer.solutions, build_template("text_tools", SUITE, tasks, False)
+    shown, seed = (
+        rig.search([]).briefer.solutions,
+        build_template("text_tools", SUITE, tasks, False),
+    )
     routines = find_routines(shown)
     skills = write_skills(shown, routines, SUITE.tools(tasks[0]).schemas, 8)
     harness = Harness(files=seed.files | skills | {"own_tools.py": source_of(routines)})

@@ -1,21 +1,22 @@
 from dataclasses import replace
 from random import Random
-from threading import Event
 from unittest.mock import Mock
 
 import pytest
 
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from archive.errors import AttemptFailed, InputError
 from archive.records import Note
+from harness_gen.builtin.proposer import BuiltinProposer
 from harness_gen.files import read_harness
 from harness_gen.proposal import Assignment
-from harness_gen.proposers.builtin import BuiltinProposer
 from tests.rig import DIRECT, tickets
 
 
 def propose(brief):
-    return BuiltinProposer().propose(Assignment(brief.attempt, brief, Mock(), Random(0), CancelToken()))
+    return BuiltinProposer().propose(
+        Assignment(brief.attempt, brief, Mock(), Random(0), CancelToken())
+    )
 
 
 def test_wrong_answers_call_for_examples(briefed):

@@ -1,9 +1,9 @@
 import pytest
 
 from archive.episodes import NextTurn, ToolCall
+from meta_agent.training.care import Care
 from meta_agent.training.filtering import RolloutFilter
 from meta_agent.training.objectives import GroupRelative, ImitateSuccesses
-from meta_agent.training.care import Care
 from meta_agent.training.settings import SamplingSettings
 from tests.meta_agent.samples import episode, said, sample
 
@@ -84,7 +84,9 @@ def test_a_reply_that_better_and_worse_samples_share_is_not_trained_on():
 def test_the_replies_that_the_model_was_least_sure_of_are_kept():
     calls = [said(str(n)) for n in range(60)]
     calls = [call.changed(sampled=call.sampled.changed(logprob=-n)) for n, call in enumerate(calls)]
-    batch = ImitateSuccesses(FILTER, Care(), keep=0.5).batch([episode(call.text, call, task=call.text) for call in calls])
+    batch = ImitateSuccesses(FILTER, Care(), keep=0.5).batch(
+        [episode(call.text, call, task=call.text) for call in calls]
+    )
     assert set(map(int, texts(batch))) == set(range(30, 60))
 
 

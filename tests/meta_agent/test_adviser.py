@@ -4,9 +4,9 @@ import pytest
 
 from archive.dialogue import Dialogue
 from archive.records import Checkpoint, Harness, Pairing
-from harness_gen.proposers.voice import Voice
+from harness_gen.proposers.model import ProposerModel
 from meta_agent.operators.table import build_operators
-from model_ops.gateway import Gateway
+from model_ops.gateway.gateway import Gateway
 from tests.meta_agent.test_loop import PlantedCheckpoints
 from tests.rig import DIRECT, Scripted, tickets
 
@@ -17,12 +17,16 @@ def advised(rig):
 
     def apply(operator, *replies):
         engine, waiting = rig(train=tickets(2)), list(replies)
-        voice = Voice(
-            "adviser", Gateway(Scripted(lambda _: waiting.pop(0)), engine.ledger, engine.cancel), None, 99, None
+        model = ProposerModel(
+            "adviser",
+            Gateway(Scripted(lambda _: waiting.pop(0)), engine.ledger, engine.cancel),
+            None,
+            99,
+            None,
         )
         store = engine.store
         search = engine.search(
-            tickets(3, "HELDOUT"), checkpoints=PlantedCheckpoints(store), adviser=voice
+            tickets(3, "HELDOUT"), checkpoints=PlantedCheckpoints(store), adviser=model
         )
         for key in ("aaaa", "bbbb"):
             store.checkpoints.put(key, Checkpoint(id=key, kind="adapter", parents=["base"]))

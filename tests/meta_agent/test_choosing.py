@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from random import Random
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from archive.records import Attempt, Harness, Pairing, Spend

@@ -5,9 +5,9 @@ from random import Random
 import pytest
 
 from archive.errors import InputError
-from coevo.review import decide
+from coevo.terminal.review import decide
 from evaluators.arena import Arena
-from evaluators.overlap import HeldOut
+from evaluators.data.overlap import HeldOut
 from evaluators.suites.own.suite import OwnSettings, OwnSuite
 from evaluators.suites.planner.generator import generate
 from evaluators.suites.planner.suite import Planner, PlannerSettings
@@ -80,7 +80,10 @@ def test_only_sound_model_written_tasks_are_kept_and_they_are_marked(tmp_path, s
     ]
     arena = Arena(rig.runner, rig.train, [], HeldOut([secret]))
     search = rig.search(
-        [], arena=arena, flywheel=FlywheelSettings(tasks=9), task_writer=writer(rig, replies, lambda _: note(""))
+        [],
+        arena=arena,
+        flywheel=FlywheelSettings(tasks=9),
+        task_writer=writer(rig, replies, lambda _: note("")),
     )
     attempt = turn(rig, search, agent())
     (made,) = arena.workshop.made()

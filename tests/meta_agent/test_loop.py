@@ -2,17 +2,17 @@ from concurrent.futures import Future
 
 import pytest
 
-from archive.waiting import wait_for
-from meta_agent.loop.graph import SearchLoop
-from meta_agent.operators.table import build_operators
+from archive.concurrency import wait_for
 from archive.episodes import ModelCall, Sampled
 from archive.errors import InputError
 from archive.index import DesignIndex
 from archive.records import Checkpoint, Harness, content_id
 from archive.store import leader
-from evaluators.examples import ExamplePool
-from harness_gen.patching import add_edit
+from evaluators.data.examples import ExamplePool
+from harness_gen.builtin.patching import add_edit
 from harness_gen.proposal import Proposal
+from meta_agent.loop.graph import SearchLoop
+from meta_agent.operators.table import build_operators
 from meta_agent.selection.ranking import Ranking
 from tests.rig import DIRECT, TOPICS, Rig, embed_words, table, tickets
 
@@ -225,7 +225,8 @@ def test_a_leader_too_costly_to_test_waits_for_a_larger_budget(rig):
 
 def test_a_seed_that_crashes_is_bad_input(rig):
     search = rig(train=tickets(6), caps={"episodes": 99}).search(tickets(6, "dev"))
-    search.add_seeds({"mine/": Harness(files={"harness.py": "import missing_package\n" + DIRECT})},
+    search.add_seeds(
+        {"mine/": Harness(files={"harness.py": "import missing_package\n" + DIRECT})},
         "hosted",
     )
     with pytest.raises(InputError, match=r"(?s)mine/ does not work.*missing_package"):

@@ -1,8 +1,7 @@
 import pytest
 
-from model_ops.jobs import CrossEntropy
-from model_ops.jobs import Weights
-from model_ops.model_files import folder_id
+from model_ops.checkpoints.model_files import folder_id
+from model_ops.jobs import CrossEntropy, Weights
 from tests.tiny_models import tiny_model
 
 
@@ -30,12 +29,20 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def train_adapter(tiny, tmp_path_factory):
     from model_ops.jobs import SftSettings, Train
-    from model_ops.local.sft import train
+    from model_ops.local.training.sft import train
 
     def trained(rows, parent=tiny, **settings):
         out = tmp_path_factory.mktemp("adapter") / "out"
         settings = SftSettings(epochs=3, learning_rate=0.01, **settings)
-        job = Train(parent=parent, rows=rows, loss=CrossEntropy(), settings=settings, seed=0, max_seconds=None, out=out)
+        job = Train(
+            parent=parent,
+            rows=rows,
+            loss=CrossEntropy(),
+            settings=settings,
+            seed=0,
+            max_seconds=None,
+            out=out,
+        )
         result = train(job)
         files = {"model": out} if settings.full else {"model": parent.model, "adapter": out}
         return Weights(id=folder_id(out), **files), result

@@ -6,9 +6,9 @@ from pathlib import Path
 from flask import Flask, request
 from werkzeug.serving import make_server
 
+from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import ChatRequest, Generate, Probe
-from model_ops.local.engine import Engine
-from model_ops.model_files import folder_id
+from model_ops.local.serving.engine import Engine
 from tests.model_ops.serving import serve
 
 

@@ -6,12 +6,12 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from archive.records import MergeRecipe
-from model_ops.adapters import PREFIX, TENSORS, write_for_servers
+from model_ops.checkpoints.adapters import PREFIX, TENSORS, write_for_servers
 from model_ops.jobs import Inspect, Merge, Probe
-from model_ops.local.engine import Engine
 from model_ops.local.lora import add_up, fold
-from model_ops.local.merge import merge
-from model_ops.local.support import inspect
+from model_ops.local.serving.engine import Engine
+from model_ops.local.training.merge import merge
+from model_ops.local.training.support import inspect
 from tests.model_ops.serving import ask, folded, greedy, serve
 from tests.tiny_models import ARCHITECTURES, tiny_model
 

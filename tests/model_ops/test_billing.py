@@ -5,15 +5,14 @@ import time
 
 import pytest
 
+from archive.concurrency import as_finished
 from archive.database import Database
 from archive.errors import BudgetSpent
 from archive.ledger import Ledger
-from tests.rig import connector
 from coevo.settings.hosting import HostSettings
-from evaluators.parallel import as_finished
+from model_ops.gateway.providers import load_litellm
 from model_ops.jobs import ChatRequest
-from model_ops.providers import load_litellm
-from tests.rig import Body, ModelServer, after_the_probe
+from tests.rig import Body, ModelServer, after_the_probe, connector
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)
 PRICES = [1e3, 1e4]  # a tenth of a cent for a token read, and a cent for one written

@@ -11,10 +11,9 @@ import pytest
 from archive.database import Database
 from archive.errors import Stopped
 from archive.ledger import Ledger
-from tests.rig import connector
 from coevo.settings.hosting import HostSettings
 from model_ops.jobs import ChatRequest
-from tests.rig import Body, ModelServer
+from tests.rig import Body, ModelServer, connector
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)
 FROM_CLAUDE = Body(
@@ -87,7 +86,7 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 from archive.database import Database
 from archive.ledger import Ledger
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken
 from coevo.running.gateways import Connector
 from coevo.settings.hosting import HostSettings
 from model_ops.jobs import ChatRequest
@@ -96,7 +95,8 @@ url, *models = sys.argv[1:]
 settings = HostSettings(api_base=url, api_key_env="OUR_GATEWAY", outage_minutes=0.001)
 ledger = Ledger(Database(Path.cwd(), writable=True), {})
 for model in models:
-    gateway = Connector(ledger, CancelToken(), None, lambda _: None).hosted("policy", model, settings, 20)[1]
+    connector = Connector(ledger, CancelToken(), None, lambda _: None)
+    gateway = connector.hosted("policy", model, settings, 20)[1]
     with contextlib.suppress(Exception):
         gateway.complete("c", ChatRequest(messages=[{"role": "user", "content": "Hello"}]))
 for thread in threading.enumerate():

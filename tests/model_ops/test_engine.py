@@ -8,19 +8,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer, MistralConfig
 
+from model_ops.checkpoints.hub import fetch_model
+from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import Weights
-from model_ops.local.batch import Batch
-from model_ops.local.chat import ChatFormat
-from model_ops.local.dialect import split_tool_calls
-from model_ops.local.engine import Engine
 from model_ops.local.packing import pack_rows, use_packed_attention
-from model_ops.local.prefix_cache import PrefixCache
-from model_ops.local.sequence import Sequence
-from model_ops.local.served import ServedModel
-from model_ops.local.standalone import LocalModel
-from model_ops.model_files import folder_id
-from model_ops.weights import fetch_model
-from model_ops.worker import RequestRefused
+from model_ops.local.serving.batch import Batch
+from model_ops.local.serving.chat import ChatFormat
+from model_ops.local.serving.dialect import split_tool_calls
+from model_ops.local.serving.engine import Engine
+from model_ops.local.serving.prefix_cache import PrefixCache
+from model_ops.local.serving.sequence import Sequence
+from model_ops.local.serving.served import ServedModel
+from model_ops.local.serving.standalone import LocalModel
+from model_ops.process.worker import RequestRefused
 from tests.model_ops.serving import ask, greedy, serve
 from tests.rig import SMALL_MODEL
 
@@ -155,7 +155,7 @@ def test_fixed_choices_take_one_pass_and_give_the_tokens_of_a_pass_for_each(tiny
     ]
     ours = [passes_and_tokens(**constraint) for constraint in constraints]
     monkeypatch.setattr(
-        "model_ops.local.sequence.with_forced",
+        "model_ops.local.serving.sequence.with_forced",
         lambda token, matcher, _: [token] * matcher.consume_token(token),
     )
     plain = [passes_and_tokens(**constraint) for constraint in constraints]

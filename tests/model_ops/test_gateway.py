@@ -5,16 +5,15 @@ from email.utils import formatdate
 
 import pytest
 
-from archive.waiting import CancelToken
+from archive.concurrency import CancelToken, as_finished
 from archive.database import Database
 from archive.errors import BudgetSpent, InputError, Stopped
 from archive.ledger import Ledger, unconfirmed
-from evaluators.parallel import as_finished
-from model_ops.gateway import Gateway, Outage, Patience
+from model_ops.gateway.gateway import Gateway, Outage, Timeouts
+from model_ops.gateway.prices import Price
+from model_ops.gateway.providers import HostedProvider
 from model_ops.jobs import ChatRequest, Done, Unload
-from model_ops.prices import Price
-from model_ops.providers import HostedProvider
-from model_ops.worker import LocalWorker, RequestRefused, WorkerError
+from model_ops.process.worker import LocalWorker, RequestRefused, WorkerError
 from tests.rig import ModelServer, Scripted, hasty_gateway
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)
@@ -37,7 +36,7 @@ def call(tmp_path):
         call.ledger = Ledger(call.database, caps or {})
         with ModelServer(reply) as server:
             provider = HostedProvider("openai/scripted", server.url, Price(0.01, 0.1))
-            call.gateway = hasty_gateway(provider, call.ledger, patience=Patience(timeout_s, 120))
+            call.gateway = hasty_gateway(provider, call.ledger, patience=Timeouts(timeout_s, 120))
             return call.gateway.complete("c", REQUEST)
 
     call = through_litellm
@@ -107,13 +106,15 @@ def test_fewer_calls_are_sent_at_once_to_a_provider_that_takes_few(tmp_path):
 
     gateway = hasty_gateway(Scripted(reply), Ledger(Database(tmp_path, writable=True), {}))
     texts = list(as_finished(lambda _: gateway.complete("c", REQUEST).text, range(200), 16))
-    assert texts == ["Hi"] * 200 and gateway.traffic.width < 8 and refused
+    assert texts == ["Hi"] * 200 and gateway.rate_limiter.width < 8 and refused
 
 
 def test_the_end_of_the_minutes_does_not_wait_for_a_provider_that_hangs(tmp_path):
     released, ledger = threading.Event(), Ledger(Database(tmp_path, writable=True), {"seconds": 1})
     with pytest.raises(BudgetSpent, match="minutes"):
-        Gateway(Scripted(lambda _: released.wait(60) and "Hi"), ledger, CancelToken(ledger.check_time)).complete("c", REQUEST)
+        Gateway(
+            Scripted(lambda _: released.wait(60) and "Hi"), ledger, CancelToken(ledger.check_time)
+        ).complete("c", REQUEST)
     released.set()
     ledger.wait_for_replies(30)
     assert ledger.spent.tokens == 10
@@ -138,9 +139,9 @@ def test_spent_credit_is_not_taken_for_a_bad_request(tmp_path):
         raise error
 
     with pytest.raises(Stopped, match="credit"):
-        Gateway(Scripted(refuse), Ledger(Database(tmp_path, writable=True), {}), CancelToken()).complete(
-            "c", REQUEST
-        )
+        Gateway(
+            Scripted(refuse), Ledger(Database(tmp_path, writable=True), {}), CancelToken()
+        ).complete("c", REQUEST)
 
 
 def test_a_call_that_might_pass_the_cap_is_not_made(call):
@@ -158,7 +159,7 @@ def test_an_unknown_price_is_not_free_and_an_unknown_provider_is_named():
 
 
 def test_a_worker_that_dies_fails_its_job_and_is_started_again(tmp_path):
-    with closing(LocalWorker("model_ops.local.builder", tmp_path / "log")) as worker:
+    with closing(LocalWorker("model_ops.local.training.builder", tmp_path / "log")) as worker:
         first = worker.start()
         job = first.submit(Unload())
         first.kill()

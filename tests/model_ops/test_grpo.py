@@ -1,15 +1,14 @@
 import pytest
 import torch
 
-from model_ops.jobs import PolicyGradient
 from archive.episodes import Sampled
-from model_ops.jobs import Probe, SftSettings, Train, Weights
-from model_ops.local import grpo
-from model_ops.local.engine import Engine
+from model_ops.checkpoints.model_files import folder_id
+from model_ops.jobs import PolicyGradient, Probe, SftSettings, Train, Weights
 from model_ops.local.loading import load_model
 from model_ops.local.logprobs import probe
 from model_ops.local.packing import use_packed_attention
-from model_ops.model_files import folder_id
+from model_ops.local.serving.engine import Engine
+from model_ops.local.training import rl
 from tests.model_ops.serving import serve
 
 ROWS = [
@@ -25,11 +24,11 @@ def test_the_loss_sees_each_rows_own_logprobs_whatever_the_padding(tiny, in_fp32
     wanted = [probe(model, row).logprobs for row in ROWS]
     if packed:
         use_packed_attention(model)
-    batch = grpo._batch(model, ROWS, [1.0, 0.0, -1.0])
+    batch = rl._batch(model, ROWS, [1.0, 0.0, -1.0])
     ids, mask = (
         torch.cat([batch[f"prompt_{x}"], batch[f"completion_{x}"]], 1) for x in ("ids", "mask")
     )
-    found, *_ = grpo._Trainer._get_per_token_logps_and_entropies(None, model, ids, mask, 3)
+    found, *_ = rl._Trainer._get_per_token_logps_and_entropies(None, model, ids, mask, 3)
     for row, logprobs in zip(found, wanted, strict=True):
         assert row[: len(logprobs)].tolist() == pytest.approx(logprobs, abs=1e-4)
     assert torch.allclose(found, batch["old_per_token_logps"].to(found.device), atol=1e-5)
@@ -46,7 +45,7 @@ def test_an_update_moves_each_reply_the_way_of_its_advantage(tiny, in_fp32, tmp_
         max_seconds=None,
         out=tmp_path / "out",
     )
-    assert grpo.train(job).tokens == 12
+    assert rl.train(job).tokens == 12
     child = Weights(id=folder_id(job.out), model=tiny.model, adapter=job.out)
     for row, advantage in zip(job.rows, job.loss.advantages, strict=True):
         before, after = (serve(Engine(), Probe(weights=w, row=row))[0] for w in (tiny, child))

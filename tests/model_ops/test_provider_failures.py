@@ -4,16 +4,15 @@ import threading
 
 import pytest
 
-from archive.waiting import CancelToken
+from archive.call_cache import caching_calls
+from archive.concurrency import CancelToken, as_finished
 from archive.database import Database
 from archive.errors import Stopped
 from archive.ledger import Ledger
-from archive.receipts import keeping_receipts
-from evaluators.parallel import as_finished
-from model_ops.gateway import Gateway, Outage
+from model_ops.gateway.gateway import Gateway, Outage
+from model_ops.gateway.providers import HostedProvider
 from model_ops.jobs import ChatRequest
-from model_ops.providers import HostedProvider
-from model_ops.worker import RequestRefused
+from model_ops.process.worker import RequestRefused
 from tests.rig import Body, ModelServer, hasty_gateway
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)
@@ -66,7 +65,7 @@ class Model(ModelServer):
 
     def complete(self, replies, probes=("OK",)):
         self.to_request, self.to_probe = in_turn(*replies), in_turn(*probes)
-        with keeping_receipts("episode"):
+        with caching_calls("episode"):
             return self.gateway.complete("c", REQUEST)
 
 

@@ -7,21 +7,19 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.rig import connector
-from model_ops.jobs import CrossEntropy, PolicyGradient
 from archive.database import Database
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.ledger import Ledger
 from archive.records import MergeRecipe, RowSource
 from archive.store import Store
-from coevo.running.machines import Machines
 from coevo.running.policy import local_policy
+from coevo.running.workers import Workers
 from coevo.settings.sections import PolicySettings
-from model_ops.jobs import ChatRequest, SftSettings
-from model_ops.weights import fetch_model
-from model_ops.worker import LocalWorker
+from model_ops.checkpoints.hub import fetch_model
+from model_ops.jobs import ChatRequest, CrossEntropy, PolicyGradient, SftSettings
+from model_ops.process.worker import LocalWorker
 from tests.model_ops.like_vllm import LikeVllm
-from tests.rig import SMALL_MODEL
+from tests.rig import SMALL_MODEL, connector
 from tests.tiny_models import tiny_model
 
 SERVE = [str(Path(sys.executable).with_name("transformers")), "serve", "{model}"]
@@ -29,15 +27,15 @@ SERVE += ["--port", "{port}", "--host", "127.0.0.1", "--dtype", "float32"]
 
 
 @pytest.fixture(scope="module")
-def machines(tmp_path_factory):
+def workers(tmp_path_factory):
     log = tmp_path_factory.mktemp("workers") / "log"
     server, builder = (LocalWorker(f"model_ops.local.{n}", log) for n in ("server", "builder"))
     with closing(server), closing(builder):
-        yield Machines(server, builder, server, None)
+        yield Workers(server, builder, server, None)
 
 
 @pytest.fixture
-def policy_of(machines, tmp_path, monkeypatch):
+def policy_of(workers, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_DISABLE_UPDATE_CHECK", "1")
     with ExitStack() as stack:
@@ -45,7 +43,9 @@ def policy_of(machines, tmp_path, monkeypatch):
 
         def build(model, **settings):
             store, settings = Store(database), PolicySettings(checkpoint=str(model), **settings)
-            policy = local_policy(settings, connector(Ledger(database, {})), store, tmp_path, machines)
+            policy = local_policy(
+                settings, connector(Ledger(database, {})), store, tmp_path, workers
+            )
             store.checkpoints.put(policy.start.id, policy.start)
             stack.callback(policy.close)
             return policy
@@ -62,7 +62,12 @@ def say(policy, key, text="Say red", **fields):
 def trained(policy, row, learning_rate=0.01):
     settings = SftSettings(epochs=6, learning_rate=learning_rate)
     return policy.checkpoints.train(
-        policy.start.id, [(RowSource(episode="e", step=0), row)], settings, seed=0, max_seconds=None
+        policy.start.id,
+        [(RowSource(episode="e", step=0), row)],
+        CrossEntropy(),
+        settings,
+        seed=0,
+        max_seconds=None,
     ).id
 
 
@@ -191,5 +196,7 @@ def test_rows_with_advantages_make_a_checkpoint_by_rl(tiny, policy_of):
         for text, gain in (("Hi", 1.0), ("Ho", -1.0))
     ]
     loss = PolicyGradient(advantages=[source.advantage for source, _ in rows])
-    made = policy.checkpoints.train(policy.start.id, rows, loss, SftSettings(), seed=0, max_seconds=None)
+    made = policy.checkpoints.train(
+        policy.start.id, rows, loss, SftSettings(), seed=0, max_seconds=None
+    )
     assert (made.operator, made.training.rows) == ("rl", [source for source, _ in rows])

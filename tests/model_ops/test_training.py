@@ -8,14 +8,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from archive.episodes import Sampled
 from archive.records import MergeRecipe
 from model_ops.jobs import Merge, Probe
-from model_ops.local.engine import Engine
-from model_ops.local.labels import IGNORED, collate, labelled
 from model_ops.local.loading import load_model
-from model_ops.local.merge import merge
-from model_ops.local.onednn import speed_up_frozen_layers
 from model_ops.local.packing import pack_rows, use_packed_attention
-from model_ops.local.served import ServedModel
-from model_ops.local.standalone import with_adapter
+from model_ops.local.serving.engine import Engine
+from model_ops.local.serving.served import ServedModel
+from model_ops.local.serving.standalone import with_adapter
+from model_ops.local.training.labels import IGNORED, collate, labelled
+from model_ops.local.training.merge import merge
+from model_ops.local.training.onednn import speed_up_frozen_layers
 from tests.model_ops.serving import ask, folded, serve
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from evaluators.scorers import after_thinking
+from evaluators.scoring.scorers import after_thinking
 
 _COLON = r"[*\"' ]{0,6}:"
 _NEXT_FIELD = re.compile(

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from evaluators.tool_calls import tool_schema
+from evaluators.runtime.tool_calls import tool_schema
 
 _PAGE = {"type": "integer", "minimum": 1, "default": 1}
 SCHEMAS = [

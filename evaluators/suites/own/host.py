@@ -13,11 +13,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from evaluators.reported import Unusable, read_reported
 from evaluators.sandbox.packages import OURS
+from evaluators.scoring.user_scores import Unusable, read_reported
 from evaluators.suites.own.loading import finished, functions_of, load, make, plain, schemas
-from model_ops.channel import Channel
-from model_ops.streams import protect_standard_streams
+from model_ops.process.channel import Channel
+from model_ops.process.streams import protect_standard_streams
 
 _GRACE_S = 5
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from evaluators.tool_calls import function_schema
+from evaluators.runtime.tool_calls import function_schema
 
 
 def load(file: Path) -> ModuleType:

@@ -11,7 +11,7 @@ from typing import Any
 from archive.errors import InputError, Stopped
 from archive.records import Record, content_id
 from evaluators.suite import SuiteError, SuiteHung
-from model_ops.channel import Channel, start_module
+from model_ops.process.channel import Channel, start_module
 
 LOADING_S = 600  # for importing the file, and for listing its tasks
 _STDERR = 2

@@ -8,11 +8,11 @@ from pydantic import ValidationInfo, field_validator, model_validator
 
 from archive.episodes import Task
 from archive.errors import InputError
+from evaluators.data.task_fields import read_task
 from evaluators.settings import Count, Positive, SuiteSettings, existing
 from evaluators.suite import Grade, Suite, SuiteError, Toolbox, sources
 from evaluators.suites.own.processes import LOADING_S, Processes
 from evaluators.suites.own.tools import OwnTools
-from evaluators.task_fields import read_task
 
 _EXPORTED_TOOLS = """\
 from pathlib import Path

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from evaluators.tool_calls import tool_schema
+from evaluators.runtime.tool_calls import tool_schema
 
 State = dict[str, list[dict[str, str]]]
 _WHEN = "YYYY-MM-DD HH:MM"

@@ -6,7 +6,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 
-from evaluators.scorers import after_thinking
+from evaluators.scoring.scorers import after_thinking
 
 REFUSAL = "Sorry, I cannot answer."
 _LONGEST = 20_000  # characters

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from evaluators.tool_calls import tool_schema
+from evaluators.runtime.tool_calls import tool_schema
 
 from .database import Database, find_database
 from .grants import parse_grants

@@ -1,0 +1,57 @@
+"""Replies that have been paid for, kept so that work which is done again gets them for nothing."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from archive.database import Database
+from archive.episodes import ModelCall
+from archive.records import Spend, content_id
+
+Key = tuple[str, str]
+_OWNER: ContextVar[tuple[str, Counter[str]] | None] = ContextVar("owner", default=None)
+
+
+@contextmanager
+def caching_calls(owner: str) -> Iterator[None]:
+    """For the calls that this thread makes inside. The owner names the work, as an episode's id."""
+    token = _OWNER.set((owner, Counter()))
+    try:
+        yield
+    finally:
+        _OWNER.reset(token)
+
+
+def next_key(*request: object) -> Key | None:
+    """A request that is made twice, as in voting, has two keys."""
+    if (scope := _OWNER.get()) is None:
+        return None
+    (owner, made), name = scope, content_id(*request)
+    made[name] += 1
+    return owner, f"{name}/{made[name]}"
+
+
+class CallCache:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, key: Key) -> ModelCall | None:
+        rows = self._database.rows("SELECT record FROM receipts WHERE owner = ? AND id = ?", *key)
+        return ModelCall.model_validate_json(rows[0][0]) if rows else None
+
+    def keep(self, key: Key, call: ModelCall) -> None:
+        sql = "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)"
+        self._database.write(sql, [(*key, call.model_dump_json())])
+
+    def discard(self, owner: str) -> None:
+        self._database.write("DELETE FROM receipts WHERE owner = ?", [(owner,)])
+
+    def overrun(self, model: str) -> Spend:
+        """Return the most by which a reply of this model has cost more than was asked for."""
+        rows = self._database.rows("SELECT record FROM meta WHERE id = ?", f"overrun {model}")
+        return Spend.model_validate_json(rows[0][0]) if rows else Spend()
+
+    def keep_overrun(self, model: str, overrun: Spend) -> None:
+        row = f"overrun {model}", overrun.model_dump_json()
+        self._database.write("INSERT OR REPLACE INTO meta VALUES (?, ?)", [row])

@@ -1,0 +1,1 @@
+"""Writes a pairing to a folder from which it runs without coevo."""

@@ -1,0 +1,131 @@
+"""Decides whether a run can be resumed under a campaign, and whether it has already finished."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from archive.database import Database
+from archive.errors import InputError
+from archive.records import Harness, content_id
+from archive.results import Setup
+from archive.store import Store
+from coevo.inspection.reader import Reader
+from coevo.running.inputs import Inputs
+from coevo.running.policy import Policy
+from coevo.settings.campaign import Campaign
+from coevo.settings.sections import TEMPLATE_PREFIX
+from coevo.settings.stored import relocated
+from evaluators.episodes.broker import Limits
+from model_ops.checkpoints.hub import lasting_name
+
+
+def check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> None:
+    store = Store(database)
+    before = store.setup.identity if store.setup else identity
+    if changed := [name for name in identity if before.get(name) != identity[name]]:
+        if any(attempt.dev_n for attempt in store.attempts.all()):
+            raise InputError(
+                f"{run} cannot be continued, because these have changed since it started: "
+                f"{', '.join(changed)}. Restore them, or start a new run with another --out."
+            )
+        database.start_over()
+
+
+def identity_of(
+    campaign: Campaign, inputs: Inputs, policy: Policy, limits: Limits
+) -> dict[str, str]:
+    return inputs.identity | {
+        "seed": str(campaign.seed),
+        "the policy model": policy.start.id,
+        "search.embedder": lasting_name(campaign.search.embedder),
+        "harness.examples": campaign.harness.examples,
+        "the limits in [harness]": content_id(limits.model_dump()),
+    }
+
+
+# These are paths, which change when a project is moved. What they hold is compared by content.
+_PATHS = {"suite", "harness.seeds", "policy.checkpoint", "mcp.command"}
+# For `RunState.ended_under`, from when a run is extended until its search starts again.
+OTHER_SETTINGS = "other/other"
+
+
+def _written_id(campaign: Campaign) -> str:
+    """Hash only the keys that the user wrote, so that a release may add or change defaults."""
+    return content_id(campaign.model_dump(mode="json", exclude_unset=True))
+
+
+def end_stamp(setup: Setup, campaign: Campaign) -> str:
+    """Name the campaign as stored and as written, for `RunState.ended_under`.
+
+    The engine stores a changed campaign before the search starts again. If it is killed in between,
+    the stamp shows that the search ended under another campaign than the stored one.
+    """
+    return f"{content_id(setup.campaign)}/{_written_id(campaign)}"
+
+
+def _differences(settings: BaseModel, stored: dict[str, Any]) -> set[str]:
+    """Name the keys that differ. One that the stored settings lack counts as today's default."""
+    names, values = set(), settings.model_dump(mode="json")
+    for key, value in values.items():
+        present = getattr(settings, key)
+        if key not in stored:
+            if present != type(settings).model_fields[key].get_default(call_default_factory=True):
+                names.add(key)
+        elif isinstance(present, BaseModel) and isinstance(stored[key], dict):
+            names |= {f"{key}.{inner}" for inner in _differences(present, stored[key])}
+        elif value != stored[key]:
+            names.add(key)
+    return names
+
+
+def changed_settings(run: Reader, campaign: Campaign, inputs: Inputs) -> set[str]:
+    """Name the keys, such as `budget.usd`, in which a campaign differs from a run's stored one."""
+    # A run stores the limits that were in force, even where its file left them out.
+    harness = campaign.harness.changed(
+        max_tokens=campaign.max_tokens,
+        max_calls=campaign.harness.max_calls or inputs.suite.max_calls,
+    )
+    campaign, setup = campaign.changed(harness=harness), run.setup
+    moved = relocated(setup.campaign, Path(setup.folder), run.path.resolve())
+    return _differences(campaign, setup.campaign) & _differences(campaign, moved)
+
+
+def _ended_under_these_settings(run: Reader, campaign: Campaign, inputs: Inputs) -> bool:
+    stamp = run.store.state.ended_under
+    if stamp is None:
+        return False
+    stored_id, separator, written_id = stamp.partition("/")
+    if written_id == _written_id(campaign):
+        return True
+    # Format 1 has a single hash, which cannot be computed again and is taken on trust.
+    if separator and stored_id != content_id(run.setup.campaign):
+        return False
+    changed = changed_settings(run, campaign, inputs)
+    return all(key in _PATHS or key.partition(".")[0] in _PATHS for key in changed)
+
+
+def _is_known_template(name: str, store: Store) -> bool:
+    seeds = [one.hypothesis for one in store.attempts.all() if one.operator == "seed"]
+    return name.startswith(TEMPLATE_PREFIX) and name in seeds  # a seed's hypothesis is its name
+
+
+def _has_new_seed(store: Store, campaign: Campaign, seeds: dict[str, Harness]) -> bool:
+    """Compare templates by name, because a release may reword them, and other seeds by content."""
+    assert store.setup is not None
+    if not campaign.harness.seeds and not store.setup.campaign["harness"]["seeds"]:
+        return False
+    untrained = {one.id for one in store.checkpoints.all() if not one.parents}
+    pairings = [attempt.pairing for attempt in store.attempts.all() if attempt.pairing]
+    tried = {pairing.harness for pairing in pairings if pairing.checkpoint in untrained}
+    untried = [name for name, harness in seeds.items() if harness.id not in tried]
+    return any(not _is_known_template(name, store) for name in untried)
+
+
+def search_has_ended(
+    run: Reader, campaign: Campaign, inputs: Inputs, seeds: dict[str, Harness]
+) -> bool:
+    """Return whether the search has ended, and neither a setting nor a seed has changed since."""
+    if not _ended_under_these_settings(run, campaign, inputs):
+        return False
+    return not _has_new_seed(run.store, campaign, seeds)

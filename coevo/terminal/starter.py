@@ -1,0 +1,134 @@
+"""`coevo init`: a campaign file and a harness to start from."""
+
+import json
+import os
+import shutil
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive.errors import InputError
+from coevo.running.inputs import read_inputs
+from coevo.settings.campaign import parse_campaign
+from coevo.settings.sections import TEMPLATE_PREFIX
+from evaluators.suites import SUITES
+from evaluators.suites.columns import guess_columns
+from evaluators.suites.own.suite import OwnSuite
+from harness_gen.files import write_harness
+from harness_gen.templates import FEW_SHOT, TEMPLATES, build_template
+
+_SUITES = SUITES | {"own": OwnSuite}
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_CAMPAIGN = """\
+seed = 0
+
+[suite]
+{suite}
+
+[policy]
+{policy}
+
+[proposer]
+kind = "builtin"
+# To have a language model write the harnesses, use these two lines in its place:
+# kind = "llm"
+# model = "anthropic/NAME"
+
+[harness]
+seeds = [{seed}]
+
+[budget]
+episodes = 3000
+minutes = 60
+"""
+
+
+@dataclass(frozen=True)
+class Starter:
+    suite: str = "table"
+    data: Path | None = None
+    input: str | None = None
+    target: str | None = None
+    template: str | None = None
+    model: str | None = None
+
+
+def _string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _suite_settings(folder: Path, starter: Starter) -> dict[str, str]:
+    if (starter.input or starter.target) and not (starter.data and starter.suite == "table"):
+        raise InputError("--input and --target name the columns of a table. Give --data FILE too.")
+    if starter.data is None:
+        return _SUITES[starter.suite].write_sample(folder)
+    if starter.suite == "own":
+        raise InputError("A suite of your own reads its own data. Leave out --data.")
+    if not starter.data.exists():
+        raise InputError(f"{starter.data} does not exist. Check the path.")
+    settings = {"data": os.path.relpath(starter.data.resolve(), folder.resolve())}
+    if starter.suite == "table":
+        settings |= guess_columns(starter.data, starter.input, starter.target)
+    return settings
+
+
+def _write(folder: Path, starter: Starter) -> str:
+    suite = {"name": starter.suite} | _suite_settings(folder, starter)
+    # A few-shot harness holds train rows, so it is built anew whenever the splits are drawn.
+    on_file = starter.template not in FEW_SHOT
+    template = starter.template or next(iter(_SUITES[starter.suite].templates), "examples")
+    policy = (
+        f'checkpoint = "{SMALL_MODEL}"\n# Or, to evolve the harness alone: model = "openai/NAME"'
+    )
+    text = _CAMPAIGN.format(
+        suite="\n".join(f"{key} = {_string(value)}" for key, value in suite.items()),
+        policy=f"model = {_string(starter.model)}" if starter.model else policy,
+        seed=_string("harness/" if on_file else TEMPLATE_PREFIX + template),
+    )
+    file = folder / "campaign.toml"
+    inputs = read_inputs(parse_campaign(tomllib.loads(text) | {"harness": {}}, file))
+    train = inputs.splits.train
+    inputs.suite.close()
+    if on_file:
+        harness = build_template(template, inputs.suite, train, bool(starter.model))
+        write_harness(harness, folder / "harness")
+    file.write_text(text, encoding="utf-8")
+    sizes = f"{len(train):,} train, {len(inputs.splits.dev)} dev, {len(inputs.splits.test)} test"
+    written = f"{file} and {folder / 'harness'}" if on_file else file
+    lines = [f"Wrote {written}. Tasks: {sizes}."]
+    if starter.suite == "own":
+        lines.append(f"They are samples. Put yours, and your scorer, in {folder / 'suite.py'}.")
+    elif starter.data is None and "data" in suite:
+        lines.append(f"They are generated samples, in {folder / 'data'}.")
+    elif "target" in suite:
+        lines.append(
+            'The input is the column "{input}", the target "{target}" and the scorer {scorer}. '
+            "Change them there if that is wrong.".format(**suite)
+        )
+    lines += inputs.splits.notes
+    return "\n".join([*lines, f"Next: coevo run {file} --out {folder / 'runs' / 'first'}"])
+
+
+def write_starter(folder: Path, starter: Starter) -> str:
+    """What to tell the user. Nothing is overwritten, and a failure leaves nothing behind."""
+    for option, known in (("suite", _SUITES), ("template", TEMPLATES)):
+        if getattr(starter, option) not in (*known, None):
+            raise InputError(f"--{option} must be one of: {', '.join(known)}.")
+    sample = "suite.py" if starter.suite == "own" else "data"
+    if ".." in folder.parts:  # `new/..` does not exist until `new` is made, and then holds files
+        folder = Path(os.path.realpath(folder))
+    paths = [folder / name for name in ("campaign.toml", "harness", *[sample] * (not starter.data))]
+    if taken := [path for path in paths if os.path.lexists(path)]:
+        raise InputError(f"{taken[0]} exists already, and is not overwritten. Name another folder.")
+    made = paths[1:] if os.path.lexists(folder) else [folder]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return _write(folder, starter)
+    except (InputError, OSError) as error:
+        for path in made:
+            if path.is_file():
+                path.unlink()
+            shutil.rmtree(path, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise InputError(f"{folder} cannot be written: {error.strerror}.") from error
+        raise

@@ -1,0 +1,1 @@
+"""Splits the tasks into train, dev and test, and keeps the three apart."""

@@ -1,0 +1,68 @@
+"""All that the search may do with a task outside an episode: make one, try it out, and keep it."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any
+
+from archive.episode_log import EpisodeLog
+from archive.episodes import Task, ToolCall
+from archive.errors import CoevoError
+from archive.training_data import Flaw, MadeTask
+from evaluators.data.overlap import HeldOut
+from evaluators.suite import Suite, SuiteError
+from model_ops.gateway.gateway import Outage
+
+
+def play_solution(suite: Suite, task: Task) -> tuple[float, list[list[ToolCall]]]:
+    """Its score, and its calls with their results, turn by turn."""
+    turns: list[list[ToolCall]] = []
+    with suite.environment(task) as tools:
+        for turn in range(len(task.requests)):
+            if turn:
+                tools.next_turn()
+            turns.append([tools.call(a.name, a.arguments) for a in task.solution if a.turn == turn])
+        return suite.grade(task, task.answer, tools).score, turns
+
+
+def check_flaw(suite: Suite, task: Task) -> Flaw | None:
+    """None if its own solution passes its check, and doing nothing does not."""
+    try:
+        if suite.grade(task, "").score == 1:
+            return "already_true"
+        return None if play_solution(suite, task)[0] == 1 else "not_passable"
+    except (CoevoError, Outage):
+        raise
+    except Exception:  # a model may have written anything into its private fields
+        return "not_passable"
+
+
+class Workshop:
+    def __init__(self, suite: Suite, log: EpisodeLog, held_out: HeldOut) -> None:
+        self._suite, self._log = suite, log
+        self.scores_actions = suite.scores_actions
+        self.generates, self.overlaps_held_out = suite.generates, held_out.overlaps
+
+    def generate(self, like: Task, random: Random) -> Task:
+        return self._suite.generate(like, random)
+
+    def world(self, task: Task) -> Any:
+        return self._suite.world(task)
+
+    def play_solution(self, task: Task) -> tuple[float, list[list[ToolCall]]]:
+        return play_solution(self._suite, task)
+
+    def check_flaw(self, task: Task) -> Flaw | None:
+        return check_flaw(self._suite, task)
+
+    def passes(self, task: Task, answer: str) -> bool:
+        try:
+            return self._suite.grade(task, answer).score == 1
+        except SuiteError:
+            return False
+
+    def made(self) -> list[MadeTask]:
+        """Read anew each time, since `coevo review` changes them from another process."""
+        return self._log.made.all()
+
+    def keep(self, made: Sequence[MadeTask], together: Callable[[], None]) -> None:
+        self._log.add_made(made, together)

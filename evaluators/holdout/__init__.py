@@ -1,0 +1,1 @@
+"""The frozen test, its controls and its verdict. The search cannot import this package."""

@@ -1,0 +1,100 @@
+"""The frozen test: opened only for a winner already fixed on dev, and always on the record."""
+
+from collections.abc import Collection, Sequence
+
+from archive.episodes import Task
+from archive.records import Attempt, Pairing, Spend
+from archive.results import Controls, FollowUps, Opening, four_pairings
+from evaluators.data.examples import ExamplePool
+from evaluators.episodes.runner import Runner
+from evaluators.holdout.controls import score_controls
+from evaluators.holdout.follow_ups import FollowUp, episode_cost
+from evaluators.holdout.verdict import Referee
+from model_ops.gateway.gateway import Gateway
+
+
+class FrozenTest:
+    def __init__(
+        self,
+        runner: Runner,
+        gateway: Gateway,
+        train: ExamplePool,
+        tasks: Sequence[Task],
+        leaked: Collection[str] = (),
+    ) -> None:
+        """`leaked` holds the ids of the tasks that the winner may have had sight of."""
+        self._runner, self._train, self._tasks = runner, train, list(tasks)
+        self._gateway = gateway
+        self._referee = Referee(runner.suite, runner.log, train.tasks, self._tasks, leaked)
+
+    def open(
+        self,
+        baseline: Attempt,
+        winner: Attempt,
+        *,
+        opened_elsewhere: bool = False,
+        at_any_cost: bool = False,
+    ) -> Opening:
+        """Asking again about the same winner continues, or returns, the same opening.
+
+        `at_any_cost` frees the four cells from the budget, but not their repeats or follow-ups.
+        """
+        openings, ledger = self._runner.store.openings, self._runner.ledger
+        earlier, lifted = openings.all(), list(ledger.caps) * at_any_cost
+        opening = earlier[-1] if earlier else None
+        if opening is None or (opening.baseline, opening.winner) != (baseline.id, winner.id):
+            cells = set(four_pairings(baseline.child, winner.child).values())
+            new = [pairing for pairing in cells if not self._runner.log.of(pairing, "test")]
+            with ledger.lifting(*lifted):
+                ledger.require(Spend(episodes=len(new) * len(self._tasks)))
+            opening = Opening(
+                number=len(earlier) + 1,
+                baseline=baseline.id,
+                winner=winner.id,
+                opened_elsewhere=opened_elsewhere,
+                repeated=self._worth_repeating(baseline, winner),
+            )
+            openings.put(str(opening.number), opening)
+        if opening.result is None:
+            self._runner.log.add_tasks("test", self._tasks)
+            with ledger.lifting(*lifted):
+                self._play(baseline.child, winner.child, opening.repeated)
+                result = self._referee.result(baseline.child, winner.child, self._controls)
+            openings.put(str(opening.number), opening := opening.changed(result=result))
+        follow_up = FollowUp(self._runner, self._gateway, self._tasks, baseline, winner)
+        opening = opening.changed(follow_ups=follow_up.measure(opening.follow_ups or FollowUps()))
+        openings.put(str(opening.number), opening)
+        return opening
+
+    def _worth_repeating(self, baseline: Attempt, winner: Attempt) -> list[str]:
+        """The harnesses that sample, if a second go can be paid for. Dev alone decides it."""
+        attempts = {attempt.child.harness: attempt for attempt in (baseline, winner)}
+        cost = Spend()
+        for cell in set(four_pairings(baseline.child, winner.child).values()):
+            like = attempts[cell.harness]
+            hundred = episode_cost(self._runner, like.child).changed(episodes=100)
+            cost += hundred * ((1 + like.samples) * len(self._tasks)) * (1 / 100)
+        affordable = self._runner.ledger.affords(cost.changed(tokens=round(1.1 * cost.tokens)))
+        return [harness for harness, like in attempts.items() if like.samples and affordable]
+
+    def _play(self, baseline: Pairing, winner: Pairing, repeated: list[str]) -> None:
+        cells = four_pairings(baseline, winner).values()
+        repeats = {cell: 2 if cell.harness in repeated else 1 for cell in cells}
+        if not self._runner.swaps_weights or baseline.checkpoint == winner.checkpoint:
+            self._runner.run_interleaved(repeats, self._tasks, "test")
+            return
+        # Loading weights for every task would cost more than the test. So the checkpoints take
+        # turns in the order ABBA, which gives each an early and a late part for one more load.
+        half = len(self._tasks) // 2
+        for checkpoint, tasks in (
+            (winner.checkpoint, self._tasks[:half]),
+            (baseline.checkpoint, self._tasks),
+            (winner.checkpoint, self._tasks[half:]),
+        ):
+            served = {cell: n for cell, n in repeats.items() if cell.checkpoint == checkpoint}
+            self._runner.run_interleaved(served, tasks, "test")
+
+    def _controls(self, tasks: Sequence[Task]) -> Controls | None:
+        setup = self._runner.store.setup
+        constant = setup.dev_controls.constant_answer if setup and setup.dev_controls else None
+        return score_controls(self._runner.suite, self._train, tasks, constant)

@@ -1,0 +1,1 @@
+"""Scores answers, and checks the scorers and what they reward."""

@@ -1,0 +1,147 @@
+"""Learns what answers look like from the train answers alone: labels, lists and shapes."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from archive.episodes import Task
+from evaluators.data.labels import closed_set
+from harness_gen.builtin.edits.lists import ListForm
+from harness_gen.builtin.edits.split_request import parts
+
+_SEPARATORS = (",", ";", "\n", "|")
+_WORD = re.compile(r"\w+")
+_MOST_SKELETONS = 12
+# Ways in which English joins the parts of a request, from the most cautious to the most eager.
+_SPLITTERS = (
+    r"\s*(?:;|\n|\.\s)\s*",
+    r"\s*(?:;|\n|\.\s|,? then\b|,? and\b)(?:\s*(?:and|then|also)\b)*\s*",
+    r"\s*(?:;|\n|\.\s|,\s|\bthen\b|\band\b)(?:\s*(?:and|then|also)\b)*\s*",
+)
+
+
+@dataclass(frozen=True)
+class AnswerForm:
+    lists: ListForm
+    labels: list[str] | None  # if the answers are a closed set
+    item_pattern: str | None  # if the items of an answer have a regular shape
+    abstention: str | None  # an item that stands apart from the rest and recurs throughout
+    splitter: str | None  # cuts a request into as many parts as its answer has items
+    compound_share: float  # of train, whose answers have several items
+
+    @property
+    def any_item(self) -> str | None:
+        if self.item_pattern and self.abstention:
+            return f"{self.item_pattern}|{_escape(self.abstention)}"
+        return self.item_pattern
+
+    def pattern(self, *, single: bool = False, abstain: bool = True) -> str | None:
+        """For a whole answer, in the syntax that Python and grammar engines share."""
+        if self.item_pattern is None:
+            return None
+        item = f"(?:{self.any_item if abstain else self.item_pattern})"
+        more = ""
+        if self.lists.separator and not single:
+            more = f"(?:{_escape(self.lists.separator)}{item})*"
+        return _escape(self.lists.opening) + item + more + _escape(self.lists.closing)
+
+    def fits(self, answer: str) -> bool:
+        if self.labels:
+            return answer.strip() in self.labels
+        pattern = self.pattern()
+        return pattern is None or re.fullmatch(pattern, answer.strip()) is not None
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"([\\.^$|?*+()\[\]{}])", r"\\\1", text).replace("\n", r"\n")
+
+
+def _list_form(answers: Sequence[str]) -> ListForm:
+    start = os.path.commonprefix(answers)  # noqa: RUF071
+    end = os.path.commonprefix([answer[::-1] for answer in answers])[::-1]  # noqa: RUF071
+    opening, closing = start[:1], end[-1:]
+    if opening + closing not in ("{}", "[]", "()", "<>"):
+        opening = closing = ""
+    for separator in _SEPARATORS:
+        joined = [answer for answer in answers if separator in answer]
+        if len(joined) < 0.03 * len(answers):
+            continue
+        spaced = all(answer.count(f"{separator} ") == answer.count(separator) for answer in joined)
+        form = ListForm(opening, separator + " " * spaced, closing)
+        # It is a list only if its parts look like answers in their own right, as prose's do not.
+        parts = [_skeleton(item) for answer in joined for item in form.items(answer)]
+        alone = {_skeleton(form.items(a)[0]) for a in answers if len(form.items(a)) == 1}
+        if len(parts) > len(joined) and fmean(part in alone for part in parts) > 0.9:
+            return form
+    return ListForm(opening, "", closing)
+
+
+def _skeleton(item: str) -> tuple[str, ...]:
+    """The punctuation and spaces around its words."""
+    return tuple(_WORD.split(item))
+
+
+def _slot(values: list[str]) -> str:
+    numeric = [value.isdigit() for value in values]
+    words = [value for value in values if not value.isdigit()]
+    options = ["[0-9]+"] if any(numeric) else []
+    if words:
+        known = closed_set(words)
+        options += known if known and len(known) <= 100 else [r"\w+"]
+    return f"(?:{'|'.join(options)})"
+
+
+def _item_pattern(items: Sequence[str]) -> str | None:
+    by_skeleton = defaultdict(list)
+    for item in items:
+        by_skeleton[_skeleton(item)].append(_WORD.findall(item))
+    common = sorted(by_skeleton, key=lambda s: -len(by_skeleton[s]))[:_MOST_SKELETONS]
+    covered = sum(len(by_skeleton[skeleton]) for skeleton in common)
+    # Words with only spaces between them are prose, which has no shape worth imposing.
+    if not items or covered < 0.97 * len(items) or sum(" " in s for s in common) > 2:
+        return None
+    patterns = []
+    for skeleton in sorted(common, key=len, reverse=True):
+        slots = [_slot(list(values)) for values in zip(*by_skeleton[skeleton], strict=True)]
+        patterns.append(
+            "".join(_escape(p) + s for p, s in zip(skeleton, [*slots, ""], strict=True))
+        )
+    return "|".join(patterns)
+
+
+def _abstention(items: Sequence[str]) -> str | None:
+    counts = Counter(items).most_common(2)
+    if len(counts) < 2 or len(set(items)) < 10:
+        return None
+    (item, count), (_, runner_up) = counts
+    return item if count >= 0.08 * len(items) and count >= 3 * runner_up else None
+
+
+def _splitter(train: Sequence[Task], lists: ListForm) -> str | None:
+    sizes = [len(lists.items(task.answer)) for task in train]
+
+    def agreement(pattern: str) -> float:
+        return fmean(len(parts(t.prompt, pattern)) == n for t, n in zip(train, sizes, strict=True))
+
+    best = max(_SPLITTERS, key=agreement)
+    return best if agreement(best) > fmean(size == 1 for size in sizes) + 0.02 else None
+
+
+def learn_form(train: Sequence[Task]) -> AnswerForm:
+    if not (train := [task for task in train if task.answer]):
+        return AnswerForm(ListForm("", "", ""), None, None, None, None, 0.0)
+    answers = [task.answer for task in train]
+    lists = _list_form(answers)
+    items = [item for answer in answers for item in lists.items(answer)]
+    labels, abstention = closed_set(answers), _abstention(items)
+    return AnswerForm(
+        lists=lists,
+        labels=labels,
+        item_pattern=None if labels else _item_pattern([i for i in items if i != abstention]),
+        abstention=abstention,
+        splitter=_splitter(train, lists) if lists.separator else None,
+        compound_share=fmean(len(lists.items(answer)) > 1 for answer in answers),
+    )

@@ -1,0 +1,123 @@
+"""Sorts a pairing's train failures into kinds, knowing nothing of the suite."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from archive.episodes import ABANDONED, SIDE_EFFECT, Task
+from archive.finish_reasons import is_cut_off
+from evaluators.arena import Trace
+from evaluators.scoring.mismatch import mismatch_rate
+from evaluators.scoring.scorers import words
+from evaluators.suite import SuiteError, Toolbox
+from harness_gen.briefs.answer_form import AnswerForm
+from harness_gen.builtin.edits.check_with_tool import rejects
+
+KINDS = {
+    "crashed": "the harness crashed, or ran over its limits",
+    "refused": "the model refused the request, as it does a prompt that is too long",
+    "cut_off": "the reply was cut off, usually at the token limit",
+    "side_effect": "it changed something that was not asked for",
+    "abandoned": "it stopped with part of the task undone",
+    "buried": "the right answer is there, buried in other text",
+    "compound": "a request with several parts was answered wrongly",
+    "should_abstain": "it answered where it should have abstained",
+    "abstained": "it abstained where it should have answered",
+    "malformed": "the answer is not of the expected form",
+    "wrong": "the answer is well formed but wrong",
+}
+
+
+@dataclass(frozen=True)
+class Checker:
+    """A tool that was seen to accept right answers and to reject wrong ones."""
+
+    tool: str
+    argument: str
+    catches: float  # the share of the diagnosed tasks whose wrong answer it rejects
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    traces: list[Trace]
+    failures: list[tuple[str, Trace]]  # each with its kind
+    mismatch_rate: float | None
+    checker: Checker | None
+
+    def share(self, *kinds: str) -> float:
+        """Of all the diagnosed tasks."""
+        return sum(kind in kinds for kind, _ in self.failures) / max(len(self.traces), 1)
+
+    @property
+    def counts(self) -> list[tuple[str, int]]:
+        return Counter(kind for kind, _ in self.failures).most_common()
+
+    @property
+    def summary(self) -> str:
+        found = "; ".join(f"{count} where {KINDS[kind]}" for kind, count in self.counts)
+        return f"{len(self.failures)} of {len(self.traces)} train tasks failed. {found}".strip()
+
+
+def failure_kind(trace: Trace, form: AnswerForm) -> str:
+    episode, calls = trace.episode, trace.episode.model_calls
+    wanted, given = form.lists.items(trace.task.answer), form.lists.items(episode.answer)
+    if any(call.error for call in calls):
+        return "refused"
+    if episode.outcome != "answered":
+        return "crashed"
+    if calls and is_cut_off(calls[-1].finish_reason):
+        return "cut_off"
+    if lapse := next((name for name in (SIDE_EFFECT, ABANDONED) if episode.metric(name)), None):
+        return lapse
+    right, said = (f" {' '.join(words(text))} " for text in (trace.task.answer, episode.answer))
+    unfit = episode.malformed or not form.fits(episode.answer)
+    if right.strip() and right in said and (unfit or len(wanted) == len(given)):
+        return "buried"
+    if len(wanted) > 1:
+        return "compound"
+    if wanted == [form.abstention]:
+        return "should_abstain"
+    if given == [form.abstention]:
+        return "abstained"
+    return "malformed" if unfit else "wrong"
+
+
+def _find_checker(
+    traces: Sequence[Trace], form: AnswerForm, tools: Callable[[Task], Toolbox]
+) -> Checker | None:
+    """Try each tool that takes one string on the reference answers and on the wrong ones."""
+
+    def rejected(task: Task, answer: str, tool: str, argument: str) -> bool:
+        items = [item for item in form.lists.items(answer) if item != form.abstention]
+        return any(rejects(tools(task).call_once(tool, {argument: item}).result) for item in items)
+
+    found = []
+    for schema in tools(traces[0].task).schemas:
+        tool, parameters = schema["function"]["name"], schema["function"]["parameters"]
+        names = parameters.get("required", [])
+        if len(names) != 1 or parameters["properties"][names[0]].get("type") != "string":
+            continue
+        try:
+            false_alarms = fmean(rejected(t.task, t.task.answer, tool, names[0]) for t in traces)
+            catches = fmean(
+                not t.solved and rejected(t.task, t.episode.answer, tool, names[0]) for t in traces
+            )
+        except SuiteError:
+            continue  # it was never meant for answers
+        if false_alarms <= 0.15 and catches > 0:
+            found.append(Checker(tool, names[0], catches))
+    return max(found, key=lambda checker: checker.catches, default=None)
+
+
+def diagnose(
+    traces: Sequence[Trace], form: AnswerForm, tools: Callable[[Task], Toolbox]
+) -> Diagnosis:
+    scored = [trace for trace in traces if trace.episode.score is not None]
+    answerable = [trace for trace in scored if trace.task.answer]
+    return Diagnosis(
+        traces=scored,
+        failures=[(failure_kind(trace, form), trace) for trace in scored if not trace.solved],
+        mismatch_rate=mismatch_rate(trace.episode for trace in scored),
+        checker=_find_checker(answerable, form, tools) if answerable else None,
+    )

@@ -1,0 +1,1 @@
+"""The builtin proposer: a library of source edits, for campaigns with no large model."""

@@ -1,0 +1,184 @@
+"""The edits that could be made to a harness, each with the gain that its failures suggest.
+
+The figures are rough guesses at how much of each kind of failure an edit mends. They only set
+the order of trying: the archive's measurements correct them, and the race decides.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+
+from archive.records import Harness
+from harness_gen.briefs.brief import Brief
+from harness_gen.builtin.constants import read_constants
+from harness_gen.builtin.edits.trim_context import KEEP, pieces
+from harness_gen.builtin.patching import (
+    add_edit,
+    change_constant,
+    edits_in,
+    remove_edit,
+    settings_of,
+)
+
+_WRONG_CONTENT = ("wrong", "malformed", "abstained", "compound", "side_effect", "abandoned")
+_LONG_PROMPT = 500  # tokens
+
+
+@dataclass(frozen=True)
+class Idea:
+    edit: str
+    hypothesis: str
+    expected_gain: float
+    apply: Callable[[], Harness]
+
+
+def _adding(brief: Brief, edit: str, hypothesis: str, gain: float, **settings: object) -> Idea:
+    name = edit.partition(":")[0]
+    if name in edits_in(brief.parent):
+        gain *= 0.3  # the parent has this edit in another form, so most of the gain is taken
+    return Idea(edit, hypothesis, gain, partial(add_edit, brief.parent, name, **settings))
+
+
+def nearest_examples(brief: Brief) -> Iterator[Idea]:
+    if brief.has_examples and "nearest_examples" not in edits_in(brief.parent):
+        count = 5 if brief.hosted else 1  # on a local model, prompt length is the cost
+        gain = 0.5 * brief.diagnosis.share(*_WRONG_CONTENT, "buried", "cut_off")
+        hypothesis = "The nearest solved train tasks give the model a pattern to follow."
+        yield _adding(brief, "nearest_examples", hypothesis, gain, COUNT=count)
+
+
+def known_choices(brief: Brief) -> Iterator[Idea]:
+    labels, share = brief.form.labels, brief.diagnosis.share
+    if not labels:
+        return
+    unfit = 0.4 * share("malformed", "cut_off") + 0.9 * share("buried")
+    hypothesis = f"Allowing only the {len(labels)} known answers ends the invented ones."
+    yield _adding(brief, "known_choices", hypothesis, unfit, CHOICES=labels)
+    if brief.has_examples:
+        hypothesis = "Choosing among the answers of the 4 nearest tasks is easier than among all."
+        gain = unfit + 0.3 * share("wrong")
+        yield _adding(brief, "known_choices:near", hypothesis, gain, CHOICES=labels, NEIGHBOURS=4)
+
+
+def learned_shape(brief: Brief) -> Iterator[Idea]:
+    has = edits_in(brief.parent)
+    pattern = brief.form.pattern(
+        single="split_request" in has,
+        abstain=not settings_of(brief.parent, "check_with_tool").get("ABSTENTION"),
+    )
+    if pattern and not brief.hosted:
+        share = brief.diagnosis.share
+        # A malformed reply may hide behind the abstention that a check put in its place.
+        gain = 0.4 * share("malformed", "buried", "cut_off", "abstained") + 0.1 * share("compound")
+        hypothesis = "Holding replies to the train answers' shape and words ends the invented ones."
+        yield _adding(brief, "learned_shape", hypothesis, gain, PATTERN=pattern)
+
+
+def trim_context(brief: Brief) -> Iterator[Idea]:
+    traces, share = brief.diagnosis.traces, brief.diagnosis.share
+    texts = [text for t in traces for text in (t.task.prompt, *t.task.inputs.values())]
+    long = [text for text in texts if isinstance(text, str) and len(pieces(text)) > 2 * KEEP]
+    calls = [call for trace in traces for call in trace.episode.model_calls]
+    sent = "".join(str(m.get("content")) for call in calls for m in call.request["messages"])
+    if any(pieces(text)[KEEP] in sent for text in long):
+        weight = 0.3 if fmean(call.prompt_tokens for call in calls) > _LONG_PROMPT else 0.1
+        gain = share("refused") + weight * share(*_WRONG_CONTENT, "cut_off")
+        hypothesis = (
+            "With only the context that bears on the request, the model is less distracted."
+        )
+        yield _adding(brief, "trim_context", hypothesis, gain)
+
+
+def split_request(brief: Brief) -> Iterator[Idea]:
+    form = brief.form
+    if form.splitter:
+        hypothesis = "The model can do the parts of a compound request one at a time."
+        # The diagnosis holds too few compound tasks to say how common they are; train does not.
+        seen = [t for t in brief.diagnosis.traces if len(form.lists.items(t.task.answer)) > 1]
+        gain = 0.6 * form.compound_share * fmean([True, *(not trace.solved for trace in seen)])
+        settings = {"BOUNDARY": form.splitter, "LIST_FORM": tuple(form.lists)}
+        yield _adding(brief, "split_request", hypothesis, gain, **settings)
+
+
+def check_with_tool(brief: Brief) -> Iterator[Idea]:
+    checker, form = brief.diagnosis.checker, brief.form
+    if checker is None:
+        return
+    settings = {"TOOL": checker.tool, "ARGUMENT": checker.argument, "LIST_FORM": tuple(form.lists)}
+    if form.abstention:
+        share = brief.diagnosis.share
+        gain = 0.9 * share("should_abstain") + 0.3 * share("abstained", "compound")
+        hypothesis = f"Where {checker.tool} rejects an answer, the right one is {form.abstention}."
+        yield _adding(
+            brief,
+            "check_with_tool:abstain",
+            hypothesis,
+            gain,
+            ABSTENTION=form.abstention,
+            **settings,
+        )
+    hypothesis = f"Told why {checker.tool} rejected its answer, the model will correct it."
+    gain = (0.5 if brief.hosted else 0.1) * checker.catches
+    yield _adding(brief, "check_with_tool:retry", hypothesis, gain, RETRIES=1, **settings)
+
+
+def vote(brief: Brief) -> Iterator[Idea]:
+    if "vote" not in edits_in(brief.parent):
+        hypothesis = (
+            "The wrong answers are unsteady, so the commonest of three is more often right."
+        )
+        yield _adding(brief, "vote", hypothesis, 0.05 * brief.diagnosis.share(*_WRONG_CONTENT))
+
+
+def clean_up(brief: Brief) -> Iterator[Idea]:
+    form, diagnosis = brief.form, brief.diagnosis
+    yield _adding(
+        brief,
+        "clean_up",
+        "The answer is often there, with other text around it that can be cut away.",
+        0.9 * diagnosis.share("buried") + 0.05 * diagnosis.share("malformed", "cut_off"),
+        ITEM_PATTERN=form.any_item or "",
+        LIST_FORM=tuple(form.lists),
+        ONE_LINE=not any("\n" in trace.task.answer for trace in diagnosis.traces),
+    )
+
+
+def _nearby(name: str, value: float) -> list[float]:
+    if "temperature" in name.casefold():
+        return [0.0, round(value / 2, 2)] if value else []
+    if isinstance(value, int):
+        return [value * 2, value // 2] if value > 1 else [value + 1] * (value > 0)
+    return [round(value * 1.5, 4), round(value / 1.5, 4)]
+
+
+def change_a_constant(brief: Brief) -> Iterator[Idea]:
+    share = brief.diagnosis.share
+    for path, source in brief.parent.files.items():
+        constants = read_constants(source) if path.endswith(".py") else {}
+        for name, old in constants.items():
+            for new in _nearby(name, old) if type(old) in (int, float) else []:
+                if "token" in name.casefold():
+                    # Only a cut-off reply gains from another limit.
+                    gain = 0.3 * share("cut_off") if new > old else -0.01
+                else:
+                    gain = 0.08 * share(*_WRONG_CONTENT)
+                label = name.rstrip("=")
+                yield Idea(
+                    f"{'raise' if new > old else 'lower'}:{path.rpartition('/')[2]}:{label}",
+                    f"{label} in {path} would be better at {new} than at {old}.",
+                    gain,
+                    partial(change_constant, brief.parent, path, name, new),
+                )
+
+
+def remove_an_edit(brief: Brief) -> Iterator[Idea]:
+    for name in edits_in(brief.parent):
+        hypothesis = f"The {name} edit no longer earns its place."
+        gain = 0.5 * brief.diagnosis.share("crashed", "refused")
+        yield Idea(f"remove:{name}", hypothesis, gain, partial(remove_edit, brief.parent, name))
+
+
+# These run the harness again or rework its answer, which makes no sense where it acts.
+FOR_ANSWERS = (known_choices, learned_shape, split_request, check_with_tool, vote, clean_up)
+FOR_ALL = (nearest_examples, trim_context, change_a_constant, remove_an_edit)

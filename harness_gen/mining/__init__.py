@@ -1,1 +1,0 @@
-"""Learns skills and tools from train tasks that were carried out, whatever the suite."""

@@ -1,0 +1,74 @@
+"""A language model that the meta-agent can consult, metered like any other."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from archive.dialogue import Dialogue
+from archive.errors import AttemptFailed
+from archive.records import Turn
+from model_ops.gateway.gateway import Gateway, Outage
+from model_ops.jobs import ChatRequest
+from model_ops.process.worker import RequestRefused
+
+_TOO_LONG = re.compile(r"context|too (long|large)|token limit|too many tokens", re.IGNORECASE)
+_STATED_CONTEXT = re.compile(r"context (?:length|window|size) (?:is|of) (\d[\d,]{3,})")
+_SLACK = 400  # tokens, for the chat template and the message that asks for a repair
+
+
+class PromptTooLong(AttemptFailed):
+    pass
+
+
+@dataclass
+class ProposerModel:
+    name: str
+    gateway: Gateway
+    context_tokens: int | None
+    max_tokens: int
+    temperature: float | None
+    _brief_cap: int | None = None
+
+    @property
+    def echo_tokens(self) -> int:
+        """The room for showing it a reply of its own that has to be repaired."""
+        return min(self.max_tokens, (self.context_tokens or 8 * self.max_tokens) // 8)
+
+    @property
+    def brief_tokens(self) -> int | None:
+        if self.context_tokens is None:
+            return self._brief_cap
+        room = max(self.context_tokens - self.max_tokens - self.echo_tokens - _SLACK, 1)
+        return min(room, self._brief_cap or room)
+
+    def ask_for_less(self, refusal: str, brief_tokens: int) -> None:
+        """Its context is not known, or its tokens are shorter than was guessed."""
+        stated = _STATED_CONTEXT.search(refusal)
+        context = int(stated[1].replace(",", "")) if stated else None
+        if context and context < (self.context_tokens or math.inf):
+            self.context_tokens, self.max_tokens = context, min(self.max_tokens, context // 4)
+        elif self.max_tokens > brief_tokens:
+            self.max_tokens //= 2
+        else:
+            self._brief_cap = brief_tokens * 2 // 3
+
+    def ask(self, dialogue: Dialogue, texts: list[str], seed: int) -> Turn:
+        turn = dialogue.ask(self.name, *texts)
+        request = ChatRequest(
+            messages=turn.sent, max_tokens=self.max_tokens, temperature=self.temperature, seed=seed
+        )
+        try:
+            call = self.gateway.complete(self.name, request)
+        except Outage as error:
+            raise AttemptFailed(f"The proposer {self.name} kept failing: {error}") from None
+        except RequestRefused as error:
+            failure = PromptTooLong if _TOO_LONG.search(str(error)) else AttemptFailed
+            raise failure(f"The proposer {self.name} refused the request: {error}") from None
+        # LiteLLM cuts a reply at its first </think>, even one in a draft's code. Undo that.
+        reply = f"<think>{call.reasoning}</think>{call.text}" if call.reasoning else call.text
+        return dialogue.amend(
+            reply=reply,
+            finish_reason=call.finish_reason,
+            tokens=call.prompt_tokens + call.completion_tokens,
+            usd=call.usd,
+        )

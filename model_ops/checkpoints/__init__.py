@@ -1,0 +1,1 @@
+"""Fetches, makes, verifies and stores checkpoints."""

@@ -1,0 +1,241 @@
+"""Makes checkpoints in a worker, verifies them, and keeps their files under the run folder."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from archive.concurrency import CancelToken
+from archive.episodes import Sampled
+from archive.errors import AttemptFailed
+from archive.ledger import Ledger
+from archive.records import Checkpoint, MergeRecipe, RowSource, Spend, Training
+from archive.store import Store
+from model_ops.checkpoints.facts import count_parameters
+from model_ops.checkpoints.model_files import folder_id, model_files
+from model_ops.jobs import (
+    AddUp,
+    Done,
+    Inspect,
+    Loss,
+    Merge,
+    Probe,
+    Probed,
+    SftSettings,
+    Support,
+    Train,
+    Trained,
+    Unload,
+    Weights,
+)
+from model_ops.process.worker import Worker
+
+CHECKPOINT_FOLDER = "checkpoints"
+# These two are emptied without a look inside, so they have names that no user would choose.
+SCRATCH, SERVING = ".coevo-building", ".coevo-serving"
+# In copies of the model in fp32. Each parent of a merge is first written out in full.
+_ADAPTER_ROOM, _FULL_ROOM, _MERGE_ROOM, _KEPT_MERGES = 0.05, 1.1, 3.2, 3
+# Mean gap in log-probability below which two models count as the same, in nats.
+_SAME = 1e-5
+# How far the server may be from the trainer, which on a GPU computes in bf16.
+_ROUNDING = 0.05
+
+
+def _gap(first: list[float], second: list[float]) -> float:
+    return sum(abs(a - b) for a, b in zip(first, second, strict=True)) / len(first)
+
+
+def _is_as_written(files: Path) -> bool:
+    """Return whether a checkpoint's folder holds what coevo put there, and nothing else."""
+    if files.is_symlink() or not files.is_dir():
+        return False
+    return set(files.iterdir()) == model_files(files) and folder_id(files) == files.name
+
+
+class Checkpoints:
+    def __init__(
+        self,
+        store: Store,
+        ledger: Ledger,
+        cancel: CancelToken,
+        run: Path,
+        base: Weights,
+        server: Worker,
+        builder: Worker,
+    ) -> None:
+        self.base, self._cancel = base, cancel
+        self._store, self._ledger, self._server, self._builder = store, ledger, server, builder
+        self._full_bytes = 4 * count_parameters(base.model)
+        self._folder = run.resolve() / CHECKPOINT_FOLDER
+        self._made: set[str] = set()  # by this process, whether or not they passed their checks
+        self.support = cache(lambda: builder.call(Inspect(model=base.model), Support))
+
+    def weights(self, checkpoint: Checkpoint | str) -> Weights:
+        if isinstance(checkpoint, str):
+            checkpoint = self._store.checkpoints[checkpoint]
+        if checkpoint.kind == "base":
+            return self.base
+        files = self._folder / checkpoint.id
+        if checkpoint.applies_to is None:
+            return Weights(id=checkpoint.id, model=files)
+        return Weights(
+            id=checkpoint.id, model=self.weights(checkpoint.applies_to).model, adapter=files
+        )
+
+    def adds_adapters(self, parents: list[str]) -> bool:
+        """Whether these are merged by adding up their LoRAs, which only the linear method can."""
+        alike = len({self.weights(parent).model for parent in parents}) == 1
+        return alike and not self.support().known_to_mergekit
+
+    def prepare(self, key: str) -> None:
+        """So that it can be scored."""
+        self.restored(key)
+
+    @property
+    def room_needed(self) -> float:
+        """In bytes: for the merges that are kept, and for making another."""
+        return (_KEPT_MERGES + _MERGE_ROOM) * self._full_bytes
+
+    def train(
+        self,
+        parent: str,
+        sourced: list[tuple[RowSource, Sampled]],
+        loss: Loss,
+        settings: SftSettings,
+        *,
+        seed: int,
+        max_seconds: float | None,
+    ) -> Checkpoint:
+        """Train the parent on the rows. An adapter is trained further, so adapters never stack."""
+        weights = self.restored(parent)
+        sources, rows = [source for source, _ in sourced], [row for _, row in sourced]
+        before = self._probe(weights, rows[0])
+        tokens = settings.epochs * sum(len(r.prompt_ids) + len(r.completion_ids) for r in rows)
+        with self._building(_FULL_ROOM if settings.full else _ADAPTER_ROOM) as out:
+            job = Train(
+                parent=weights,
+                rows=rows,
+                loss=loss,
+                settings=settings,
+                seed=seed,
+                max_seconds=max_seconds,
+                out=out,
+            )
+            hold = self._ledger.reserve(
+                Spend(tokens=tokens), Spend(tokens=tokens), self._cancel.check
+            )
+            try:
+                trained = self._builder.call_alone(job, Trained, self._cancel.check)
+                self._ledger.settle(hold, Spend(tokens=trained.tokens))
+            finally:
+                self._ledger.abandon(hold)
+            checkpoint = Checkpoint(
+                id=self._keep(out),
+                kind="full" if settings.full else "adapter",
+                parents=[parent],
+                applies_to=None if settings.full else self._full(parent).id,
+                training=Training(method=loss.method, rows=sources, losses=trained.losses),
+            )
+        served = self._probe(self.weights(checkpoint), rows[0])
+        if _gap(served, before) < _SAME:
+            raise AttemptFailed("The trained checkpoint is served exactly like its parent.")
+        leeway = _ROUNDING if loss.takes_small_steps else min(_ROUNDING, _gap(served, before))
+        if _gap(served, trained.logprobs) > leeway:
+            raise AttemptFailed("The served checkpoint does not match the one that was trained.")
+        return self._record(checkpoint)
+
+    def merge(self, parents: list[str], recipe: MergeRecipe) -> Checkpoint:
+        # Any tokens serve to tell two sets of weights apart.
+        row = Sampled(prompt_ids=list(range(10, 20)), completion_ids=list(range(20, 36)))
+        before = [self._probe(self.restored(parent), row) for parent in parents]
+        if self.adds_adapters(parents):
+            key, applies_to = self._added_up(parents, recipe), self._full(parents[0]).id
+        else:
+            key, applies_to = self._merged(parents, recipe), None
+        checkpoint = Checkpoint(
+            id=key, kind="merge", parents=parents, applies_to=applies_to, recipe=recipe
+        )
+        served = self._probe(self.weights(checkpoint), row)
+        if any(_gap(served, logprobs) < _SAME for logprobs in before):
+            raise AttemptFailed("The merged checkpoint is served exactly like one of its parents.")
+        return self._record(checkpoint)
+
+    def _full(self, key: str) -> Checkpoint:
+        return self._store.checkpoints[self._store.checkpoints[key].applies_to or key]
+
+    def _added_up(self, parents: list[str], recipe: MergeRecipe) -> str:
+        shares = {
+            adapter: weight / sum(recipe.weights)
+            for parent, weight in zip(parents, recipe.weights, strict=True)
+            if (adapter := self.weights(parent).adapter)
+        }
+        with self._building(_ADAPTER_ROOM) as out:
+            job = AddUp(adapters=list(shares), shares=list(shares.values()), out=out)
+            self._builder.call_alone(job, Done, self._cancel.check)
+            return self._keep(out)
+
+    def _merged(self, parents: list[str], recipe: MergeRecipe) -> str:
+        sources = [self.restored(parent) for parent in parents]
+        with self._building(_MERGE_ROOM) as out:
+            job = Merge(parents=sources, base=self.base, recipe=recipe, out=out)
+            self._builder.call_alone(job, Done, self._cancel.check)
+            return self._keep(out)
+
+    def restored(self, key: str) -> Weights:
+        """With its files on disk. A merge that was dropped is made again from its recipe."""
+        full = self._full(key)
+        dropped = full.recipe and not (self._folder / full.id).exists()
+        if full.recipe and dropped and self._merged(full.parents, full.recipe) != full.id:
+            raise AttemptFailed(
+                f"Merge {full.id} came out differently when it was made again, as it may on "
+                "other hardware or with other libraries."
+            )
+        return self.weights(key)
+
+    def keep_only(self, wanted: Iterable[str]) -> None:
+        """Drop the merges that none of these needs, and the checkpoints that failed their checks.
+
+        Any other folder may be the user's, and so may one whose files have been changed.
+        """
+        stored = {checkpoint.id: checkpoint for checkpoint in self._store.checkpoints.all()}
+        needed = {self._full(key).id for key in wanted}
+        unneeded = {key for key, one in stored.items() if one.droppable and key not in needed}
+        for key in unneeded | (self._made - stored.keys()):
+            if _is_as_written(files := self._folder / key):
+                shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
+                files.rename(self._folder / SCRATCH)  # so that a kill cannot leave half of it
+        shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
+
+    def _probe(self, weights: Weights, row: Sampled) -> list[float]:
+        return self._server.call(Probe(weights=weights, row=row), Probed).logprobs
+
+    @contextmanager
+    def _building(self, room: float) -> Iterator[Path]:
+        """Files get their final name only when whole, so a half-written checkpoint has no id."""
+        self._server.call(Unload(), Done)
+        scratch = self._folder / SCRATCH
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        needed, free = room * self._full_bytes, shutil.disk_usage(scratch).free
+        if free < needed:
+            raise AttemptFailed(
+                f"It needs {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free."
+            )
+        try:
+            yield scratch / "out"
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _keep(self, out: Path) -> str:
+        key = folder_id(out)
+        if not (self._folder / key).exists():
+            out.rename(self._folder / key)
+            self._made.add(key)
+        return key
+
+    def _record(self, checkpoint: Checkpoint) -> Checkpoint:
+        if known := self._store.checkpoints.get(checkpoint.id):
+            return known
+        self._store.checkpoints.put(checkpoint.id, checkpoint)
+        return checkpoint

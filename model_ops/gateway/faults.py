@@ -1,0 +1,114 @@
+"""Tells from a provider's error whose fault it is, and how long to wait."""
+
+import contextlib
+import math
+import re
+import time
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Literal
+
+from archive.episodes import ModelCall
+from archive.secrets import without_keys
+
+Kind = Literal[
+    "account",  # the key, the credit or the model's name is refused
+    "too_long",  # the request does not fit in the model's context
+    "refused",  # because of this request, or else of something that holds for all, as a spend limit
+    "empty",  # a reply with nothing in it, from the model or else from a failing provider
+    "unusual",  # a reply whose finish reason is not known here
+    "failed",  # an error that came with status 200
+    "busy",
+    "timeout",
+    "broken",
+]
+# As text, since an error object in a reply's body may give its code either way.
+_BY_STATUS: dict[str, Kind] = {
+    **dict.fromkeys(("400", "403", "413", "422"), "refused"),
+    **dict.fromkeys(("401", "402", "404"), "account"),
+    **dict.fromkeys(("429", "529"), "busy"),
+    "408": "timeout",
+}
+# Providers give these statuses that mislead: a spent quota as a rate limit or a bad request, and a
+# prompt that is too long as a rate limit or a crash.
+_ACCOUNT = re.compile(
+    r"credit balance|insufficient.(quota|funds|balance|credits)|billing.hard.limit|"
+    r"exceeded your current quota(?!.*retry)|API.key.(not valid|invalid|expired|client option)|"
+    r"missing credentials",
+    re.IGNORECASE | re.DOTALL,
+)
+_TOO_LONG = re.compile(
+    r"maximum context length|context.(length|window|size).exceeded|exceeds? the (available )?"
+    r"context|prompt is too long|request too large",
+    re.IGNORECASE,
+)
+_USUAL_ENDINGS = {"stop", "length", "tool_calls", "function_call", "content_filter"}
+_FAILED_ENDING = re.compile(
+    r"error|abort|cancel|fail|interrupt|timeout|overload|unavailable|insufficient_system_resource"
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    message: str
+    retry_after_s: float = 0.0
+    reply: ModelCall | None = None  # what came back all the same, which is billed
+
+
+class CallFailed(Exception):
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.fault = fault
+
+
+def _retry_after_s(error: Exception) -> float:
+    headers = getattr(error, "litellm_response_headers", None)
+    headers = headers or getattr(getattr(error, "response", None), "headers", None) or {}
+    value = next((v for name, v in headers.items() if name.lower() == "retry-after"), "")
+    with contextlib.suppress(ValueError):
+        return max(float(value), 0.0) if math.isfinite(float(value)) else 0.0
+    with contextlib.suppress(ValueError):
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0.0)
+    return 0.0
+
+
+def _kind(status: object, text: str) -> Kind:
+    kind = _BY_STATUS.get(str(status), "broken")
+    if _ACCOUNT.search(text):
+        return "refused" if kind == "refused" else "account"  # it may only be quoting a task
+    return "too_long" if _TOO_LONG.search(text) else kind
+
+
+def fault_of(error: Exception) -> Fault:
+    """Classify an error by the status code that LiteLLM gives it, and then by its words."""
+    if isinstance(error, CallFailed):
+        return error.fault
+    text = without_keys(str(error))  # providers quote keys in their errors
+    kind = _kind(getattr(error, "status_code", None), text)
+    if isinstance(error, TimeoutError):
+        kind = "timeout"
+    return Fault(kind, text[:500], _retry_after_s(error))
+
+
+def fault_in_body(error: object) -> Fault:
+    """Classify the error object, or the message, of a reply that came with status 200."""
+    fields = error if isinstance(error, dict) else {}
+    text = without_keys(str(fields.get("message") or error))
+    kind = _kind(fields.get("code"), text)
+    # Its sender has answered, so even a timeout that it reports leaves no call running.
+    return Fault("failed" if kind in ("broken", "timeout") else kind, text[:500])
+
+
+def fault_in_reply(call: ModelCall) -> Fault | None:
+    """Return the reason, if there is one, to doubt that this is the model's own answer."""
+    ending = f'Its reply ended with the finish reason "{call.finish_reason}".'
+    if _FAILED_ENDING.search(call.finish_reason):
+        return Fault("failed", ending, reply=call)
+    wrote = call.text.strip() or call.reasoning.strip() or call.tool_calls
+    # A reasoning model can spend all of its tokens on thoughts that the provider does not show.
+    if not wrote and call.finish_reason != "length":
+        return Fault("empty", "Its reply was empty.", reply=call)
+    if call.finish_reason not in _USUAL_ENDINGS:
+        return Fault("unusual", ending, reply=call)
+    return None

@@ -1,0 +1,212 @@
+"""The two kinds of policy, both called through LiteLLM: a hosted model and the local engine."""
+
+import contextlib
+import json
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any, Protocol
+
+from archive.episodes import ModelCall
+from archive.errors import InputError, Stopped
+from archive.secrets import without_keys
+from model_ops.checkpoints.facts import ModelFacts
+from model_ops.gateway.faults import CallFailed, fault_in_body, fault_in_reply, fault_of
+from model_ops.gateway.litellm_client import OtherHost, RawReply, complete, load_litellm
+from model_ops.gateway.prices import Price, billed_usage, listed_price, listing, stated_cost
+from model_ops.jobs import ChatRequest, Generate, Generated, Weights
+from model_ops.process.worker import Worker
+
+_LOCAL = "coevo_local"
+
+
+class Provider(Protocol):
+    @property
+    def price(self) -> Price | None: ...
+
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
+        """Return the reply. If its `usd` is zero, the gateway works that out from `price`."""
+
+
+def _storable(text: str | None) -> str:
+    return (text or "").encode(errors="replace").decode()  # JSON lets lone surrogates through
+
+
+def to_call(request: ChatRequest, response: Any) -> ModelCall:
+    choice, usage = response.choices[0], billed_usage(getattr(response, "usage", None))
+    return ModelCall(
+        request=request.model_dump(exclude_none=True),
+        text=_storable(choice.message.content),
+        reasoning=_storable(getattr(choice.message, "reasoning_content", None)),
+        tool_calls=[call.model_dump(exclude_none=True) for call in choice.message.tool_calls or []],
+        finish_reason=choice.finish_reason or "stop",
+        prompt_tokens=usage.prompt_tokens,
+        completion_tokens=usage.completion_tokens,
+    )
+
+
+def _rounded(timeout_s: float) -> float | None:
+    """LiteLLM keeps a client, with its connections, for each timeout that it is given."""
+    if timeout_s == math.inf:
+        return None
+    return timeout_s if timeout_s < 30 else 30 * math.ceil(timeout_s / 30)
+
+
+def _error_in(raw: RawReply) -> object:
+    """Return the error object in a reply. Some servers put an empty one in every reply."""
+    for error in (raw.get("error"), raw.get("choices", 0, "error")):
+        said = error.get("message") or error.get("code") if isinstance(error, dict) else error
+        if said:
+            return error
+    return None
+
+
+class HostedProvider:
+    def __init__(
+        self, model: str, api_base: str | None, price: Price | None, api_key: str | None = None
+    ) -> None:
+        self._litellm = load_litellm()
+        self._model, self._api_base, self._api_key = model, api_base, api_key
+        try:
+            self._litellm.get_llm_provider(model, api_base=api_base)
+        except self._litellm.BadRequestError as error:
+            raise InputError(
+                f'LiteLLM does not know who serves the model "{model}". Put the provider first, '
+                f'as in "openai/{model}" for any OpenAI-compatible server. To run a hub model '
+                "here, set checkpoint in place of model."
+            ) from error
+        name, entry = listing(model)
+        self.price = price or listed_price(name, entry)
+        self.facts = ModelFacts(
+            name=model,
+            hosted=True,
+            context_tokens=entry.get("max_input_tokens"),
+            reply_tokens=entry.get("max_output_tokens"),
+        )
+
+    def respond(self, request: ChatRequest, timeout_s: float, **more: Any) -> Any:
+        """Return LiteLLM's response, or raise CallFailed if the provider sent an error."""
+        fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"}) | more
+        # Retries are the gateway's alone: nested ones would multiply the timeout.
+        fields |= {"timeout": _rounded(timeout_s), "max_retries": 0}
+        raw = RawReply()
+        try:
+            response = complete(self._model, self._api_base, self._api_key, fields, raw)
+        except OtherHost as error:
+            raise Stopped(without_keys(str(error)), "refused") from None
+        except Exception as error:
+            fault = fault_of(error)
+            if raw.status == 200:
+                found = fault_in_body(_error_in(raw) or error)
+                fault = replace(found, retry_after_s=fault.retry_after_s)
+            elif not raw.get("usage"):
+                raise
+        else:
+            if response.choices and not _error_in(raw):
+                return response
+            fault = fault_in_body(_error_in(raw) or "Its reply held no choices.")
+        raise CallFailed(replace(fault, reply=self._bill_for_failure(raw)))
+
+    def _bill_for_failure(self, raw: RawReply) -> ModelCall | None:
+        """Return a record of the usage that a failed call reported, if that can be read."""
+        with contextlib.suppress(TypeError, ValueError):
+            response = self._litellm.ModelResponse(usage=self._litellm.Usage(**raw.get("usage")))
+            usage = billed_usage(response.usage)
+            return ModelCall(
+                request={},
+                prompt_tokens=usage.prompt_tokens,
+                completion_tokens=usage.completion_tokens,
+                usd=self._cost(response),
+            )
+        return None
+
+    def _cost(self, response: Any) -> float:
+        stated = stated_cost(response)
+        return self.price.of_response(response, stated) if self.price else stated
+
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
+        response = self.respond(request, timeout_s)
+        call = to_call(request, response)
+        if call.prompt_tokens:
+            call = call.changed(usd=self._cost(response))
+        else:
+            call = _with_estimated_usage(request, call).changed(usd=stated_cost(response))
+        if fault := fault_in_reply(call):
+            raise CallFailed(fault)
+        return call
+
+
+def _with_estimated_usage(request: ChatRequest, call: ModelCall) -> ModelCall:
+    """Count four characters as a token, so that a server with no usage cannot outlast a cap."""
+    written = len(call.text) + len(call.reasoning) + len(str(call.tool_calls))
+    estimate = min(written // 4, request.max_tokens or written)
+    return call.changed(
+        prompt_tokens=len(json.dumps([request.messages, request.tools])) // 4,
+        completion_tokens=call.completion_tokens or estimate,
+    )
+
+
+class _LocalJob:
+    """Carries one request through LiteLLM to the worker, and the tokens that were sampled back."""
+
+    def __init__(self, server: Worker, job: Generate) -> None:
+        self._server, self._job = server, job
+        self.result: Generated | Exception | None = None
+
+    def __deepcopy__(self, memo: object) -> "_LocalJob":
+        return self
+
+    def run(self) -> Generated:
+        try:
+            self.result = self._server.call(self._job, Generated)
+        except Exception as error:
+            self.result = error  # LiteLLM would disguise it as a connection error
+            raise
+        return self.result
+
+
+@cache
+def _register_local_provider() -> Any:
+    litellm = load_litellm()
+
+    class LocalEngine(litellm.CustomLLM):  # type: ignore[name-defined]
+        def completion(self, *_: Any, optional_params: dict[str, Any], **__: Any) -> Any:
+            done = optional_params["job"].run()
+            message = {"content": done.text, "tool_calls": done.tool_calls or None}
+            return litellm.ModelResponse(
+                choices=[{"message": message, "finish_reason": done.finish_reason}],
+                usage={
+                    "prompt_tokens": len(done.sampled.prompt_ids),
+                    "completion_tokens": len(done.sampled.completion_ids),
+                },
+            )
+
+    litellm.custom_provider_map.append({"provider": _LOCAL, "custom_handler": LocalEngine()})
+    litellm.utils.custom_llm_setup()
+    return litellm
+
+
+class LocalProvider:
+    price = Price(0.0, 0.0)
+
+    def __init__(self, server: Worker, weights: Callable[[str], Weights]) -> None:
+        self._litellm = _register_local_provider()
+        self._server, self._weights = server, weights
+
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
+        job = _LocalJob(self._server, Generate(weights=self._weights(checkpoint), request=request))
+        try:
+            response = self._litellm.completion(
+                model=f"{_LOCAL}/policy", messages=request.messages, job=job, max_retries=0
+            )
+        except Exception:
+            if isinstance(job.result, Exception):
+                raise job.result from None
+            raise
+        assert isinstance(job.result, Generated)
+        return to_call(request, response).changed(
+            sampled=job.result.sampled,
+            served_by=job.result.served_by,
+            compute_s=job.result.compute_s,
+        )

@@ -1,0 +1,1 @@
+"""The built-in inference engine, which runs in the serving worker."""

@@ -1,0 +1,62 @@
+"""Turns a chat request into tokens and a grammar, or refuses it."""
+
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import llguidance
+import llguidance.hf
+from transformers import AutoTokenizer
+
+from archive.episodes import Sampled
+from model_ops.jobs import ChatRequest, Tokenise
+from model_ops.local.serving import dialect
+from model_ops.process.worker import RequestRefused
+
+
+class ChatFormat:
+    def __init__(self, folder: Path, model: Any) -> None:
+        self._tokenizer = AutoTokenizer.from_pretrained(folder)
+        if not self._tokenizer.chat_template:
+            raise ValueError("the model has no chat template. Use an instruction-tuned one.")
+        self._vocabulary = model.config.get_text_config().vocab_size
+        self.tool_calls = partial(dialect.split_tool_calls, self._tokenizer, model.config)
+        self.stop_ids = dialect.stop_tokens(self._tokenizer, model)
+
+    @cached_property
+    def _grammar_tokenizer(self) -> Any:
+        return llguidance.hf.from_tokenizer(self._tokenizer, self._vocabulary, self.stop_ids)
+
+    def prompt(self, request: ChatRequest) -> list[int]:
+        try:
+            return dialect.prompt_tokens(self._tokenizer, request.model_dump())
+        except Exception as error:  # a template may raise anything at messages that it dislikes
+            raise RequestRefused(f"The chat template rejected the messages: {error!r}") from error
+
+    def matcher(self, request: ChatRequest) -> Any:
+        try:
+            grammar = dialect.grammar(request.model_dump())
+        except (ValueError, TypeError, AttributeError) as error:
+            raise RequestRefused(f"The output constraint is not valid: {error}") from error
+        if grammar is None:
+            return None
+        matcher = llguidance.LLMatcher(self._grammar_tokenizer, grammar, log_level=0)
+        if matcher.is_error():
+            raise RequestRefused(f"The output constraint is not valid: {matcher.get_error()}")
+        return matcher
+
+    def text(self, tokens: list[int]) -> str:
+        return self._tokenizer.decode([token for token in tokens if token not in self.stop_ids])
+
+
+_tokenizer = cache(AutoTokenizer.from_pretrained)
+
+
+def tokenise(job: Tokenise) -> Sampled:
+    """The completion ends with the stop token, whether or not the reply did."""
+    tokenizer = _tokenizer(job.model)
+    written = tokenizer.encode(job.text, add_special_tokens=False)
+    return Sampled(
+        prompt_ids=dialect.prompt_tokens(tokenizer, job.request.model_dump()),
+        completion_ids=[*written, tokenizer.eos_token_id],
+    )

@@ -1,0 +1,134 @@
+"""The local engine: serves one checkpoint at a time, batching whatever requests are waiting."""
+
+from collections import OrderedDict
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from archive.records import content_id
+from model_ops.jobs import Done, Generate, Generated, Probe, Unload, Weights
+from model_ops.local.loading import release_memory
+from model_ops.local.logprobs import probe
+from model_ops.local.packing import is_packed
+from model_ops.local.serving.batch import Batch, context_length
+from model_ops.local.serving.chat import ChatFormat
+from model_ops.local.serving.sequence import Sequence
+from model_ops.local.serving.served import ServedModel
+from model_ops.local.serving.unbatched import Unbatched
+
+_REMEMBERED_REPLIES = 5000
+
+
+class Caller(Protocol):
+    @property
+    def job(self) -> BaseModel: ...
+
+    def answer(self, reply: BaseModel) -> None: ...
+
+    def fail(self, error: Exception) -> None: ...
+
+
+def _reply_key(job: Generate) -> str:
+    unused = None if job.request.temperature else {"seed"}
+    return content_id(job.weights.id, job.request.model_dump(mode="json", exclude=unused))
+
+
+class _Loaded:
+    def __init__(self, weights: Weights) -> None:
+        self.served = ServedModel(weights.model)
+        self.chat = ChatFormat(weights.model, self.served.model)
+        self.switch(weights)
+
+    def switch(self, weights: Weights) -> None:
+        self.served.switch(weights)
+        model = self.served.model
+        self.batch = Batch(model) if is_packed(model) else Unbatched(model)
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._loaded: _Loaded | None = None
+        self._waiting: list[Caller] = []
+        self._next: Sequence | None = None  # of the first in line, once it has been tokenised
+        self._running: dict[Sequence, tuple[Caller, str]] = {}
+        # A child harness often repeats its parent's requests, and those have the same reply.
+        self._replies: OrderedDict[str, Generated] = OrderedDict()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self._running)
+
+    def submit(self, caller: Caller) -> None:
+        if isinstance(caller.job, Generate) and (key := _reply_key(caller.job)) in self._replies:
+            self._replies.move_to_end(key)
+            caller.answer(self._replies[key])
+        else:
+            self._waiting.append(caller)
+
+    def step(self) -> None:
+        while self._waiting:
+            try:
+                if not self._start(self._waiting[0]):
+                    break
+            except Exception as error:  # reported to the one caller whose job it was
+                self._waiting[0].fail(error)
+            self._waiting.pop(0)
+            self._next = None
+        if self._running:
+            self._advance()
+
+    def _start(self, caller: Caller) -> bool:
+        """Do or begin the job. False means that it has to wait for running sequences."""
+        job = caller.job
+        if isinstance(job, Unload):
+            if self._running:
+                return False
+            self._unload()
+            caller.answer(Done())
+            return True
+        assert isinstance(job, Generate | Probe)
+        loaded = self._serve(job.weights)
+        if loaded is None:
+            return False
+        model = loaded.served.model
+        if isinstance(job, Probe):
+            caller.answer(probe(model, job.row))
+            return True
+        self._next = self._next or Sequence(job.request, loaded.chat, context_length(model))
+        if not loaded.batch.admit(self._next):
+            return False
+        self._running[self._next] = caller, _reply_key(job)
+        return True
+
+    def _serve(self, weights: Weights) -> _Loaded | None:
+        if self._loaded and self._loaded.served.id == weights.id:
+            return self._loaded
+        if self._running:
+            return None
+        if self._loaded and self._loaded.served.folder == weights.model:
+            self._loaded.switch(weights)
+        else:
+            self._unload()
+            self._loaded = _Loaded(weights)
+        return self._loaded
+
+    def _unload(self) -> None:
+        self._loaded = self._next = None
+        release_memory()
+
+    def _advance(self) -> None:
+        assert self._loaded is not None
+        try:
+            finished = self._loaded.batch.step()
+        except Exception as error:  # the cache may now be half-written, so everything goes
+            for caller, _ in self._running.values():
+                caller.fail(error)
+            self._running.clear()
+            self._unload()
+            return
+        for sequence in finished:
+            caller, key = self._running.pop(sequence)
+            self._replies[key] = sequence.result(self._loaded.served.id)
+            caller.answer(self._replies[key])
+            if len(self._replies) > _REMEMBERED_REPLIES:
+                self._replies.popitem(last=False)

@@ -1,0 +1,65 @@
+"""A loaded model whose LoRA adapter can be switched in place."""
+
+from pathlib import Path
+
+import torch
+
+from model_ops.checkpoints.model_files import folder_id
+from model_ops.jobs import Weights
+from model_ops.local.loading import load_model
+from model_ops.local.lora import Lora, read_adapter
+from model_ops.local.packing import use_packed_attention
+from model_ops.local.training import onednn
+
+
+class _Linear(torch.nn.Module):
+    """A linear layer that can carry a LoRA. Where it keeps a packed copy of its weight, the LoRA is
+    folded into that copy and costs nothing."""
+
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+        self._repacks = onednn.supports(self.weight)
+        self.set_lora(None)
+
+    def set_lora(self, lora: Lora | None) -> None:
+        self.lora = None if lora is None else (lora[0].to(self.weight), lora[1].to(self.weight))
+        self._packed: torch.Tensor | None = None
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self._repacks:
+            if self._packed is None:
+                weight = self.weight.detach()
+                if self.lora is not None:
+                    weight = torch.addmm(weight, self.lora[1], self.lora[0])
+                self._packed = onednn.pack(weight)
+            return onednn.linear(x, self._packed, self.bias)
+        y = torch.nn.functional.linear(x, self.weight, self.bias)
+        return y if self.lora is None else y + x @ self.lora[0].T @ self.lora[1].T
+
+
+class ServedModel:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.model = load_model(folder).requires_grad_(False)
+        self._full_id = folder_id(folder)
+        self.id = self._full_id
+        use_packed_attention(self.model)
+        self._linears: dict[str, _Linear] = {}
+        for name, module in list(self.model.named_modules()):
+            if type(module) is torch.nn.Linear:
+                self._linears[name] = _Linear(module)
+                self.model.set_submodule(name, self._linears[name])
+
+    def switch(self, weights: Weights) -> None:
+        """Afterwards `id` is the hash of the files that were really loaded."""
+        found = folder_id(weights.adapter) if weights.adapter else self._full_id
+        if found != weights.id:
+            raise ValueError(f"the files of checkpoint {weights.id} have changed on disk")
+        loras = read_adapter(weights.adapter) if weights.adapter else {}
+        if unknown := loras.keys() - self._linears.keys():
+            raise ValueError(f"the adapter is for a layer that the model lacks: {min(unknown)}")
+        for name, linear in self._linears.items():
+            if name in loras or linear.lora is not None:
+                linear.set_lora(loras.get(name))
+        self.id = found

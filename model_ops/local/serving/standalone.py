@@ -1,0 +1,85 @@
+"""Answers chat requests with a local checkpoint, one at a time, for exports."""
+
+from pathlib import Path
+from typing import Any
+
+import llguidance
+import llguidance.hf
+import torch
+from transformers import AutoTokenizer
+
+from model_ops.local.loading import load_model
+from model_ops.local.serving.dialect import (
+    constrained,
+    draw,
+    grammar,
+    prompt_tokens,
+    split_tool_calls,
+    stop_position,
+    stop_tokens,
+    with_forced,
+)
+
+
+def with_adapter(model: Any, adapter: Path) -> Any:
+    """Kept apart in bf16, as the engine keeps it: folding would round its smaller changes away."""
+    from peft import PeftModel
+
+    adapted = PeftModel.from_pretrained(model, adapter, autocast_adapter_dtype=False)
+    return adapted.merge_and_unload() if model.dtype == torch.float32 else adapted
+
+
+class LocalModel:
+    def __init__(self, source: Path | str, adapter: Path | None) -> None:
+        self._tokenizer, self._model = AutoTokenizer.from_pretrained(source), load_model(source)
+        if adapter:
+            self._model = with_adapter(self._model, adapter)
+        self._stops = stop_tokens(self._tokenizer, self._model)
+        vocabulary = self._model.config.get_text_config().vocab_size
+        self._grammar_tokenizer = llguidance.hf.from_tokenizer(
+            self._tokenizer, vocabulary, self._stops
+        )
+
+    def _text(self, tokens: list[int]) -> str:
+        return self._tokenizer.decode([token for token in tokens if token not in self._stops])
+
+    @torch.inference_mode()
+    def _generate(self, prompt: list[int], request: dict[str, Any]) -> list[int]:
+        """Not with `generate`, which would apply the model's own defaults and draw differently."""
+        rules = grammar(request)
+        matcher = llguidance.LLMatcher(self._grammar_tokenizer, rules) if rules else None
+        random = torch.Generator().manual_seed(request["seed"])
+        written: list[int] = []
+        cache, new = None, prompt
+        while True:
+            tokens = torch.tensor([new], device=self._model.device)
+            output = self._model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
+            logits, cache = output.logits[0, -1].float().cpu(), output.cache
+            allowed = logits if matcher is None else constrained(logits, matcher)
+            drawn = draw(allowed, request.get("temperature"), request.get("top_p"), random)
+            for token in (new := with_forced(drawn, matcher, self._stops)):
+                written.append(token)
+                stop = stop_position(self._text(written), request.get("stop"))
+                if (
+                    token in self._stops
+                    or stop is not None
+                    or len(written) >= request["max_tokens"]
+                ):
+                    return written
+
+    def __call__(self, request: dict[str, Any]) -> dict[str, Any]:
+        prompt = prompt_tokens(self._tokenizer, request)
+        written = self._generate(prompt, request)
+        text = self._text(written)
+        cut = stop_position(text, request.get("stop"))
+        text, calls = split_tool_calls(
+            self._tokenizer, self._model.config, text[:cut], prompt, request.get("tools")
+        )
+        stopped = written[-1] in self._stops or cut is not None
+        return {
+            "text": text,
+            "tool_calls": calls,
+            "finish_reason": "tool_calls" if calls else "stop" if stopped else "length",
+            "prompt_tokens": len(prompt),
+            "completion_tokens": len(written),
+        }

@@ -1,0 +1,1 @@
+"""Training and merging, which run in the building worker."""

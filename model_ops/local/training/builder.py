@@ -1,0 +1,50 @@
+"""The building worker: training and merging, one job at a time."""
+
+from importlib import import_module
+
+from pydantic import BaseModel
+
+from model_ops.jobs import AddUp, Done, Fold, Inspect, Merge, Train
+from model_ops.local.inbox import open_inbox
+
+
+def _build(job: BaseModel) -> BaseModel:
+    """Each job imports only what it needs, as TRL and mergekit take seconds."""
+    from model_ops.local import lora
+
+    if isinstance(job, Train):
+        return import_module(f"model_ops.local.training.{job.loss.method}").train(job)
+    if isinstance(job, Inspect):
+        from model_ops.local.training.support import inspect
+
+        return inspect(job)
+    if isinstance(job, Merge):
+        from model_ops.local.training.merge import merge
+
+        return merge(job)
+    if isinstance(job, Fold):
+        lora.fold(job.model, job.adapter, job.out)
+    else:
+        assert isinstance(job, AddUp)
+        lora.add_up(list(zip(job.adapters, job.shares, strict=True)), job.out)
+    return Done()
+
+
+def main() -> None:
+    tickets = open_inbox()
+    while True:
+        ticket = tickets.get()
+        from model_ops.local.loading import release_memory
+
+        try:
+            reply = _build(ticket.job)
+        except Exception as error:
+            ticket.fail(error)
+            reply = None
+        release_memory()  # before the engine hears of it, and has the server load the result
+        if reply is not None:
+            ticket.answer(reply)
+
+
+if __name__ == "__main__":
+    main()

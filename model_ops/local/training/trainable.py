@@ -1,0 +1,111 @@
+"""What SFT and RL share: the model that is trained, TRL's settings, and saving the result."""
+
+import json
+import math
+import time
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import TrainerCallback, set_seed
+
+from model_ops.checkpoints.adapters import CONFIG
+from model_ops.jobs import Train, Trained
+from model_ops.local.loading import best_dtype, load_model
+from model_ops.local.logprobs import probe
+from model_ops.local.packing import use_packed_attention
+from model_ops.local.training.labels import collate, labelled
+from model_ops.local.training.onednn import speed_up_frozen_layers
+
+# 2e-3 for a 135M model, where it was tuned; and the customary 3e-4 for one of width 4096.
+_RATE_TIMES_WIDTH = 1.15
+_FULL_RATE_SHARE = 0.05  # of a LoRA's, which gives the customary 1e-5 or so at that width
+# Above this many tokens x layers x width in a batch, activations are recomputed, not kept.
+# It is about 2 GB of them in fp32.
+_KEPT_ACTIVATIONS = 20_000_000
+
+
+class Deadline(TrainerCallback):
+    def __init__(self, seconds: float | None) -> None:
+        self._at = time.monotonic() + (math.inf if seconds is None else seconds)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_training_stop |= time.monotonic() > self._at
+
+
+def _adapted(job: Train) -> Any:
+    # In bf16, most steps would be too small to change a full weight.
+    model = load_model(job.parent.model, torch.float32 if job.settings.full else None)
+    use_packed_attention(model)
+    if job.parent.adapter:
+        model = PeftModel.from_pretrained(model, job.parent.adapter, is_trainable=True)
+        return model.merge_and_unload().requires_grad_(True) if job.settings.full else model
+    if job.settings.full:
+        return model
+    rank = job.settings.rank
+    # Gradients stop at the lowest adapted layer, so the layers beneath it cost a forward pass only.
+    layers = model.get_decoder().layers
+    adapted = set(layers[-math.ceil(job.settings.top_layers * len(layers)) :].modules())
+    targets = [
+        name
+        for name, module in model.named_modules()
+        if module in adapted and isinstance(module, torch.nn.Linear)
+    ]
+    lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
+    return get_peft_model(model, lora)
+
+
+def trainable(job: Train) -> Any:
+    set_seed(job.seed)
+    speed_up_frozen_layers(model := _adapted(job))
+    return model
+
+
+def _too_large_to_keep(job: Train, model: Any) -> bool:
+    config, rows = model.config.get_text_config(), [labelled(row) for row in job.rows]
+    longest = sorted(rows, key=lambda row: -len(row["input_ids"]))[: job.settings.batch_size]
+    layers = (1 if job.settings.full else job.settings.top_layers) * config.num_hidden_layers
+    return collate(longest)["input_ids"].numel() * layers * config.hidden_size > _KEPT_ACTIVATIONS
+
+
+def arguments(job: Train, model: Any, rate_share: float = 1.0) -> dict[str, Any]:
+    rate = rate_share * _RATE_TIMES_WIDTH / model.config.get_text_config().hidden_size
+    rate *= _FULL_RATE_SHARE if job.settings.full else 1
+    return {
+        "output_dir": str(job.out.parent / "trainer"),
+        "num_train_epochs": job.settings.epochs,
+        "learning_rate": job.settings.learning_rate or rate,
+        "seed": job.seed,
+        "bf16": best_dtype() == torch.bfloat16,
+        "activation_checkpointing": _too_large_to_keep(job, model),
+        "remove_unused_columns": False,
+        "dataloader_pin_memory": False,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+
+
+def _save(model: Any, tokenizer: Any, job: Train) -> None:
+    if job.settings.full:
+        model.save_pretrained(job.out)
+        tokenizer.save_pretrained(job.out)
+        return
+    model.save_pretrained(job.out, save_embedding_layers=False)
+    (job.out / "README.md").unlink(missing_ok=True)
+    # The files are named by their hash, so they hold no path and no set in arbitrary order.
+    path = job.out / CONFIG
+    config = json.loads(path.read_text())
+    config |= {"base_model_name_or_path": None, "target_modules": sorted(config["target_modules"])}
+    path.write_text(json.dumps(config, indent=2, sort_keys=True))
+
+
+def finish(trainer: Any, job: Train, tokens: int) -> Trained:
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    logprobs = probe(trainer.model.eval(), job.rows[0]).logprobs
+    if not all(map(math.isfinite, losses + logprobs)):
+        section = job.loss.method
+        raise ValueError(f"training diverged. Lower {section}.learning_rate.")
+    _save(trainer.model, trainer.processing_class, job)
+    return Trained(losses=losses, tokens=tokens, logprobs=logprobs)

@@ -1,0 +1,112 @@
+"""JSON messages over a socket, and how to start a Python process at its other end."""
+
+import json
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from archive.clock import active_time
+
+_HEADER = struct.Struct("!I")
+_POLL_S = 0.25
+_SOURCE_ROOT = Path(__file__).resolve().parents[2]
+
+
+class Channel:
+    def __init__(self, connection: socket.socket, max_bytes: int = 1 << 31) -> None:
+        self.connection = connection
+        self._max_bytes = max_bytes
+        self._sending = threading.Lock()
+
+    def send(self, message: Any, timeout_s: float | None = None) -> None:
+        """Raises TimeoutError if the other end has not read the message within the timeout."""
+        body = json.dumps(message).encode()
+        unsent = memoryview(_HEADER.pack(len(body)) + body)
+        with self._sending:
+            if timeout_s is None:
+                self.connection.sendall(unsent)
+                return
+            # The socket's own timeout would run on while this process is suspended.
+            deadline = active_time() + timeout_s
+            self.connection.settimeout(_POLL_S)
+            while unsent:
+                try:
+                    unsent = unsent[self.connection.send(unsent) :]
+                except TimeoutError:
+                    if active_time() > deadline:
+                        raise
+            self.connection.settimeout(None)
+
+    def receive(
+        self, timeout_s: float | None = None, check: Callable[[], None] = lambda: None
+    ) -> Any:
+        """Raises EOFError if the other end has gone, TimeoutError, or ValueError for junk.
+
+        Under a timeout, `check` is called now and then, and may raise.
+        """
+        deadline = None if timeout_s is None else active_time() + timeout_s
+        (size,) = _HEADER.unpack(self._read(_HEADER.size, deadline, check))
+        if size > self._max_bytes:
+            raise ValueError(
+                f"a message of {size:,} bytes is over the limit of {self._max_bytes:,}"
+            )
+        return json.loads(self._read(size, deadline, check))
+
+    def _read(self, size: int, deadline: float | None, check: Callable[[], None]) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            if deadline is not None:
+                if (left := deadline - active_time()) <= 0:
+                    raise TimeoutError
+                self.connection.settimeout(min(left, _POLL_S))
+            try:
+                chunk = self.connection.recv(size - len(data))
+            except TimeoutError:
+                check()
+                continue
+            except ConnectionError as error:
+                raise EOFError from error
+            if not chunk:
+                raise EOFError
+            data += chunk
+        if deadline is not None:
+            self.connection.settimeout(None)  # or the next send would inherit it
+        return bytes(data)
+
+
+def start_module(
+    module: str,
+    environment: Mapping[str, str],
+    log: IO[bytes] | int,
+    *arguments: str,
+    tied: bool = False,
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Run one of coevo's modules with a socket's descriptor as its first argument.
+
+    It gets a session of its own, so Ctrl-C reaches only the engine, which decides what stops.
+    One that is `tied` dies with the engine at once. Any other has to notice, and clear up.
+    """
+    ours, theirs = socket.socketpair()
+    # The root goes last: in an installed copy it is site-packages, which must not hide the
+    # standard library.
+    tie = f"from model_ops.process.lifetime import die_with_engine as d; d({theirs.fileno()}); "
+    start = (
+        f"import sys, runpy; sys.path.append({str(_SOURCE_ROOT)!r}); {tie * tied}"
+        f"runpy.run_module({module!r}, run_name='__main__')"
+    )
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", start, str(theirs.fileno()), *arguments],
+            pass_fds=[theirs.fileno()],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    return process, ours
