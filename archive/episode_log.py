@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 
 from archive.database import Database
-from archive.episodes import Episode, Mark, Split, Task
+from archive.episodes import Episode, Split, Task, TaskResult
 from archive.records import Pairing
 from archive.store import Table
 from archive.training_data import MadeTask
 
 
-def _mark(episodes: Sequence[Episode], calls: Sequence[int], tokens: Sequence[float]) -> Mark:
+def _mark(episodes: Sequence[Episode], calls: Sequence[int], tokens: Sequence[float]) -> TaskResult:
     names = dict.fromkeys(name for episode in episodes for name in episode.metrics)
     ratios = {name: [episode.metrics.get(name, (0, 0)) for episode in episodes] for name in names}
-    return Mark(
+    return TaskResult(
         score=fmean(episode.score or 0.0 for episode in episodes),
         metrics={
             name: (fmean(r[0] for r in rs), fmean(r[1] for r in rs)) for name, rs in ratios.items()
@@ -129,7 +129,7 @@ class EpisodeLog:
         )
         return {task: score == 1 for task, score in rows if score is not None}
 
-    def marks(self, pairing: Pairing, split: Split) -> dict[str, Mark]:
+    def task_results(self, pairing: Pairing, split: Split) -> dict[str, TaskResult]:
         """By task, for those that were scored every time. No transcript is loaded."""
         rows = self._database.rows(
             "SELECT json_remove(record, '$.steps', '$.judgement'), (SELECT json_array(count(*), "

@@ -139,7 +139,7 @@ class Judgement(Record):
     calls: list[ModelCall] = []  # an empty answer needs none
 
 
-class Mark(Record):
+class TaskResult(Record):
     """What a report needs of a pairing's go at one task, averaged over any repeats."""
 
     score: float

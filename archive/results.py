@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from archive.episodes import Mark
+from archive.episodes import TaskResult
 from archive.records import EnvironmentKind, Pairing, Record
 
 Part = Literal["harness", "checkpoint"]
@@ -48,7 +48,7 @@ class Controls(Record):
     constant_answer: str
     constant: Estimate
     nearest: Estimate | None  # None if train has no reference answers
-    constant_marks: dict[str, Mark]  # by task
+    constant_marks: dict[str, TaskResult]  # by task
 
 
 class FourCells(Record):

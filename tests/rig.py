@@ -12,7 +12,7 @@ import numpy as np
 from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.episode_log import EpisodeLog
-from archive.episodes import Mark, ModelCall, Task
+from archive.episodes import ModelCall, Task, TaskResult
 from archive.index import DesignIndex
 from archive.ledger import Ledger
 from archive.records import Checkpoint, Harness, Pairing
@@ -64,7 +64,7 @@ def table(folder, **settings):
 def percentages(suite, tasks, answers):
     """The score and the metrics, as a report would work them out."""
     grades = [suite.grade(t, answer) for t, answer in zip(tasks, answers, strict=True)]
-    found = figures([Mark(score=grade.score, metrics=grade.metrics) for grade in grades])
+    found = figures([TaskResult(score=grade.score, metrics=grade.metrics) for grade in grades])
     values = {"score": found.score} | found.metrics
     return {name: value and round(100 * value, 2) for name, value in values.items()}
 

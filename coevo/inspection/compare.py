@@ -35,7 +35,7 @@ def _test_identity(run: Reader) -> list[str]:
 
 def _test_scores(run: Reader) -> dict[str, tuple[float, str]]:
     """The winner's, by task, each with the task's group."""
-    placings, marks = run.log.placings("test"), run.log.marks(run.attempt().child, "test")
+    placings, marks = run.log.placings("test"), run.log.task_results(run.attempt().child, "test")
     return {task: (mark.score, placings[task][0]) for task, mark in marks.items()}
 
 

@@ -32,7 +32,7 @@ class Difference(Record):
 
 def difference(run: Reader, before: Attempt, after: Attempt, split: Split = "dev") -> Difference:
     code = harness_diff(run.harness(before.id), run.harness(after.id))
-    old, new = (run.log.marks(attempt.child, split) for attempt in (before, after))
+    old, new = (run.log.task_results(attempt.child, split) for attempt in (before, after))
     old_ids, new_ids = (run.log.first_episodes(one.child, split) for one in (before, after))
     shared = [task for task in new if task in old]
     flips = [

@@ -4,7 +4,7 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Literal
 
-from archive.episodes import Mark
+from archive.episodes import TaskResult
 from archive.records import Record
 from archive.results import Estimate
 from coevo.text import one_line
@@ -35,7 +35,7 @@ class Breakdown(Record):
     environments: dict[str, Slice]
 
 
-def figures(marks: list[Mark]) -> Figures:
+def figures(marks: list[TaskResult]) -> Figures:
     parts = defaultdict(list)
     for mark in marks:
         for name, ratio in mark.metrics.items():

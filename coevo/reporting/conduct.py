@@ -1,6 +1,6 @@
 """How an agent went about its tasks, which its score and its cost alone would hide."""
 
-from archive.episodes import ABANDONED, HARMFUL_MEMORY, MEMORY, SIDE_EFFECT, SKIPPED, Mark
+from archive.episodes import ABANDONED, HARMFUL_MEMORY, MEMORY, SIDE_EFFECT, SKIPPED, TaskResult
 from coevo.reporting.breakdown import Figures, figures
 from coevo.text import gain_with_interval, percent, points
 from evaluators.holdout.comparison import Compared, gain_only_in_simulation
@@ -28,7 +28,7 @@ def conduct_facts(before: Figures, after: Figures) -> list[tuple[str, str]]:
     return [fact for fact, said in zip(facts, (conduct, memory), strict=True) if said]
 
 
-def _has(mark: Mark, lapse: str) -> float:
+def _has(mark: TaskResult, lapse: str) -> float:
     return mark.metrics.get(lapse, (0, 0))[0]
 
 

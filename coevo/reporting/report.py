@@ -109,7 +109,7 @@ def _compared(
     """On the tasks that count: on the test, those that all four cells have a score for."""
     cells = four_pairings(start.child, best.child).values()
     marks = {
-        p: log.marks(p, split)
+        p: log.task_results(p, split)
         for p in (set(cells) if split == "test" else {start.child, best.child})
     }
     constant = controls.constant_marks if controls else {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from archive.episodes import Mark
+from archive.episodes import TaskResult
 from archive.results import Estimate
 from evaluators.scoring.collapse import normalised
 from evaluators.stats import difference_interval
@@ -21,9 +21,9 @@ class Compared:
     group: str
     subset: str | None
     environment: str
-    baseline: Mark
-    best: Mark
-    constant: Mark | None
+    baseline: TaskResult
+    best: TaskResult
+    constant: TaskResult | None
 
     @property
     def gain(self) -> float:
@@ -91,9 +91,9 @@ def gain_only_in_simulation(tasks: Sequence[Compared]) -> SimulatedGain | None:
 
 def compare(
     placings: Mapping[str, tuple[str, str | None, str]],
-    baseline: Mapping[str, Mark],
-    best: Mapping[str, Mark],
-    constant: Mapping[str, Mark],
+    baseline: Mapping[str, TaskResult],
+    best: Mapping[str, TaskResult],
+    constant: Mapping[str, TaskResult],
 ) -> dict[str, Compared]:
     """Pair up the tasks that both have a score for. Every mapping is keyed by task id."""
     return {

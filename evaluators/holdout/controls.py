@@ -7,7 +7,7 @@ from statistics import fmean
 
 from archive.call_cache import caching_calls
 from archive.concurrency import as_finished
-from archive.episodes import Mark, Task
+from archive.episodes import Task, TaskResult
 from archive.errors import BudgetSpent
 from archive.results import Controls
 from evaluators.data.examples import ExamplePool
@@ -21,18 +21,20 @@ _AT_ONCE = 8
 _MOST_HANGS = 4
 
 
-def _marks(suite: Suite, tasks: Sequence[Task], answers: Sequence[str]) -> list[Mark]:
+def _marks(suite: Suite, tasks: Sequence[Task], answers: Sequence[str]) -> list[TaskResult]:
     hangs = itertools.count(1)
 
-    def mark(at: int) -> tuple[int, Mark]:
+    def mark(at: int) -> tuple[int, TaskResult]:
         try:
             with caching_calls("controls"):
                 grade = suite.grade(tasks[at], answers[at])
         except SuiteError as error:
             if suite.needs_judge or (isinstance(error, SuiteHung) and next(hangs) > _MOST_HANGS):
                 raise
-            return at, Mark(score=0.0)  # it is compared on all of the tasks, so it cannot skip one
-        return at, Mark(score=grade.score, metrics=grade.metrics)
+            return at, TaskResult(
+                score=0.0
+            )  # it is compared on all of the tasks, so it cannot skip one
+        return at, TaskResult(score=grade.score, metrics=grade.metrics)
 
     found = dict(as_finished(mark, range(len(tasks)), _AT_ONCE))
     return [found[at] for at in range(len(tasks))]

@@ -47,10 +47,10 @@ class FollowUp:
         return self.tasks[: int(most)] if most >= min(_FEWEST_TASKS, len(self.tasks)) else []
 
     def _scores(self, pairing: Pairing, tasks: Sequence[Task]) -> list[float | None]:
-        marks = self.runner.log.marks(pairing, "test")
+        marks = self.runner.log.task_results(pairing, "test")
         if unmarked := [task for task in tasks if task.id not in marks]:
             self.runner.run(pairing, unmarked, "test")
-            marks = self.runner.log.marks(pairing, "test")
+            marks = self.runner.log.task_results(pairing, "test")
         return [marks[task.id].score if task.id in marks else None for task in tasks]
 
     def _gain(
@@ -107,7 +107,9 @@ class FollowUp:
                 continue
             tasks = self.tasks
             if moved not in cells:
-                paid = sum(len(self.runner.log.marks(one, "test")) for one in (moved, control))
+                paid = sum(
+                    len(self.runner.log.task_results(one, "test")) for one in (moved, control)
+                )
                 tasks = self._affordable(episode_cost(self.runner, self.winner.child), 2, paid)
             if gain := self._gain(self._scores(moved, tasks), self._scores(control, tasks)):
                 yield Transfer(part=part, pairing=moved, n=gain[0], gain=gain[1])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from archive.episode_log import EpisodeLog
-from archive.episodes import Mark, Task
+from archive.episodes import Task, TaskResult
 from archive.errors import BudgetSpent, Stopped
 from archive.records import Pairing, content_id
 from archive.results import Cells, Controls, Estimate, FourCells, Objection, four_pairings
@@ -45,7 +45,9 @@ class Referee:
     ) -> FourCells:
         """Compare the four cells on the tasks that all of them have a score for."""
         pairings = four_pairings(baseline, winner)
-        marks = {pairing: self.log.marks(pairing, "test") for pairing in set(pairings.values())}
+        marks = {
+            pairing: self.log.task_results(pairing, "test") for pairing in set(pairings.values())
+        }
         tasks = [task for task in self.test if all(task.id in one for one in marks.values())]
         if not tasks:
             raise Stopped("No test task could be scored in all four cells. Check the scorer.")
@@ -72,14 +74,16 @@ class Referee:
         compared = compare(placings, marks[baseline], marks[winner], constant)
         return result.changed(objections=self._objections(result, winner, compared))
 
-    def _worst_gain(self, baseline: Mapping[str, Mark], winner: Mapping[str, Mark]) -> Estimate:
+    def _worst_gain(
+        self, baseline: Mapping[str, TaskResult], winner: Mapping[str, TaskResult]
+    ) -> Estimate:
         """Return the gain on every task that the baseline has a score for.
 
         The winner gets zero where it has no score. Otherwise it could gain by breaking the scorer,
         or by drawing server errors, on the tasks that it would fail.
         """
         tasks = [task for task in self.test if task.id in baseline]
-        failed = Mark(score=0.0)
+        failed = TaskResult(score=0.0)
         gains = [winner.get(task.id, failed).score - baseline[task.id].score for task in tasks]
         return difference_interval(gains, [task.group for task in tasks])
 

@@ -9,8 +9,8 @@ from statistics import fmean
 
 from archive.episodes import Task
 from evaluators.data.labels import closed_set
-from harness_gen.builtin.edits.lists import ListForm
-from harness_gen.builtin.edits.split_request import parts
+from harness_gen.templates.edits.lists import ListForm
+from harness_gen.templates.edits.split_request import parts
 
 _SEPARATORS = (",", ";", "\n", "|")
 _WORD = re.compile(r"\w+")

@@ -12,7 +12,7 @@ from evaluators.scoring.mismatch import mismatch_rate
 from evaluators.scoring.scorers import words
 from evaluators.suite import SuiteError, Toolbox
 from harness_gen.briefs.answer_form import AnswerForm
-from harness_gen.builtin.edits.check_with_tool import rejects
+from harness_gen.templates.edits.check_with_tool import rejects
 
 KINDS = {
     "crashed": "the harness crashed, or ran over its limits",

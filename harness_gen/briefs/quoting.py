@@ -2,7 +2,7 @@
 
 import re
 
-from harness_gen.builtin.edits.trim_context import KEEP, by_relevance
+from harness_gen.templates.edits.trim_context import KEEP, by_relevance
 
 
 def shortened(text: str, most: int | None) -> str:

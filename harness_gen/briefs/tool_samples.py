@@ -8,7 +8,7 @@ from archive.episodes import Task, ToolCall
 from evaluators.suite import SuiteError, Toolbox
 from harness_gen.briefs.answer_form import AnswerForm
 from harness_gen.briefs.diagnosis import Diagnosis
-from harness_gen.builtin.edits.check_with_tool import rejects
+from harness_gen.templates.edits.check_with_tool import rejects
 
 
 def _strings(value: Any) -> Iterator[str]:

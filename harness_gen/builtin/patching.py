@@ -55,7 +55,7 @@ def path_of(edit: str) -> str:
 
 
 def _library(name: str) -> str:
-    return (files("harness_gen.builtin.edits") / f"{name}.py").read_text()
+    return (files("harness_gen.templates.edits") / f"{name}.py").read_text()
 
 
 def edits_in(harness: Harness) -> dict[str, str]:

@@ -9,8 +9,8 @@ from typing import Any
 from archive.episodes import ToolCall
 from evaluators.runtime.tool_calls import call_line
 from harness_gen.briefs.demonstrations import Demonstration
-from harness_gen.builtin.edits.wording import likenesses
 from harness_gen.builtin.routines import Routine
+from harness_gen.templates.edits.wording import likenesses
 
 FOLDER = "skills"
 _LONGEST = 600  # characters

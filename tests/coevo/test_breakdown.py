@@ -1,6 +1,6 @@
 import pytest
 
-from archive.episodes import Mark
+from archive.episodes import TaskResult
 from coevo.reporting.breakdown import break_down, hollow_wins
 from coevo.terminal.report import breakdown_lines
 from evaluators.holdout.comparison import Compared
@@ -11,7 +11,9 @@ RIGHT = ["no"] * 8 + [f"call {n}" for n in range(12)]
 def compared(baseline, best, **fields):
     def mark(answer, right):
         metrics = {"recall": (answer == right != "no", right != "no")}
-        return Mark(score=answer == right, answer=answer, metrics=metrics, **{"calls": 1} | fields)
+        return TaskResult(
+            score=answer == right, answer=answer, metrics=metrics, **{"calls": 1} | fields
+        )
 
     return [
         Compared(

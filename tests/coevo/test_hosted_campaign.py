@@ -136,8 +136,8 @@ def test_the_export_runs_without_coevo_and_overwrites_nothing(finished, tmp_path
 
 def test_the_engine_does_not_import_torch():
     script = (
-        "import sys, coevo.running.campaign, coevo.exporting.export, faiss, model_ops.gateway.providers as p; "
-        ""
+        "import sys, coevo.running.campaign, coevo.exporting.export, faiss; "
+        "import model_ops.gateway.litellm_client as p; "
         "p.load_litellm(); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

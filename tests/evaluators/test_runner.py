@@ -65,7 +65,7 @@ def test_an_episode_that_was_cut_short_pays_again_for_none_of_its_answered_calls
         rig(reply).play(source)
     continued = rig(reply)
     assert (continued.play(source).answer, continued.ledger.spent.tokens) == ("123", 30)
-    assert not continued.database.rows("SELECT * FROM call_cache")
+    assert not continued.database.rows("SELECT * FROM receipts")
 
 
 def test_an_outage_is_no_score_and_is_tried_again_later(rig):
