@@ -1,4 +1,4 @@
-"""An MCP server for the planner's file tasks, on real files in a folder of its own."""
+"""Serves the planner's file tasks over MCP, using real files in a temporary folder."""
 
 import tempfile
 from pathlib import Path
