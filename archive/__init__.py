@@ -1,1 +1,1 @@
-"""Remembers: the records, the store, the FAISS index and the NetworkX lineage."""
+"""Stores what a run knows: its records, the SQLite store, the FAISS index and the lineage."""

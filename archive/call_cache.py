@@ -1,4 +1,4 @@
-"""Replies that have been paid for, kept so that work which is done again gets them for nothing."""
+"""Caches model replies that have been paid for, so that repeated work gets them for free."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _OWNER: ContextVar[tuple[str, Counter[str]] | None] = ContextVar("owner", defaul
 
 @contextmanager
 def caching_calls(owner: str) -> Iterator[None]:
-    """For the calls that this thread makes inside. The owner names the work, as an episode's id."""
+    """Cache this thread's calls in the block. `owner` names the work, such as an episode's id."""
     token = _OWNER.set((owner, Counter()))
     try:
         yield
@@ -24,15 +24,20 @@ def caching_calls(owner: str) -> Iterator[None]:
 
 
 def next_key(*request: object) -> Key | None:
-    """A request that is made twice, as in voting, has two keys."""
+    """Return the request's cache key, or None outside `caching_calls`.
+
+    A request that is made twice, as in voting, gets a different key each time.
+    """
     if (scope := _OWNER.get()) is None:
         return None
-    (owner, made), name = scope, content_id(*request)
-    made[name] += 1
-    return owner, f"{name}/{made[name]}"
+    (owner, counts), name = scope, content_id(*request)
+    counts[name] += 1
+    return owner, f"{name}/{counts[name]}"
 
 
 class CallCache:
+    """Stores each reply under the work that asked for it, until that work is discarded."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

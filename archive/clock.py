@@ -1,4 +1,4 @@
-"""A clock that stands still while this process is suspended.
+"""Provides a clock that stands still while this process is suspended.
 
 Ctrl-Z, a frozen container and a paused virtual machine all let the monotonic clock run on. Time
 limits that used it would blame a harness, a scorer or a provider for time that nobody could use.

@@ -24,12 +24,15 @@ class CancelToken:
     """Tells running work to stop. Whatever takes time calls `check` now and then."""
 
     def __init__(self, parent: Check = lambda: None) -> None:
-        """The work also stops when `parent` raises, as another token or a deadline does."""
+        """Make a token that also stops the work when `parent`, such as a deadline, raises."""
         self.reason: Stopped | None = None
         self._parent = parent
 
     def cancel(self, reason: Stopped) -> None:
-        """It takes no lock, so a signal handler may call it. The first reason is the one kept."""
+        """Cancel the work, keeping the first reason given. This is safe in a signal handler.
+
+        It takes no lock.
+        """
         self.reason = self.reason or reason
 
     def check(self) -> None:
@@ -39,7 +42,7 @@ class CancelToken:
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:
-    """On a thread that never keeps the process alive, as an executor's would."""
+    """Run the work on a daemon thread, which unlike an executor's never keeps the process alive."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -53,6 +56,7 @@ def in_background(work: Callable[[], R]) -> Future[R]:
 
 
 def wait_for(future: Future[R], check: Check, timeout_s: float = math.inf) -> R:
+    """Return the future's result, calling `check` while waiting so that a stop can end the wait."""
     deadline = active_time() + timeout_s
     while not wait([future], POLL_S).done:
         check()
@@ -71,9 +75,10 @@ def check_after_a_death(check: Check) -> None:
 
 
 def as_finished(work: Callable[[T], R], items: Sequence[T], width: int) -> Iterator[R]:
-    """After an error nothing more is started; what is under way is yielded, then it is raised.
+    """Run the work on up to `width` items at once, and yield the results as they finish.
 
-    A ThreadPoolExecutor would wait at exit for a provider that hangs.
+    After an error, nothing more starts. The results under way are yielded, and then the error is
+    raised. A ThreadPoolExecutor would wait at exit for a provider that hangs.
     """
     results: queue.SimpleQueue[Future[R]] = queue.SimpleQueue()
     waiting, running = list(reversed(items)), 0

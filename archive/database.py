@@ -1,4 +1,4 @@
-"""The run's SQLite file, through one connection shared by threads."""
+"""Opens the run's SQLite file, through one connection that threads share."""
 
 import os
 import sqlite3
@@ -13,7 +13,7 @@ from archive.formats import MIGRATIONS, migrate, version_of
 from archive.secrets import keys, without_keys
 
 FILE_NAME = "archive.sqlite"
-_OUTLASTING = {"ledger", "unconfirmed", "vectors", "openings"}  # a false start
+_TABLES_KEPT = {"ledger", "unconfirmed", "vectors", "openings"}  # by `start_over`
 _IN_EVERY_FORMAT = {"meta", "harnesses", "attempts", "episodes", "ledger"}
 _SMALLEST_DATABASE = 512  # bytes. SQLite would take a file of one byte for an empty database.
 
@@ -88,6 +88,8 @@ def _open(path: Path, writable: bool) -> sqlite3.Connection:
 
 
 class Database:
+    """Holds the connection to a run's store, and keeps API keys out of everything written to it."""
+
     def __init__(self, run: Path, *, writable: bool = False) -> None:
         self._path = path = run / FILE_NAME
         if not writable and not path.is_file():
@@ -107,12 +109,12 @@ class Database:
             return self._connection.execute(sql, values).fetchall()
 
     def revision(self) -> int:
-        """It changes whenever another process has written."""
+        """Return a number that changes whenever another process has written."""
         return self.rows("PRAGMA data_version")[0][0]
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Everything written inside is committed together, or not at all."""
+        """Commit everything that is written inside the block together, or not at all."""
         with self._lock:
             depth = self._depth
             try:
@@ -131,7 +133,7 @@ class Database:
                 self._depth = depth
 
     def write(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        """Run one statement for each row. No key gets in, wherever it came from."""
+        """Run the statement once for each row, with any API key removed from the values."""
         clean = (
             [without_keys(value, self._keys) if isinstance(value, str) else value for value in row]
             for row in rows
@@ -140,9 +142,9 @@ class Database:
             self._connection.executemany(sql, clean)
 
     def start_over(self) -> None:
-        """Forget a false start. What it cost stays on the bill, and a user's own tables stay."""
+        """Empty the store after a failed start. Its cost stays billed, and a user's tables stay."""
         with self.transaction():
-            for table in _own_tables() - _OUTLASTING:
+            for table in _own_tables() - _TABLES_KEPT:
                 self._connection.execute(f"DELETE FROM {table}")
 
     def close(self) -> None:

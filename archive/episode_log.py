@@ -1,4 +1,4 @@
-"""Stored tasks and episodes of all three splits. The search never imports this module."""
+"""Stores the tasks and episodes of all three splits. The search never imports this module."""
 
 import json
 from collections import defaultdict
@@ -12,13 +12,16 @@ from archive.store import Table
 from archive.training_data import MadeTask
 
 
-def _mark(episodes: Sequence[Episode], calls: Sequence[int], tokens: Sequence[float]) -> TaskResult:
+def _task_result(
+    episodes: Sequence[Episode], calls: Sequence[int], tokens: Sequence[float]
+) -> TaskResult:
     names = dict.fromkeys(name for episode in episodes for name in episode.metrics)
     ratios = {name: [episode.metrics.get(name, (0, 0)) for episode in episodes] for name in names}
     return TaskResult(
         score=fmean(episode.score or 0.0 for episode in episodes),
         metrics={
-            name: (fmean(r[0] for r in rs), fmean(r[1] for r in rs)) for name, rs in ratios.items()
+            name: (fmean(pair[0] for pair in pairs), fmean(pair[1] for pair in pairs))
+            for name, pairs in ratios.items()
         },
         answer=episodes[0].read_as or episodes[0].answer,
         answered=all(episode.outcome == "answered" for episode in episodes),
@@ -28,6 +31,8 @@ def _mark(episodes: Sequence[Episode], calls: Sequence[int], tokens: Sequence[fl
 
 
 class EpisodeLog:
+    """Reads and writes a run's tasks and episodes."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.made = Table(database, "made_tasks", MadeTask)
@@ -39,10 +44,11 @@ class EpisodeLog:
         )
 
     def add_made(self, made: Sequence[MadeTask], together: Callable[[], None]) -> None:
+        """Store the flywheel's new train tasks, and call `together` in the same transaction."""
         with self._database.transaction():
-            self.add_tasks("train", [one.task for one in made])
-            for one in made:
-                self.made.put(one.task.id, one)
+            self.add_tasks("train", [new_task.task for new_task in made])
+            for new_task in made:
+                self.made.put(new_task.task.id, new_task)
             together()
 
     def find_task(self, key: str) -> Task | None:
@@ -59,6 +65,7 @@ class EpisodeLog:
         return [Task.model_validate_json(row[0]) for row in rows]
 
     def tasks_of(self, episodes: Sequence[str]) -> set[str]:
+        """Return the ids of the tasks that these episodes ran."""
         sql = "SELECT task FROM episodes WHERE id IN (SELECT value FROM json_each(?))"
         return {task for (task,) in self._database.rows(sql, json.dumps(episodes))}
 
@@ -78,7 +85,7 @@ class EpisodeLog:
         return self._where("pairing = ? AND split = ? ORDER BY rowid", pairing.id, split)
 
     def every_episode(self) -> Iterator[Episode]:
-        """Yield them one at a time, since a long run's transcripts need not fit in memory."""
+        """Yield episodes one at a time, since a long run's transcripts may not fit in memory."""
         for (key,) in self._database.rows("SELECT id FROM episodes ORDER BY rowid"):
             yield from self._where("id = ?", key)
 
@@ -102,7 +109,7 @@ class EpisodeLog:
         return dict(self._database.rows(sql, pairing.id))
 
     def first_episodes(self, pairing: Pairing, split: Split) -> dict[str, str]:
-        """By task, leaving out those that were sampled for training."""
+        """Return the id of the pairing's first episode on each task, leaving out rollouts."""
         rows = self._database.rows(
             "SELECT task, id FROM episodes WHERE pairing = ? AND split = ? "
             "AND json_extract(record, '$.temperature') IS NULL ORDER BY rowid DESC",
@@ -112,7 +119,7 @@ class EpisodeLog:
         return dict(rows)
 
     def on_task(self, split: Split, task: str) -> list[tuple[str, str, float | None]]:
-        """Each episode's id, pairing and score, oldest first, without the engine's samples."""
+        """Return each episode's id, pairing and score, oldest first, leaving out rollouts."""
         sql = (
             "SELECT id, pairing, score FROM episodes WHERE split = ? AND task = ? "
             "AND json_extract(record, '$.temperature') IS NULL ORDER BY rowid"
@@ -120,7 +127,7 @@ class EpisodeLog:
         return self._database.rows(sql, split, task)
 
     def solved_by(self, pairing: Pairing, split: Split) -> dict[str, bool]:
-        """By task, at the first try."""
+        """Return whether the pairing solved each task at the first try."""
         rows = self._database.rows(
             "SELECT task, score FROM episodes "
             "WHERE pairing = ? AND split = ? AND json_extract(record, '$.repeat') = 0",
@@ -130,7 +137,7 @@ class EpisodeLog:
         return {task: score == 1 for task, score in rows if score is not None}
 
     def task_results(self, pairing: Pairing, split: Split) -> dict[str, TaskResult]:
-        """By task, for those that were scored every time. No transcript is loaded."""
+        """Return the result on each task that was scored every time. No transcript is loaded."""
         rows = self._database.rows(
             "SELECT json_remove(record, '$.steps', '$.judgement'), (SELECT json_array(count(*), "
             "total(json_extract(value, '$.prompt_tokens') + "
@@ -146,13 +153,13 @@ class EpisodeLog:
             episode = Episode.model_validate_json(record)
             by_task[episode.task].append((episode, *json.loads(usage)))
         return {
-            task: _mark(*zip(*repeats, strict=True))
+            task: _task_result(*zip(*repeats, strict=True))
             for task, repeats in by_task.items()
             if all(episode.score is not None for episode, *_ in repeats)
         }
 
     def placings(self, split: Split) -> dict[str, tuple[str, str | None, str]]:
-        """Each task's group, subset and environment."""
+        """Return each task's group, subset and environment."""
         rows = self._database.rows(
             "SELECT id, json_extract(record, '$.group', '$.subset', '$.environment') FROM tasks "
             "WHERE split = ?",
@@ -161,7 +168,7 @@ class EpisodeLog:
         return {key: tuple(json.loads(placing)) for key, placing in rows}
 
     def solve_rates(self, split: Split) -> dict[str, tuple[float, int]]:
-        """For each task that has been run, how often it was solved, and in how many episodes."""
+        """Return each task's solve rate and number of scored episodes, if it has any."""
         rows = self._database.rows(
             "SELECT task, avg(score = 1), count(*) FROM episodes "
             "WHERE split = ? AND score NOT NULL GROUP BY task",
@@ -170,7 +177,7 @@ class EpisodeLog:
         return {task: (rate, count) for task, rate, count in rows}
 
     def count_unscored(self) -> dict[str, int]:
-        """By outcome."""
+        """Count the episodes that have no score, by outcome."""
         sql = (
             "SELECT json_extract(record, '$.outcome'), count(*) FROM episodes "
             "WHERE score IS NULL GROUP BY 1"

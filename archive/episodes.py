@@ -1,4 +1,4 @@
-"""Tasks, and the record of one pairing's attempt at one of them."""
+"""Defines tasks and episodes. An episode is one run of a pairing on one task."""
 
 from typing import Annotated, Any, Literal
 
@@ -7,16 +7,16 @@ from pydantic import Field
 from archive.records import EnvironmentKind, Pairing, Record, Spend, Verifier, content_id
 
 Split = Literal["train", "dev", "test"]
-# Each is a numerator and a denominator, which are summed over tasks before they are divided.
+# Each metric is a numerator and a denominator, which are summed over tasks before they are divided.
 # That covers a mean, a rate among some of the tasks, and a micro-averaged F1.
 Metrics = dict[str, tuple[float, float]]
 EpisodeOutcome = Literal[
     "answered",
-    # The harness's own doing: it scores zero, and is not tried again.
+    # These are the harness's fault: the episode scores zero, and is not retried.
     "crashed",
     "timed_out",
     "over_limit",
-    # Nobody's doing: there is no score, and the task leaves every comparison with this episode.
+    # These are not the harness's fault: there is no score, and comparisons leave the task out.
     "outage",
     "reset_failed",
     "suite_error",
@@ -33,7 +33,7 @@ LAPSES = SKIPPED, ABANDONED, SIDE_EFFECT, HARMFUL_MEMORY = (
 
 
 class Action(Record):
-    """One tool call of a task's solution."""
+    """Holds one tool call of a task's solution."""
 
     name: str
     arguments: dict[str, Any] = {}
@@ -41,7 +41,7 @@ class Action(Record):
 
 
 class Task(Record):
-    """Only its requests and `inputs` ever reach a harness."""
+    """Holds one task. Only its requests and `inputs` ever reach a harness."""
 
     prompt: str
     later_turns: list[str] = []  # further requests of one scenario
@@ -70,7 +70,7 @@ class Task(Record):
 
 
 class Sampled(Record):
-    """A local model call's tokens, exactly as they were served and sampled."""
+    """Holds a local model call's tokens, exactly as they were served and sampled."""
 
     prompt_ids: list[int]
     completion_ids: list[int]
@@ -88,8 +88,8 @@ class ModelCall(Record):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     usd: float = 0.0
-    compute_s: float = 0.0  # its share of the local engine's time
-    served_by: str | None = None  # the checkpoint that the local engine says it used
+    compute_s: float = 0.0  # its share of the inference worker's time
+    served_by: str | None = None  # the checkpoint that the inference worker says it used
     sampled: Sampled | None = None
 
 
@@ -102,11 +102,13 @@ class ToolCall(Record):
 
     @property
     def failed(self) -> bool:
-        """Also if the call was well formed, and the tool could not carry out all of it."""
+        """Return whether the call was malformed, or the tool could not carry out all of it."""
         return self.error or (isinstance(self.result, dict) and bool(self.result.get("error")))
 
 
 class ExamplesCall(Record):
+    """Records a harness's look-up of train examples, and the tasks that it was given."""
+
     kind: Literal["examples"] = "examples"
     query: str
     tasks: list[str]
@@ -122,6 +124,8 @@ class MemoryCall(Record):
 
 
 class NextTurn(Record):
+    """Records the start of a further turn of a multi-turn task."""
+
     kind: Literal["turn"] = "turn"
     answered: str  # what the harness returned for the turn before
     prompt: str
@@ -133,14 +137,14 @@ Step = Annotated[
 
 
 class Judgement(Record):
-    """A model's scoring of an answer."""
+    """Records a judge model's scoring of an answer."""
 
     model: str
     calls: list[ModelCall] = []  # an empty answer needs none
 
 
 class TaskResult(Record):
-    """What a report needs of a pairing's go at one task, averaged over any repeats."""
+    """Holds what a report needs of a pairing's result on one task, averaged over any repeats."""
 
     score: float
     metrics: Metrics = {}
@@ -151,6 +155,8 @@ class TaskResult(Record):
 
 
 class Episode(Record):
+    """Records one run of a pairing on one task, with every step and its score."""
+
     id: str
     pairing: Pairing
     task: str
@@ -180,8 +186,8 @@ class Episode(Record):
         return sum(call.prompt_tokens + call.completion_tokens for call in self.model_calls)
 
     def metric(self, name: str) -> float | None:
-        above, below = self.metrics.get(name, (0, 0))
-        return above / below if below else None
+        numerator, denominator = self.metrics.get(name, (0, 0))
+        return numerator / denominator if denominator else None
 
     @property
     def cost(self) -> Spend:

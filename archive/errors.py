@@ -1,10 +1,10 @@
-"""The errors that cross package boundaries, named for whose problem they are."""
+"""Defines the errors that cross package boundaries, named for whose problem they are."""
 
 from archive.records import Outcome
 
 
 class CoevoError(Exception):
-    """Base of every error that coevo raises on purpose."""
+    """Serves as the base of every error that coevo raises on purpose."""
 
 
 class InputError(CoevoError):
@@ -12,7 +12,7 @@ class InputError(CoevoError):
 
 
 class Stopped(CoevoError):
-    """The campaign cannot go on for now. The same command continues it."""
+    """The campaign cannot go on for now. The same command resumes it."""
 
     def __init__(self, message: str, reason: str = "error") -> None:
         super().__init__(message)

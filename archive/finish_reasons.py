@@ -1,6 +1,6 @@
 """Tells a reply that the model finished from one that was cut off."""
 
-# Providers invent further reasons, so only these are trusted, rather than a few others refused.
+# Providers invent further reasons, so any reason but these counts as cut off.
 _NORMAL = ("stop", "tool_calls", "function_call")
 _EXPLAINED = {"length": "at the token limit", "content_filter": "by the provider's filter"}
 

@@ -1,4 +1,4 @@
-"""The store's schema, and the steps that bring an older one up to it."""
+"""Defines the store's schema, and the migrations that bring an older store up to it."""
 
 import sqlite3
 from collections.abc import Callable
@@ -51,7 +51,7 @@ def version_of(connection: sqlite3.Connection) -> int:
 
 
 def migrate(connection: sqlite3.Connection) -> None:
-    """All of the way or not at all."""
+    """Bring the store to the newest format, or change nothing if a step fails."""
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         for step in MIGRATIONS[version_of(connection) :]:

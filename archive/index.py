@@ -10,7 +10,7 @@ from archive.vectors import Embed, TextIndex
 
 
 def file_diffs(before: Harness, after: Harness) -> dict[str, list[str]]:
-    """The lines of a unified diff, for each file that differs."""
+    """Return the lines of a unified diff for each file that differs."""
     diffs = {}
     for name in sorted(before.files.keys() | after.files.keys(), key=lambda n: ("/" in n, n)):
         old, new = (harness.files.get(name, "").splitlines() for harness in (before, after))
@@ -33,7 +33,10 @@ def design_of(store: Store, attempt: Attempt) -> Design:
 
 
 def design_text(design: Design) -> str:
-    """For the index. An embedder reads only a text's start, so unchanged lines are left out."""
+    """Return a design's text for the index.
+
+    An embedder reads only the start of a text, so unchanged lines are left out.
+    """
     changed = [line for line in design.diff.splitlines() if line[:1] in ("+", "-")]
     added_first = sorted(changed, key=lambda line: line[0] != "+")
     code = [" ".join(line.split()) for line in added_first if not line.startswith(("+++", "---"))]
@@ -45,12 +48,16 @@ _NEARLY_THE_SAME = 0.95  # cosine similarity
 
 @dataclass(frozen=True)
 class Recalled:
+    """Holds a past attempt that resembles a query, with its diff."""
+
     attempt: Attempt
     diff: str
     similarity: float
 
 
 class DesignIndex:
+    """Searches past attempts by the meaning of their designs and failures."""
+
     def __init__(self, store: Store, embed: Embed) -> None:
         self._store = store
         self._notes = store.notes.all()
@@ -73,16 +80,18 @@ class DesignIndex:
         return Recalled(own, self._diffs[key], similarity)
 
     def recall(self, query: str, k: int) -> list[Recalled]:
-        """Up to k finished attempts, most similar first."""
-        found: dict[str, float] = {}
+        """Return up to k finished attempts, most similar first."""
+        similarities: dict[str, float] = {}
         # Each attempt has up to two notes, and those under way may have one already.
         for row, similarity in self._index.nearest(query, 3 * k):
-            found.setdefault(self._notes[row].attempt, similarity)
-        recalled = (self.recalled(*item) for item in found.items())
-        return list(islice((one for one in recalled if one.attempt.outcome != "unfinished"), k))
+            similarities.setdefault(self._notes[row].attempt, similarity)
+        recalled = (self.recalled(*item) for item in similarities.items())
+        return list(
+            islice((match for match in recalled if match.attempt.outcome != "unfinished"), k)
+        )
 
     def lookalike(self, design: str, besides: str) -> str | None:
-        """Another attempt whose design is nearly this one."""
+        """Return the id of another attempt with nearly the same design, if there is one."""
         for row, similarity in self._index.nearest(design, 2):
             note = self._notes[row]
             if similarity >= _NEARLY_THE_SAME and note.kind == "design" and note.attempt != besides:

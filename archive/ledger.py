@@ -1,4 +1,4 @@
-"""What a run has spent, kept across restarts, and the caps on it."""
+"""Records what a run has spent, across restarts, and enforces the budget's caps."""
 
 import threading
 from collections import Counter, defaultdict
@@ -21,17 +21,20 @@ _PAYER: ContextVar[str] = ContextVar("payer", default=_SETUP)
 
 
 def caps_of(budget: Mapping[str, float | None]) -> Caps:
-    """From the keys of [budget], which has minutes where a Spend has seconds."""
+    """Convert the keys of [budget] to caps. The budget has minutes where a Spend has seconds."""
     caps = {key: cap for key, cap in budget.items() if cap and key != "minutes"}
-    return caps | ({"seconds": 60 * minutes} if (minutes := budget["minutes"]) else {})
+    if minutes := budget["minutes"]:
+        caps["seconds"] = 60 * minutes
+    return caps
 
 
 def budget_key(unit: str) -> str:
+    """Return the key of [budget] that caps this unit of a Spend."""
     return "minutes" if unit == "seconds" else unit
 
 
 def spent_on(database: Database, account: str | None = None) -> Spend:
-    """One account's spend, or the whole run's."""
+    """Return one account's spend, or the whole run's if no account is given."""
     episodes, tokens, usd, seconds = database.rows(
         "SELECT total(episodes), total(tokens), total(usd), total(seconds) FROM ledger "
         + ("WHERE account = ?" if account else "WHERE ? IS NULL"),
@@ -46,13 +49,13 @@ def accounts(database: Database) -> dict[str, Spend]:
 
 
 def unconfirmed(database: Database) -> Spend:
-    """The most that may have been charged for calls that were sent and never answered."""
+    """Return the most that may have been charged for calls that were sent and never answered."""
     tokens, usd = database.rows("SELECT total(tokens), total(usd) FROM unconfirmed")[0]
     return Spend(tokens=int(tokens), usd=usd)
 
 
 class Account:
-    """The bill of one piece of work: an attempt, `confirming` or `test`.
+    """Collects the cost of one piece of work: an attempt, `confirming` or `test`.
 
     Inside `with account:`, whatever this thread spends is billed to it, and so is the spend of any
     thread that it starts. Other threads can have other accounts open at the same time, and then
@@ -90,7 +93,9 @@ class Ledger:
         self._billed = spent_on(database)
         self._billed_at = self._timed_at = clock()
         self.unconfirmed = unconfirmed(database)
-        self._in_flight: dict[str, tuple[Spend, Spend]] = {}  # at most, and if lost
+        self._in_flight: dict[
+            str, tuple[Spend, Spend]
+        ] = {}  # each call's cost at most, and if lost
         self._abandoned: dict[str, Spend] = {}
         self._changed = threading.Condition()
 
@@ -117,9 +122,10 @@ class Ledger:
         return spent_on(self._database, account)
 
     def charge(self, spend: Spend, together: Callable[[], None] = lambda: None) -> None:
-        """Bill this to the current account, and the time since the last bill to the open ones.
+        """Bill the spend to the current account, and the time since the last bill to the open ones.
 
-        `together` stores what was bought, in the same transaction, so a kill cannot part the two.
+        `together` stores what was bought in the same transaction, so a kill cannot separate the
+        two.
         """
         with self._changed, self._database.transaction():
             together()
@@ -136,11 +142,12 @@ class Ledger:
             self._unbilled_s.clear()
 
     def left(self) -> Caps:
+        """Return what may still be spent in each capped unit, after what is held back."""
         used = self.spent + self.held_back + self.unconfirmed
         return {unit: cap - getattr(used, unit) for unit, cap in self.caps.items()}
 
     def share(self, spend: Spend) -> float:
-        """Of the budget, in the unit where that is most."""
+        """Return the spend's fraction of the budget, in the unit where that is largest."""
         return max(getattr(spend, unit) / cap for unit, cap in self.caps.items())
 
     def affords(self, spend: Spend) -> bool:
@@ -152,6 +159,7 @@ class Ledger:
             raise BudgetSpent("minutes")
 
     def require(self, spend: Spend) -> None:
+        """Raise BudgetSpent unless the spend fits in what is left."""
         self.check_time()
         for unit, left in self.left().items():
             if getattr(spend, unit) > left:
@@ -159,6 +167,7 @@ class Ledger:
 
     @contextmanager
     def lifting(self, *units: str) -> Iterator[None]:
+        """Remove the caps on these units for the duration of the block."""
         caps = self.caps
         self.caps = {unit: cap for unit, cap in caps.items() if unit not in units}
         try:
@@ -167,9 +176,10 @@ class Ledger:
             self.caps = caps
 
     def reserve(self, at_most: Spend, if_lost: Spend, check: Check = lambda: None) -> str:
-        """Hold room for a call's worst case, waiting for calls in flight if they hold the rest.
+        """Reserve a call's worst-case cost, and return the id of the hold.
 
-        Until the hold is settled, `if_lost` is on record, and outlasts a kill.
+        This waits if calls in flight hold the rest of the budget. Until the hold is settled,
+        `if_lost` is stored, so that it still counts after a kill.
         """
         with self._changed:
             while True:
@@ -188,7 +198,7 @@ class Ledger:
         return hold
 
     def settle(self, hold: str, cost: Spend, together: Callable[[], None] = lambda: None) -> None:
-        """It may have been abandoned by now."""
+        """Replace a hold by the call's real cost, even if the hold has been abandoned."""
         with self._changed, self._database.transaction():
             self._database.write("DELETE FROM unconfirmed WHERE id = ?", [(hold,)])
             self.charge(cost, together)
@@ -197,12 +207,12 @@ class Ledger:
             self._changed.notify_all()
 
     def wait_for_replies(self, timeout_s: float) -> None:
-        """So that calls which are about to be answered are billed, and need not be made again."""
+        """Wait briefly for calls in flight, so that they are billed and need not be made again."""
         with self._changed:
             self._changed.wait_for(lambda: not self._in_flight and not self._abandoned, timeout_s)
 
     def abandon(self, hold: str) -> None:
-        """If it has not been settled, what it may have cost counts against the caps."""
+        """Give up on an unsettled call. What it may have cost still counts against the caps."""
         with self._changed:
             if hold in self._in_flight:
                 _, self._abandoned[hold] = self._in_flight.pop(hold)

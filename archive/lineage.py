@@ -1,4 +1,4 @@
-"""The ancestry of harnesses, checkpoints and pairings, rebuilt from the store."""
+"""Rebuilds the ancestry of harnesses, checkpoints and pairings from the store."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ from archive.store import Store
 
 
 def lineage(store: Store) -> nx.DiGraph[str]:
-    """Nodes carry a `kind`. Edges run from parent to child with the `operator` that made the
-    child, and from a harness or checkpoint to its pairings with the operator `part`."""
+    """Build the ancestry graph, in which every node has a `kind`.
+
+    Edges run from parent to child with the `operator` that made the child, and from a harness or
+    checkpoint to its pairings with the operator `part`.
+    """
     graph: nx.DiGraph[str] = nx.DiGraph()
     for checkpoint in store.checkpoints.all():
         graph.add_node(checkpoint.id, kind="checkpoint")

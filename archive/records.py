@@ -1,4 +1,4 @@
-"""What the search knows: harnesses, checkpoints, pairings and attempts."""
+"""Defines the search's records: harnesses, checkpoints, pairings and attempts."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ OperatorName = Literal["seed", "mutate", "crossover", "select", "merge", "sft", 
 EDITS, TRAINERS = ("mutate", "crossover"), ("sft", "rl")
 MergeMethod = Literal["linear", "slerp", "ties", "dare_ties"]
 Outcome = Literal[
-    "unfinished",  # under way, or cut short by the budget or a stop; continued with the run
+    "unfinished",  # under way, or cut short by the budget or a stop; it resumes with the run
     "scored",  # a seed, which has no parent to be compared with
     "improved",
     "not_improved",
@@ -33,18 +33,23 @@ ID_LENGTH = 16
 
 
 def content_id(*parts: Any) -> str:
-    """A name that changes whenever any of the JSON-serialisable parts does."""
+    """Return a short hash that changes whenever any of the JSON-serialisable parts does."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:ID_LENGTH]
 
 
 class Record(BaseModel):
+    """Serves as the base of every stored record, which is immutable and has no unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     def changed(self, **fields: Any) -> Self:
+        """Return a copy with these fields replaced. They are not validated."""
         return self.model_copy(update=fields)
 
 
 class Spend(Record):
+    """Measures a cost in each of the budget's four units."""
+
     episodes: int = 0
     tokens: int = 0
     usd: float = 0.0
@@ -61,7 +66,7 @@ class Spend(Record):
 
 
 class Harness(Record):
-    """A tree of text files, keyed by relative POSIX path."""
+    """Holds an agent's code, as text files keyed by relative POSIX path."""
 
     files: dict[str, str]
 
@@ -71,7 +76,7 @@ class Harness(Record):
 
 
 class RowSource(Record):
-    """Where a training row came from."""
+    """Says where a training row came from."""
 
     episode: str
     step: int  # the model call's place among the episode's steps
@@ -81,6 +86,8 @@ class RowSource(Record):
 
 
 class Training(Record):
+    """Records the rows that a checkpoint was trained on, and its losses."""
+
     method: Literal["sft", "rl"] = "sft"
     rows: list[RowSource]
     losses: list[float]
@@ -91,7 +98,7 @@ class Training(Record):
 
 
 class Plan(Record):
-    """The train tasks that a round of SFT or a step of RL samples, in order."""
+    """Lists the train tasks that a round of SFT or a step of RL samples, in order."""
 
     tasks: list[str]
     checkpoint: str | None = None  # what a step of RL ended with
@@ -105,6 +112,8 @@ class MergeRecipe(Record):
 
 
 class Checkpoint(Record):
+    """Records one set of model weights, and how it was made."""
+
     id: str = Field(pattern=r"^\w+$")  # it names a folder, and a run may be someone else's
     kind: Literal["base", "adapter", "full", "merge", "hosted"]  # full: fine-tuned throughout
     source: str | None = None  # base: the hub id or folder; hosted: the LiteLLM model
@@ -119,11 +128,13 @@ class Checkpoint(Record):
 
     @property
     def droppable(self) -> bool:
-        """Its files are large, and can be made again from its parents'."""
+        """Return whether its files may be deleted: they are large, and can be merged again."""
         return self.recipe is not None and self.applies_to is None
 
 
 class Pairing(Record):
+    """Names one harness and one checkpoint, which together make an agent."""
+
     harness: str
     checkpoint: str
 
@@ -133,12 +144,12 @@ class Pairing(Record):
 
 
 class Attempt(Record):
-    """One use of an operator. Its dev figures are aggregates, so a proposer may see them."""
+    """Records one use of an operator. Its dev figures are aggregates, which proposers may see."""
 
     id: str
     number: int
     operator: OperatorName
-    parents: list[str] = []  # attempts; the child races against the first
+    parents: list[str] = []  # attempt ids; the child races against the first
     outcome: Outcome = "unfinished"
     pairing: Pairing | None = None
     hypothesis: str = ""
@@ -155,18 +166,18 @@ class Attempt(Record):
     samples: bool = False  # its model's replies were drawn at a temperature
     tokens_per_task: float | None = None
     lapses_per_task: float = 0.0
-    one_answer_share: float = 0.0  # of its score, if it gives nearly one answer to everything
+    one_answer_share: float = 0.0  # the share of its score from a collapse onto one answer
     worth: float | None = None  # what it took to make, in episodes
     spent: Spend = Spend()
 
     @property
     def contends(self) -> bool:
-        """Whether it may be the winner."""
+        """Return whether the attempt is eligible to win."""
         return self.complete and self.outcome not in ("too_costly", "invalid", "unfinished")
 
     @property
     def credited_score(self) -> float:
-        """Its dev score, less what it earns by giving one answer to nearly everything."""
+        """Return the dev score, minus what it earns by giving one answer to nearly everything."""
         return (self.dev_score or 0.0) * (1 - self.one_answer_share)
 
     @property
@@ -175,18 +186,22 @@ class Attempt(Record):
 
     @property
     def recorded(self) -> bool:
-        """Its bill is copied in last of all, and every attempt takes some time."""
+        """Return whether the attempt's cost is stored, which is the last step in recording it.
+
+        Every attempt takes some time, so a cost of zero seconds means that it is not.
+        """
         return self.spent.seconds > 0
 
     @property
     def child(self) -> Pairing:
+        """Return the pairing that the attempt produced, or raise ValueError if there is none."""
         if self.pairing is None:
             raise ValueError(f"attempt {self.id} produced no pairing")
         return self.pairing
 
 
 class Turn(Record):
-    """One request to a proposer and its reply, both exactly as they were."""
+    """Records one exchange with a proposer: the request and its reply, exactly as they were."""
 
     author: str
     sent: list[dict[str, str]]  # chat messages, of which the first is the brief
@@ -199,14 +214,14 @@ class Turn(Record):
 
 
 class Design(Record):
-    """An attempt, with the changes that it made to its first parent's harness."""
+    """Holds an attempt with the changes that it made to its first parent's harness."""
 
     attempt: Attempt
     diff: str
 
 
 class Note(Record):
-    """What the index holds: an attempt's design, or the failures that it set out to fix."""
+    """Holds one text of the index: an attempt's design, or the failures that it set out to fix."""
 
     attempt: str
     kind: Literal["design", "failure"]

@@ -1,4 +1,4 @@
-"""The run as a whole: what it started with, where it stands, and what the frozen test said."""
+"""Defines the records of a whole run: its set-up, its state and its frozen test's results."""
 
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ Objection = Literal[
 
 
 class Estimate(Record):
-    """A plain mean and its 95% interval."""
+    """Holds a plain mean and its 95% interval."""
 
     value: float
     low: float
@@ -27,6 +27,8 @@ class Estimate(Record):
 
 
 class Cells(Record):
+    """Holds the test scores of the seed's and the winner's harness, each with both checkpoints."""
+
     baseline: Estimate
     model_only: Estimate
     harness_only: Estimate
@@ -34,6 +36,7 @@ class Cells(Record):
 
 
 def four_pairings(baseline: Pairing, winner: Pairing) -> dict[str, Pairing]:
+    """Return the pairing behind each of the test's four cells."""
     return {
         "baseline": baseline,
         "model_only": Pairing(harness=baseline.harness, checkpoint=winner.checkpoint),
@@ -43,7 +46,7 @@ def four_pairings(baseline: Pairing, winner: Pairing) -> dict[str, Pairing]:
 
 
 class Controls(Record):
-    """Two ways to answer that need no model."""
+    """Holds the scores of two ways to answer that need no model."""
 
     constant_answer: str
     constant: Estimate
@@ -52,6 +55,8 @@ class Controls(Record):
 
 
 class FourCells(Record):
+    """Holds the result of the frozen test, from which the verdict follows."""
+
     n: int
     unscored: int
     cells: Cells
@@ -69,7 +74,7 @@ class FourCells(Record):
 
 
 class Voting(Record):
-    """The baseline, given about as many tokens as the winner uses."""
+    """Holds the baseline's score by majority vote, at about the winner's cost in tokens."""
 
     votes: int
     n: int
@@ -78,7 +83,7 @@ class Voting(Record):
 
 
 class Transfer(Record):
-    """What one half of the winner adds, over the baseline's, beside another partner."""
+    """Holds what the winner's harness or checkpoint adds when it has another partner."""
 
     part: Part
     pairing: Pairing
@@ -87,6 +92,8 @@ class Transfer(Record):
 
 
 class OffTask(Record):
+    """Compares the base model and the winner on general questions, to detect forgetting."""
+
     n: int
     base: float
     winner: float
@@ -94,16 +101,18 @@ class OffTask(Record):
 
 
 class FollowUps(Record):
+    """Holds the results of the checks that follow the verdict, as far as the budget allowed."""
+
     voting: Voting | None = None
     transfer: list[Transfer] = []
     off_task: OffTask | None = None
 
 
 class Opening(Record):
-    """Written before the first test episode, so that a look at the test is never forgotten."""
+    """Records one use of the test. It is written before the first episode, so none is forgotten."""
 
     number: int
-    baseline: str  # attempts
+    baseline: str  # an attempt's id, as is `winner`
     winner: str
     repeated: list[str] = []  # harnesses that sample, and run each task twice
     result: FourCells | None = None
@@ -112,6 +121,8 @@ class Opening(Record):
 
 
 class UnderWay(Record):
+    """Records the step in progress, so the crash guard can tell if it keeps killing the run."""
+
     attempt: str
     step: str
     progress: int
@@ -119,6 +130,8 @@ class UnderWay(Record):
 
 
 class RunState(Record):
+    """Records the run's phase, why it stopped, and its warnings so far."""
+
     phase: str = "starting"
     stop_reason: str | None = None
     halted_by: str | None = None  # why the run is stopped, even if its search had ended
@@ -128,7 +141,7 @@ class RunState(Record):
 
 
 class Provenance(Record):
-    """What the runs that this one started from, and their own forebears, had seen of the data."""
+    """Records which tasks were seen by the runs that this one started from, directly or not."""
 
     runs: list[str] = []
     # Tasks are known by the hashes of their text and of their group.
@@ -143,11 +156,11 @@ class Example(Record):
 
 
 class Setup(Record):
-    """What a run was started with. It is written before the first episode."""
+    """Records what a run was started with. It is written before the first episode."""
 
     campaign: dict[str, Any]  # the settings, with paths made absolute
     folder: str  # where the run was then
-    identity: dict[str, str]  # what may not change when the run continues, the test included
+    identity: dict[str, str]  # what may not change when the run resumes, the test included
     tasks: dict[str, int]
     environments: dict[EnvironmentKind, dict[str, int]] = {}  # the same counts, for each kind
     near_duplicates_grouped: bool = True  # when the splits were drawn, which a resumed run keeps
@@ -156,7 +169,7 @@ class Setup(Record):
     revisions: dict[str, str] = {}  # the commit of each hub model, by its id
     priced: bool  # whether the price of every model that it calls is known
     notes: list[str]
-    dev_controls: Controls | None = None  # scored once a seed has been
+    dev_controls: Controls | None = None  # None until a seed has been scored
     tool_files: dict[str, str]  # the source of the suite's tools, for exports
     judge: str | None = None  # the model that scores the answers, if one does
     example_pool: list[Example] | None = None  # None if it is the train tasks as labelled

@@ -1,4 +1,4 @@
-"""The search's memory. It holds no task and no episode: those are in the episode log."""
+"""Stores the search's records. Tasks and episodes are not here, but in the episode log."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
@@ -21,11 +21,11 @@ from archive.results import Opening, Provenance, RunState, Setup
 from archive.training_data import Intake, TaskBatch
 
 R = TypeVar("R", bound=BaseModel)
-_AS_CHEAP = 1.1
+_AS_CHEAP = 1.1  # Token counts within this ratio are a tie.
 
 
 class Table(Generic[R]):
-    """Records of one type, by id, in the order that they were first written."""
+    """Stores records of one type by id, in the order that they were first written."""
 
     def __init__(self, database: Database, name: str, record: type[R]) -> None:
         self._database, self._name, self._record = database, name, record
@@ -58,6 +58,8 @@ class Table(Generic[R]):
 
 
 class Store:
+    """Gives access to a run's tables of records, its set-up and its state."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.harnesses = Table(database, "harnesses", Harness)
@@ -79,8 +81,8 @@ class Store:
     def provenance(self) -> Provenance:
         return self._provenance.get("heritage") or Provenance()
 
-    def set_provenance(self, heritage: Provenance) -> None:
-        self._provenance.put("heritage", heritage)
+    def set_provenance(self, provenance: Provenance) -> None:
+        self._provenance.put("heritage", provenance)
 
     @property
     def setup(self) -> Setup | None:
@@ -98,6 +100,7 @@ class Store:
             self._state.put("state", self.state.changed(**fields))
 
     def warn(self, message: str) -> None:
+        """Add a warning to the run's report, unless it is there already."""
         if message not in self.state.warnings:
             self.set_state(warnings=[*self.state.warnings, message])
 
@@ -119,6 +122,7 @@ class Store:
         return attempt
 
     def next_attempt(self, **fields: object) -> Attempt:
+        """Store a new attempt with the next number, and return it."""
         # Attempts are never removed, so this is their count, which SQLite would have to scan for.
         ((number,),) = self._database.rows("SELECT coalesce(max(rowid), 0) FROM attempts")
         attempt = Attempt.model_validate({"id": "", "number": number, **fields})
@@ -137,8 +141,11 @@ def leader(attempts: Sequence[Attempt]) -> Attempt | None:
 
 
 def _best_on_dev(contenders: Sequence[Attempt]) -> Attempt | None:
-    """A tie goes to the one with fewer lapses, so that cutting corners wins none; then to the
-    cheaper, and then to the earlier."""
+    """Return the attempt with the highest dev score.
+
+    A tie goes to the one with fewer lapses, so that cutting corners never wins one. After that it
+    goes to the cheaper, and then to the earlier.
+    """
     tied = _highest(contenders, lambda attempt: attempt.dev_score or 0.0)
     fewest = min((attempt.lapses_per_task for attempt in tied), default=0.0)
     tied = [attempt for attempt in tied if attempt.lapses_per_task < fewest + 1e-9]
@@ -147,6 +154,7 @@ def _best_on_dev(contenders: Sequence[Attempt]) -> Attempt | None:
 
 
 def is_cheaper(first: Attempt, second: Attempt) -> bool:
+    """Return whether the first attempt uses clearly fewer tokens per task than the second."""
     return _AS_CHEAP * (first.tokens_per_task or 0.0) < (second.tokens_per_task or 0.0)
 
 
@@ -155,7 +163,7 @@ def by_id(attempts: Sequence[Attempt]) -> dict[str, Attempt]:
 
 
 def ancestry(attempts: Mapping[str, Attempt], last: Attempt) -> list[Attempt]:
-    """It and all that it descends from, oldest first."""
+    """Return the attempt and all of its ancestors, oldest first."""
     family, waiting = {last.id: last}, list(last.parents)
     while waiting:
         if (key := waiting.pop()) not in family:
@@ -166,4 +174,5 @@ def ancestry(attempts: Mapping[str, Attempt], last: Attempt) -> list[Attempt]:
 
 def baseline(attempts: Sequence[Attempt]) -> Attempt | None:
     """Return the seed with the highest dev score, however it earns it: that is the one to beat."""
-    return _best_on_dev([one for one in attempts if one.operator == "seed" and one.contends])
+    seeds = [attempt for attempt in attempts if attempt.operator == "seed" and attempt.contends]
+    return _best_on_dev(seeds)

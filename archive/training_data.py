@@ -1,4 +1,4 @@
-"""What training was given: the tasks that the flywheel made, and the episodes that were let in."""
+"""Defines the records of training data: the flywheel's tasks, and which rollouts were kept."""
 
 from typing import Literal
 
@@ -12,26 +12,28 @@ ReviewStatus = Literal["accepted", "held", "rejected"]
 
 
 class Admission(Record):
-    """Whether one scored episode may be trained on."""
+    """Records whether one scored episode was kept for training, and if not, why."""
 
     episode: str
     environment: EnvironmentKind
     verifier: Verifier
     verified: bool
     refused: Refusal | None = None
-    masked: int = 0  # turns with errors, which stay in the context and out of the loss
+    masked: int = 0  # model calls with errors, which stay in the context and out of the loss
     regime: Regime | None = None  # of its task, under CARE
-    passed_over: bool = False  # for a cheaper success at the same mastered task
+    passed_over: bool = False  # left out for a cheaper success on the same mastered task
 
 
 class Intake(Record):
-    """The decisions of one round of SFT, or of one step of RL."""
+    """Holds the decisions on the episodes of one round of SFT, or of one step of RL."""
 
     attempt: str
     admissions: list[Admission]
 
 
 class MadeTask(Record):
+    """Holds a train task that the flywheel made, and its review status."""
+
     task: Task
     attempt: str
     author: str  # the generator, or a model's name
@@ -40,7 +42,7 @@ class MadeTask(Record):
 
 
 class TaskBatch(Record):
-    """One turn of the flywheel. Of the tasks that it dropped, only the numbers are kept."""
+    """Records one round of the flywheel. The tasks that it dropped are only counted."""
 
     attempt: str
     kept: int

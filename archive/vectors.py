@@ -1,4 +1,4 @@
-"""Embeddings, stored so that a continued run does not compute them again, and searched by FAISS."""
+"""Stores embeddings, so that a resumed run need not compute them again, and searches them."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,25 +16,27 @@ _TIES = 32
 
 
 class StoredEmbedder:
+    """Wraps an embedder, and caches its vectors in the run's database."""
+
     def __init__(self, database: Database, model: str, embed: Embed) -> None:
         self._database, self._model, self._embed = database, model, embed
 
     def __call__(self, texts: Sequence[str]) -> Vectors:
-        found: dict[str, bytes] = {}
+        vectors: dict[str, bytes] = {}
         for text in texts:
             for row in self._database.rows(
                 "SELECT vector FROM vectors WHERE id = ?", self._key(text)
             ):
-                found[text] = row[0]
-        # By length, so that a batch holds little padding.
-        missing = sorted(set(texts) - set(found), key=lambda text: (len(text), text))
+                vectors[text] = row[0]
+        # Sort by length, so that a batch holds little padding.
+        missing = sorted(set(texts) - set(vectors), key=lambda text: (len(text), text))
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
-            found |= {t: v.tobytes() for t, v in zip(batch, self._embed(batch), strict=True)}
+            vectors |= {t: v.tobytes() for t, v in zip(batch, self._embed(batch), strict=True)}
             if self._database.writable:
-                rows = [(self._key(text), found[text]) for text in batch]
+                rows = [(self._key(text), vectors[text]) for text in batch]
                 self._database.write("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
-        return np.stack([np.frombuffer(found[text], dtype=np.float32) for text in texts])
+        return np.stack([np.frombuffer(vectors[text], dtype=np.float32) for text in texts])
 
     def _key(self, text: str) -> str:
         return content_id("vector", self._model, text)
@@ -50,7 +52,7 @@ def stored_embeddings(database: Database, model: str) -> Embed:
 
 
 class TextIndex:
-    """Exact cosine search over texts, which are known by the order in which they were added."""
+    """Runs an exact cosine search with FAISS. Texts are numbered in the order they are added."""
 
     def __init__(self, embed: Embed, texts: Sequence[str] = ()) -> None:
         import faiss
@@ -68,10 +70,11 @@ class TextIndex:
             self._index.add(vectors)
 
     def nearest(self, query: str, k: int) -> list[tuple[int, float]]:
+        """Return the positions and similarities of the k nearest texts, most similar first."""
         if self._index is None or k <= 0:
             return []
         wanted = min(k + _TIES, self._index.ntotal)
         similarities, rows = self._index.search(self._embed([query]), wanted)
-        found = zip(rows[0].tolist(), similarities[0].tolist(), strict=True)
-        # Of equal texts the earliest comes first, as it does in an export.
-        return sorted(found, key=lambda pair: (-pair[1], pair[0]))[:k]
+        matches = zip(rows[0].tolist(), similarities[0].tolist(), strict=True)
+        # A tie goes to the earliest text, as it does in an export.
+        return sorted(matches, key=lambda pair: (-pair[1], pair[0]))[:k]
