@@ -1,4 +1,4 @@
-"""`coevo check`: tries a campaign in a folder that is then thrown away."""
+"""Implements `coevo check`, which tries a campaign in a temporary folder."""
 
 import tempfile
 from pathlib import Path
@@ -18,6 +18,8 @@ _TRIED_TASKS = 16
 
 
 class Check(Trial):
+    """Holds the result of `coevo check`: a trial run, and how small a gain the test can detect."""
+
     tasks: dict[str, int]
     test_groups: int
     detectable_gain: float | None
@@ -44,7 +46,7 @@ def check_campaign(file: Path, *, progress: bool) -> Check:
             spent = search.ledger.spent
     except BudgetSpent as unit:
         raise InputError(f"budget.{unit} does not pay for a few episodes. Raise it.") from None
-    except Stopped as error:  # there is no run to continue
+    except Stopped as error:  # There is no run to resume.
         raise InputError(str(error)) from None
     groups = [task.group for task in splits.test]
     return Check(
@@ -60,23 +62,26 @@ def check_campaign(file: Path, *, progress: bool) -> Check:
 
 def _power(check: Check) -> str:
     if check.detectable_gain is None:
-        return "It is too small to show any gain reliably. Add tasks, or raise suite.test_size."
+        return "It is too small to detect a gain reliably. Add tasks, or raise suite.test_size."
     text = (
-        f"It shows a gain of {100 * check.detectable_gain:.0f} points or more {POWER:.0%} of the "
-        f"time, if scores are 0 or 1 and the winner also loses {LOST:.0%} of tasks."
+        f"It can detect a gain of {100 * check.detectable_gain:.0f} points or more ({POWER:.0%} "
+        f"power, if scores are 0 or 1 and the winner does worse on {LOST:.0%} of tasks)."
     )
     if (worst := check.detectable_gain_by_group) is None:
-        return f"{text} If a group's tasks go together, it has too few groups to show any."
+        return f"{text} If a group's tasks pass or fail together, there are too few groups."
     if worst > check.detectable_gain + 0.015:
-        return f"{text} If a group's tasks go together, that becomes {100 * worst:.0f} points."
+        return (
+            f"{text} If a group's tasks pass or fail together, it needs {100 * worst:.0f} points."
+        )
     return text
 
 
 def check_text(check: Check) -> str:
     facts = [
         ("Tasks", ", ".join(f"{count:,} {split}" for split, count in check.tasks.items())),
-        ("Test", f"{check.test_groups} groups. {_power(check)}"),
+        ("Test", f"{check.test_groups} independent groups of tasks. {_power(check)}"),
         *(("Note", note) for note in check.notes),
+        ("Episode", "one run of the agent on one task, however many model calls that takes"),
         *trial_facts(check),
     ]
     return fact_lines(facts)

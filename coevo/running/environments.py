@@ -1,4 +1,4 @@
-"""Moves tasks to a campaign's simulator and server, and refuses one that would have no use."""
+"""Assigns tasks to a campaign's simulator and MCP server, and refuses either if it gets none."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ _SECTIONS = {"real": "mcp", "simulated": "simulator"}
 
 
 def _server_id(settings: McpSettings) -> str:
-    """By its scripts and not their paths, so that the project can be moved."""
+    """Identify the server by its scripts' content and not their paths, so a project can move."""
     words = [
         path.read_bytes().hex() if path.suffix in _SCRIPTS and path.is_file() else path.name
         for path in map(Path, settings.command)
@@ -26,14 +26,14 @@ def _server_id(settings: McpSettings) -> str:
 
 
 def with_environments(campaign: Campaign, suite: Suite, splits: Splits) -> tuple[Suite, Splits]:
-    """Place the tasks, and return a suite whose version covers what stands in for its tools."""
+    """Assign tasks to environments, and add the simulator and server to the suite's version."""
     if not (placings := campaign.placings):
         return suite, splits
     train, dev, test = (
         [placed(task, placings, campaign.seed) for task in tasks]
         for tasks in splits.by_name.values()
     )
-    # A task's id covers its environment.
+    # A task's id depends on its environment, so the leaked tasks now have new ids.
     moved = zip(splits.test, test, strict=True)
     leaked = frozenset(after.id for before, after in moved if before.id in splits.leaked_test)
     splits = replace(splits, train=train, dev=dev, test=test, leaked_test=leaked)
@@ -52,7 +52,7 @@ def with_environments(campaign: Campaign, suite: Suite, splits: Splits) -> tuple
     if campaign.simulator:
         simulated = next(task for task in train + dev + test if task.environment == "simulated")
         if not suite.tools(simulated).schemas:
-            raise InputError("[simulator] plays the suite's tools, and this suite has none.")
+            raise InputError("[simulator] simulates the suite's tools, and this suite has none.")
         simulator = content_id(lasting_name(campaign.simulator.name))
         suite = suite.changed(version=f"{suite.version}/simulator/{simulator}")
     if campaign.mcp:

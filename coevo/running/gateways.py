@@ -27,20 +27,20 @@ class Connector:
     say: Callable[[str], None]
 
     def hosted(
-        self, section: str, model: str, settings: HostSettings, usual_timeout_s: float
+        self, section: str, model: str, settings: HostSettings, default_timeout_s: float
     ) -> tuple[ModelFacts, Gateway]:
         given = settings.usd_per_million_tokens
         price = Price(given[0] / 1e6, given[1] / 1e6) if given else None
         provider = HostedProvider(model, settings.api_base, price, settings.named_key(section))
         if "usd" in self.ledger.caps and provider.price is None:
             raise InputError(
-                f'budget.usd cannot be kept: the price of "{model}" is not known. Set '
+                f'budget.usd cannot be enforced: the price of "{model}" is not known. Set '
                 f"{section}.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of "
                 "budget."
             )
-        patience = Timeouts(settings.timeout_s or usual_timeout_s, 60 * settings.outage_minutes)
+        timeouts = Timeouts(settings.timeout_s or default_timeout_s, 60 * settings.outage_minutes)
         name = f"{section} {model}"
-        gateway = Gateway(provider, self.ledger, self.cancel, patience, self.say, name=name)
+        gateway = Gateway(provider, self.ledger, self.cancel, timeouts, self.say, name=name)
         return provider.facts, gateway
 
     def local(self, checkpoint: str, server: Worker) -> tuple[ModelFacts, Gateway]:

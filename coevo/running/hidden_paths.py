@@ -34,7 +34,7 @@ _CLOUD_CREDENTIALS = {
     ".config/gcloud": r"GOOGLE_CLOUD_.*|CLOUDSDK_.*|.*VERTEX.*",
     ".config/gh": r"gh|copilot",
 }
-_MOVED_BY = {
+_LOCATION_VARIABLES = {
     ".config": "XDG_CONFIG_HOME",
     ".cache": "XDG_CACHE_HOME",
     ".cache/huggingface": "HF_HOME",
@@ -49,7 +49,7 @@ def _secret_files(folder: Path, depth: int) -> Iterator[Path]:
     try:
         entries = list(os.scandir(folder))
     except OSError:
-        return  # What the engine cannot list, the confinement does not allow.
+        return  # The sandbox already denies any folder that the engine cannot list.
     for entry in entries:
         if _SECRET_FILE.fullmatch(entry.name) and not entry.name.endswith(_EXAMPLE):
             yield Path(entry.path)
@@ -66,17 +66,19 @@ def _project_secrets(campaign: Campaign) -> set[Path]:
     roots = {Path.cwd(), campaign.proposer.campaign_folder, *listings}
     others = {folder for path in (*roots, *campaign.suite.secrets) for folder in path.parents}
     others.update(path for path in campaign.suite.secrets if path.is_dir())
-    found = {path for root in roots for path in _secret_files(root, _DEPTH)}
-    found.update(path for folder in others - roots for path in _secret_files(folder, 0))
+    secrets = {path for root in roots for path in _secret_files(root, _DEPTH)}
+    secrets.update(path for folder in others - roots for path in _secret_files(folder, 0))
     for seed, listing in listings.items():
         left_out = (seed / name for name in (*listing.ignored, *listing.skipped))
         # A link may lead anywhere, such as to a toolchain, and is no secret itself.
-        found.update(p for p in left_out if p.name not in TOOL_FOLDERS and not p.is_symlink())
-    return found
+        secrets.update(
+            path for path in left_out if path.name not in TOOL_FOLDERS and not path.is_symlink()
+        )
+    return secrets
 
 
 def _holds_programs(path: Path, settings: ProposerSettings) -> bool:
-    """Return whether it is a virtual environment, or another folder that the command runs from."""
+    """Return whether the path is a virtual environment, or a folder that the command runs from."""
     needed = [sys.prefix, shutil.which(settings.command[0]) or "", *os.get_exec_path()]
     if any(Path(place).is_relative_to(path) for place in needed):
         return True
@@ -90,7 +92,7 @@ def _credential_stores(settings: ProposerSettings) -> set[Path]:
         if not any(re.fullmatch(needed_by, word) for word in given):
             names.append(name)
     stores = {Path.home() / name for name in names}
-    for usual, variable in _MOVED_BY.items():
+    for usual, variable in _LOCATION_VARIABLES.items():
         if moved := os.environ.get(variable):
             inside = (Path(name) for name in names if Path(name).is_relative_to(usual))
             stores.update(Path(moved) / name.relative_to(usual) for name in inside)
@@ -99,6 +101,7 @@ def _credential_stores(settings: ProposerSettings) -> set[Path]:
 
 
 def hidden_paths(campaign: Campaign, run: Path) -> list[Path]:
+    """Return the data, run folder, credentials and repositories to hide from the proposer."""
     settings = campaign.proposer
     always = [*campaign.secrets(run), *settings.hide]
     project = {path for path in _project_secrets(campaign) if not _holds_programs(path, settings)}

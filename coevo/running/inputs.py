@@ -1,4 +1,4 @@
-"""What is read and checked before any process starts or any folder is made."""
+"""Reads and checks a campaign's suite and splits, before any process starts or folder is made."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -20,20 +20,23 @@ from meta_agent.budget import test_episodes
 from model_ops.checkpoints.hub import lasting_name
 
 OWN_EXAMPLE_TASKS = 100
-_TEST = "the test tasks"  # in a run's identity
+_TEST = "the test tasks"  # a key of `Inputs.identity`
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """Holds a campaign's suite and its train, dev and test tasks."""
+
     suite: Suite
     splits: Splits
 
     @property
     def identity(self) -> dict[str, str]:
+        """Return the fingerprints of what may not change when a run resumes."""
         return self.splits.fingerprints | {"the scorer": self.suite.version}
 
     def leaked_test(self, winner: Harness) -> set[str]:
-        """Return the ids of the test tasks that the search or the winner may have had sight of."""
+        """Return the ids of the test tasks that the search or the winner may have seen."""
         pasted = answered_in(winner, self.splits.test, self.splits.train)
         return {*self.splits.leaked_test, *(task.id for task in pasted)}
 
@@ -70,8 +73,9 @@ def _split(campaign: Campaign, kind: type[Suite], *, grouped: bool) -> Inputs:
 def _split_as_before(campaign: Campaign, kind: type[Suite], run: Path | None) -> Inputs:
     """Split the data, grouping near-duplicates unless an earlier run has settled the splits.
 
-    A continued run keeps its own. One that starts from a run which did not group them keeps that
-    run's test, if the data gives it, because any other test would hold tasks that it has seen.
+    A resumed run keeps its own splits. A warm start from a run that did not group them keeps that
+    run's test, if the data still gives it, because any other test would hold tasks that it has
+    seen.
     """
     if setup := _stored_setup(run):
         return _split(campaign, kind, grouped=setup.near_duplicates_grouped)
@@ -85,7 +89,7 @@ def _split_as_before(campaign: Campaign, kind: type[Suite], run: Path | None) ->
 
 
 def _refuse_readable_data(campaign: Campaign, run: Path | None) -> None:
-    """Harnesses have to be able to read Python's libraries, and so all else in their folders."""
+    """Refuse data or a run in a folder of Python libraries, which harnesses can read."""
     for path in campaign.secrets(run) if run else campaign.suite.secrets:
         for folder in readable_folders():
             if path.is_relative_to(Path(folder).resolve()):
@@ -116,6 +120,7 @@ def read_inputs(campaign: Campaign, run: Path | None = None) -> Inputs:
 
 
 def check_budget(campaign: Campaign, file: Path, splits: Splits, seeds: int, test: bool) -> None:
+    """Raise InputError if budget.episodes cannot pay for scoring the seeds and for the test."""
     search = campaign.search
     trains = bool(campaign.policy.checkpoint and ("sft" in search.operators or search.start_from))
     for_test = test_episodes(len(splits.test), trains) if test else 0

@@ -29,6 +29,8 @@ _TIMEOUT_S = 300
 
 @dataclass(frozen=True)
 class Policy:
+    """Holds the model that the agent calls, with its starting checkpoint and its gateway."""
+
     start: Checkpoint
     facts: ModelFacts
     gateway: Gateway
@@ -59,11 +61,8 @@ def _server(settings: PolicySettings, cancel: CancelToken, run: Path, builder: W
 def local_policy(
     settings: PolicySettings, connector: Connector, store: Store, run: Path, workers: Workers
 ) -> Policy:
-    folder, ledger, cancel = (
-        connector.models.fetch(settings.name),
-        connector.ledger,
-        connector.cancel,
-    )
+    folder = connector.models.fetch(settings.name)
+    ledger, cancel = connector.ledger, connector.cancel
     base = Weights(id=folder_id(folder), model=folder)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
     facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48
@@ -73,6 +72,6 @@ def local_policy(
         gateway = Gateway(LocalProvider(workers.server, checkpoints.weights), ledger, cancel)
         return Policy(start, facts, gateway, checkpoints, concurrency)
     server = _server(settings, cancel, run, workers.builder)
-    patience = Timeouts(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
-    served = ServedCheckpoints(*parts, host=server, patience=patience, say=connector.say)
+    timeouts = Timeouts(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
+    served = ServedCheckpoints(*parts, host=server, patience=timeouts, say=connector.say)
     return Policy(start, facts, served.gateway, served, concurrency, server.close)

@@ -26,27 +26,33 @@ _EXTREME = 0.03
 
 
 class SeedTrial(Record):
+    """Holds a seed's score on a few train tasks."""
+
     name: str
     n: int
     score: float | None
 
 
 class Trial(Record):
+    """Holds what a short trial of a campaign found, and what its budget should buy."""
+
     seeds: list[SeedTrial]
-    estimate: Spend  # of the whole budget, spent on episodes like the seeds'
-    for_the_search: int  # of those episodes
+    estimate: Spend  # what the whole budget buys, if episodes cost what the seeds' do
+    for_the_search: int  # how many of those episodes the seeds and the test leave
     priced: bool
     warnings: list[str]
 
 
 def _try_keys(engine: Engine) -> list[str]:
+    """Call each hosted model once. A proposer's failure is only a warning while another works."""
     campaign, failures = engine.campaign, []
     if campaign.policy.model:
         engine.policy.gateway.probe(campaign.policy.model)
     for settings, gateway in engine.services.gateways:
         if settings.model:
             gateway.probe(settings.model)
-    for model in (models := engine.proposing.models if campaign.proposer.model else []):
+    models = engine.proposing.models if campaign.proposer.model else []
+    for model in models:
         try:
             model.gateway.probe(model.name)
         except Stopped as error:
@@ -76,7 +82,7 @@ def _disk_warnings(engine: Engine, search: Search) -> list[str]:
     if search.checkpoints and "merge" in search.operators:
         needed += search.checkpoints.room_needed
     text = f"The run may need {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free."
-    return [text] * (free < needed)
+    return [text] if free < needed else []
 
 
 def _check_trainable(search: Search, answer: Future[Support]) -> None:
@@ -92,20 +98,20 @@ def _check_trainable(search: Search, answer: Future[Support]) -> None:
         )
 
 
-class _Tried(NamedTuple):
+class _TriedSeed(NamedTuple):
     seed: SeedTrial
-    hundred: Spend  # the cost of that many episodes
+    hundred: Spend  # the cost of 100 episodes
     first: Trace
 
 
-def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tried:
-    """The diagnosis will use these episodes again."""
+def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _TriedSeed:
+    """Run a seed on a few train tasks. The search reuses these episodes for its diagnosis."""
     try:
         search.checks.check(seed)
     except AttemptFailed as error:
         loop = SearchLoop(search)
         loop.fail(seed, error)
-        loop.record(search.store.attempts[seed.id])  # which raises
+        loop.record(search.store.attempts[seed.id])  # This raises for a seed that failed.
     started, runner = active_time(), engine.runner
     traces = search.arena.run_train(seed.child, search.arena.train[:tasks])
     episodes = [trace.episode for trace in traces]
@@ -117,35 +123,38 @@ def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tri
     cost = sum((episode.cost for episode in episodes), Spend()) * (100 / len(episodes))
     scores = [episode.score for episode in episodes if episode.score is not None]
     tried = SeedTrial(name=seed.hypothesis, n=len(scores), score=fmean(scores) if scores else None)
-    return _Tried(tried, cost.changed(episodes=100, seconds=100 * seconds), traces[0])
+    return _TriedSeed(tried, cost.changed(episodes=100, seconds=100 * seconds), traces[0])
 
 
-def _sample(trace: Trace) -> str:
-    said = one_line(trace.episode.feedback, 160)
-    return f'Its first was "{one_line(trace.episode.answer, 80)}"' + (f": {said}" if said else ".")
+def _first_answer(trace: Trace) -> str:
+    feedback = one_line(trace.episode.feedback, 160)
+    ending = f": {feedback}" if feedback else "."
+    return f'Its first answer was "{one_line(trace.episode.answer, 80)}"{ending}'
 
 
-def _score_warnings(tried: list[_Tried]) -> list[str]:
-    best, _, first = max(tried, key=lambda one: one.seed.score or 0.0)
+def _score_warnings(tried: list[_TriedSeed]) -> list[str]:
+    best, _, first = max(tried, key=lambda trial: trial.seed.score or 0.0)
     start = f"The best seed scored {best.score or 0:.0%} on {best.n} train tasks."
     if (best.score or 0.0) < _EXTREME:
         advice = "If that holds, check that its answers have the form the scorer wants."
-        return [f"{start} {advice} {_sample(first)}"]
+        return [f"{start} {advice} {_first_answer(first)}"]
     if (best.score or 0.0) > 1 - _EXTREME:
         return [f"{start} If that holds, there is little to gain without harder tasks."]
     return []
 
 
 def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
-    """Raises InputError or Stopped at what would end the run, and warns of the rest."""
+    """Raise InputError or Stopped for whatever would end the run, and warn of lesser problems."""
     engine.progress.phase("trying the campaign")
     trained = search.checkpoints if search.trains else None
     support = in_background(trained.support) if trained else None
     warnings = _try_keys(engine) + _context_warnings(engine) + _disk_warnings(engine, search)
     starts = [attempt for attempt in search.store.attempts.all() if not attempt.parents]
-    seeds = [seed for seed in starts if not seed.origin] or starts[:1]  # it may inherit its own
-    fixed = test_episodes(search.test_size, search.trains) + len(seeds) * search.arena.dev_size
-    spare = search.ledger.left().get("episodes", 1e9) - fixed
+    seeds = [seed for seed in starts if not seed.origin] or starts[:1]  # All may be inherited.
+    fixed_episodes = (
+        test_episodes(search.test_size, search.trains) + len(seeds) * search.arena.dev_size
+    )
+    spare = search.ledger.left().get("episodes", 1e9) - fixed_episodes
     tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), SMOKE_TEST_TASKS)
     tried = [_try_seed(engine, search, seed, tasks) for seed in seeds]
     warnings += scorer_warnings(engine.runner.suite, search.arena.train)
@@ -153,25 +162,28 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
         _check_trainable(search, support)
     warnings += _score_warnings(tried)
 
-    hundred = sum((one.hundred for one in tried), Spend()) * (1 / len(tried))
+    hundred = sum((trial.hundred for trial in tried), Spend()) * (1 / len(tried))
     prices = {unit: getattr(hundred, unit) for unit in search.ledger.caps}
-    hundreds = min((search.ledger.caps[u] / p for u, p in prices.items() if p), default=0.0)
+    hundreds = min(
+        (search.ledger.caps[unit] / price for unit, price in prices.items() if price), default=0.0
+    )
     estimate = (hundred * hundreds).changed(episodes=round(100 * hundreds))
-    if hundreds and estimate.episodes - fixed < 2 * search.arena.dev_size:
+    if hundreds and estimate.episodes - fixed_episodes < 2 * search.arena.dev_size:
         warnings.append(
             f"The budget buys about {estimate.episodes:,} episodes, and the seeds and the test "
-            f"take {fixed:,}, which leaves almost nothing to search with. Raise it."
+            f"take {fixed_episodes:,}, which leaves almost nothing to search with. Raise it."
         )
     return Trial(
-        seeds=[one.seed for one in tried],
+        seeds=[trial.seed for trial in tried],
         estimate=estimate,
-        for_the_search=max(estimate.episodes - fixed, 0),
+        for_the_search=max(estimate.episodes - fixed_episodes, 0),
         priced=engine.policy.gateway.priced,
         warnings=warnings,
     )
 
 
 def trial_facts(trial: Trial) -> list[tuple[str, str]]:
+    """Return the labelled lines that describe a trial."""
     facts = [
         ("Seed", f"{seed.name} scored {seed.score or 0:.0%} on {seed.n} train tasks")
         for seed in trial.seeds
@@ -179,9 +191,9 @@ def trial_facts(trial: Trial) -> list[tuple[str, str]]:
     if (whole := trial.estimate).episodes:
         dollars = f", ${whole.usd:,.2f}" if trial.priced else " at an unknown price"
         text = (
-            f"at the seeds' cost, roughly {whole.episodes:,} episodes ({trial.for_the_search:,} to "
-            f"search with), {whole.tokens:,} tokens{dollars} and {duration(whole.seconds)}, "
-            "without the proposer or training"
+            f"buys roughly {whole.episodes:,} episodes like the seeds' ({trial.for_the_search:,} "
+            f"for the search): {whole.tokens:,} tokens{dollars} and {duration(whole.seconds)}, "
+            "not counting the proposer or training"
         )
         facts.append(("Budget", text))
     return facts + [("Warning", warning) for warning in trial.warnings]

@@ -31,6 +31,8 @@ _SHORTEST_BRIEF = 2400  # tokens
 
 @dataclass(frozen=True)
 class Proposing:
+    """Holds the proposer, the models behind it, and the one that advises on checkpoints."""
+
     proposer: Proposer
     adviser: ProposerModel | None = None
     models: Sequence[ProposerModel] = ()
@@ -41,10 +43,11 @@ def _proposer_model(
 ) -> ProposerModel:
     context = settings.context_tokens or facts.context_tokens
     # A reasoning model's thinking counts against its reply.
-    usual = (facts.reply_tokens and min(facts.reply_tokens, 16_000)) or (
-        8192 if facts.hosted else 2048
-    )
-    max_tokens = settings.max_tokens or min(usual, (context or 4 * usual) // 4)
+    if facts.reply_tokens:
+        default = min(facts.reply_tokens, 16_000)
+    else:
+        default = 8192 if facts.hosted else 2048
+    max_tokens = settings.max_tokens or min(default, (context or 4 * default) // 4)
     temperature = settings.temperature
     if temperature is None and not facts.hosted:
         temperature = _LOCAL_TEMPERATURE
@@ -63,10 +66,12 @@ def _llm(
 ) -> Proposing:
     checkpoint = settings.checkpoint
     sources = [connector.local(checkpoint, server)] if checkpoint else []
-    # Each stands in for the others, so together they wait no longer than one would.
-    each = settings.changed(outage_minutes=settings.outage_minutes / max(len(settings.model), 1))
+    # The models are fallbacks for each other, so they share one allowance for outages.
+    per_model = settings.changed(
+        outage_minutes=settings.outage_minutes / max(len(settings.model), 1)
+    )
     for model in settings.model:
-        sources.append(connector.hosted("proposer", model, each, _TIMEOUT_S))
+        sources.append(connector.hosted("proposer", model, per_model, _TIMEOUT_S))
     models = [_proposer_model(settings, facts, gateway) for facts, gateway in sources]
     return Proposing(
         LlmProposer(models, settings.repairs, store.warn),
@@ -76,8 +81,9 @@ def _llm(
 
 
 def _hidden(campaign: Campaign, run: Path, store: Store) -> list[Path] | None:
-    settings = campaign.proposer
-    if reason := missing_isolation() if settings.confine else "proposer.confine is off":
+    """Return the paths to hide from a command, or warn and return None if it is unconfined."""
+    reason = missing_isolation() if campaign.proposer.confine else "proposer.confine is off"
+    if reason:
         store.warn(f"The proposer could have read the dev and test data: {reason}.")
         return None
     return hidden_paths(campaign, run)

@@ -1,4 +1,4 @@
-"""Hands the search what it may have of a running campaign."""
+"""Builds the search from a running campaign, and gives it no access to the test tasks."""
 
 from functools import cache
 
@@ -25,7 +25,7 @@ def build_search(engine: Engine, *, test: bool) -> Search:
 
     def on_attempt(attempt: Attempt) -> None:
         engine.progress.attempt(attempt)
-        if attempt.complete:  # so the scorer works, and a judge is paid for a seed first
+        if attempt.complete:  # By now the scorer is known to work, and a seed has been paid for.
             score_controls_once()
 
     return Search(

@@ -74,6 +74,7 @@ def _read_seed(seed: Path, listing: Listing | None, campaign: Campaign) -> Harne
 
 
 def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
+    """Return the seed harnesses by short name, using the suite's templates if none is given."""
     train, hosted = inputs.splits.train, campaign.policy.model is not None
     defaults = [TEMPLATE_PREFIX + name for name in default_templates(inputs.suite, train, hosted)]
     seeds, listings = {}, seed_listings(campaign)
@@ -93,7 +94,9 @@ def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
 
 
 def _short_name(seed: str, seeds: list[str]) -> str:
-    """Reports show it, and are passed around, so it has no more of the path than tells it apart."""
+    """Return the shortest ending of the seed's path that is unique, since reports get shared."""
     parts, others = Path(seed).parts, [Path(other).parts for other in seeds if other != seed]
-    unique = (n for n in range(1, len(parts)) if all(parts[-n:] != o[-n:] for o in others))
-    return Path(*parts[-next(unique, len(parts)) :]).as_posix()
+    for length in range(1, len(parts)):
+        if all(parts[-length:] != other[-length:] for other in others):
+            return Path(*parts[-length:]).as_posix()
+    return Path(*parts).as_posix()

@@ -1,4 +1,4 @@
-"""Connects what serves a campaign beside its policy: a judge, a simulator, a server, a writer."""
+"""Connects a campaign's judge, simulator, MCP server and task-writing model."""
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ from model_ops.gateway.gateway import Gateway
 from model_ops.process.worker import Worker
 
 _TIMEOUT_S = 300
-# The usual max_tokens of a local model, and of a hosted one, which may think first.
+# The default max_tokens for a local model, and for a hosted one, which may reason first.
 _TOKENS = {"judge": (400, 2048), "simulator": (1024, 2048), "flywheel": (1024, 8192)}
 
 
 @dataclass(frozen=True)
 class Services:
+    """Holds the models and servers that a campaign uses besides its policy and proposer."""
+
     suite: Suite  # with its judge, its simulator and its server
     gateways: list[tuple[HelperSettings, Gateway]]
     writer: TaskWriter | None
@@ -44,7 +46,8 @@ def start_services(
         else:
             _, gateway = connector.local(settings.name, worker)
         gateways.append((settings, gateway))
-        return settings.name, gateway, settings.max_tokens or _TOKENS[section][bool(settings.model)]
+        local, hosted = _TOKENS[section]
+        return settings.name, gateway, settings.max_tokens or (hosted if settings.model else local)
 
     if campaign.judge:
         name, gateway, max_tokens = model("judge")

@@ -21,7 +21,7 @@ _GRACE_S = 2.0  # for the main thread to stop by itself, before it is interrupte
 
 @dataclass
 class _Handler:
-    """It only sets attributes, since the code that it interrupts may hold any lock."""
+    """Records a signal. It only sets attributes, since the interrupted code may hold any lock."""
 
     received: bool = False
     token: CancelToken | None = None
@@ -61,7 +61,7 @@ def in_main_thread() -> bool:
 
 
 def interrupt_main_thread_until(done: threading.Event) -> None:
-    """Interrupt it every few seconds, unless the calling program handles SIGINT in its own way."""
+    """Interrupt the main thread every few seconds, unless the caller has its own SIGINT handler."""
     while not done.wait(_GRACE_S) and (handler := _installed()):
         handler.reminding = True
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
@@ -110,7 +110,7 @@ def stopping_on_signals(*, ignore_afterwards: bool = False) -> Iterator[None]:
 
 @contextmanager
 def stopping_on_ctrl_c() -> Iterator[None]:
-    """Do the same for Ctrl-C alone, unless the calling program has a handler of its own."""
+    """End the block with KeyboardInterrupt after Ctrl-C, unless the caller has its own handler."""
     if in_main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         with _interrupted_by([signal.SIGINT], ignore_afterwards=False):
             yield

@@ -1,5 +1,6 @@
-"""Starts a campaign from another run's archive, if that run has kept clear of this one's test."""
+"""Starts a campaign from another run's archive, if that run has not seen this one's test."""
 
+import logging
 import shutil
 from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
@@ -23,13 +24,17 @@ from model_ops.checkpoints.hub import copy_weights
 from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SCRATCH
 from model_ops.checkpoints.model_files import folder_id
 
-PAIRINGS = 3  # of the other run's best, which become seeds
+logger = logging.getLogger(__name__)
+
+PAIRINGS = 3  # how many of the earlier run's best pairings become seeds
 
 
 @dataclass(frozen=True)
 class EarlierRun:
+    """Holds what a warm start takes from the run that search.start_from names."""
+
     path: Path
-    seen: Provenance  # by it and by its own forebears
+    seen: Provenance  # the tasks seen by it, and by the runs that it started from
     best: list[Attempt]
     harnesses: dict[str, Harness]
     checkpoints: dict[str, Checkpoint]
@@ -40,7 +45,10 @@ class EarlierRun:
 
 
 def _among(tasks: list[Task], known: Iterable[str], stock: Collection[str]) -> set[str]:
-    """Return the ids of those seen by text or group. A stock prompt's text tells nothing."""
+    """Return the ids of the tasks whose text or group is known.
+
+    A stock prompt, which many tasks share, is matched by its group alone.
+    """
     seen = set(known)
     return {
         task.id for task in tasks if seen & ({task.group} if task.text in stock else marks([task]))
@@ -52,7 +60,7 @@ def _stock(splits: Splits) -> set[str]:
 
 
 def _stored_tasks(runs: Iterable[str], split: Split) -> list[Task]:
-    """Return that split of each run that is still in its folder. Of the rest, hashes are left."""
+    """Return that split's tasks from each run that still exists. The others left only hashes."""
     tasks: list[Task] = []
     for run in runs:
         with suppress(InputError), closing(Database(Path(run))) as database:
@@ -61,14 +69,14 @@ def _stored_tasks(runs: Iterable[str], split: Split) -> list[Task]:
 
 
 def _seen_as_near_duplicates(earlier_run: EarlierRun, splits: Splits) -> dict[str, set[str]]:
-    """Return the ids of this campaign's tasks that have a near-duplicate in its train, and dev.
+    """Return the ids of the tasks with a near-duplicate in the earlier run's train, and in its dev.
 
-    Tasks that this campaign has too were compared when its splits were drawn. A second look, with
-    other word counts, might find more, and refuse a run on the very same data.
+    Tasks that both runs have were compared when the splits were drawn. A second look, with other
+    word counts, might find more, and refuse a run on the very same data.
     """
-    found: dict[str, set[str]] = {"train": set(), "dev": set()}
+    seen: dict[str, set[str]] = {"train": set(), "dev": set()}
     if splits.fingerprints.items() <= earlier_run.identity.items():
-        return found
+        return seen
     own = [task for tasks in splits.by_name.values() for task in tasks]
     ids = {task.id for task in own}
     names: tuple[Split, ...] = ("train", "dev")
@@ -79,12 +87,12 @@ def _seen_as_near_duplicates(earlier_run: EarlierRun, splits: Splits) -> dict[st
         if task.id not in ids
     ]
     if not theirs:
-        return found
+        return seen
     for family in NearDuplicates([*own, *(task for _, task in theirs)]).families:
-        members = {own[at].id for at in family if at < len(own)}
-        for name in {theirs[at - len(own)][0] for at in family if at >= len(own)}:
-            found[name] |= members
-    return found
+        members = {own[index].id for index in family if index < len(own)}
+        for name in {theirs[index - len(own)][0] for index in family if index >= len(own)}:
+            seen[name] |= members
+    return seen
 
 
 def _joined(first: Provenance, second: Provenance) -> Provenance:
@@ -123,11 +131,14 @@ def _has_inherited(run: Path, path: Path) -> bool:
 
 
 def read_earlier_run(path: Path, run: Path, splits: Splits) -> EarlierRun | None:
-    """None if it has been read before, so that this run does not depend on what became of it."""
+    """Read the run to start from, and refuse it if it has seen this campaign's test.
+
+    Return None if it has been read before, so that a resumed run does not depend on it any more.
+    """
     if _has_inherited(run, path):
         return None
     if path == run.resolve():
-        raise InputError(f"search.start_from is {run} itself. Remove it to continue that run.")
+        raise InputError(f"search.start_from is {run} itself. Remove it to resume that run.")
     earlier_run = _read(path)
     if not earlier_run.best:
         raise InputError(f"search.start_from: {path} has no pairing scored on dev yet.")
@@ -149,6 +160,7 @@ def read_earlier_run(path: Path, run: Path, splits: Splits) -> EarlierRun | None
 
 
 def opened_elsewhere(store: Store, test: list[Task]) -> bool:
+    """Return whether a run that this one started from was tested on any of these tasks."""
     stock = stock_prompts([task.text for task in test])
     return bool(_among(test, store.provenance.tested_on, stock))
 
@@ -158,13 +170,13 @@ def _copy_files(earlier_run: EarlierRun, key: str, run: Path) -> None:
     if folder_id(source) != key:
         raise InputError(f"search.start_from: {source} is missing, or its files have changed.")
     if not target.exists():
-        unready = target.with_name(SCRATCH)
-        shutil.rmtree(unready, ignore_errors=True)
-        copy_weights(source, unready).rename(target)
+        partial_copy = target.with_name(SCRATCH)
+        shutil.rmtree(partial_copy, ignore_errors=True)
+        copy_weights(source, partial_copy).rename(target)
 
 
 def _adopt_checkpoint(earlier_run: EarlierRun, key: str, store: Store, run: Path) -> None:
-    """With all its ancestors' records and adapters, from which any merge can be made again."""
+    """Copy a checkpoint with its ancestors' records and adapters, so that merges can be redone."""
     family, full = [key], earlier_run.checkpoints[key].applies_to or key
     for member in family:
         family += [
@@ -172,15 +184,15 @@ def _adopt_checkpoint(earlier_run: EarlierRun, key: str, store: Store, run: Path
         ]
     for member in reversed(family):
         checkpoint = earlier_run.checkpoints[member]
-        at_hand = member == full and (earlier_run.path / CHECKPOINT_FOLDER / member).exists()
-        if checkpoint.parents and (at_hand or not checkpoint.droppable):
+        is_on_disk = member == full and (earlier_run.path / CHECKPOINT_FOLDER / member).exists()
+        if checkpoint.parents and (is_on_disk or not checkpoint.droppable):
             _copy_files(earlier_run, member, run)
         if store.checkpoints.get(member) is None:
             store.checkpoints.put(member, checkpoint)
 
 
 def _adopt_designs(earlier_run: EarlierRun, store: Store) -> None:
-    """So that briefs recall what was tried there. Ids recur between runs, so each is renamed."""
+    """Copy what the earlier run tried, for briefs to recall. Ids recur, so each gets a prefix."""
     prefix = content_id(str(earlier_run.path))[:4]
     names = {design.attempt.id: f"{prefix}-{design.attempt.id}" for design in earlier_run.designs}
     for design in earlier_run.designs:
@@ -192,7 +204,7 @@ def _adopt_designs(earlier_run: EarlierRun, store: Store) -> None:
 
 
 def _without_dev_text(earlier_run: EarlierRun, dev: list[Task]) -> EarlierRun:
-    """What is inherited is shown to proposers."""
+    """Drop whatever quotes a dev task, because proposers are shown what is inherited."""
     texts = {
         key: " ".join(harness.files.values()) for key, harness in earlier_run.harnesses.items()
     }
@@ -204,6 +216,7 @@ def _without_dev_text(earlier_run: EarlierRun, dev: list[Task]) -> EarlierRun:
 
 
 def inherit(earlier_run: EarlierRun, store: Store, run: Path, base: str, splits: Splits) -> None:
+    """Add the earlier run's best pairings as seeds, with its designs and its provenance."""
     same_model = base in earlier_run.checkpoints
     if not same_model and any(
         earlier_run.checkpoints[a.child.checkpoint].parents for a in earlier_run.best
@@ -213,8 +226,8 @@ def inherit(earlier_run: EarlierRun, store: Store, run: Path, base: str, splits:
         )
     if count := len(earlier_run.trained_on_dev):
         store.warn(
-            f"{count} dev tasks were in the train of {earlier_run.path}, so dev flatters what came "
-            "from there. Anything that quotes one was left out. The test is unaffected."
+            f"{count} dev tasks were in the train of {earlier_run.path}, so dev overrates what "
+            "came from there. Anything that quotes one was left out. The test is unaffected."
         )
         earlier_run = _without_dev_text(earlier_run, splits.dev)
     for attempt in earlier_run.best:
@@ -226,5 +239,6 @@ def inherit(earlier_run: EarlierRun, store: Store, run: Path, base: str, splits:
         if all(known.pairing != pairing for known in store.attempts.all()):
             name = f"Attempt {attempt.id} of {earlier_run.path.name}"
             store.next_attempt(operator="seed", pairing=pairing, hypothesis=name, origin=attempt.id)
+            logger.info("Warm start: attempt %s of %s is a seed.", attempt.id, earlier_run.path)
     _adopt_designs(earlier_run, store)
     store.set_provenance(_joined(store.provenance, earlier_run.seen))

@@ -1,4 +1,4 @@
-"""Beside a running campaign, bills its time and watches for reasons to stop it."""
+"""Bills a running campaign's time, and watches for reasons to stop it, on a background thread."""
 
 import shutil
 import threading
@@ -20,7 +20,7 @@ _OVERTIME_S = 3.0
 _LAST_REPLIES_S = 2.0
 
 
-def _reason(run: Path, ledger: Ledger, timed: bool) -> Stopped | None:
+def _reason_to_stop(run: Path, ledger: Ledger, timed: bool) -> Stopped | None:
     if stop_is_wanted(run):
         return Stopped("Stopped, as asked.", "interrupted")
     if shutil.disk_usage(run).free < _LEAST_ROOM:
@@ -41,34 +41,35 @@ def _watch(
     billed_at = time.monotonic()
     while not cancel.reason and not done.wait(_POLL_S):
         try:
-            if reason := _reason(run, ledger, timed):
+            if reason := _reason_to_stop(run, ledger, timed):
                 cancel.cancel(reason)
             elif time.monotonic() > billed_at + _BILLING_S:
                 billed_at = time.monotonic()
-                ledger.charge(Spend())  # or a kill would forget a long step's time
+                ledger.charge(Spend())  # Otherwise a kill would lose a long step's time.
         except Stopped as reason:
             cancel.cancel(reason)
         except OSError as error:
             cancel.cancel(Stopped(f"{run} has gone: {error.strerror}."))
-    # Most waits end of themselves by now. A download or a user's scorer may not.
+    # Most waits notice the cancellation, but a download or a user's scorer may not.
     if may_interrupt:
         interrupt_main_thread_until(done)
 
 
 @contextmanager
 def watched(run: Path, ledger: Ledger, cancel: CancelToken, *, timed: bool) -> Iterator[None]:
+    """Run the block under the watchdog. If `timed`, stop it once budget.minutes has run out."""
     done = threading.Event()
-    dog = threading.Thread(
+    watchdog = threading.Thread(
         target=_watch, args=[run, ledger, cancel, timed, done, in_main_thread()], daemon=True
     )
-    dog.start()
+    watchdog.start()
     try:
         try:
             with cancelling_on_signals(cancel):
                 yield
         finally:
             done.set()
-            dog.join()
+            watchdog.join()
     except KeyboardInterrupt:
         if cancel.reason:
             raise cancel.reason from None

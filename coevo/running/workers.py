@@ -18,6 +18,8 @@ _SERVER, _BUILDER = "model_ops.local.serving.server", "model_ops.local.training.
 
 @dataclass(frozen=True)
 class Workers:
+    """Holds a campaign's inference workers, its training worker and its sandboxes."""
+
     server: Worker
     builder: Worker
     helping: Worker  # for a local judge or simulator, which would keep evicting the policy
@@ -30,7 +32,7 @@ def start_workers(
     log, memory_mb, hidden = run / LOG, campaign.harness.memory_mb, campaign.secrets(run)
     if campaign.ray is None:
         helpers = filter(None, [campaign.judge, campaign.simulator])
-        shared = bool(campaign.policy.checkpoint) and any(one.checkpoint for one in helpers)
+        shared = bool(campaign.policy.checkpoint) and any(helper.checkpoint for helper in helpers)
         server, helping = (LocalWorker(_SERVER, log, shares_cores=shared) for _ in range(2))
         builder = LocalWorker(_BUILDER, log)
         workers = Workers(server, builder, helping, Sandbox(memory_mb, log, modules, hidden))

@@ -1,1 +1,1 @@
-"""The keys of campaign.toml, and reading them."""
+"""Defines the keys of campaign.toml, and reads the file."""

@@ -1,4 +1,4 @@
-"""campaign.toml as a whole: what its sections may not combine, and reading it."""
+"""Reads campaign.toml, and refuses settings that conflict across its sections."""
 
 import re
 import tomllib
@@ -46,6 +46,8 @@ def _ray_address(address: str) -> str:
 
 
 class Campaign(Record):
+    """Holds all the settings of campaign.toml."""
+
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     ray: Annotated[str, AfterValidator(_ray_address)] | None = None
     suite: SuiteSettings
@@ -64,7 +66,7 @@ class Campaign(Record):
 
     @property
     def placings(self) -> dict[EnvironmentKind, Placing]:
-        """The server has the first pick of the tasks."""
+        """Return the settings that assign tasks to environments. The MCP server picks first."""
         sections: dict[EnvironmentKind, Placing | None] = {
             "real": self.mcp,
             "simulated": self.simulator,
@@ -76,7 +78,7 @@ class Campaign(Record):
         return self.harness.max_tokens or (4096 if self.policy.model else 512)
 
     def secrets(self, run: Path) -> list[Path]:
-        """Where dev and test tasks are to be found."""
+        """Return the paths that hold dev and test tasks."""
         return [*self.suite.secrets, run.resolve(), *filter(None, [self.search.start_from])]
 
     @model_validator(mode="after")
@@ -109,8 +111,9 @@ class Campaign(Record):
         payers: list[ModelSettings | ProposerSettings] = [
             self.policy,
             *filter(None, [self.judge, self.simulator]),
-            *[self.proposer] * ("mutate" in self.search.operators),
         ]
+        if "mutate" in self.search.operators:
+            payers.append(self.proposer)
         free = all(not payer.model or payer.usd_per_million_tokens == (0, 0) for payer in payers)
         if free and set(self.budget.caps) == {"usd"}:
             raise ValueError(
@@ -121,6 +124,7 @@ class Campaign(Record):
 
 
 def parse_campaign(values: dict[str, Any], file: Path, text: str = "") -> Campaign:
+    """Validate the settings. Paths are relative to `file`, and `text` gives errors their line."""
     suite = values.get("suite")
     name = suite.get("name") if isinstance(suite, dict) else None
     if (kind := suite_type(name)) is None:

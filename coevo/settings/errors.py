@@ -10,16 +10,16 @@ from pydantic import BaseModel
 
 
 def _line_of(keys: list[str], text: str) -> int | None:
-    """Where the key is set, or failing that where its section starts."""
-    section, found = "", None
+    """Return the line that sets the key or, failing that, the line where its section starts."""
+    section, section_line = "", None
     for number, line in enumerate(text.splitlines(), start=1):
         if header := re.match(r"\s*\[\s*([\w.-]+)\s*\]", line):
             section = header[1]
-            found = number if keys[:1] == [section] else found
+            section_line = number if keys[:1] == [section] else section_line
         key = re.match(r"\s*([\w.-]+)\s*=", line)
         if key and f"{section}.{key[1]}".lstrip(".") == ".".join(keys):
             return number
-    return found
+    return section_line
 
 
 def _sections(model: type[BaseModel]) -> dict[str, list[str]]:
@@ -61,8 +61,10 @@ def _problem(error: dict[str, Any], keys: list[str], model: type[BaseModel]) -> 
 
 
 def explain(errors: list[dict[str, Any]], model: type[BaseModel], file: Path, text: str) -> str:
+    """Describe the most telling of the errors, with its file and line."""
     # A misspelt key also shows up as a missing one, and the spelling is the cause.
     error = min(errors, key=lambda error: error["type"] != "extra_forbidden")
     keys = [key for key in error["loc"] if isinstance(key, str)]
     line = _line_of(keys, text)
-    return f"{file}{f' line {line}' if line else ''}: {_problem(error, keys, model)}"
+    where = f"{file} line {line}" if line else str(file)
+    return f"{where}: {_problem(error, keys, model)}"

@@ -1,4 +1,4 @@
-"""The keys that every hosted model has."""
+"""Defines the settings that every hosted model has, and keeps API keys out of them."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def _without_credentials(address: str) -> str:
 
 
 def _key_variable(name: object) -> str:
-    """Check that this is a variable's name, and keep its value out of the run from now on."""
+    """Check that this names a variable, and keep its value out of the run from now on."""
     if not isinstance(name, str) or not _is_variable(name):
         # The message leaves the value out, since it may be a key.
         raise ValueError(
@@ -45,6 +45,8 @@ def _is_variable(name: str) -> bool:
 
 
 class HostSettings(Record):
+    """Says how to reach a hosted model, what it costs, and how long to wait for it."""
+
     # It is validated first, so that its key is known by the time that api_base is checked.
     api_key_env: Annotated[str, BeforeValidator(_key_variable)] | None = None
     api_base: Annotated[str, AfterValidator(_without_credentials)] | None = None

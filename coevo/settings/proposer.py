@@ -1,4 +1,4 @@
-"""The [proposer] section of a campaign."""
+"""Defines the [proposer] section of a campaign."""
 
 import os
 import re
@@ -31,13 +31,13 @@ _KEYS = {
 
 def _is_file(folder: Path, word: str) -> bool:
     try:
-        return word != "harness.py" and (folder / word).is_file()  # that one is the file to edit
+        return word != "harness.py" and (folder / word).is_file()  # harness.py is the file to edit.
     except (OSError, ValueError):  # a prompt, far too long to be a file's name
         return False
 
 
-def _from_anywhere(command: list[str], info: ValidationInfo) -> list[str]:
-    """It starts in a scratch folder, so files beside the campaign are named in full."""
+def _with_absolute_paths(command: list[str], info: ValidationInfo) -> list[str]:
+    """Make the command's file paths absolute, because it starts in a scratch folder."""
     folder = Path(info.context or ".").absolute()
     command = [str(folder / word) if _is_file(folder, word) else word for word in command]
     if command and not shutil.which(command[0]):
@@ -45,7 +45,7 @@ def _from_anywhere(command: list[str], info: ValidationInfo) -> list[str]:
     return command
 
 
-Command = Annotated[list[str], AfterValidator(_from_anywhere)]
+Command = Annotated[list[str], AfterValidator(_with_absolute_paths)]
 
 
 def _all_set(names: list[str]) -> list[str]:
@@ -58,7 +58,7 @@ def _all_set(names: list[str]) -> list[str]:
 
 
 class LocatedSettings(Record):
-    """A section that knows its campaign file's folder, which is not stored with the run."""
+    """Lets a section know its campaign file's folder, which is not stored with the run."""
 
     _folder: Path = PrivateAttr()
 

@@ -1,4 +1,4 @@
-"""The sections of campaign.toml, but for [suite] and [proposer]."""
+"""Defines the sections of campaign.toml, except [suite] and [proposer]."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -34,6 +34,8 @@ TEMPLATE_PREFIX = "template:"
 
 
 class ModelSettings(HostSettings):
+    """Names one model: either a local checkpoint or a hosted model."""
+
     checkpoint: ModelSource | None = None
     model: str | None = None
 
@@ -55,7 +57,7 @@ class ModelSettings(HostSettings):
 
     @property
     def served(self) -> bool:
-        """Whether it is a checkpoint behind a model server."""
+        """Return whether the model is a checkpoint behind a model server."""
         return False
 
 
@@ -68,11 +70,13 @@ class PolicySettings(ModelSettings):
     def _one_way_of_serving(self) -> Self:
         if self.command and (self.model or self.api_base):
             raise ValueError("command starts servers for a checkpoint. Remove model and api_base")
-        for blank in ("{model}", "{port}") if self.command else ():
-            if not any(blank in word for word in self.command):
-                raise ValueError(f"command has no {blank}, where that is to be filled in")
+        for placeholder in ("{model}", "{port}") if self.command else ():
+            if not any(placeholder in word for word in self.command):
+                raise ValueError(
+                    f"command has no {placeholder}. Add it where coevo should fill it in"
+                )
         if self.servers > 1 and not self.command:
-            raise ValueError("servers says how often command may run at once. Set that too")
+            raise ValueError("servers is how many copies of command may run. Set command too")
         return self
 
     @property
@@ -81,7 +85,7 @@ class PolicySettings(ModelSettings):
 
 
 class HelperSettings(ModelSettings):
-    """Of a model whose weights never change."""
+    """Configures a model whose weights never change, such as a judge or a simulator."""
 
     max_tokens: Count | None = None
 

@@ -15,7 +15,10 @@ def _file(text: str) -> Path:
 
 
 def relocated(value: Any, old: Path, new: Path) -> Any:
-    """What was inside the run has moved with it, and what was beside it may have."""
+    """Update the absolute paths in stored settings, after a run has moved from `old` to `new`.
+
+    Files inside the run have moved with it. Files beside it may have.
+    """
     if isinstance(value, dict):
         return {key: relocated(item, old, new) for key, item in value.items()}
     if isinstance(value, list):
@@ -28,7 +31,10 @@ def relocated(value: Any, old: Path, new: Path) -> Any:
 
 
 def stored_campaign(setup: Setup, run: Path) -> Campaign:
-    """Read enough of it to score pairings. Seeds are in the store, and nothing will propose."""
+    """Read enough of the stored campaign to score pairings, and refuse what is unsafe to start.
+
+    The seeds are in the store already, and nothing will be proposed.
+    """
     here = run.resolve()
     values = relocated(setup.campaign, Path(setup.folder), here)
     values["harness"] |= {"seeds": [], "protect": []}

@@ -40,7 +40,7 @@ def _names_used(file: Path) -> Iterator[str]:
 
 
 def _hides_a_library(entry: Path) -> bool:
-    """Return whether a library's own import could load this, as its folder is searched first."""
+    """Return whether the entry would shadow a library, since its folder is searched first."""
     if entry.is_dir() and not any(entry.glob("__init__.*")):
         return False
     name = entry.name.partition(".")[0]
@@ -57,16 +57,16 @@ def _modules_in(entry: Path) -> list[Path]:
 def with_its_imports(file: Path) -> list[Path]:
     """List a file, and then the modules beside it that running it may load."""
     neighbours = sorted(file.parent.iterdir())
-    found = [file]
+    modules = [file]
 
     def add(entry: Path) -> None:
-        found.extend([module for module in _modules_in(entry) if module not in found])
+        modules.extend([module for module in _modules_in(entry) if module not in modules])
 
     for entry in filter(_hides_a_library, neighbours):
         add(entry)
-    for module in found:  # which grows meanwhile, so that imports of imports are followed
+    for module in modules:  # The list grows meanwhile, so imports of imports are followed.
         names = set(_names_used(module))
         for entry in neighbours:
             if entry.name in names or entry.name.partition(".")[0] in names:
                 add(entry)
-    return found
+    return modules

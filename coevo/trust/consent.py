@@ -1,4 +1,4 @@
-"""Has the user name each address and file of code before another's run is tested with them."""
+"""Requires consent to each address and code file before someone else's run is tested."""
 
 import os
 import shlex
@@ -29,7 +29,7 @@ _OTHER_CREDENTIALS = {
 
 @dataclass(frozen=True)
 class _Action:
-    """One thing that testing the run would do with the user's keys or rights."""
+    """Describes one thing that testing the run would do with the user's keys or rights."""
 
     target: str  # what the user gives to --trust
     description: str
@@ -43,7 +43,7 @@ class _Action:
 
 
 def _provider(settings: ModelSettings) -> str:
-    """Name it from the model's name alone. LiteLLM's own look-up logs in to some providers."""
+    """Infer the provider from the model's name. LiteLLM's own look-up logs in to some of them."""
     if settings.model is None:
         return "openai"  # the protocol of a server that holds a checkpoint
     if "/" in settings.model:
@@ -64,7 +64,10 @@ def _credentials(settings: ModelSettings) -> str:
 
 
 def _is_local_and_keyless(settings: ModelSettings) -> bool:
-    """A remote address needs consent even with no key, since it is sent what the tools read."""
+    """Return whether the model is on loopback and would be sent no key.
+
+    A remote address needs consent even with no key, since it is sent what the tools read.
+    """
     try:
         host = urlsplit(settings.api_base or "").hostname
     except ValueError:
@@ -108,14 +111,14 @@ def _unsandboxed_harnesses(campaign: Campaign, run: Path) -> Iterator[_Action]:
 
 
 def _escaped(text: str) -> str:
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _refusal(reason: str, run: Path, actions: list[_Action]) -> str:
     words = ["coevo", "test", str(run)]
     for target in dict.fromkeys(action.target for action in actions if action.needs_consent):
         words += ["--trust", target]
-    lines = [f"{reason} Testing it would:", *(f"  - {one.description}" for one in actions)]
+    lines = [f"{reason} Testing it would:", *(f"  - {action.description}" for action in actions)]
     if all(word.isprintable() for word in words):
         lines += ["If you trust all of that, run:", f"  {shlex.join(words)}"]
     else:

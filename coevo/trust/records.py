@@ -16,7 +16,7 @@ from coevo.trust.code import code_file, with_its_imports
 
 
 def _digest(value: object) -> str:
-    """Hash it at full length. The short ids that name a run's records are not meant for this."""
+    """Return a full-length hash. The short ids that name a run's records are too weak for this."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
