@@ -1,1 +1,1 @@
-"""What a report holds, how that is worked out, and how it is worded."""
+"""Defines a run's report, builds it from the store, and puts it into words."""

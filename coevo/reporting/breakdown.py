@@ -1,4 +1,4 @@
-"""The baseline, the best pairing and the best constant side by side, overall and by subset."""
+"""Compares the baseline, the best pairing and the best constant answer, overall and by subset."""
 
 from collections import defaultdict
 from statistics import fmean
@@ -14,13 +14,17 @@ _MOSTLY = 0.5
 
 
 class Figures(Record):
+    """Holds one pairing's means over a set of tasks."""
+
     score: float
-    tokens: float  # for a task
+    tokens: float  # per task
     calls: float
     metrics: dict[str, float | None]  # None where no task counts towards one
 
 
 class Slice(Record):
+    """Compares the baseline, the best pairing and the best constant answer on one set of tasks."""
+
     n: int
     baseline: Figures
     best: Figures
@@ -29,25 +33,29 @@ class Slice(Record):
 
 
 class Breakdown(Record):
+    """Holds the comparison on a whole split, on each subset and in each kind of environment."""
+
     split: Literal["dev", "test"]
     overall: Slice
     subsets: dict[str, Slice]
     environments: dict[str, Slice]
 
 
-def figures(marks: list[TaskResult]) -> Figures:
-    parts = defaultdict(list)
-    for mark in marks:
-        for name, ratio in mark.metrics.items():
-            parts[name].append(ratio)
-    sums = {
-        name: [sum(side) for side in zip(*ratios, strict=True)] for name, ratios in parts.items()
-    }
+def figures(results: list[TaskResult]) -> Figures:
+    """Average task results. A metric's numerators and denominators are summed before dividing."""
+    ratios = defaultdict(list)
+    for result in results:
+        for name, ratio in result.metrics.items():
+            ratios[name].append(ratio)
+    metrics = {}
+    for name, pairs in ratios.items():
+        numerator, denominator = map(sum, zip(*pairs, strict=True))
+        metrics[name] = numerator / denominator if denominator else None
     return Figures(
-        score=fmean(mark.score for mark in marks),
-        tokens=fmean(mark.tokens for mark in marks),
-        calls=fmean(mark.calls for mark in marks),
-        metrics={name: above / below if below else None for name, (above, below) in sums.items()},
+        score=fmean(result.score for result in results),
+        tokens=fmean(result.tokens for result in results),
+        calls=fmean(result.calls for result in results),
+        metrics=metrics,
     )
 
 
@@ -68,6 +76,8 @@ def _slice(tasks: list[Compared], one_pairing: bool) -> Slice:
 def break_down(
     tasks: list[Compared], split: Literal["dev", "test"], one_pairing: bool
 ) -> Breakdown:
+    """Build the breakdown. `one_pairing` means that the best pairing is the baseline itself."""
+
     def by(field: str) -> dict[str, Slice]:
         parts = defaultdict(list)
         for task in tasks:
@@ -81,7 +91,7 @@ def break_down(
 
 
 def hollow_wins(tasks: list[Compared], split: str, scores_state: bool = False) -> list[str]:
-    """Warnings for a score that does not mean what it seems to."""
+    """Return warnings for a score that does not mean what it seems to."""
     warnings = []
     if not scores_state and (collapse := find_collapse(tasks)):
         warnings.append(
@@ -89,15 +99,15 @@ def hollow_wins(tasks: list[Compared], split: str, scores_state: bool = False) -
             f'"{one_line(collapse.answer, 60)}" on {collapse.given} of {len(tasks)} tasks, and '
             f"{collapse.wrong} times it was wrong."
         )
-    alone = sum(task.best.answered and not task.best.calls for task in tasks)
-    if alone > _MOSTLY * len(tasks):
+    without_model = sum(task.best.answered and not task.best.calls for task in tasks)
+    if without_model > _MOSTLY * len(tasks):
         warnings.append(
-            f"The winner did not call the model on {alone} of {len(tasks)} {split} tasks, so its "
-            "score is mostly its code's."
+            f"The winner did not call the model on {without_model} of {len(tasks)} {split} tasks, "
+            "so its score comes mostly from its code."
         )
     if failed := sum(not task.best.answered for task in tasks):
         warnings.append(
-            f"The winner crashed or passed a limit on {failed} of {len(tasks)} {split} tasks, "
+            f"The winner crashed or exceeded a limit on {failed} of {len(tasks)} {split} tasks, "
             "which score zero."
         )
     return warnings

@@ -1,4 +1,4 @@
-"""The fields of `report --json` and `ls --json`, which later releases keep."""
+"""Defines the fields of `report --json` and `ls --json`, which later releases keep."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ from coevo.reporting.training import (
 
 
 class AttemptSummary(Record):
-    """One row of `coevo ls`."""
+    """Holds one row of `coevo ls`."""
 
     id: str
     operator: OperatorName
@@ -42,6 +42,8 @@ class AttemptSummary(Record):
 
 
 class FrozenTestResult(FollowUps):
+    """Holds the result of the frozen test and of the checks that follow it."""
+
     n: int
     unscored: int
     opened: int
@@ -50,13 +52,15 @@ class FrozenTestResult(FollowUps):
     interaction: Estimate
     cells: Cells
     objections: list[Objection]  # why a gain whose interval is above zero does not count
-    repeats: int  # of each task, by the pairings that sample
-    dev_gap: float  # the winner's score on dev, less that on the test
+    repeats: int  # how many times a pairing that samples ran each task
+    dev_gap: float  # the winner's dev score minus its test score
     baseline_dev_gap: float
     specialised: bool
 
 
 class ControlsResult(Record):
+    """Holds the scores of two ways to answer that use no model."""
+
     split: Literal["dev", "test"]
     constant_answer: str
     constant: Estimate
@@ -64,14 +68,18 @@ class ControlsResult(Record):
 
 
 class ProposerResult(Record):
+    """Says who proposed the harness edits, how they turned out and what they cost."""
+
     kind: str
     authors: list[str]
-    outcomes: dict[Outcome, int]  # of its mutations and crossovers
+    outcomes: dict[Outcome, int]  # counts of its mutations and crossovers
     tokens: int
     usd: float
 
 
 class Report(Record):
+    """Says whether the agent got better, what the evidence is, and what the run cost."""
+
     phase: str
     stop_reason: str | None
     suite: str
@@ -82,7 +90,7 @@ class Report(Record):
     environments: dict[EnvironmentKind, dict[str, int]]
     attempts: int
     spent: Spend
-    costs: dict[str, Spend]  # of the set-up, each operator, confirming and the test
+    costs: dict[str, Spend]  # keyed by "setup", each operator, "confirming" and "test"
     unconfirmed: Spend  # calls that were cut off, and may have been charged for
     priced: bool
     proposer: ProposerResult
@@ -100,6 +108,7 @@ class Report(Record):
 
 
 def summarise(attempt: Attempt, judge: str | None) -> AttemptSummary:
+    """Return the attempt's row for `coevo ls`. `judge` names the judge model, if there is one."""
     pairing = attempt.pairing.model_dump() if attempt.pairing else {}
     fields = attempt.model_dump() | pairing | {"judged_by": judge}
     return AttemptSummary.model_validate(

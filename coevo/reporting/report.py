@@ -1,4 +1,4 @@
-"""Works a report out from a store."""
+"""Builds a run's report from its store."""
 
 from collections import Counter
 from typing import Literal
@@ -19,7 +19,6 @@ from archive.results import (
 )
 from archive.store import Store, baseline, leader
 from coevo.reporting.breakdown import break_down, hollow_wins
-from coevo.reporting.conduct import conduct_warnings
 from coevo.reporting.fields import (
     ControlsResult,
     FrozenTestResult,
@@ -32,23 +31,33 @@ from coevo.reporting.training import (
     flywheel_result,
     parts_of,
 )
-from coevo.reporting.warnings import doubts, omissions, setbacks, specialised
-from coevo.text import dev_score
+from coevo.reporting.warnings import (
+    collapsed_rival_warnings,
+    conduct_warnings,
+    doubts,
+    proposal_warnings,
+    skipped_check_notes,
+    specialised,
+    unconfirmed_candidate_notes,
+    unscored_episode_warnings,
+)
 from evaluators.holdout.comparison import Compared, compare
-from meta_agent.selection.ranking import Ranking
 
 
 def reported_attempts(database: Database, store: Store) -> list[Attempt]:
-    """With the bill so far of one that is under way. The search keeps a race's estimate of a gain,
-    but beside a score on all of dev, a reader expects the plain difference."""
+    """Return the attempts as users see them, with the cost so far of any that is under way.
+
+    The search stores the race's estimate of a gain. Beside a score on all of dev, a reader expects
+    the plain difference from the parent's score, so that replaces it.
+    """
     attempts = {attempt.id: attempt for attempt in store.attempts.all()}
     for key, attempt in attempts.items():
         if attempt.outcome == "unfinished" or not attempt.recorded:
             attempts[key] = attempt.changed(spent=spent_on(database, key))
         if attempt.complete and attempt.parents:
             gain = (attempt.dev_score or 0.0) - (attempts[attempt.parents[0]].dev_score or 0.0)
-            raced = "improved" if gain > 0 else "not_improved"
-            outcome = raced if attempt.contends else attempt.outcome
+            by_gain = "improved" if gain > 0 else "not_improved"
+            outcome = by_gain if attempt.contends else attempt.outcome
             attempts[key] = attempts[key].changed(dev_gain=gain, outcome=outcome)
     return list(attempts.values())
 
@@ -75,7 +84,7 @@ def _proposer(store: Store, setup: Setup, attempts: list[Attempt]) -> ProposerRe
     )
 
 
-def _test(opening: Opening, result: FourCells, start: Attempt, best: Attempt) -> FrozenTestResult:
+def _test(opening: Opening, result: FourCells, seed: Attempt, best: Attempt) -> FrozenTestResult:
     follow_ups = opening.follow_ups or FollowUps()
     return FrozenTestResult(
         **result.model_dump(
@@ -86,14 +95,14 @@ def _test(opening: Opening, result: FourCells, start: Attempt, best: Attempt) ->
         reused=opening.number > 1 or opening.opened_elsewhere,
         repeats=2 if opening.repeated else 1,
         dev_gap=(best.dev_score or 0.0) - result.cells.both.value,
-        baseline_dev_gap=(start.dev_score or 0.0) - result.cells.baseline.value,
+        baseline_dev_gap=(seed.dev_score or 0.0) - result.cells.baseline.value,
         specialised=specialised(result, follow_ups),
     )
 
 
-def _costs(bills: dict[str, Spend], attempts: list[Attempt]) -> dict[str, Spend]:
+def _costs(by_account: dict[str, Spend], attempts: list[Attempt]) -> dict[str, Spend]:
     operators, costs = {attempt.id: attempt.operator for attempt in attempts}, dict[str, Spend]()
-    for account, spend in bills.items():
+    for account, spend in by_account.items():
         name = operators.get(account, account if account in ("confirming", "test") else "setup")
         costs[name] = costs.get(name, Spend()) + spend
     return costs
@@ -104,53 +113,19 @@ def _controls(controls: Controls, split: Literal["dev", "test"]) -> ControlsResu
 
 
 def _compared(
-    log: EpisodeLog, start: Attempt, best: Attempt, split: Split, controls: Controls | None
+    log: EpisodeLog, seed: Attempt, best: Attempt, split: Split, controls: Controls | None
 ) -> list[Compared]:
-    """On the tasks that count: on the test, those that all four cells have a score for."""
-    cells = four_pairings(start.child, best.child).values()
-    marks = {
-        p: log.task_results(p, split)
-        for p in (set(cells) if split == "test" else {start.child, best.child})
-    }
+    """Compare the two pairings task by task. A test task counts if all four cells scored it."""
+    cells = four_pairings(seed.child, best.child).values()
+    pairings = set(cells) if split == "test" else {seed.child, best.child}
+    results = {pairing: log.task_results(pairing, split) for pairing in pairings}
     constant = controls.constant_marks if controls else {}
-    compared = compare(log.placings(split), marks[start.child], marks[best.child], constant)
-    return [one for task, one in compared.items() if all(task in cell for cell in marks.values())]
-
-
-def _unconfirmed_favourite(attempts: list[Attempt], ended: bool) -> list[str]:
-    favourite = next(iter(Ranking(attempts).ranked), None)
-    if favourite is None or favourite.complete:
-        return []
-    how = "Raise the budget" if ended else "The run, or `coevo test`, has yet"
-    return [
-        f"Attempt {favourite.id} looks better than the best ({dev_score(favourite)} on dev), but "
-        f"has not run all of dev. {how} to confirm it."
-    ]
-
-
-def _collapsed_rival(attempts: list[Attempt], best: Attempt | None) -> list[str]:
-    """Explain why an attempt with a higher dev score is not the best."""
-    collapsed = [attempt for attempt in attempts if attempt.contends and attempt.one_answer_share]
-    rival = max(collapsed, key=lambda attempt: attempt.dev_score or 0.0, default=None)
-    if rival is None or best is None or (rival.dev_score or 0.0) <= (best.dev_score or 0.0):
-        return []
-    return [
-        f"Attempt {rival.id} scores higher on dev ({dev_score(rival)}), but it gives nearly one "
-        "answer to everything, and gets no credit for that answer."
-    ]
-
-
-def _unscored(counts: dict[str, int]) -> list[str]:
-    invalid = counts.get("reset_failed", 0)
-    texts = {
-        "have no score, after outages or scorer errors": sum(counts.values()) - invalid,
-        "are invalid and have no score, because the environment's reset failed": invalid,
-    }
-    return [f"{count} episodes {text}." for text, count in texts.items() if count]
+    compared = compare(log.placings(split), results[seed.child], results[best.child], constant)
+    return [row for task, row in compared.items() if all(task in cell for cell in results.values())]
 
 
 def true_state(store: Store, running: bool) -> RunState:
-    """A run that was killed had no chance to say so."""
+    """Return the run's state, corrected if it was killed before it could record its stop."""
     state = store.state
     if state.phase == "stopped":
         return state.changed(stop_reason=state.halted_by or state.stop_reason)
@@ -160,41 +135,41 @@ def true_state(store: Store, running: bool) -> RunState:
 
 
 def standing_result(openings: list[Opening], best: Attempt | None) -> FourCells | None:
-    """What the test said, if it was opened for the present winner."""
+    """Return the latest test result, if the test was opened for the current winner."""
     return openings[-1].result if openings and best and openings[-1].winner == best.id else None
 
 
 def build_report(database: Database, setup: Setup, running: bool) -> Report:
-    store, log, bills = Store(database), EpisodeLog(database), accounts(database)
-    spent = sum(bills.values(), Spend())
+    store, log, by_account = Store(database), EpisodeLog(database), accounts(database)
+    spent = sum(by_account.values(), Spend())
     attempts, openings = reported_attempts(database, store), store.openings.all()
     state = true_state(store, running)
-    start, best = baseline(attempts), leader(attempts)
+    seed, best = baseline(attempts), leader(attempts)
     proposer = _proposer(store, setup, attempts)
-    warnings = state.warnings + setbacks(attempts, proposer.kind)
+    warnings = state.warnings + proposal_warnings(attempts, proposer.kind)
     result, test = standing_result(openings, best), None
-    if result and start and best:
-        test = _test(openings[-1], result, start, best)
+    if result and seed and best:
+        test = _test(openings[-1], result, seed, best)
         warnings += doubts(result, openings[-1])
     elif openings and best and openings[-1].winner != best.id:
         warnings.append(f"The test was opened for an earlier winner, {openings[-1].winner}.")
     warnings += [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
-    warnings += _collapsed_rival(attempts, best)
-    warnings += _unscored(log.count_unscored())
+    warnings += collapsed_rival_warnings(attempts, best)
+    warnings += unscored_episode_warnings(log.count_unscored())
     minutes = setup.campaign["budget"]["minutes"]
     if minutes and spent.seconds > 60 * minutes + 5:
         warnings.append(f"The run went {spent.seconds - 60 * minutes:.0f} s over budget.minutes.")
-    notes = setup.notes + _unconfirmed_favourite(
+    notes = setup.notes + unconfirmed_candidate_notes(
         store.attempts.all(), state.ended_under is not None
     )
-    if test and start and best and (follow_ups := openings[-1].follow_ups):
-        notes += omissions(start, best, follow_ups, setup.scores_state)
-    if start and start.origin:
-        notes.append(f"The baseline is inherited ({start.hypothesis}), so the gain is over that.")
+    if test and seed and best and (follow_ups := openings[-1].follow_ups):
+        notes += skipped_check_notes(seed, best, follow_ups, setup.scores_state)
+    if seed and seed.origin:
+        notes.append(f"The gain is measured over a warm start: {seed.hypothesis}.")
     split: Literal["dev", "test"] = "test" if result else "dev"
     controls, breakdown = result.controls if result else setup.dev_controls, None
-    if start and best and (tasks := _compared(log, start, best, split, controls)):
-        breakdown = break_down(tasks, split, start.child == best.child)
+    if seed and best and (tasks := _compared(log, seed, best, split, controls)):
+        breakdown = break_down(tasks, split, seed.child == best.child)
         warnings += hollow_wins(tasks, split, setup.scores_state) + conduct_warnings(tasks, split)
     return Report(
         phase=state.phase,
@@ -206,11 +181,11 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
         environments=setup.environments,
         attempts=len(attempts),
         spent=spent,
-        costs=_costs(bills, attempts),
+        costs=_costs(by_account, attempts),
         unconfirmed=Spend() if running else unconfirmed(database),
         priced=setup.priced,
         proposer=proposer,
-        baseline=summarise(start, setup.judge) if start else None,
+        baseline=summarise(seed, setup.judge) if seed else None,
         best=summarise(best, setup.judge) if best else None,
         verdict=result.verdict if result else None,
         test=test,

@@ -1,4 +1,4 @@
-"""What a campaign learned from and with: admitted episodes, made tasks, and a harness's parts."""
+"""Summarises the episodes kept for training, the flywheel's tasks and a harness's parts."""
 
 import re
 from collections import Counter
@@ -10,9 +10,27 @@ from archive.records import EnvironmentKind, Harness, Record, Verifier
 from archive.store import Store
 from archive.training_data import Flaw, Refusal, Regime, ReviewStatus
 
+_REFUSALS: dict[Refusal, str] = {
+    "untrusted_verifier": "had a verifier that is not trusted",
+    "skipped_prerequisite": "skipped a prerequisite",
+    "cut_off": "had a reply cut off",
+    "no_target": "had no usable reply",
+    "duplicate": "repeated another",
+}
+_FLAWS: dict[Flaw, str] = {
+    "unreadable": "could not be read",
+    "duplicate": "repeated another",
+    "overlaps_held_out": "overlapped dev or test",
+    "not_passable": "could not be passed",
+    "already_true": "passed without any action",
+}
+
 
 class AdmissionResult(Record):
-    """Over all rounds of training. RL's failures count in everything but `verified`."""
+    """Counts the rollouts that were kept for training or left out, over all rounds.
+
+    RL also learns from failed rollouts, which count in every field but `verified`.
+    """
 
     decided: int
     verified: int
@@ -25,6 +43,8 @@ class AdmissionResult(Record):
 
 
 class FlywheelResult(Record):
+    """Counts the new train tasks that the flywheel made."""
+
     batches: int
     tasks: dict[ReviewStatus, int]
     model_written: int
@@ -33,6 +53,8 @@ class FlywheelResult(Record):
 
 
 class Parts(Record):
+    """Says what a harness has besides its main code."""
+
     skills: int
     own_tools: int
     memory: bool
@@ -40,8 +62,10 @@ class Parts(Record):
     @property
     def text(self) -> str:
         counts = {"skills": self.skills, "tools of its own": self.own_tools}
-        had = [f"{count} {name}" for name, count in counts.items() if count]
-        return ", ".join(had + ["a memory across turns"] * self.memory)
+        parts = [f"{count} {name}" for name, count in counts.items() if count]
+        if self.memory:
+            parts.append("a memory across turns")
+        return ", ".join(parts)
 
 
 def parts_of(harness: Harness) -> Parts:
@@ -54,22 +78,23 @@ def parts_of(harness: Harness) -> Parts:
 
 
 def admission_result(store: Store) -> AdmissionResult | None:
-    if not (decided := [one for intake in store.intakes.all() for one in intake.admissions]):
+    decisions = [decision for intake in store.intakes.all() for decision in intake.admissions]
+    if not decisions:
         return None
     rows: dict[EnvironmentKind, Counter[Verifier]] = {}
-    admitted = {one.episode for one in decided if not one.refused}
+    kept = {decision.episode for decision in decisions if not decision.refused}
     for checkpoint in store.checkpoints.all():
         for row in checkpoint.training.rows if checkpoint.training else []:
-            if row.episode in admitted:  # an inherited checkpoint's are another run's
+            if row.episode in kept:  # An inherited checkpoint's rows belong to another run.
                 rows.setdefault(row.environment, Counter())[row.verifier] += 1
     return AdmissionResult(
-        decided=len(decided),
-        verified=sum(one.verified for one in decided),
-        admitted=sum(not one.refused for one in decided),
-        refused=Counter(one.refused for one in decided if one.refused),
-        masked_turns=sum(one.masked for one in decided if not one.passed_over),
-        regimes=Counter(one.regime for one in decided if one.regime),
-        passed_over=sum(one.passed_over for one in decided),
+        decided=len(decisions),
+        verified=sum(decision.verified for decision in decisions),
+        admitted=sum(not decision.refused for decision in decisions),
+        refused=Counter(decision.refused for decision in decisions if decision.refused),
+        masked_turns=sum(decision.masked for decision in decisions if not decision.passed_over),
+        regimes=Counter(decision.regime for decision in decisions if decision.regime),
+        passed_over=sum(decision.passed_over for decision in decisions),
         rows={kind: dict(counts) for kind, counts in rows.items()},
     )
 
@@ -79,12 +104,12 @@ def flywheel_result(store: Store, log: EpisodeLog) -> FlywheelResult | None:
         return None
     made = log.made.all()
     trainings = filter(None, (checkpoint.training for checkpoint in store.checkpoints.all()))
-    taught = log.tasks_of([episode for training in trainings for episode in training.episodes])
+    trained_on = log.tasks_of([episode for training in trainings for episode in training.episodes])
     return FlywheelResult(
         batches=len(batches),
-        tasks=Counter(one.status for one in made),
-        model_written=sum(one.task.made_by == "model" for one in made),
-        trained_on=sum(one.task.id in taught for one in made),
+        tasks=Counter(new_task.status for new_task in made),
+        model_written=sum(new_task.task.made_by == "model" for new_task in made),
+        trained_on=sum(new_task.task.id in trained_on for new_task in made),
         dropped=sum((Counter(batch.dropped) for batch in batches), Counter()),
     )
 
@@ -93,29 +118,55 @@ def _listed(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
 
 
-def _admission_facts(found: AdmissionResult) -> list[tuple[str, str]]:
-    text = f"{found.admitted:,} of {found.decided:,} episodes"
-    text += f" ({found.verified:,} verified)" if found.verified < found.decided else " verified"
-    text += f"; refused {_listed(found.refused)}" * bool(found.refused)
-    text += f"; {found.masked_turns:,} turns with errors masked" * bool(found.masked_turns)
-    facts = [("Admitted", text)]
-    sources = {f"{kind} ({by})": n for kind, some in found.rows.items() for by, n in some.items()}
-    if set(sources) - {"programmatic (program)"}:
-        facts.append(("Rows", f"by environment and verifier: {_listed(sources)}"))
-    if found.passed_over or (found.verified < found.decided and found.regimes):
-        cheaper = f"; dearer successes left out: {found.passed_over:,}" * bool(found.passed_over)
-        facts.append(("CARE", f"episodes by their task's state: {_listed(found.regimes)}{cheaper}"))
+def _kept_for_training(result: AdmissionResult) -> str:
+    text = f"{result.admitted:,} of {result.decided:,}"
+    if result.verified < result.decided:
+        text += f" episodes ({result.verified:,} successful) were kept for training"
+    else:
+        text += " successful episodes were kept for training"
+    clauses = [text, *(f"{count:,} {_REFUSALS[why]}" for why, count in result.refused.items())]
+    if result.masked_turns:
+        clauses.append(f"{result.masked_turns:,} calls with errors were left out of the loss")
+    return "; ".join(clauses) + "."
+
+
+def _admission_facts(result: AdmissionResult) -> list[tuple[str, str]]:
+    facts = [("Training", _kept_for_training(result))]
+    sources = {
+        f"{environment} (scored by the {verifier})": count
+        for environment, by_verifier in result.rows.items()
+        for verifier, count in by_verifier.items()
+    }
+    kinds = {(kind, verifier) for kind, counts in result.rows.items() for verifier in counts}
+    if kinds - {("programmatic", "program")}:
+        facts.append(("Rows", f"training rows by environment: {_listed(sources)}"))
+    if result.passed_over or (result.verified < result.decided and result.regimes):
+        text = f"episodes by how well their task is learned: {_listed(result.regimes)}"
+        if result.passed_over:
+            text += f"; {result.passed_over:,} successes were left out in favour of cheaper ones"
+        facts.append(("CARE", text))
     return facts
+
+
+def _flywheel_text(flywheel: FlywheelResult, has_trained: bool) -> str:
+    text = f"new train tasks like those that the agent failed: {_listed(flywheel.tasks) or 'none'}"
+    if flywheel.model_written:
+        text += f" ({flywheel.model_written:,} model-written)"
+    if has_trained:
+        text += f"; {flywheel.trained_on:,} trained on"
+    if flywheel.dropped:
+        flaws = (f"{count:,} that {_FLAWS[flaw]}" for flaw, count in flywheel.dropped.items())
+        text += f"; dropped {', '.join(flaws)}"
+    if "held" in flywheel.tasks:
+        text += "; see `coevo review`"
+    return text
 
 
 def learning_facts(
     admission: AdmissionResult | None, flywheel: FlywheelResult | None
 ) -> list[tuple[str, str]]:
+    """Return the report's lines on the training data and the flywheel."""
     facts = _admission_facts(admission) if admission else []
     if flywheel:
-        text = f"new train tasks: {_listed(flywheel.tasks) or 'none'}"
-        text += f" ({flywheel.model_written:,} model-written)" * bool(flywheel.model_written)
-        text += f"; {flywheel.trained_on:,} trained on" * bool(admission)
-        text += f"; dropped {_listed(flywheel.dropped)}" * bool(flywheel.dropped)
-        facts.append(("Flywheel", text + "; see `coevo review`" * ("held" in flywheel.tasks)))
+        facts.append(("Flywheel", _flywheel_text(flywheel, has_trained=admission is not None)))
     return facts

@@ -1,12 +1,12 @@
-"""What is said about a run, in the same words in the terminal, the viewer and the report files."""
+"""Describes a run, in the same words for the terminal, the viewer and the report files."""
 
 from archive.episodes import Episode, Task
 from archive.finish_reasons import is_cut_off
 from archive.records import Attempt, Checkpoint, Spend, Turn
-from archive.results import Estimate, Objection
+from archive.results import Estimate, Objection, Transfer
 from coevo.reporting.breakdown import Breakdown, Slice
 from coevo.reporting.conduct import conduct_facts
-from coevo.reporting.fields import AttemptSummary, Report
+from coevo.reporting.fields import AttemptSummary, FrozenTestResult, Report
 from coevo.reporting.training import learning_facts
 from coevo.text import duration, gain_with_interval, percent, points
 
@@ -25,11 +25,11 @@ _OBJECTIONS: dict[Objection, str] = {
 }
 _STOP_REASONS = {
     "barren": "ten attempts in a row produced nothing to score",
-    "perfect_dev_score": "a pairing solved all of dev",
+    "perfect_dev_score": "a candidate solved every dev task",
     "no_operator_applies": "no operator had anything left to try",
     "interrupted": "it was interrupted",
-    "patience": "search.patience attempts in a row brought no new favourite",
-    "target_score": "a pairing reached search.target_score on dev",
+    "patience": "search.patience attempts in a row brought no new top-ranked candidate",
+    "target_score": "a candidate reached search.target_score on dev",
     "killed": "its process was killed",
     "outage": "a model could not be reached",
     "reset_failed": "the server's reset kept failing",
@@ -37,6 +37,17 @@ _STOP_REASONS = {
     "disk_full": "the disk was full",
     "error": "of an error",
 }
+_CELLS = {
+    "baseline": "the seed: the agent that the run started from",
+    "model_only": "the seed's harness with the winner's weights",
+    "harness_only": "the winner's harness with the seed's weights",
+    "both": "the winner: the evolved agent",
+}
+
+
+def counted(number: int, noun: str) -> str:
+    """Return the number with its noun, as in "1 token" or "1,200 tokens"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def judged(judge: str) -> str:
@@ -62,15 +73,16 @@ def share_of_budget(spent: Spend, unit: str, cap: float) -> str:
 
 
 def setting(task: Task, episode: Episode) -> str:
+    """Describe where an episode ran, what scored it, and where its task came from."""
     origin = {"model": "; a model-written task", "generator": "; made by the flywheel", None: ""}
-    subset = f", in the subset {task.subset}" * bool(task.subset)
+    subset = f", in the subset {task.subset}" if task.subset else ""
     return f"{task.environment}, verified by the {episode.verifier}{subset}{origin[task.made_by]}"
 
 
 def episode_cost(episode: Episode) -> str:
     calls, usd = len(episode.model_calls), episode.cost.usd
-    text = f"{calls} model call{'s' * (calls != 1)}, {episode.tokens:,} tokens"
-    return text + f", ${usd:.4f}" * bool(usd)
+    text = f"{counted(calls, 'model call')}, {episode.tokens:,} tokens"
+    return f"{text}, ${usd:.4f}" if usd else text
 
 
 def verdict(report: Report) -> str:
@@ -81,24 +93,33 @@ def verdict(report: Report) -> str:
             return f"{verdict}. Its lead of {gain} does not count: {', and '.join(reasons)}."
         return f"{verdict}: {gain}."
     if report.phase == "done":
-        return "No verdict yet. `coevo test` opens the frozen test for the best pairing."
+        return "No verdict yet. `coevo test` scores the best candidate on the held-out test."
     return f"No verdict yet: the run is {report.phase}."
 
 
-def scores(report: Report) -> list[tuple[str, Estimate]]:
-    """The four cells, if the test has been opened, and then the controls."""
-    test, controls = report.test, report.controls
-    rows = [(name.replace("_", " "), cell) for name, cell in test.cells] if test else []
+def explained_scores(report: Report) -> list[tuple[str, Estimate, str]]:
+    """Return a name, score and meaning for each test cell, if any, and then for each control."""
+    test, controls, rows = report.test, report.controls, []
+    if test:
+        rows += [(name.replace("_", " "), cell, _CELLS[name]) for name, cell in test.cells]
     if controls:
-        rows.append(("best constant", controls.constant))
-        rows += [("nearest train answer", controls.nearest)] if controls.nearest else []
+        rows.append(("best constant", controls.constant, "control: one fixed answer to every task"))
+        if controls.nearest:
+            meaning = "control: copies the most similar train task"
+            rows.append(("nearest train answer", controls.nearest, meaning))
     if test and test.voting:
-        part = f", on {test.voting.n}" * (test.voting.n < test.n)
-        rows.append((f"seed, {test.voting.votes} votes{part}", test.voting.score))
+        voting, meaning = test.voting, "control: the seed's majority vote, at similar cost"
+        part = f", on {voting.n}" if voting.n < test.n else ""
+        rows.append((f"seed, {voting.votes} votes{part}", voting.score, meaning))
     return rows
 
 
+def scores(report: Report) -> list[tuple[str, Estimate]]:
+    return [(name, score) for name, score, _ in explained_scores(report)]
+
+
 def slices(breakdown: Breakdown, most_subsets: int | None = None) -> list[tuple[str, Slice]]:
+    """Return the named rows of the breakdown: all tasks, the environments, the largest subsets."""
     subsets, environments = breakdown.subsets, breakdown.environments
     largest = set(sorted(subsets, key=lambda name: -subsets[name].n)[:most_subsets])
     shown = [(name, subsets[name]) for name in subsets if name in largest and len(subsets) > 1]
@@ -108,94 +129,132 @@ def slices(breakdown: Breakdown, most_subsets: int | None = None) -> list[tuple[
 
 
 def figures(part: Slice, metric: str | None = None) -> list[str]:
-    """The baseline's, the best pairing's and the best constant's."""
-    values = [
-        None if one is None else one.metrics.get(metric) if metric else one.score
-        for one in (part.baseline, part.best, part.constant)
-    ]
-    shares = all(0 <= value <= 1 for value in values if value is not None)
-    form = "{:.1%}" if shares else "{:.4g}"
+    """Format the score, or a metric, of the baseline, the best pairing and the best constant."""
+    values: list[float | None] = []
+    for column in (part.baseline, part.best, part.constant):
+        if column is None:
+            values.append(None)
+        else:
+            values.append(column.metrics.get(metric) if metric else column.score)
+    are_rates = all(0 <= value <= 1 for value in values if value is not None)
+    form = "{:.1%}" if are_rates else "{:.4g}"
     return ["-" if value is None else form.format(value) for value in values]
 
 
-def _evidence(report: Report) -> list[tuple[str, str]]:
-    found, test = [], report.test
-    if report.breakdown:
-        before, after = report.breakdown.overall.baseline, report.breakdown.overall.best
-        tokens = f"{after.tokens:,.0f} token{'s' * (round(after.tokens) != 1)}"
-        usage = f"{tokens} and {after.calls:.1f} model calls"
-        found.append(("Per task", f"{usage} (seed {before.tokens:,.0f} and {before.calls:.1f})"))
-        found += conduct_facts(before, after)
-    if test is None:
-        return found
+def _test_text(test: FrozenTestResult) -> str:
     opened = "once" if test.opened == 1 else f"{test.opened} times"
-    gaps = f"dev less test is {points(test.dev_gap)} points (seed {points(test.baseline_dev_gap)})"
-    twice = "; pairings that sample ran each task twice" * (test.repeats > 1)
-    found.append(("Test", f"opened {opened}; {gaps}{twice}"))
-    for move in test.transfer:
-        other = "checkpoint" if move.part == "harness" else "harness"
-        name = getattr(move.pairing, other)
-        is_seeds = report.baseline and name == getattr(report.baseline, other)
-        partner = f"the seed's {other}" if is_seeds else f"{other} {name[:8]}, on {move.n} tasks"
-        found.append(
-            ("Transfer", f"its {move.part} with {partner}: {gain_with_interval(move.gain)}")
+    gap = f"{points(test.dev_gap)} points (seed {points(test.baseline_dev_gap)})"
+    text = f"opened {opened}. Dev-test gap: {gap}."
+    if test.repeats > 1:
+        text += " Harnesses that sample ran each task twice."
+    return text
+
+
+def _transfer_text(transfer: Transfer, seed: AttemptSummary | None) -> str:
+    other = "checkpoint" if transfer.part == "harness" else "harness"
+    name = getattr(transfer.pairing, other)
+    if seed and name == getattr(seed, other):
+        partner = f"the seed's {other}"
+    else:
+        partner = f"{other} {name[:8]}, on {transfer.n} tasks"
+    gain = gain_with_interval(transfer.gain)
+    return f"paired with {partner}, the winner's {transfer.part} adds {gain}"
+
+
+def _evidence(report: Report) -> list[tuple[str, str]]:
+    lines, test = [], report.test
+    if report.breakdown:
+        seed, best = report.breakdown.overall.baseline, report.breakdown.overall.best
+        usage = f"{counted(round(best.tokens), 'token')} and {best.calls:.1f} model calls"
+        lines.append(("Per task", f"{usage} (seed {seed.tokens:,.0f} and {seed.calls:.1f})"))
+        lines += conduct_facts(seed, best)
+    if test is None:
+        return lines
+    lines.append(("Test", _test_text(test)))
+    lines += [("Transfer", _transfer_text(transfer, report.baseline)) for transfer in test.transfer]
+    if off_task := test.off_task:
+        text = (
+            f"{percent(off_task.winner)} (base model {percent(off_task.base)}) on {off_task.n} "
+            "general questions, which check for forgetting"
         )
-    if general := test.off_task:
-        scores = f"{percent(general.winner)} (base {percent(general.base)})"
-        found.append(("Off task", f"{scores} on {general.n} general questions"))
-    return found
+        lines.append(("Off task", text))
+    return lines
 
 
-def best_so_far(best: AttemptSummary, start: AttemptSummary) -> str:
-    return f"{best.id}, {percent(best.dev_score)} on dev (seed {percent(start.dev_score)})"
+def best_so_far(best: AttemptSummary, seed: AttemptSummary) -> str:
+    return f"{best.id}, {percent(best.dev_score)} on dev (seed {percent(seed.dev_score)})"
+
+
+def _what_evolved(report: Report) -> str:
+    if report.evolves == ["harness"]:
+        return "the harness alone; the model's weights were not changed"
+    evolved, best, seed = " and ".join(report.evolves), report.best, report.baseline
+    if evolved and best and seed and best.checkpoint == seed.checkpoint:
+        return f"{evolved}, but the winner keeps the seed's weights"
+    return evolved or "nothing"
+
+
+def _proposer_text(report: Report) -> str:
+    proposer = report.proposer
+    authors, proposals = ", ".join(proposer.authors) or "none yet", sum(proposer.outcomes.values())
+    text = f"{proposer.kind} ({authors}): {counted(proposals, 'proposal')}"
+    text += f", {proposer.outcomes.get('improved', 0)} improved"
+    if proposer.tokens:
+        text += f", {proposer.tokens:,} tokens"
+        if report.priced:
+            text += f", ${proposer.usd:,.2f}"
+    return text
+
+
+def _cost_facts(report: Report) -> list[tuple[str, str]]:
+    lines, unconfirmed = [("Spent", spend(report.spent, report.priced))], report.unconfirmed
+    if unconfirmed.tokens:
+        cost = f"{unconfirmed.tokens:,} tokens"
+        if unconfirmed.usd:
+            cost += f" and ${unconfirmed.usd:,.2f}"
+        lines.append(("Cut off", f"calls that got no reply may have cost up to {cost} more"))
+    if "test" in report.costs:
+        search = spend(report.spent - report.costs["test"], report.priced)
+        lines.append(("Search", f"{search} (all but the test)"))
+    return lines
 
 
 def facts(report: Report) -> list[tuple[str, str]]:
-    evolved, best, start = " and ".join(report.evolves) or "nothing", report.best, report.baseline
-    if report.evolves == ["harness"]:
-        evolved = "the harness alone; the model's weights were not changed"
-    elif report.evolves and best and start and best.checkpoint == start.checkpoint:
-        evolved += ", but the best pairing keeps the seed's weights"
-    found = [
+    """Return the labelled lines that follow the report's scores."""
+    sizes = ", ".join(f"{count:,} {split}" for split, count in report.tasks.items())
+    lines = [
         ("Policy", report.policy),
-        ("Evolved", evolved),
-        ("Tasks", f"{report.suite}: " + ", ".join(f"{n:,} {s}" for s, n in report.tasks.items())),
+        ("Evolved", _what_evolved(report)),
+        ("Tasks", f"{report.suite}: {sizes}"),
     ]
     if set(report.environments) - {"programmatic"}:
         kinds = (
-            f"{kind} {'/'.join(map(str, n.values()))}" for kind, n in report.environments.items()
+            f"{kind} {'/'.join(map(str, counts.values()))}"
+            for kind, counts in report.environments.items()
         )
-        found.append(("By kind", ", ".join(kinds) + " (train/dev/test)"))
-    if best and start:
-        among = f", of {report.attempts:,} attempts" * (report.attempts > 1)
-        found.append(("Best", best_so_far(best, start) + among))
-    if report.parts and (parts := report.parts.text):
-        found.append(("Parts", parts))
-    found += _evidence(report) + learning_facts(report.admission, report.flywheel)
-    if (proposer := report.proposer).kind != "builtin":
-        made = sum(proposer.outcomes.values())
-        text = f"{proposer.kind} ({', '.join(proposer.authors) or 'none yet'}): {made} proposals"
-        text += f", {proposer.outcomes.get('improved', 0)} improved"
-        if proposer.tokens:
-            text += f", {proposer.tokens:,} tokens" + f", ${proposer.usd:,.2f}" * report.priced
-        found.append(("Proposer", text))
-    found.append(("Spent", spend(report.spent, report.priced)))
-    if (lost := report.unconfirmed).tokens:
-        cost = f"{lost.tokens:,} tokens" + f" and ${lost.usd:,.2f}" * bool(lost.usd)
-        found.append(("Cut off", f"calls that may have cost up to {cost} more"))
-    if "test" in report.costs:
-        found.append(("Search", spend(report.spent - report.costs["test"], report.priced)))
-    if reason := report.stop_reason:
-        found.append(("Stopped", why_it_stopped(reason)))
-    return found + [("Note", note) for note in report.notes]
+        lines.append(("By kind", ", ".join(kinds) + " (train/dev/test tasks in each environment)"))
+    if report.best and report.baseline:
+        among = f", out of {report.attempts:,} attempts" if report.attempts > 1 else ""
+        lines.append(("Best", best_so_far(report.best, report.baseline) + among))
+    if report.parts and report.parts.text:
+        lines.append(("Parts", f"the best harness has {report.parts.text}"))
+    lines += _evidence(report) + learning_facts(report.admission, report.flywheel)
+    if report.proposer.kind != "builtin":
+        lines.append(("Proposer", _proposer_text(report)))
+    lines += _cost_facts(report)
+    if report.stop_reason:
+        lines.append(("Stopped", why_it_stopped(report.stop_reason)))
+    return lines + [("Note", note) for note in report.notes]
 
 
 def note(attempt: Attempt | AttemptSummary) -> str:
+    """Return the attempt's hypothesis or, if it was never scored, the reason why."""
     flag = f"(like {attempt.resembles}) " if attempt.resembles else ""
     return flag + (attempt.hypothesis if attempt.dev_n else attempt.detail or attempt.hypothesis)
 
 
 def provenance(checkpoint: Checkpoint) -> str:
+    """Describe how a checkpoint was made, and from which parents."""
     parents = " and ".join(checkpoint.parents)
     if training := checkpoint.training:
         losses = f"loss {training.losses[0]:.3f} to {training.losses[-1]:.3f}"
@@ -207,17 +266,17 @@ def provenance(checkpoint: Checkpoint) -> str:
     return f"{checkpoint.id}, {checkpoint.source}"
 
 
-def exchanges(turns: list[Turn]) -> list[tuple[str, str]]:
-    """The brief once, and after it what each turn added, each with a title."""
+def exchanges(dialogue: list[Turn]) -> list[tuple[str, str]]:
+    """Return a dialogue as titled texts: the brief once, and then what each exchange added."""
     parts, brief = [], None
-    for turn in turns:
-        first, last = turn.sent[0]["content"], turn.sent[-1]["content"]
+    for exchange in dialogue:
+        first, last = exchange.sent[0]["content"], exchange.sent[-1]["content"]
         for text in dict.fromkeys([last] if first == brief else [first, last]):
-            parts.append((f"To {turn.author}", text))
+            parts.append((f"To {exchange.author}", text))
         brief = first
-        cut = ", cut off" if is_cut_off(turn.finish_reason) else ""
-        reply = "(no reply yet)" if turn.reply is None else turn.reply
-        parts.append((f"From {turn.author}{cut}", reply))
-    if turns and turns[-1].problem:
-        parts.append(("Not used", turns[-1].problem))
+        cut = ", cut off" if is_cut_off(exchange.finish_reason) else ""
+        reply = "(no reply yet)" if exchange.reply is None else exchange.reply
+        parts.append((f"From {exchange.author}{cut}", reply))
+    if dialogue and dialogue[-1].problem:
+        parts.append(("Not used", dialogue[-1].problem))
     return parts

@@ -1,1 +1,1 @@
-"""What the inspecting commands print."""
+"""Defines the command line, and formats what its commands print."""

@@ -1,4 +1,4 @@
-"""The text of `ls`, `search`, `diff`, and `show` for an attempt."""
+"""Formats the output of `ls`, `search` and `diff`, and of `show` for an attempt."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,19 +12,28 @@ from coevo.reporting.fields import AttemptSummary
 from coevo.terminal.output import table, with_note
 from coevo.text import count, dev_score, fact_lines, points
 
-_NAME = 12
-_MOST_LISTED = 8  # files of one folder
+_LABEL_WIDTH = 12
+_MOST_LISTED = 8  # A folder with more files than this is shown as a count.
+_LEGEND = (
+    "gain: points over the first parent. n: dev tasks run. tokens: per task.\n"
+    "A * is the best attempt, a ~ an estimate from part of dev, and raced_out was stopped early."
+)
 
 
 def attempts_text(attempts: Sequence[Attempt | AttemptSummary], best: str | None) -> str:
     rows = [
         ["", "id", "operator", "parents", "outcome", "dev", "gain", "n", "tokens", "hypothesis"]
     ]
-    for one in attempts:
-        what = [one.id, one.operator, ",".join(one.parents) or "-", one.outcome]
-        figures = [dev_score(one), points(one.dev_gain), str(one.dev_n), count(one.tokens_per_task)]
-        rows.append(["*" * (one.id == best), *what, *figures, wording.note(one)])
-    return table(rows, figures=range(5, 9))
+    for attempt in attempts:
+        names = [attempt.id, attempt.operator, ",".join(attempt.parents) or "-", attempt.outcome]
+        figures = [
+            dev_score(attempt),
+            points(attempt.dev_gain),
+            str(attempt.dev_n),
+            count(attempt.tokens_per_task),
+        ]
+        rows.append(["*" if attempt.id == best else "", *names, *figures, wording.note(attempt)])
+    return f"{table(rows, figures=range(5, 9))}\n\n{_LEGEND}"
 
 
 def dialogue_text(turns: list[Turn]) -> str:
@@ -33,14 +42,20 @@ def dialogue_text(turns: list[Turn]) -> str:
 
 
 def _listing(harness: Harness) -> str:
-    tops = Counter(name.partition("/")[0] for name in harness.files)
-    many = {top: f"{top}/ ({n} files)" for top, n in tops.items() if n > _MOST_LISTED}
-    return ", ".join(dict.fromkeys(many.get(n.partition("/")[0], n) for n in harness.files))
+    top_levels = {name: name.partition("/")[0] for name in harness.files}
+    sizes = Counter(top_levels.values())
+    entries = (
+        f"{top}/ ({sizes[top]} files)" if sizes[top] > _MOST_LISTED else name
+        for name, top in top_levels.items()
+    )
+    return ", ".join(dict.fromkeys(entries))
 
 
 def attempt_text(run: Reader, attempt: Attempt) -> str:
-    gain = f", {points(attempt.dev_gain)} points on its parent" * (attempt.dev_gain is not None)
-    turns = run.dialogue(attempt.id)
+    gain = (
+        "" if attempt.dev_gain is None else f", {points(attempt.dev_gain)} points over its parent"
+    )
+    dialogue = run.dialogue(attempt.id)
     facts = {
         "Attempt": f"{attempt.id}, {attempt.operator}, {attempt.outcome.replace('_', ' ')}",
         "Parents": ", ".join(attempt.parents),
@@ -51,9 +66,10 @@ def attempt_text(run: Reader, attempt: Attempt) -> str:
         "Dev": attempt.dev_n and f"{dev_score(attempt)}, from {attempt.dev_n} tasks{gain}",
         "Scoring": run.judged_by and f"model-judged, by {run.judged_by}",
         "Mismatch": attempt.mismatch_rate is not None
-        and f"{attempt.mismatch_rate:.1%} of model turns",
+        and f"{attempt.mismatch_rate:.1%} of model calls were refused, cut off or malformed",
         "Spent": wording.spend(attempt.spent, run.setup.priced),
-        "Brief": turns and f"{len(turns[0].sent[0]['content']):,} characters (see --dialogue)",
+        "Brief": dialogue
+        and f"{len(dialogue[0].sent[0]['content']):,} characters to the proposer (see --dialogue)",
     }
     code = ""
     if attempt.pairing:
@@ -64,7 +80,7 @@ def attempt_text(run: Reader, attempt: Attempt) -> str:
         facts["Checkpoint"] = wording.provenance(run.checkpoint(attempt.id))
         before = run.harness(attempt.parents[0]) if attempt.parents else Harness(files={})
         code = harness_diff(before, harness)
-    lines = fact_lines([(name, str(text)) for name, text in facts.items() if text], _NAME)
+    lines = fact_lines([(name, str(text)) for name, text in facts.items() if text], _LABEL_WIDTH)
     return f"{lines}\n\n{code}".rstrip()
 
 
@@ -76,22 +92,27 @@ def _flip_lines(flip: Flip) -> list[str]:
     return [with_note("  ", flip.prompt), *sides]
 
 
-def difference_text(found: Difference) -> str:
+def difference_text(difference: Difference) -> str:
     facts = [
-        (name, f"{one.id}, {dev_score(one)} on dev, {count(one.tokens_per_task)} tokens a task")
-        for name, one in (("From", found.before), ("To", found.after))
+        (
+            name,
+            f"{attempt.id}, {dev_score(attempt)} on dev, "
+            f"{count(attempt.tokens_per_task)} tokens per task",
+        )
+        for name, attempt in (("From", difference.before), ("To", difference.after))
     ]
-    if found.before.checkpoint != found.after.checkpoint:
-        facts.append(("Weights", "differ too, so the code is not all that flips a task"))
-    if judge := found.after.judged_by:
+    if difference.before.checkpoint != difference.after.checkpoint:
+        facts.append(("Weights", "differ too, so the code may not be why a result flips"))
+    if judge := difference.after.judged_by:
         facts.append(("Scoring", wording.judged(judge)))
-    flipped = f"{len(found.gained)} gained and {len(found.lost)} lost"
-    facts.append(("Tasks", f"{flipped}, of the {found.n} on {found.split} that both ran"))
-    lines = [fact_lines(facts), "", found.diff or "The harness is the same."]
-    for title, flips in (("Gained", found.gained), ("Lost", found.lost)):
-        lines += [
-            "",
-            f"{title} (each with its episode, score and answer, before and after)",
-        ] * bool(flips)
+    flipped = f"{len(difference.gained)} gained and {len(difference.lost)} lost"
+    facts.append(("Tasks", f"{flipped}, of the {difference.n} on {difference.split} that both ran"))
+    lines = [fact_lines(facts), "", difference.diff or "The harness is the same."]
+    for title, flips in (("Gained", difference.gained), ("Lost", difference.lost)):
+        if flips:
+            lines += [
+                "",
+                f"{title} (each task, then its episode, score and answer before and after)",
+            ]
         lines += [line for flip in flips for line in _flip_lines(flip)]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The demo's campaign: generated smart-home tasks and a small local model."""
+"""Writes the demo's campaign: generated smart-home tasks and a small local model."""
 
 import os
 import shlex
@@ -38,7 +38,7 @@ minutes = 10
 
 
 def _settings(text: str) -> dict[str, Any]:
-    """Read all but the seed and the budget, which name nothing to run or to call."""
+    """Parse the settings, except the seed and the budget, which name nothing to run or call."""
     values = tomllib.loads(text)
     return {key: value for key, value in values.items() if key not in ("seed", "budget")}
 
@@ -86,7 +86,7 @@ def write_demo(run: Path, seed: int | None) -> Path:
         return file
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        # Each is moved into place whole, the file first, so that an interrupted start can go on.
+        # Each is moved into place whole, the file first, so an interrupted start can resume.
         with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
             generate(Path(scratch, data.name), _TASKS, seed or 0)
             if not file.exists():

@@ -1,4 +1,4 @@
-"""The text of `show` for episodes."""
+"""Formats the output of `show` for episodes."""
 
 import textwrap
 
@@ -9,14 +9,20 @@ from coevo.reporting import wording
 from coevo.terminal.output import table
 from coevo.text import fact_lines, one_line
 
-_NAME, _ANSWER = 12, 40
+_LABEL_WIDTH, _ANSWER_WIDTH = 12, 40
 
 
 def episodes_text(run: Reader, episodes: list[Episode]) -> str:
     rows = [["episode", "result", "tokens", "answer", "task"]]
     rows += [
-        [e.id[:8], decision(e), f"{e.tokens:,}", one_line(e.answer, _ANSWER), run.task(e).prompt]
-        for e in episodes
+        [
+            episode.id[:8],
+            decision(episode),
+            f"{episode.tokens:,}",
+            one_line(episode.answer, _ANSWER_WIDTH),
+            run.task(episode).prompt,
+        ]
+        for episode in episodes
     ]
     return table(rows, figures=range(2, 3))
 
@@ -41,7 +47,9 @@ def transcript_text(run: Reader, episode: Episode) -> str:
         ("Metrics", ", ".join(f"{n} {value:.3g}" for n, value in metric_values(episode).items())),
         ("Cost", wording.episode_cost(episode)),
     ]
-    about = fact_lines([(name, text) for name, text in facts if text], _NAME)
-    inputs = [Entry("sent", name, as_text(value)) for name, value in task.inputs.items()]
-    given = [Entry("call", "Inputs", "what the harness had beside the request"), *inputs]
-    return "\n".join([about, *map(_entry_text, entries(run, episode) + given * bool(inputs))])
+    about = fact_lines([(name, text) for name, text in facts if text], _LABEL_WIDTH)
+    transcript = list(entries(run, episode))
+    if task.inputs:
+        transcript.append(Entry("call", "Inputs", "what the harness was given with the request"))
+        transcript += [Entry("sent", name, as_text(value)) for name, value in task.inputs.items()]
+    return "\n".join([about, *map(_entry_text, transcript)])

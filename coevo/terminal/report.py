@@ -1,4 +1,4 @@
-"""The text of `report` and `status`."""
+"""Formats the output of `report` and `status`."""
 
 from coevo.inspection.status import Status
 from coevo.reporting import wording
@@ -18,6 +18,7 @@ def _row(name: str, n: object, cells: list[str], indent: int = 0) -> str:
 
 
 def breakdown_lines(breakdown: Breakdown) -> list[str]:
+    """Return the table of scores by subset, or nothing if there are no subsets or metrics."""
     whole, slices = breakdown.overall, wording.slices(breakdown, _MOST_SUBSETS)
     metrics = list(whole.best.metrics | whole.baseline.metrics)
     if not metrics and len(slices) < 2:
@@ -28,19 +29,27 @@ def breakdown_lines(breakdown: Breakdown) -> list[str]:
         gain = gain_with_interval(part.gain).replace(" points", "")
         lines.append(f"{_row(name, part.n, wording.figures(part))}  {gain}")
         if part is whole or len(metrics) <= _MOST_METRICS_BY_SUBSET:
-            lines += [_row(one, "", wording.figures(part, one), indent=2) for one in metrics]
+            lines += [
+                _row(metric, "", wording.figures(part, metric), indent=2) for metric in metrics
+            ]
     if (more := len(breakdown.subsets) - _MOST_SUBSETS) > 0:
         lines.append(f"  {more} smaller subsets are in `report --json`.")
     return lines
 
 
 def _scores(report: Report) -> list[str]:
-    rows, heading = wording.scores(report), "On test" if report.test else "On dev"
+    rows, heading = wording.explained_scores(report), "On test" if report.test else "On dev"
     lines = [f"  {heading:<22} score  95% interval"] if rows else []
-    lines += [f"  {name:<22}{score_with_interval(score)}" for name, score in rows]
+    for name, score, meaning in rows:
+        lines.append(f"  {name:<22}{score_with_interval(score):<25}{meaning}")
     if report.test and "weights" in report.evolves:
-        lines.append(f"  interaction            {gain_with_interval(report.test.interaction)}")
-    return lines + (breakdown_lines(report.breakdown) if report.breakdown else [])
+        interaction = gain_with_interval(report.test.interaction)
+        lines.append(
+            f"  {'interaction':<22} {interaction}: joint gain minus the two separate gains"
+        )
+    if report.breakdown:
+        lines += breakdown_lines(report.breakdown)
+    return lines
 
 
 def report_text(report: Report) -> str:
@@ -53,7 +62,7 @@ def report_text(report: Report) -> str:
 
 
 def status_text(status: Status) -> str:
-    state = status.phase + f" ({status.doing})" * bool(status.doing)
+    state = f"{status.phase} ({status.doing})" if status.doing else status.phase
     if status.stop_reason and not status.running:
         state += f", {wording.why_it_stopped(status.stop_reason)}"
     facts = [("Running" if status.running else "State", state)]
@@ -67,7 +76,10 @@ def status_text(status: Status) -> str:
     outcomes = ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in status.outcomes.items())
     facts.append(("Attempts", f"{status.attempts}: {outcomes}" if outcomes else "none yet"))
     facts.append(("Spent", wording.spend(status.spent, status.priced)))
-    facts += [("Budget", wording.share_of_budget(status.spent, *c)) for c in status.budget.items()]
+    for unit, cap in status.budget.items():
+        facts.append(("Budget", f"{wording.share_of_budget(status.spent, unit, cap)} used"))
     facts += [("Warning", warning) for warning in status.warnings]
-    latest = ["", attempts_text(status.latest, status.best.id if status.best else None)]
-    return "\n".join([fact_lines(facts), *latest * bool(status.latest)])
+    if not status.latest:
+        return fact_lines(facts)
+    latest = attempts_text(status.latest, status.best.id if status.best else None)
+    return f"{fact_lines(facts)}\n\n{latest}"

@@ -1,4 +1,4 @@
-"""`coevo review`: a person's decision on the tasks that the flywheel holds back."""
+"""Implements `coevo review`, where a person accepts or rejects the flywheel's held tasks."""
 
 import json
 import os
@@ -21,35 +21,37 @@ def made_tasks(run: Path) -> list[MadeTask]:
 
 
 def _named(prefix: str, made: list[MadeTask], run: Path) -> MadeTask:
-    found = [one for one in made if one.task.id.startswith(prefix)]
-    if len(found) != 1 or not prefix:
-        problem = "several made tasks" if found else "no made task"
+    matches = [candidate for candidate in made if candidate.task.id.startswith(prefix)]
+    if len(matches) != 1 or not prefix:
+        problem = "several flywheel tasks" if matches else "no flywheel task"
         raise InputError(f'{run} has {problem} starting with "{prefix}". See `coevo review`.')
-    if found[0].status == "accepted":  # and may have been trained on by now
-        raise InputError(f"Task {found[0].task.id} has been accepted, which cannot be undone.")
-    return found[0]
+    if matches[0].status == "accepted":  # It may have been trained on by now.
+        raise InputError(f"Task {matches[0].task.id} has been accepted, which cannot be undone.")
+    return matches[0]
 
 
 def decide(run: Path, accept: list[str], reject: list[str]) -> list[MadeTask]:
-    """All of it or nothing. `all` means those that are held, and not named."""
-    made, verdicts = made_tasks(run), dict[str, ReviewStatus]()
+    """Store all of the decisions, or none. The name `all` means every other task that is held."""
+    made, statuses = made_tasks(run), dict[str, ReviewStatus]()
     asked: dict[ReviewStatus, list[str]] = {"accepted": accept, "rejected": reject}
     if "all" in accept and "all" in reject:
         raise InputError("Give all to --accept or to --reject, not to both.")
     for status, names in asked.items():
         for key in (_named(name, made, run).task.id for name in names if name != "all"):
-            if verdicts.setdefault(key, status) != status:
+            if statuses.setdefault(key, status) != status:
                 raise InputError(f"Task {key} is given to both --accept and --reject.")
     for status in (status for status, names in asked.items() if "all" in names):
-        verdicts = {one.task.id: status for one in made if one.status == "held"} | verdicts
-    decided = [one.changed(status=verdicts[one.task.id]) for one in made if one.task.id in verdicts]
+        statuses = {item.task.id: status for item in made if item.status == "held"} | statuses
+    decided = [
+        item.changed(status=statuses[item.task.id]) for item in made if item.task.id in statuses
+    ]
     if decided and not (os.access(run, os.W_OK) and os.access(run / FILE_NAME, os.W_OK)):
         raise InputError(f"{run} cannot be written, so no decision can be stored.")
     if decided:
         refuse_links([run / FILE_NAME])
         with closing(Database(run, writable=True)) as database, database.transaction():
-            for one in decided:
-                EpisodeLog(database).made.put(one.task.id, one)
+            for item in decided:
+                EpisodeLog(database).made.put(item.task.id, item)
     return decided
 
 
@@ -63,7 +65,7 @@ def _task_text(made: MadeTask) -> str:
         ("Task", f"{task.id[:8]}, {made.status}, {written}"),
         *(("Request", request) for request in task.requests),
         ("Answer", task.answer),
-        ("Private", one_line(json.dumps(task.private), _LONGEST_CHECK) * bool(task.private)),
+        ("Private", one_line(json.dumps(task.private), _LONGEST_CHECK) if task.private else ""),
         ("Solution", calls),
     ]
     return fact_lines([(name, text) for name, text in facts if text])
@@ -73,7 +75,9 @@ def review_text(made: list[MadeTask], *, decided: bool) -> str:
     if not made:
         return "No task is held for review."
     if decided:
-        accepted = sum(one.status == "accepted" for one in made)
+        accepted = sum(item.status == "accepted" for item in made)
         return f"Accepted {accepted} and rejected {len(made) - accepted}."
-    advice = "Decide with --accept ID and --reject ID, or with all in place of an id."
-    return "\n\n".join([*map(_task_text, made), *[advice] * any(m.status == "held" for m in made)])
+    paragraphs = [_task_text(item) for item in made]
+    if any(item.status == "held" for item in made):
+        paragraphs.append("Decide with --accept ID and --reject ID, or with all in place of an id.")
+    return "\n\n".join(paragraphs)

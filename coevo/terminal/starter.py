@@ -1,4 +1,4 @@
-"""`coevo init`: a campaign file and a harness to start from."""
+"""Implements `coevo init`, which writes a campaign file and a harness to start from."""
 
 import json
 import os
@@ -45,6 +45,8 @@ minutes = 60
 
 @dataclass(frozen=True)
 class Starter:
+    """Holds the options of `coevo init`."""
+
     suite: str = "table"
     data: Path | None = None
     input: str | None = None
@@ -53,7 +55,7 @@ class Starter:
     model: str | None = None
 
 
-def _string(text: str) -> str:
+def _toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
@@ -75,49 +77,56 @@ def _suite_settings(folder: Path, starter: Starter) -> dict[str, str]:
 def _write(folder: Path, starter: Starter) -> str:
     suite = {"name": starter.suite} | _suite_settings(folder, starter)
     # A few-shot harness holds train rows, so it is built anew whenever the splits are drawn.
-    on_file = starter.template not in FEW_SHOT
+    writes_harness = starter.template not in FEW_SHOT
     template = starter.template or next(iter(_SUITES[starter.suite].templates), "examples")
     policy = (
         f'checkpoint = "{SMALL_MODEL}"\n# Or, to evolve the harness alone: model = "openai/NAME"'
     )
     text = _CAMPAIGN.format(
-        suite="\n".join(f"{key} = {_string(value)}" for key, value in suite.items()),
-        policy=f"model = {_string(starter.model)}" if starter.model else policy,
-        seed=_string("harness/" if on_file else TEMPLATE_PREFIX + template),
+        suite="\n".join(f"{key} = {_toml_string(value)}" for key, value in suite.items()),
+        policy=f"model = {_toml_string(starter.model)}" if starter.model else policy,
+        seed=_toml_string("harness/" if writes_harness else TEMPLATE_PREFIX + template),
     )
     file = folder / "campaign.toml"
     inputs = read_inputs(parse_campaign(tomllib.loads(text) | {"harness": {}}, file))
     train = inputs.splits.train
     inputs.suite.close()
-    if on_file:
+    if writes_harness:
         harness = build_template(template, inputs.suite, train, bool(starter.model))
         write_harness(harness, folder / "harness")
     file.write_text(text, encoding="utf-8")
     sizes = f"{len(train):,} train, {len(inputs.splits.dev)} dev, {len(inputs.splits.test)} test"
-    written = f"{file} and {folder / 'harness'}" if on_file else file
+    written = f"{file} and {folder / 'harness'}" if writes_harness else file
     lines = [f"Wrote {written}. Tasks: {sizes}."]
     if starter.suite == "own":
-        lines.append(f"They are samples. Put yours, and your scorer, in {folder / 'suite.py'}.")
+        lines.append(
+            f"The tasks are samples. Put yours, and your scorer, in {folder / 'suite.py'}."
+        )
     elif starter.data is None and "data" in suite:
-        lines.append(f"They are generated samples, in {folder / 'data'}.")
+        lines.append(f"The tasks are generated samples, in {folder / 'data'}.")
     elif "target" in suite:
         lines.append(
             'The input is the column "{input}", the target "{target}" and the scorer {scorer}. '
-            "Change them there if that is wrong.".format(**suite)
+            "Change them in campaign.toml if that is wrong.".format(**suite)
         )
     lines += inputs.splits.notes
     return "\n".join([*lines, f"Next: coevo run {file} --out {folder / 'runs' / 'first'}"])
 
 
 def write_starter(folder: Path, starter: Starter) -> str:
-    """What to tell the user. Nothing is overwritten, and a failure leaves nothing behind."""
+    """Write a starter project, and return what to tell the user.
+
+    Nothing is overwritten, and a failure leaves nothing behind.
+    """
     for option, known in (("suite", _SUITES), ("template", TEMPLATES)):
         if getattr(starter, option) not in (*known, None):
             raise InputError(f"--{option} must be one of: {', '.join(known)}.")
     sample = "suite.py" if starter.suite == "own" else "data"
     if ".." in folder.parts:  # `new/..` does not exist until `new` is made, and then holds files
         folder = Path(os.path.realpath(folder))
-    paths = [folder / name for name in ("campaign.toml", "harness", *[sample] * (not starter.data))]
+    paths = [folder / "campaign.toml", folder / "harness"]
+    if not starter.data:
+        paths.append(folder / sample)
     if taken := [path for path in paths if os.path.lexists(path)]:
         raise InputError(f"{taken[0]} exists already, and is not overwritten. Name another folder.")
     made = paths[1:] if os.path.lexists(folder) else [folder]
