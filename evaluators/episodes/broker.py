@@ -34,10 +34,12 @@ _MOST_EXAMPLES = 200
 _LONGEST_TEXT = 100_000
 _MOST_BYTES = 32 << 20
 _DEEPEST = 64  # the store cannot read back what is nested far deeper
-_TOOL_TIME = 10  # times the harness's own
+_TOOL_TIME = 10  # Tool calls may take this many times the harness's own time limit.
 
 
 class Limits(Record):
+    """Sets what one episode's harness may use."""
+
     timeout_s: float
     max_calls: int
     max_tokens: int  # of one reply
@@ -78,6 +80,8 @@ class _Ended(Exception):
 
 @dataclass
 class Broker:
+    """Serves one episode's harness from the engine, where the keys and the answers are."""
+
     gateway: Gateway
     checkpoint: str
     task: Task
@@ -89,13 +93,13 @@ class Broker:
     check: Check
     temperature: float | None = None
     steps: list[Step] = field(default_factory=list)
-    process_died: bool = False  # without a word, so something else may have killed it
-    _own_s: float = 0.0
+    process_died: bool = False  # It sent no error, so something else may have killed it.
+    _harness_s: float = 0.0
     _tools_s: float = 0.0
     _bytes: int = 0
 
     def serve(self, process: Process, harness: Harness) -> tuple[EpisodeOutcome, str]:
-        """One turn's outcome, with the answer or with what went wrong."""
+        """Serve one turn, and return its outcome with the answer or with what went wrong."""
         reply: Any = {
             "files": harness.files,
             "prompt": self.task.requests[self.tools.memory.turn],
@@ -113,7 +117,7 @@ class Broker:
         return "answered" if message.kind == "answer" else "crashed", message.text
 
     def next_turn(self, answered: str) -> bool:
-        """False if the scenario is over."""
+        """Move on to the task's next turn. Return False if there is none."""
         if (turn := self.tools.memory.turn) == len(self.task.later_turns):
             return False
         self.steps.append(NextTurn(answered=answered, prompt=self.task.later_turns[turn]))
@@ -121,9 +125,9 @@ class Broker:
         return True
 
     def _exchange(self, process: Process, reply: Any) -> _Message:
-        """The clock runs only while it is the harness's turn."""
+        """Send a reply and wait for the next message. Only this counts as the harness's time."""
         self.check()
-        started, time_left = active_time(), max(self.limits.timeout_s - self._own_s, 1e-3)
+        started, time_left = active_time(), max(self.limits.timeout_s - self._harness_s, 1e-3)
         try:
             text = _storable(process.exchange(reply, time_left, self.check))
             message = _MESSAGE.validate_python(json.loads(text))
@@ -139,12 +143,12 @@ class Broker:
         except (ValueError, RecursionError) as error:
             problem = f"The harness made a call that cannot be read: {error}"
             raise _Ended(problem[:500], "crashed") from None
-        self._own_s += active_time() - started
+        self._harness_s += active_time() - started
         self._count(len(text))
         return message
 
     def _count(self, size: int) -> None:
-        """All that it sends is held in the engine's memory, and then stored."""
+        """Limit the total size of the harness's calls, which the engine has to hold and store."""
         self._bytes += size
         if self._bytes > _MOST_BYTES:
             raise _Ended(f"The harness's calls came to over {_MOST_BYTES >> 20} MB.")
@@ -159,9 +163,11 @@ class Broker:
             return self.tools.memory.answer(dict(message))
         if isinstance(message, _Examples):
             k = min(max(message.k, 0), _MOST_EXAMPLES)
-            found = self.examples.nearest(message.query, k, outside_group=self.task.group)
-            self.steps.append(ExamplesCall(query=message.query, tasks=[task.id for task in found]))
-            return [{"prompt": task.prompt, "answer": task.answer} for task in found]
+            nearest = self.examples.nearest(message.query, k, outside_group=self.task.group)
+            self.steps.append(
+                ExamplesCall(query=message.query, tasks=[task.id for task in nearest])
+            )
+            return [{"prompt": task.prompt, "answer": task.answer} for task in nearest]
         if self._tools_s > (most_s := _TOOL_TIME * self.limits.timeout_s):
             raise _Ended(f"The harness's tool calls took over {most_s:g} s.")
         started = active_time()
@@ -175,13 +181,13 @@ class Broker:
         count = body.get("n")
         calls: list[ModelCall] = []
         for _ in range(count if isinstance(count, int) and count > 0 else 1):
-            made = sum(isinstance(step, ModelCall) for step in self.steps)
-            if made >= self.limits.max_calls:
+            calls_made = sum(isinstance(step, ModelCall) for step in self.steps)
+            if calls_made >= self.limits.max_calls:
                 raise _Ended(f"The harness tried to make over {self.limits.max_calls} model calls.")
             self._count(len(str(body)) if calls else 0)
             request = None
             try:
-                request = self._request(body, made)
+                request = self._request(body, calls_made)
                 call = self.gateway.complete(self.checkpoint, request)
             except RequestRefused as error:
                 sent = {"messages": request.messages if request else []}
@@ -202,13 +208,13 @@ class Broker:
 
 
 def _storable(message: Any) -> bytes:
-    """Without lone surrogates, which JSON lets through and UTF-8 cannot hold."""
+    """Encode a message as JSON without lone surrogates, which UTF-8 cannot hold."""
     level = [message]
     for _ in range(_DEEPEST):
-        nested = (one for one in level if isinstance(one, dict | list))
-        level = [
-            part for one in nested for part in (one.values() if isinstance(one, dict) else one)
-        ]
+        containers = [value for value in level if isinstance(value, dict | list)]
+        level = []
+        for container in containers:
+            level.extend(container.values() if isinstance(container, dict) else container)
         if not level:
             break
     else:

@@ -1,5 +1,6 @@
 """Plays one episode: runs the harness in the sandbox, and has the suite score it."""
 
+import logging
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,12 +17,14 @@ from evaluators.sandbox.pool import Sandboxes, SandboxLost
 from evaluators.suite import Grade, ResetFailed, Suite, SuiteError
 from model_ops.gateway.gateway import Gateway, Outage
 
+logger = logging.getLogger(__name__)
+
 _SANDBOX_TRIES = 3
 
 
 @dataclass(frozen=True)
 class Job:
-    """An episode that is yet to be played."""
+    """Describes an episode that has not been played yet."""
 
     id: str
     pairing: Pairing
@@ -41,13 +44,18 @@ class Player(Protocol):
     def play(self, job: Job) -> Episode: ...
 
 
-class _Killed(Exception):
-    """The episode's process died. Unless that happens twice, it may be no fault of the harness:
-    Linux kills episodes first when memory runs out, and a shutdown signals every process."""
+class _ProcessDied(Exception):
+    """Signals that the episode's process died.
+
+    Unless that happens twice, the harness may not be at fault: Linux kills episodes first when
+    memory runs out, and a shutdown signals every process.
+    """
 
 
 @dataclass
 class SandboxPlayer:
+    """Plays episodes in the sandbox, and retries failures that may not be the harness's."""
+
     suite: Suite
     store: Store
     sandbox: Sandboxes
@@ -55,34 +63,37 @@ class SandboxPlayer:
     cancel: CancelToken
 
     def play(self, job: Job) -> Episode:
-        forgive_death = True
+        retry_if_killed = True
         for _ in range(_SANDBOX_TRIES + 1):
-            # Each try finds the replies of the one before in the cache, and pays for none again.
+            # A retry finds the earlier replies in the call cache, so none is paid for twice.
             try:
                 with caching_calls(job.id):
-                    episode = self._play(job, forgive_death)
+                    episode = self._play(job, retry_if_killed)
                     if episode.outcome == "suite_error":
-                        return self._play(job, forgive_death)
+                        # The error may quote a held-out task, so it is not logged.
+                        logger.debug("Retrying episode %s: the scorer or a tool failed.", job.id)
+                        return self._play(job, retry_if_killed)
                     return episode
-            except _Killed:
-                forgive_death = False
+            except _ProcessDied:
+                logger.info("Retrying episode %s: its process died without an answer.", job.id)
+                retry_if_killed = False
             except SandboxLost:
-                pass
+                logger.info("Episode %s was interrupted because its sandbox died.", job.id)
         raise Stopped(f"The sandbox keeps dying. See {self.sandbox.log}.")
 
-    def _turn(
-        self, broker: Broker, harness: Harness, forgive_death: bool
+    def _play_turn(
+        self, broker: Broker, harness: Harness, retry_if_killed: bool
     ) -> tuple[EpisodeOutcome, str]:
-        """Each has a fresh process, so nothing passes between turns but memory and the world."""
+        """Play one turn in a fresh process, so that only memory and tool state carry over."""
         with self.sandbox.episode() as process:
             ending = broker.serve(process, harness)
         if process.excess:
             return "over_limit", f"The harness was ended for {process.excess}."
-        if broker.process_died and forgive_death:
-            raise _Killed
+        if broker.process_died and retry_if_killed:
+            raise _ProcessDied
         return ending
 
-    def _play(self, job: Job, forgive_death: bool) -> Episode:
+    def _play(self, job: Job, retry_if_killed: bool) -> Episode:
         self.cancel.check()
         broker = Broker(
             gateway=self.gateway,
@@ -110,9 +121,9 @@ class SandboxPlayer:
         )
         try:
             with broker.tools:
-                outcome, text = self._turn(broker, job.harness, forgive_death)
+                outcome, text = self._play_turn(broker, job.harness, retry_if_killed)
                 while outcome == "answered" and broker.next_turn(text):
-                    outcome, text = self._turn(broker, job.harness, forgive_death)
+                    outcome, text = self._play_turn(broker, job.harness, retry_if_killed)
                 if outcome == "answered":
                     episode = episode.changed(answer=text)
                     grade = self.suite.grade(job.task, text, broker.tools)

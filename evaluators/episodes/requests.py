@@ -70,6 +70,7 @@ _RULES = {
 
 
 def read_request(body: dict[str, Any]) -> ChatRequest:
+    """Return the request with only its safe fields, or raise RequestRefused."""
     asked = body.get("max_completion_tokens") or body.get("max_tokens")
     try:
         nested = _NESTED.validate_python(body)

@@ -1,6 +1,7 @@
-"""Runs episodes, or finds them already run, and commits each as it finishes."""
+"""Runs episodes, reusing stored ones, and stores and bills each as it finishes."""
 
 import itertools
+import logging
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,12 +19,16 @@ from evaluators.episodes.broker import Limits
 from evaluators.episodes.player import Job, Player
 from evaluators.suite import Suite
 
-_OUTAGES_TO_STOP = 8  # in a row
-_OUTAGES_TO_GIVE_UP = 2  # of one episode; a continued run tries it again
+logger = logging.getLogger(__name__)
+
+_OUTAGES_TO_STOP = 8  # The run stops after this many different episodes fail in a row.
+_OUTAGES_TO_GIVE_UP = 2  # One episode is tried this often, and again if the run is resumed.
 
 
 @dataclass
 class Runner:
+    """Runs batches of episodes. An episode is cached by everything that can change its result."""
+
     suite: Suite
     store: Store
     log: EpisodeLog
@@ -33,7 +38,7 @@ class Runner:
     limits: Limits
     concurrency: int
     seed: int
-    prepare: Callable[[str], object] = lambda checkpoint: None  # so that it can be served
+    prepare: Callable[[str], object] = lambda checkpoint: None  # gets a checkpoint ready to serve
     swaps_weights: bool = False  # whether only one checkpoint can be served at a time
     on_episode: Callable[[int, int], None] = lambda done, total: None
     _outages: Counter[str] = field(default_factory=Counter)
@@ -57,13 +62,18 @@ class Runner:
     def run_interleaved(
         self, repeats: Mapping[Pairing, int], tasks: Sequence[Task], split: Split
     ) -> None:
-        """Run several pairings task by task, so that a bad minute falls on all of them alike."""
-        turns = deque((pairing, n) for pairing, times in repeats.items() for n in range(times))
+        """Run several pairings task by task, so that a provider's bad spell affects all alike."""
+        lineup = deque(
+            (pairing, repeat) for pairing, times in repeats.items() for repeat in range(times)
+        )
         harnesses = {pairing: self.store.harnesses[pairing.harness] for pairing in repeats}
         jobs = []
         for task in tasks:
-            jobs += [self._job(one, harnesses[one], task, split, n, None) for one, n in turns]
-            turns.rotate()  # No pairing always goes first.
+            jobs += [
+                self._job(pairing, harnesses[pairing], task, split, repeat, None)
+                for pairing, repeat in lineup
+            ]
+            lineup.rotate()  # No pairing always goes first.
         self._episodes(jobs)
 
     def _job(
@@ -91,11 +101,19 @@ class Runner:
         )
 
     def _episodes(self, jobs: list[Job]) -> list[Episode]:
-        stored = (self.log.get(job.id) for job in jobs)
-        found = {e.id: e for e in stored if e and not self._worth_retrying(e)}
-        if missing := [job for job in jobs if job.id not in found]:
-            found |= {episode.id: episode for episode in self._run_all(missing)}
-        return [found[job.id] for job in jobs]
+        stored = [episode for job in jobs if (episode := self.log.get(job.id))]
+        by_id = {episode.id: episode for episode in stored if not self._worth_retrying(episode)}
+        if retried := sum(episode.id not in by_id for episode in stored):
+            logger.info("Retrying %d episodes after an outage or a failed reset.", retried)
+        if missing := [job for job in jobs if job.id not in by_id]:
+            logger.debug(
+                "Running %d %s episodes; %d more are cached.",
+                len(missing),
+                missing[0].split,
+                len(jobs) - len(missing),
+            )
+            by_id |= {episode.id: episode for episode in self._run_all(missing)}
+        return [by_id[job.id] for job in jobs]
 
     def _worth_retrying(self, episode: Episode) -> bool:
         return episode.outcome in TRIED_AGAIN and self._outages[episode.id] < _OUTAGES_TO_GIVE_UP
@@ -105,7 +123,8 @@ class Runner:
             self._outages_in_a_row = 0
             return
         self._outages[episode.id] += 1
-        self._outages_in_a_row += self._outages[episode.id] == 1
+        if self._outages[episode.id] == 1:
+            self._outages_in_a_row += 1
         if self._outages_in_a_row >= _OUTAGES_TO_STOP:
             what = "model" if episode.outcome == "outage" else "environment"
             raise Stopped(f"The {what} keeps failing: {episode.feedback}", episode.outcome)
@@ -122,10 +141,27 @@ class Runner:
             last = now
             self.ledger.charge(Spend(episodes=1), lambda: self._commit(finished[-1]))
             self.on_episode(len(finished), len(jobs))
+            if episode.score is None:
+                logger.debug("Episode %s was left unscored: %s.", episode.id, episode.outcome)
             self._count_outages(episode)
+        _log_unscored(finished)
         return finished
 
     def _commit(self, episode: Episode) -> None:
         self.log.add(episode)
-        if episode.outcome != "outage":  # which is tried again, from where it had got to
+        # After an outage the cached calls stay, so that the retry does not pay for them again.
+        if episode.outcome != "outage":
             self.ledger.call_cache.discard(episode.id)
+
+
+def _log_unscored(batch: Sequence[Episode]) -> None:
+    """Log only the outcomes, since an error's text may quote a held-out task."""
+    outcomes = Counter(episode.outcome for episode in batch if episode.score is None)
+    if outcomes:
+        logger.info(
+            "%d of %d %s episodes were left unscored (%s).",
+            outcomes.total(),
+            len(batch),
+            batch[0].split,
+            ", ".join(f"{outcome}: {count}" for outcome, count in outcomes.items()),
+        )

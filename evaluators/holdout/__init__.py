@@ -1,1 +1,1 @@
-"""The frozen test, its controls and its verdict. The search cannot import this package."""
+"""Runs the frozen test and its controls, and gives the verdict. The search cannot import it."""

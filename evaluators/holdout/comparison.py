@@ -16,7 +16,7 @@ _LITTLE = 0.2  # of the gain
 
 @dataclass(frozen=True)
 class Compared:
-    """One task, with the results of the baseline, the best pairing and the best constant."""
+    """Holds one task's results for the baseline, the best pairing and the best constant answer."""
 
     group: str
     subset: str | None
@@ -36,6 +36,8 @@ def gain_on(tasks: Sequence[Compared]) -> Estimate:
 
 @dataclass(frozen=True)
 class Collapse:
+    """Describes the one answer that a winner gives to most tasks."""
+
     answer: str
     given: int
     wrong: int
@@ -65,6 +67,7 @@ def gains_by_doing_nothing(tasks: Sequence[Compared]) -> bool:
 
 
 def beats_the_constant(tasks: Sequence[Compared]) -> bool:
+    """Return whether the winner is significantly better than the best constant answer."""
     leads = [task.best.score - task.constant.score for task in tasks if task.constant]
     groups = [task.group for task in tasks if task.constant]
     return bool(leads) and difference_interval(leads, groups).low > 0
@@ -72,6 +75,8 @@ def beats_the_constant(tasks: Sequence[Compared]) -> bool:
 
 @dataclass(frozen=True)
 class SimulatedGain:
+    """Splits a gain between the simulated tasks and the others."""
+
     simulated: float
     other_tasks: int
     elsewhere: Estimate | None  # None if every task is simulated
@@ -95,7 +100,7 @@ def compare(
     best: Mapping[str, TaskResult],
     constant: Mapping[str, TaskResult],
 ) -> dict[str, Compared]:
-    """Pair up the tasks that both have a score for. Every mapping is keyed by task id."""
+    """Pair up the tasks that both pairings have a score for. Every mapping is keyed by task id."""
     return {
         task: Compared(*placing, baseline[task], best[task], constant.get(task))
         for task, placing in placings.items()

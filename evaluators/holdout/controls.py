@@ -21,51 +21,63 @@ _AT_ONCE = 8
 _MOST_HANGS = 4
 
 
-def _marks(suite: Suite, tasks: Sequence[Task], answers: Sequence[str]) -> list[TaskResult]:
+def _score_answers(suite: Suite, tasks: Sequence[Task], answers: Sequence[str]) -> list[TaskResult]:
     hangs = itertools.count(1)
 
-    def mark(at: int) -> tuple[int, TaskResult]:
+    def score(index: int) -> tuple[int, TaskResult]:
         try:
             with caching_calls("controls"):
-                grade = suite.grade(tasks[at], answers[at])
+                grade = suite.grade(tasks[index], answers[index])
         except SuiteError as error:
             if suite.needs_judge or (isinstance(error, SuiteHung) and next(hangs) > _MOST_HANGS):
                 raise
-            return at, TaskResult(
-                score=0.0
-            )  # it is compared on all of the tasks, so it cannot skip one
-        return at, TaskResult(score=grade.score, metrics=grade.metrics)
+            # A control is compared on all of the tasks, so it cannot skip one.
+            return index, TaskResult(score=0.0)
+        return index, TaskResult(score=grade.score, metrics=grade.metrics)
 
-    found = dict(as_finished(mark, range(len(tasks)), _AT_ONCE))
-    return [found[at] for at in range(len(tasks))]
+    results = dict(as_finished(score, range(len(tasks)), _AT_ONCE))
+    return [results[index] for index in range(len(tasks))]
 
 
 def best_constant(suite: Suite, train: Sequence[Task]) -> str:
-    """Among the commonest answers of train. Only a program is cheap enough to try several."""
+    """Return the best-scoring of train's most frequent answers.
+
+    Only a programmatic scorer is cheap enough to try several. With any other, this is the most
+    frequent answer.
+    """
     common = [answer for answer, _ in Counter(t.answer for t in train).most_common(_CANDIDATES)]
     tasks = [task for task in train if suite.verifier(task) == "program"][:_TRIAL_TASKS]
     if len(common) < 2 or not tasks:
         return next(iter(common), "")
-    return max(common, key=lambda a: fmean(m.score for m in _marks(suite, tasks, [a] * len(tasks))))
+
+    def mean_score(answer: str) -> float:
+        return fmean(result.score for result in _score_answers(suite, tasks, [answer] * len(tasks)))
+
+    return max(common, key=mean_score)
 
 
 def score_controls(
     suite: Suite, train: ExamplePool, tasks: Sequence[Task], constant: str | None = None
 ) -> Controls | None:
-    """None if the scorer keeps hanging, or a judge fails or cannot be paid."""
+    """Score a constant answer, and the answer of the nearest train task.
+
+    Return None if the scorer keeps hanging, or if a judge fails or cannot be paid for.
+    """
     groups = [task.group for task in tasks]
     try:
         constant = best_constant(suite, train.tasks) if constant is None else constant
-        marks = _marks(suite, tasks, [constant] * len(tasks))
+        results = _score_answers(suite, tasks, [constant] * len(tasks))
         nearest = [
-            n.answer for t in tasks for n in train.nearest(t.prompt, 1, outside_group=t.group)
+            neighbour.answer
+            for task in tasks
+            for neighbour in train.nearest(task.prompt, 1, outside_group=task.group)
         ]
-        copied = _marks(suite, tasks, nearest) if nearest else []
+        copied = _score_answers(suite, tasks, nearest) if nearest else []
     except (SuiteError, Outage, BudgetSpent):
         return None
     return Controls(
         constant_answer=constant,
-        constant=score_interval([mark.score for mark in marks], groups),
-        nearest=score_interval([mark.score for mark in copied], groups) if copied else None,
-        constant_marks={task.id: mark for task, mark in zip(tasks, marks, strict=True)},
+        constant=score_interval([result.score for result in results], groups),
+        nearest=score_interval([result.score for result in copied], groups) if copied else None,
+        constant_marks={task.id: result for task, result in zip(tasks, results, strict=True)},
     )

@@ -1,4 +1,7 @@
-"""What is measured after the verdict, as far as the budget goes, to say where a gain comes from."""
+"""Takes further measurements after the verdict, to show where a gain comes from.
+
+They use only what is left of the budget.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -19,13 +22,15 @@ _HALVES: dict[Part, Part] = {"harness": "checkpoint", "checkpoint": "harness"}
 
 
 def episode_cost(runner: Runner, pairing: Pairing) -> Spend:
-    """Of a hundred episodes, going by those on dev."""
+    """Estimate the cost of a hundred episodes from the pairing's episodes on dev."""
     seen = runner.log.of(pairing, "dev")
     return sum((episode.cost for episode in seen), Spend()) * (100 / max(len(seen), 1))
 
 
 @dataclass
 class FollowUp:
+    """Measures off-task damage, majority voting, and how well the winner's parts transfer."""
+
     runner: Runner
     gateway: Gateway
     tasks: Sequence[Task]
@@ -33,25 +38,25 @@ class FollowUp:
     winner: Attempt
 
     def _affordable(self, hundred: Spend, episodes_a_task: int, paid: int) -> Sequence[Task]:
-        """The test is in random order, so its first part is a fair sample. `paid` of the episodes
-        have been run already."""
-        each = hundred.changed(episodes=100) * episodes_a_task
-        most = paid / episodes_a_task + min(
-            (
-                100 * left / price
-                for unit, left in self.runner.ledger.left().items()
-                if (price := getattr(each, unit))
-            ),
-            default=len(self.tasks),
-        )
+        """Return the longest prefix of the test that can be paid for, or none if it is too short.
+
+        The test is in random order, so a prefix is a fair sample. `hundred` is the cost of a
+        hundred episodes, and `paid` is the number of episodes that have already been run.
+        """
+        hundred_tasks = hundred.changed(episodes=100) * episodes_a_task
+        limits = []
+        for unit, left in self.runner.ledger.left().items():
+            if price := getattr(hundred_tasks, unit):
+                limits.append(100 * left / price)
+        most = paid / episodes_a_task + min(limits, default=len(self.tasks))
         return self.tasks[: int(most)] if most >= min(_FEWEST_TASKS, len(self.tasks)) else []
 
     def _scores(self, pairing: Pairing, tasks: Sequence[Task]) -> list[float | None]:
-        marks = self.runner.log.task_results(pairing, "test")
-        if unmarked := [task for task in tasks if task.id not in marks]:
-            self.runner.run(pairing, unmarked, "test")
-            marks = self.runner.log.task_results(pairing, "test")
-        return [marks[task.id].score if task.id in marks else None for task in tasks]
+        results = self.runner.log.task_results(pairing, "test")
+        if missing := [task for task in tasks if task.id not in results]:
+            self.runner.run(pairing, missing, "test")
+            results = self.runner.log.task_results(pairing, "test")
+        return [results[task.id].score if task.id in results else None for task in tasks]
 
     def _gain(
         self, ours: Sequence[float | None], theirs: Sequence[float | None]
@@ -65,6 +70,7 @@ class FollowUp:
         return (len(rows), difference_interval(gaps, groups)) if rows else None
 
     def voting(self) -> Voting | None:
+        """Compare the winner with the seed's majority vote, at about the same cost in tokens."""
         seed = self.baseline.child
         votes = votes_for(self.baseline, self.winner, self.runner.suite.scores_state)
         if votes == 1:
@@ -75,8 +81,8 @@ class FollowUp:
         usual = self.runner.run(seed, tasks, "test")
         sampled = self.runner.run(seed, tasks, "test", range(1, votes), TEMPERATURE)
         ballots: list[list[Episode]] = [
-            [first, *sampled[at * (votes - 1) : (at + 1) * (votes - 1)]]
-            for at, first in enumerate(usual)
+            [first, *sampled[index * (votes - 1) : (index + 1) * (votes - 1)]]
+            for index, first in enumerate(usual)
         ]
         scores = [majority_score(ballot) for ballot in ballots]
         if (lead := self._gain(self._scores(self.winner.child, tasks), scores)) is None:
@@ -86,21 +92,30 @@ class FollowUp:
         return Voting(votes=votes, n=lead[0], score=score, winner_gain=lead[1])
 
     def _moves(self) -> Iterator[tuple[Part, Pairing, Pairing]]:
-        """Each half of the winner beside another partner, and the baseline's half in its place."""
+        """Yield each changed part of the winner, with two pairings that test it on a new partner.
+
+        The first pairing has the winner's part, and the second has the baseline's in its place.
+        """
         start, best = self.baseline.child, self.winner.child
         attempts = self.runner.store.attempts.all()
-        able = (
+        scored = (
             a for a in attempts if a.dev_n and a.outcome in ("scored", "improved", "not_improved")
         )
-        others = [a.child for a in sorted(able, key=lambda a: -(a.dev_score or 0.0))]
-        for partners in ([start], others):  # the first are among the four cells, and cost nothing
-            for part, rest in _HALVES.items():
-                known = {getattr(best, rest), *[getattr(start, rest)] * (partners is others)}
-                fresh = [getattr(p, rest) for p in partners if getattr(p, rest) not in known]
+        others = [a.child for a in sorted(scored, key=lambda a: -(a.dev_score or 0.0))]
+        # The baseline as partner comes first: those pairings are in the four cells, and are free.
+        for partners in ([start], others):
+            for part, other_part in _HALVES.items():
+                known = {getattr(best, other_part)}
+                if partners is others:
+                    known.add(getattr(start, other_part))
+                candidates = [getattr(partner, other_part) for partner in partners]
+                fresh = [candidate for candidate in candidates if candidate not in known]
                 if fresh and getattr(best, part) != getattr(start, part):
-                    yield part, best.changed(**{rest: fresh[0]}), start.changed(**{rest: fresh[0]})
+                    swap = {other_part: fresh[0]}
+                    yield part, best.changed(**swap), start.changed(**swap)
 
     def transfers(self, known: Sequence[Pairing]) -> Iterator[Transfer]:
+        """Yield what the winner's harness or checkpoint gains with another partner."""
         cells = four_pairings(self.baseline.child, self.winner.child).values()
         for part, moved, control in self._moves():
             if moved in known:
@@ -108,21 +123,23 @@ class FollowUp:
             tasks = self.tasks
             if moved not in cells:
                 paid = sum(
-                    len(self.runner.log.task_results(one, "test")) for one in (moved, control)
+                    len(self.runner.log.task_results(pairing, "test"))
+                    for pairing in (moved, control)
                 )
                 tasks = self._affordable(episode_cost(self.runner, self.winner.child), 2, paid)
             if gain := self._gain(self._scores(moved, tasks), self._scores(control, tasks)):
                 yield Transfer(part=part, pairing=moved, n=gain[0], gain=gain[1])
 
-    def measure(self, found: FollowUps) -> FollowUps:
-        """Adds what an outage or the budget kept an earlier try from finding."""
+    def measure(self, results: FollowUps) -> FollowUps:
+        """Add the measurements that are missing, perhaps because of an outage or the budget."""
         checkpoints = self.baseline.child.checkpoint, self.winner.child.checkpoint
-        if len(set(checkpoints)) > 1 and not found.off_task:
+        if len(set(checkpoints)) > 1 and not results.off_task:
             with contextlib.suppress(BudgetSpent):
-                found = found.changed(off_task=compare_off_task(self.gateway, *checkpoints))
+                results = results.changed(off_task=compare_off_task(self.gateway, *checkpoints))
         with contextlib.suppress(BudgetSpent):
-            found = found.changed(voting=found.voting or self.voting())
-        with contextlib.suppress(BudgetSpent, AttemptFailed):  # a merge may not be made again
-            for transfer in self.transfers([known.pairing for known in found.transfer]):
-                found = found.changed(transfer=[*found.transfer, transfer])
-        return found
+            results = results.changed(voting=results.voting or self.voting())
+        # A merged checkpoint may fail to rebuild.
+        with contextlib.suppress(BudgetSpent, AttemptFailed):
+            for transfer in self.transfers([known.pairing for known in results.transfer]):
+                results = results.changed(transfer=[*results.transfer, transfer])
+        return results

@@ -1,5 +1,10 @@
-"""The frozen test: opened only for a winner already fixed on dev, and always on the record."""
+"""Runs the frozen test, only for a winner already chosen on dev, and records every opening.
 
+The test has four cells: the baseline's and the winner's harness, each with the baseline's and the
+winner's checkpoint.
+"""
+
+import logging
 from collections.abc import Collection, Sequence
 
 from archive.episodes import Task
@@ -12,8 +17,12 @@ from evaluators.holdout.follow_ups import FollowUp, episode_cost
 from evaluators.holdout.verdict import Referee
 from model_ops.gateway.gateway import Gateway
 
+logger = logging.getLogger(__name__)
+
 
 class FrozenTest:
+    """Holds the test tasks, which nothing else may run."""
+
     def __init__(
         self,
         runner: Runner,
@@ -22,7 +31,7 @@ class FrozenTest:
         tasks: Sequence[Task],
         leaked: Collection[str] = (),
     ) -> None:
-        """`leaked` holds the ids of the tasks that the winner may have had sight of."""
+        """Take the test tasks, and in `leaked` the ids of those that the winner may have seen."""
         self._runner, self._train, self._tasks = runner, train, list(tasks)
         self._gateway = gateway
         self._referee = Referee(runner.suite, runner.log, train.tasks, self._tasks, leaked)
@@ -35,12 +44,14 @@ class FrozenTest:
         opened_elsewhere: bool = False,
         at_any_cost: bool = False,
     ) -> Opening:
-        """Asking again about the same winner continues, or returns, the same opening.
+        """Score the baseline and the winner on the test, and return the stored opening.
 
-        `at_any_cost` frees the four cells from the budget, but not their repeats or follow-ups.
+        Asking again about the same winner resumes or returns the same opening. `at_any_cost` frees
+        the four cells from the budget, but not their repeats or follow-ups.
         """
         openings, ledger = self._runner.store.openings, self._runner.ledger
-        earlier, lifted = openings.all(), list(ledger.caps) * at_any_cost
+        earlier = openings.all()
+        lifted = list(ledger.caps) if at_any_cost else []
         opening = earlier[-1] if earlier else None
         if opening is None or (opening.baseline, opening.winner) != (baseline.id, winner.id):
             cells = set(four_pairings(baseline.child, winner.child).values())
@@ -56,26 +67,38 @@ class FrozenTest:
             )
             openings.put(str(opening.number), opening)
         if opening.result is None:
+            logger.info(
+                "Opening the frozen test (opening %d): winner %s against baseline %s, on %d tasks.",
+                opening.number,
+                winner.id,
+                baseline.id,
+                len(self._tasks),
+            )
             self._runner.log.add_tasks("test", self._tasks)
             with ledger.lifting(*lifted):
                 self._play(baseline.child, winner.child, opening.repeated)
                 result = self._referee.result(baseline.child, winner.child, self._controls)
-            openings.put(str(opening.number), opening := opening.changed(result=result))
+            opening = opening.changed(result=result)
+            openings.put(str(opening.number), opening)
+            logger.info("Scored the frozen test on %d of %d tasks.", result.n, len(self._tasks))
         follow_up = FollowUp(self._runner, self._gateway, self._tasks, baseline, winner)
         opening = opening.changed(follow_ups=follow_up.measure(opening.follow_ups or FollowUps()))
         openings.put(str(opening.number), opening)
         return opening
 
     def _worth_repeating(self, baseline: Attempt, winner: Attempt) -> list[str]:
-        """The harnesses that sample, if a second go can be paid for. Dev alone decides it."""
+        """Return the harnesses to run twice: those that sample, if the budget allows.
+
+        This uses only dev results, so that the test's own cannot influence it.
+        """
         attempts = {attempt.child.harness: attempt for attempt in (baseline, winner)}
         cost = Spend()
         for cell in set(four_pairings(baseline.child, winner.child).values()):
-            like = attempts[cell.harness]
-            hundred = episode_cost(self._runner, like.child).changed(episodes=100)
-            cost += hundred * ((1 + like.samples) * len(self._tasks)) * (1 / 100)
+            attempt = attempts[cell.harness]
+            hundred = episode_cost(self._runner, attempt.child).changed(episodes=100)
+            cost += hundred * ((1 + attempt.samples) * len(self._tasks)) * (1 / 100)
         affordable = self._runner.ledger.affords(cost.changed(tokens=round(1.1 * cost.tokens)))
-        return [harness for harness, like in attempts.items() if like.samples and affordable]
+        return [harness for harness, attempt in attempts.items() if attempt.samples and affordable]
 
     def _play(self, baseline: Pairing, winner: Pairing, repeated: list[str]) -> None:
         cells = four_pairings(baseline, winner).values()
@@ -83,8 +106,8 @@ class FrozenTest:
         if not self._runner.swaps_weights or baseline.checkpoint == winner.checkpoint:
             self._runner.run_interleaved(repeats, self._tasks, "test")
             return
-        # Loading weights for every task would cost more than the test. So the checkpoints take
-        # turns in the order ABBA, which gives each an early and a late part for one more load.
+        # Loading weights for every task would cost more than the test. So the checkpoints run in
+        # the order ABBA, which gives each an early and a late part for one more load.
         half = len(self._tasks) // 2
         for checkpoint, tasks in (
             (winner.checkpoint, self._tasks[:half]),

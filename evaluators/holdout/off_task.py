@@ -1,4 +1,4 @@
-"""A few model-written general questions, to notice a checkpoint that training has damaged."""
+"""Asks a few model-written general questions, to notice a checkpoint that training has damaged."""
 
 import contextlib
 from collections import ChainMap
@@ -14,7 +14,7 @@ from model_ops.jobs import ChatRequest
 from model_ops.process.worker import RequestRefused
 
 _MOST_TOKENS = 24
-# Each with the words that a right answer may hold. Changing them changes what reports compare.
+# Each question has the words that count as right. Changing them changes what reports compare.
 _QUESTIONS = (
     ("What is the capital of France?", "paris"),
     ("What is the capital of Japan?", "tokyo"),
@@ -60,15 +60,15 @@ _QUESTIONS = (
 
 
 def _scores(gateway: Gateway, checkpoint: str) -> dict[int, float]:
-    """By question, for those that it could be asked."""
+    """Return the checkpoint's score by question number, leaving out the calls that failed."""
 
-    def ask(at: int) -> dict[int, float]:
-        question, accepted = _QUESTIONS[at]
+    def ask(number: int) -> dict[int, float]:
+        question, accepted = _QUESTIONS[number]
         messages = [{"role": "user", "content": f"{question} Answer briefly."}]
         request = ChatRequest(messages=messages, max_tokens=_MOST_TOKENS, temperature=0)
         with caching_calls("off task"), contextlib.suppress(Outage, RequestRefused):
-            said = words(gateway.complete(checkpoint, request).text)
-            return {at: float(bool(set(said) & set(accepted.split())))}
+            reply_words = words(gateway.complete(checkpoint, request).text)
+            return {number: float(bool(set(reply_words) & set(accepted.split())))}
         return {}
 
     return dict(ChainMap(*as_finished(ask, range(len(_QUESTIONS)), len(_QUESTIONS))))
@@ -80,7 +80,7 @@ def compare_off_task(gateway: Gateway, base: str, trained: str) -> OffTask | Non
         return None
     return OffTask(
         n=len(both),
-        base=fmean(before[at] for at in both),
-        winner=fmean(after[at] for at in both),
-        change=difference_interval([after[at] - before[at] for at in both], both),
+        base=fmean(before[number] for number in both),
+        winner=fmean(after[number] for number in both),
+        change=difference_interval([after[number] - before[number] for number in both], both),
     )

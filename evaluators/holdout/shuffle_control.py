@@ -1,4 +1,4 @@
-"""A permutation test of whether a pairing's answers depend on the task.
+"""Tests whether a pairing's answers depend on the task, with a permutation test.
 
 Each answer is scored against another task. A pairing that gives one answer, guesses, or lists every
 label scores as well that way as it did on the test. One that reads its input does not.
@@ -14,7 +14,7 @@ from archive.episodes import Task
 from evaluators.stats import difference_interval
 from evaluators.suite import Suite, SuiteError, SuiteHung
 
-_SHUFFLES, _MOST_UNBEATEN = 99, 2  # which chance passes three times in a hundred
+_SHUFFLES, _MOST_UNBEATEN = 99, 2  # Chance passes this test three times in a hundred.
 _AT_ONCE = 8
 
 

@@ -31,11 +31,13 @@ def _references_differ(tasks: Sequence[Task]) -> bool:
 
 @dataclass(frozen=True)
 class Referee:
+    """Computes the test's result, and lists the reasons to distrust a gain."""
+
     suite: Suite
     log: EpisodeLog
     train: Sequence[Task]
     test: Sequence[Task]
-    leaked: Collection[str]  # ids of the test tasks that the winner may have had sight of
+    leaked: Collection[str]  # ids of the test tasks that the winner may have seen
 
     def result(
         self,
@@ -45,33 +47,40 @@ class Referee:
     ) -> FourCells:
         """Compare the four cells on the tasks that all of them have a score for."""
         pairings = four_pairings(baseline, winner)
-        marks = {
+        results = {
             pairing: self.log.task_results(pairing, "test") for pairing in set(pairings.values())
         }
-        tasks = [task for task in self.test if all(task.id in one for one in marks.values())]
+        tasks = [
+            task for task in self.test if all(task.id in scored for scored in results.values())
+        ]
         if not tasks:
             raise Stopped("No test task could be scored in all four cells. Check the scorer.")
         groups = [task.group for task in tasks]
-        scores = {cell: [marks[one][t.id].score for t in tasks] for cell, one in pairings.items()}
+        scores = {
+            cell: [results[pairing][task.id].score for task in tasks]
+            for cell, pairing in pairings.items()
+        }
         rows = list(zip(*scores.values(), strict=True))
         gains = [both - base for base, _, _, both in rows]
         interactions = [both - model - harness + base for base, model, harness, both in rows]
-        # Where cells are one and the same pairing, their difference is zero by definition.
+        # Where two cells are the same pairing, their difference is zero by definition.
         differ = baseline != winner
         result = FourCells(
             n=len(tasks),
             unscored=len(self.test) - len(tasks),
             cells=Cells(**{cell: score_interval(scores[cell], groups) for cell in scores}),
             gain=difference_interval(gains, groups) if differ else _ZERO,
-            worst_gain=self._worst_gain(marks[baseline], marks[winner]) if differ else _ZERO,
-            interaction=difference_interval(interactions, groups, 2) if len(marks) == 4 else _ZERO,
+            worst_gain=self._worst_gain(results[baseline], results[winner]) if differ else _ZERO,
+            interaction=difference_interval(interactions, groups, 2)
+            if len(results) == 4
+            else _ZERO,
             controls=score_controls(tasks),
         )
         if result.gain.low <= 0:
             return result
         placings = {task.id: (task.group, task.subset, task.environment) for task in tasks}
         constant = result.controls.constant_marks if result.controls else {}
-        compared = compare(placings, marks[baseline], marks[winner], constant)
+        compared = compare(placings, results[baseline], results[winner], constant)
         return result.changed(objections=self._objections(result, winner, compared))
 
     def _worst_gain(
@@ -98,7 +107,7 @@ class Referee:
             objections.append(blind)
         if gain_only_in_simulation(tasks):
             objections.append("only_in_simulation")
-        unseen = [one for task, one in compared.items() if task not in self.leaked]
+        unseen = [comparison for task, comparison in compared.items() if task not in self.leaked]
         if not unseen or gain_on(unseen).low <= 0:
             objections.append("leaked_tasks")
         return objections

@@ -1,4 +1,4 @@
-"""Confines the calling process, for good, with Landlock, seccomp and resource limits.
+"""Confines the calling process, irreversibly, with Landlock, seccomp and resource limits.
 
 Afterwards it can read Python's and the system's libraries, read and write its scratch folder,
 start threads, and use the descriptors that it holds. It cannot open a socket, start a program,
@@ -40,7 +40,7 @@ _ALLOWED_IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)  # isatty, bl
 
 
 def missing_isolation() -> str | None:
-    """Why this system cannot confine a process, or None if it can."""
+    """Return why this system cannot confine a process, or None if it can."""
     if sys.platform != "linux":
         return "it needs Linux"
     try:
@@ -92,7 +92,7 @@ def isolate(scratch: str, readable: list[str]) -> None:
 
 
 def isolate_template(scratch: str, readable: list[str]) -> None:
-    """It sees no more than an episode does, but can still start and end them."""
+    """Confine the template process to an episode's files, but let it start and end episodes."""
     import pyseccomp as seccomp
     from landlock import FSAccess
 
@@ -121,7 +121,7 @@ def _system_call_filter() -> Any:
     calls.add_rule(seccomp.ALLOW, "prlimit64", *only_reading)
     for request in _ALLOWED_IOCTLS:
         calls.add_rule(seccomp.ALLOW, "ioctl", seccomp.Arg(1, seccomp.EQ, request))
-    # Not F_SETOWN, with which a descriptor would send signals to another process.
+    # F_SETOWN is left out, since it would let a descriptor send signals to another process.
     for command in (*range(_F_SETOWN), 1030):  # 1030 is F_DUPFD_CLOEXEC
         calls.add_rule(seccomp.ALLOW, "fcntl", seccomp.Arg(1, seccomp.EQ, command))
     return calls

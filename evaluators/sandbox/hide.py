@@ -1,8 +1,10 @@
-"""Runs a program that can reach every file but some. For coding agents, which need their own
-settings, tools and network, and so cannot have an episode's sandbox.
+"""Runs a program that can reach every file except some hidden ones.
 
-Landlock can only allow, so each entry beside the way down to a hidden path is allowed by name.
-It follows that the program cannot make or remove entries in the folders on that way.
+This is for coding agents, which need their own settings, tools and network, and so cannot use an
+episode's sandbox.
+
+Landlock can only allow, so every sibling of a hidden path or of its ancestors is allowed by name.
+As a result, the program cannot create or remove entries in those ancestor folders.
 """
 
 import contextlib
@@ -20,7 +22,7 @@ _INSPECTING = (17, 19, 21, 38)  # CAP_SYS_RAWIO, CAP_SYS_PTRACE, CAP_SYS_ADMIN a
 def hiding(
     hidden: Sequence[Path], kept: Sequence[Path], command: Sequence[str], list_file: Path
 ) -> list[str]:
-    """Return the command, started through this file. What is kept is in reach even if hidden.
+    """Wrap the command so that it cannot reach `hidden`, except for the paths in `kept`.
 
     The paths are written to `list_file`, since there may be too many for a command line.
     """
@@ -29,17 +31,17 @@ def hiding(
     return [sys.executable, "-P", __file__, str(list_file), *command]
 
 
-def _beside(hidden: set[Path]) -> Iterator[Path]:
+def _siblings(hidden: set[Path]) -> Iterator[Path]:
     outermost = [path for path in hidden if hidden.isdisjoint(path.parents)]
-    ways = {folder for path in outermost for folder in path.parents} | {Path("/")}
+    ancestors = {folder for path in outermost for folder in path.parents} | {Path("/")}
     # A rule is attached to the file, not to its name, so a second name would give it away.
     secret = {(stat.st_dev, stat.st_ino) for stat in (path.stat() for path in hidden)}
-    for folder in ways:
+    for folder in ancestors:
         with contextlib.suppress(PermissionError):
             for entry in folder.iterdir():
                 with contextlib.suppress(OSError):
                     stat = entry.lstat()
-                    named = entry in ways or (stat.st_dev, stat.st_ino) in secret
+                    named = entry in ancestors or (stat.st_dev, stat.st_ino) in secret
                     if not named and not entry.is_symlink():
                         yield entry
 
@@ -68,7 +70,7 @@ def main() -> None:
     hidden, kept = ({Path(path) for path in filter(os.path.exists, group)} for group in groups)
     files = Ruleset()
     files.allow("/", rules=FSAccess.READ_DIR)
-    for path in (*_beside(hidden), *kept):
+    for path in (*_siblings(hidden), *kept):
         with contextlib.suppress(OSError):  # it has gone, or is of a kind that takes no rule
             files.allow(path, rules=None if path.is_dir() else FSAccess.all_file())
     files.apply()

@@ -1,4 +1,4 @@
-"""The installed packages that harnesses import."""
+"""Finds and preloads the installed packages that harnesses import."""
 
 import ast
 import contextlib
@@ -22,34 +22,40 @@ def _imports(source: str) -> Iterator[str]:
 
 
 def imported_by(harnesses: Iterable[Harness]) -> list[str]:
-    """Modules that are neither the standard library's nor the harness's own."""
+    """Return the imported modules that are not the standard library's, coevo's or a harness's."""
     modules: set[str] = set()
     for harness in harnesses:
         sources = {name: text for name, text in harness.files.items() if name.endswith(".py")}
         own = {part.removesuffix(".py") for name in sources for part in PurePosixPath(name).parts}
         others = own.union(sys.stdlib_module_names, OURS)
-        found = (module for source in sources.values() for module in _imports(source))
-        modules.update(module for module in found if module.partition(".")[0] not in others)
+        imported = (module for source in sources.values() for module in _imports(source))
+        modules.update(module for module in imported if module.partition(".")[0] not in others)
     return sorted(modules)
 
 
 def locations(modules: list[str], hidden: list[Path]) -> list[str]:
-    """Where they are, which for an editable install is outside site-packages. A package that has
-    the data or the run in its folder is left out."""
-    found: list[str] = []
+    """Return the paths of the modules, which for an editable install are outside site-packages.
+
+    A package whose folder contains a hidden path, such as the data or the run, is left out.
+    """
+    places: list[str] = []
     for package in {module.partition(".")[0] for module in modules}:
-        if spec := importlib.util.find_spec(package):
-            found += spec.submodule_search_locations or [spec.origin or ""] * spec.has_location
+        spec = importlib.util.find_spec(package)
+        if spec and spec.submodule_search_locations:
+            places += spec.submodule_search_locations
+        elif spec and spec.has_location:
+            places.append(spec.origin or "")
     return [
         place
-        for place in found
+        for place in places
         if Path(place).exists()
         if not any(path.is_relative_to(Path(place).resolve()) for path in hidden)
     ]
 
 
 def preload(modules: list[str]) -> None:
-    """An agent framework takes seconds to import, which every episode would pay again."""
+    """Import the modules once, since an agent framework would cost every episode seconds."""
     for module in modules:
-        with contextlib.suppress(Exception, SystemExit):  # the episode that imports it will say
+        # The episode that imports it will report the error.
+        with contextlib.suppress(Exception, SystemExit):
             importlib.import_module(module)

@@ -1,7 +1,11 @@
-"""The engine's end of the sandbox: one channel to a fresh process for each episode."""
+"""Manages the sandbox from the engine's side, with a channel to a fresh process for each episode.
+
+The processes are forked from a warm template process (see `template.py`).
+"""
 
 import contextlib
 import json
+import logging
 import os
 import shutil
 import socket
@@ -20,11 +24,13 @@ from archive.errors import Stopped
 from evaluators.sandbox.usage import Usage
 from model_ops.process.channel import Channel, start_module
 
+logger = logging.getLogger(__name__)
+
 ORDER = struct.Struct("!q")  # 0 with a descriptor: start an episode; a process id: end that one
 _LARGEST_MESSAGE = 16 << 20
 _START_S = 120
 _WATCH_S = 0.2
-_LEAST_ROOM = 1 << 20
+_LEAST_FREE_BYTES = 1 << 20
 _INHERITED = ("TMPDIR", "LD_LIBRARY_PATH")
 _ENVIRONMENT = {
     "OPENAI_API_KEY": "sandbox",
@@ -40,17 +46,21 @@ _ENVIRONMENT = {
 
 
 class SandboxLost(Exception):
-    """The template died and took the episode with it, which is no fault of that harness."""
+    """Signals that the template died during an episode, which is not the harness's fault."""
 
 
 class Process(Protocol):
-    excess: str | None  # what it was ended for
+    """Runs one episode's harness, on this machine or another."""
+
+    excess: str | None  # the limit that it was ended for exceeding, if any
 
     def exchange(self, message: Any, timeout_s: float, check: Check) -> Any:
-        """Its next message. Raises as `Channel.receive` does."""
+        """Send a message and return the process's next one. Raises as `Channel.receive` does."""
 
 
 class Sandboxes(Protocol):
+    """Provides a fresh, confined process for each episode."""
+
     log: Path
 
     def episode(self) -> contextlib.AbstractContextManager[Process]: ...
@@ -60,6 +70,8 @@ class Sandboxes(Protocol):
 
 @dataclass(eq=False)
 class Confined:
+    """Represents an episode's process on this machine."""
+
     channel: Channel
     usage: Usage
     end: Callable[[], bool]
@@ -104,10 +116,12 @@ class _Template:
 
 
 class Sandbox:
+    """Runs episodes on this machine, and ends any that exceeds its resource limits."""
+
     def __init__(
         self, memory_mb: int, log: Path, modules: Sequence[str] = (), hidden: Sequence[Path] = ()
     ) -> None:
-        """The modules are imported ahead of time, unless one of the hidden paths is among them."""
+        """Start the template. It preloads the modules, except any that holds a hidden path."""
         preloading = json.dumps([list(modules), [str(path) for path in hidden]])
         self.log, self._memory_mb = log, memory_mb
         self._start = partial(_Template, log, str(memory_mb), preloading)
@@ -120,6 +134,7 @@ class Sandbox:
         while not self._closed.wait(_WATCH_S):
             for process in self._running.copy():
                 if not process.excess and (excess := process.usage.excess()):
+                    logger.debug("Ending an episode's process for %s.", excess)
                     process.excess = excess
                     process.end()
 
@@ -128,13 +143,14 @@ class Sandbox:
             if self._closed.is_set():
                 raise Stopped("the run is shutting down")
             if not self._template.alive:
+                logger.info("Restarting the sandbox, whose template died. See %s.", self.log)
                 self._template.close()
                 self._template = self._start()
             return self._template
 
     @contextlib.contextmanager
     def episode(self) -> Iterator[Confined]:
-        """The process is already confined, and is killed on leaving."""
+        """Yield a process that is already confined, and kill it on leaving."""
         template, (ours, theirs) = self._living_template(), socket.socketpair()
         with ours:
             channel = Channel(ours, _LARGEST_MESSAGE)
@@ -146,16 +162,17 @@ class Sandbox:
                 template.alive = False
                 raise SandboxLost from error
             usage = Usage(pid, template.root / str(pid), self._memory_mb)
-            self._running.add(process := Confined(channel, usage, partial(template.order, pid)))
+            process = Confined(channel, usage, partial(template.order, pid))
+            self._running.add(process)
             try:
                 yield process
             finally:
                 self._running.discard(process)
-                heard = process.end()
-        if not heard:
+                template_alive = process.end()
+        if not template_alive:
             raise SandboxLost
-        # With no room for its files, a sound harness crashes too.
-        if not process.excess and shutil.disk_usage(template.root.parent).free < _LEAST_ROOM:
+        # On a full disk even a correct harness crashes, so its result cannot be trusted.
+        if not process.excess and shutil.disk_usage(template.root.parent).free < _LEAST_FREE_BYTES:
             raise Stopped(f"{template.root.parent} is full. Make room, or set TMPDIR.", "disk_full")
 
     def close(self) -> None:

@@ -1,8 +1,9 @@
-"""Sandboxes on the nodes of a Ray cluster. The broker, the scorer and the store stay behind."""
+"""Runs sandboxes on the nodes of a Ray cluster. The broker, scorer and store stay in the engine."""
 
 import contextlib
 import itertools
 import json
+import logging
 import shutil
 import threading
 import time
@@ -21,13 +22,15 @@ from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.pool import Confined, Sandbox, SandboxLost
 from model_ops.cluster.connection import CALLS_AT_ONCE, LOST, node_scratch, nodes, quarter, result
 
-_CENSUS_S = 5
-_WAITING_S = 180  # for any node at all
+logger = logging.getLogger(__name__)
+
+_REFRESH_NODES_S = 5
+_WAITING_S = 180  # how long to wait for a first usable node
 _FAULTS = (TimeoutError, EOFError, OSError, RecursionError, ValueError)
 
 
 class EpisodeNode:
-    """The actor. What a harness sends leaves it only as JSON."""
+    """Runs one node's sandbox as a Ray actor. A harness's messages leave it only as JSON."""
 
     def __init__(self, memory_mb: int, modules: Sequence[str], hidden: Sequence[Path]) -> None:
         self._folder = node_scratch()
@@ -82,7 +85,10 @@ class _Remote:
 
 
 def _answer(reference: Any, check: Check) -> Any:
-    """Only the node times a harness out, so that its own silence is never the harness's fault."""
+    """Wait for a node's reply, with no timeout of its own.
+
+    Only the node times a harness out, so a silent node is never counted as the harness's fault.
+    """
     try:
         return result(reference, check)
     except (*LOST, ray.exceptions.RayTaskError) as error:
@@ -90,6 +96,8 @@ def _answer(reference: Any, check: Check) -> Any:
 
 
 class RaySandbox:
+    """Sends each episode to the least busy node of the cluster."""
+
     def __init__(
         self,
         log: Path,
@@ -127,8 +135,8 @@ class RaySandbox:
         host.starting = None
 
     def _ready_hosts(self) -> list[_Host]:
-        """Nodes that join are taken into use, and none is waited for while another is ready."""
-        if active_time() > self._counted_at + _CENSUS_S:
+        """Return the ready hosts, and start one on each new node without waiting for it."""
+        if active_time() > self._counted_at + _REFRESH_NODES_S:
             self._counted_at = active_time()
             self._hosts = {n: self._hosts.get(n) or self._start(n, c) for n, c in nodes().items()}
         for host in list(self._hosts.values()):
@@ -150,6 +158,7 @@ class RaySandbox:
 
     def _drop(self, host: _Host, error: SandboxLost) -> None:
         if host in self._hosts.values():
+            logger.info("Dropping a cluster node's sandbox, which was lost. See %s.", self.log)
             self._hosts = {node: other for node, other in self._hosts.items() if other is not host}
             ray.kill(host.actor)
             with self.log.open("a") as log:

@@ -1,4 +1,4 @@
-"""The warm process from which episodes are forked. It never sees a task, a harness or a key."""
+"""Runs the warm process from which episodes are forked. It never sees a task, harness or key."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,7 @@ def _asking(channel: Channel) -> proxies.Ask:
 
 
 def _warm_client() -> openai.OpenAI:
-    """The client imports and builds most of itself at its first call, so make that call here."""
+    """Make one dummy call, because the client imports and builds most of itself on its first."""
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": ""}}
     usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
     client = openai.OpenAI(max_retries=0)
@@ -49,8 +49,8 @@ def _warm_client() -> openai.OpenAI:
     return client
 
 
-def _forget_namesakes(files: dict[str, str]) -> None:
-    """The harness's own modules come before any that this process happens to have loaded."""
+def _unload_shadowed_modules(files: dict[str, str]) -> None:
+    """Unload the modules that share a name with the harness's own, so that its own are imported."""
     own = {name.removesuffix("/__init__.py").removesuffix(".py") for name in files}
     shadowed = own.union(packages.OURS) - sys.stdlib_module_names
     for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
@@ -61,7 +61,7 @@ def _call_harness(job: dict[str, Any], client: openai.OpenAI, ask: proxies.Ask) 
     for name, text in job["files"].items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(text.encode())
-    _forget_namesakes(job["files"])
+    _unload_shadowed_modules(job["files"])
     sys.path.insert(0, str(Path.cwd()))
     random.seed(job["seed"])
     task, tools = proxies.Task(job["prompt"], job["inputs"]), proxies.Tools(job["schemas"], ask)
@@ -105,7 +105,7 @@ def _episode(
 
 
 def _clear(root: str, name: str) -> None:
-    """Without recursion or long paths, however deep a harness has nested its folders."""
+    """Remove a scratch folder without recursion or long paths, however deeply it is nested."""
     os.chdir(root)
     below: list[list[str]] = [[name]]
     while below[0]:
@@ -149,7 +149,7 @@ def _prepare(root: str) -> list[str] | None:
         return None
     modules, hidden = json.loads(sys.argv[4])
     readable = confine.readable_folders() + packages.locations(modules, [*map(Path, hidden)])
-    # First, because a package may read a `.env` or call home as it is imported.
+    # Confine first, because a package may read a `.env` or use the network as it is imported.
     confine.isolate_template(root, readable)
     os.chdir(root)
     packages.preload(modules)

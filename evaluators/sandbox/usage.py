@@ -1,4 +1,4 @@
-"""Looks at a running episode for what resource limits cannot bound without root."""
+"""Watches a running episode's use of the resources that cannot be limited without root."""
 
 import contextlib
 import errno
@@ -13,7 +13,7 @@ _MOST_THREADS = 256
 
 
 def _unnamed_bytes(pid: int) -> int:
-    """In files that it has removed and still holds open."""
+    """Return the size of the files that the process has deleted but still holds open."""
     total = 0
     with contextlib.suppress(OSError):
         for descriptor in Path(f"/proc/{pid}/fd").iterdir():
@@ -29,11 +29,13 @@ def _disk_excess(pid: int, scratch: Path) -> str | None:
         try:
             with os.scandir(folders.pop()) as entries:
                 for entry in entries:
-                    if (files := files + 1) > _MOST_FILES:
+                    files += 1
+                    if files > _MOST_FILES:
                         return f"making over {_MOST_FILES:,} files"
                     with contextlib.suppress(FileNotFoundError):
                         size += entry.stat(follow_symlinks=False).st_blocks * 512
-                    folders += [entry.path] * entry.is_dir(follow_symlinks=False)
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
         except OSError as error:
             if error.errno in (errno.EACCES, errno.ENAMETOOLONG):
                 return "making folders that cannot be looked into"
@@ -47,7 +49,7 @@ class Usage:
         self._cpu_s, self._inherited = 0.0, 0
 
     def excess(self) -> str | None:
-        """What it is doing too much of, if anything."""
+        """Return which limit the process is exceeding, in words, or None."""
         try:
             if self._process is None:
                 self._process = psutil.Process(self._pid)
