@@ -1,1 +1,1 @@
-"""Scores: suites, splits, the sandbox, episodes, races, statistics and the frozen test."""
+"""Measures agents: holds the suites, splits, sandbox, episodes, races and frozen test."""

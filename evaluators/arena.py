@@ -1,4 +1,7 @@
-"""All that the search may do with tasks: read train, and get bare scores on dev."""
+"""Gives the search its only access to tasks: it may read train, and gets only scores on dev.
+
+The search names a dev task by its position in dev, and never sees its text.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,37 +24,39 @@ _EFFICIENT_BATCH = 24
 
 
 class _DevRecord:
-    """All that the search may know of one pairing's episodes on dev."""
+    """Holds all that the search may know of one pairing's episodes on dev."""
 
     def __init__(self, size: int) -> None:
         self.scores: Array = np.full(size, np.nan)
         self.outcomes: dict[int, EpisodeOutcome] = {}
-        self.usage = np.zeros(6)  # tokens, usd, seconds, computing, model turns and bad ones
+        # Tokens, usd, wall seconds, compute seconds, model calls, and calls with a format error.
+        self.usage = np.zeros(6)
         self.temperatures: set[float | None] = set()
         self.lapses: dict[int, int] = {}
-        self.asked: set[int] = set()  # where the harness called the model
+        self.called_model: set[int] = set()  # the positions at which it did
         self.answers: dict[int, Answered] = {}
 
     def add(self, position: int, episode: Episode, answered: Answered) -> None:
         if episode.score is not None:
             self.answers[position] = answered
         if position not in self.outcomes:
-            cost, turns = episode.cost, mismatches(episode)
-            computing = sum(call.compute_s for call in episode.model_calls)
-            self.usage += (cost.tokens, cost.usd, cost.seconds, computing, len(turns), sum(turns))
+            cost, mismatched = episode.cost, mismatches(episode)
+            compute_s = sum(call.compute_s for call in episode.model_calls)
+            calls = len(mismatched)
+            self.usage += (cost.tokens, cost.usd, cost.seconds, compute_s, calls, sum(mismatched))
         self.temperatures |= {
-            c.request.get("temperature") for c in episode.model_calls if not c.error
+            call.request.get("temperature") for call in episode.model_calls if not call.error
         }
         self.lapses[position] = sum(bool(episode.metric(name)) for name in LAPSES)
         if episode.model_calls:
-            self.asked.add(position)
+            self.called_model.add(position)
         self.outcomes[position] = episode.outcome
         self.scores[position] = np.nan if episode.score is None else episode.score
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A train task and an episode on it."""
+    """Pairs a train task with an episode on it."""
 
     task: Task
     episode: Episode
@@ -62,6 +67,8 @@ class Trace:
 
 
 class Arena:
+    """Runs pairings on train and dev for the search, and summarises their results on dev."""
+
     def __init__(
         self,
         runner: Runner,
@@ -74,12 +81,15 @@ class Arena:
         self.train = list(train)
         self.dev_size = len(dev)
         self._runner, self._dev = runner, list(dev)
-        self._positions = {task.id: at for at, task in enumerate(dev)}
+        self._positions = {task.id: position for position, task in enumerate(dev)}
         self._records: dict[Pairing, _DevRecord] = {}
 
     @property
     def smallest_batch(self) -> int:
-        """Where time is the budget, a few episodes take nearly as long as many at once."""
+        """Return the fewest episodes that are worth running at once.
+
+        This matters under a time budget, where a few episodes take nearly as long as many.
+        """
         timed = "seconds" in self._runner.ledger.caps
         return min(self._runner.concurrency, _EFFICIENT_BATCH) if timed else 1
 
@@ -100,22 +110,29 @@ class Arena:
         return self._runner.limits
 
     def tools(self, task: Task) -> Toolbox:
-        """The suite's own, which may be tried outside an episode, as no stand-in may."""
+        """Return the suite's own tools. Unlike a stand-in, they may be tried outside episodes."""
         return self._runner.suite.tools(task)
 
     def schemas(self, tasks: Sequence[Task]) -> list[dict[str, Any]]:
-        """Of the tools of each kind of environment among these."""
-        kinds = {task.environment: task for task in reversed(tasks)}.values()
-        every = (one for task in kinds for one in self._runner.suite.environment(task).schemas)
-        return list({schema["function"]["name"]: schema for schema in every}.values())
+        """Return the tool schemas of each kind of environment among these tasks."""
+        first_of_kind = {task.environment: task for task in reversed(tasks)}
+        by_name = {}
+        for task in first_of_kind.values():
+            for schema in self._runner.suite.environment(task).schemas:
+                by_name[schema["function"]["name"]] = schema
+        return list(by_name.values())
 
     def verifier(self, task: Task) -> Verifier:
         return self._runner.suite.verifier(task)
 
     def all_train(self) -> list[Task]:
-        return self.train + [one.task for one in self.workshop.made() if one.status == "accepted"]
+        """Return the train tasks, with the generated tasks that have been accepted."""
+        return self.train + [
+            made.task for made in self.workshop.made() if made.status == "accepted"
+        ]
 
     def find(self, ids: Sequence[str]) -> list[Task]:
+        """Return the train tasks with these ids."""
         by_id = {task.id: task for task in self.all_train()}
         return [by_id[key] for key in ids]
 
@@ -126,8 +143,11 @@ class Arena:
         repeats: Sequence[int] = (0,),
         temperature: float | None = None,
     ) -> list[Trace]:
+        """Run the pairing on train tasks, and return one trace for each task and repeat."""
         episodes = self._runner.run(pairing, tasks, "train", repeats, temperature)
-        return [Trace(tasks[at // len(repeats)], episode) for at, episode in enumerate(episodes)]
+        return [
+            Trace(tasks[index // len(repeats)], episode) for index, episode in enumerate(episodes)
+        ]
 
     def _record(self, pairing: Pairing) -> _DevRecord:
         if pairing not in self._records:
@@ -141,81 +161,105 @@ class Arena:
         record.add(position, episode, Answered.of(self._runner.suite, self._dev[position], episode))
 
     def run_dev(self, pairing: Pairing, positions: Sequence[int] | None = None) -> Array:
-        """Run what it lacks of these tasks, or of all. Returns `dev_scores`."""
+        """Run the pairing on these positions of dev, or on all, and return its `dev_scores`.
+
+        Tasks that it has already run are skipped, unless they ended in a failure that is retried.
+        """
         record = self._record(pairing)
         wanted = range(self.dev_size) if positions is None else positions
-        lacking = [at for at in wanted if record.outcomes.get(at, "outage") in TRIED_AGAIN]
+        missing = [
+            position
+            for position in wanted
+            if record.outcomes.get(position, "outage") in TRIED_AGAIN
+        ]
         try:
-            episodes = self._runner.run(pairing, [self._dev[at] for at in lacking], "dev")
+            episodes = self._runner.run(
+                pairing, [self._dev[position] for position in missing], "dev"
+            )
         except BaseException:
-            del self._records[pairing]  # some may have finished, and are in the log
+            del self._records[pairing]  # Some episodes may have finished, so reread the log.
             raise
         for episode in episodes:
             self._add(record, episode)
         return record.scores.copy()
 
     def dev_scores(self, pairing: Pairing) -> Array:
-        """By position in dev, with NaN where it has not run or was not scored. It runs nothing."""
+        """Return the scores so far by position in dev, with NaN where there is none."""
         return self._record(pairing).scores.copy()
 
     def dev_tried(self, pairing: Pairing) -> int:
+        """Return the number of dev tasks that the pairing has run, scored or not."""
         return len(self._record(pairing).outcomes)
 
     def unscored(self, pairing: Pairing) -> dict[int, EpisodeOutcome]:
+        """Return the outcome of each dev episode that has no score, by position."""
         record = self._record(pairing)
-        return {at: end for at, end in record.outcomes.items() if np.isnan(record.scores[at])}
+        return {
+            position: outcome
+            for position, outcome in record.outcomes.items()
+            if np.isnan(record.scores[position])
+        }
 
     def has_unscored_episodes(self, pairing: Pairing) -> bool:
         on_train = self._runner.log.of(pairing, "train")
-        return bool(self.unscored(pairing)) or any(one.score is None for one in on_train)
+        return bool(self.unscored(pairing)) or any(episode.score is None for episode in on_train)
 
     def solved_on_train(self, pairing: Pairing) -> dict[str, bool]:
-        """By task id, for the tasks that it has been run on already."""
+        """Return, by task id, whether the pairing solved each train task that it has run."""
         return self._runner.log.solved_by(pairing, "train")
 
     def rejects_reference(self, task: Task) -> bool:
-        """As far as that can be told for nothing."""
+        """Return whether the scorer rejects the reference. Skips judges, which cost money."""
         suite = self._runner.suite
         if suite.verifier(task) != "program" or suite.scores_state or not task.answer:
             return False
         return not self.workshop.passes(task, task.answer)
 
     def forget(self, pairing: Pairing) -> None:
+        """Remove the pairing's stored episodes."""
         self._runner.log.remove(pairing)
         self._records.pop(pairing, None)
 
     def samples(self, pairing: Pairing) -> bool:
-        """A hosted model does unless it is told not to, and the local engine only if told to."""
+        """Return whether the pairing's model calls on dev used sampling, not greedy decoding.
+
+        If a call sets no temperature, a hosted model samples and the inference worker does not.
+        """
         hosted = self._runner.store.checkpoints[pairing.checkpoint].kind == "hosted"
-        return any(hosted if heat is None else heat for heat in self._record(pairing).temperatures)
+        return any(
+            hosted if temperature is None else temperature
+            for temperature in self._record(pairing).temperatures
+        )
 
     def train_rates(self) -> dict[str, tuple[float, int]]:
-        """By task id: the share of all pairings' episodes that solved it, and their number."""
+        """Return, by task id, the solve rate over all pairings and the number of episodes."""
         return self._runner.log.solve_rates("train")
 
     def mismatch_rate(self, pairing: Pairing) -> float | None:
-        *_, turns, bad = self._record(pairing).usage.tolist()
-        return bad / turns if turns else None
+        """Return the share of the pairing's model calls on dev that had a format error."""
+        *_, calls, mismatched = self._record(pairing).usage.tolist()
+        return mismatched / calls if calls else None
 
     def asking_rate(self, pairing: Pairing) -> float:
-        """The share of its episodes in which the harness called the model."""
+        """Return the share of the pairing's dev episodes in which the harness called the model."""
         record = self._record(pairing)
-        return len(record.asked) / max(len(record.outcomes), 1)
+        return len(record.called_model) / max(len(record.outcomes), 1)
 
     def one_answer_share(self, pairing: Pairing, least_evidence: int) -> float:
-        """Return the share of its dev score that it earns by giving nearly one answer to all."""
+        """Return the share of the dev score that comes from giving one answer to most tasks."""
         return one_answer_share(list(self._record(pairing).answers.values()), least_evidence)
 
     def lapses_per_task(self, pairing: Pairing) -> float:
+        """Return the mean number of lapses (the metrics in `LAPSES`) in a dev episode."""
         lapses = self._record(pairing).lapses
         return sum(lapses.values()) / max(len(lapses), 1)
 
     def cost(self, pairing: Pairing, episodes: int) -> Spend:
-        """What that many new episodes should cost, going by the pairing's episodes on dev."""
+        """Estimate the cost of that many new episodes from the pairing's episodes on dev."""
         record = self._record(pairing)
         usage = record.usage * episodes / max(len(record.outcomes), 1)
-        tokens, usd, seconds, computing, *_ = usage.tolist()
-        # Wall time understates it wherever the local engine remembered a reply.
+        tokens, usd, seconds, compute_s, *_ = usage.tolist()
+        # Wall time understates the cost wherever the inference worker had a reply cached.
         return Spend(
-            episodes=episodes, tokens=round(tokens), usd=usd, seconds=max(seconds, computing)
+            episodes=episodes, tokens=round(tokens), usd=usd, seconds=max(seconds, compute_s)
         )

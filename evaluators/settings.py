@@ -1,4 +1,4 @@
-"""The types of a campaign's settings, and the keys that every suite shares."""
+"""Defines the types of a campaign's settings, and the keys that every suite shares."""
 
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -16,7 +16,7 @@ from archive.records import Record
 
 
 def beside_campaign(path: Path | str, info: ValidationInfo) -> Path:
-    """Paths are relative to the campaign file, whose folder is the validation context."""
+    """Resolve a path relative to the campaign file, whose folder is the validation context."""
     return (Path(info.context or ".") / Path(path).expanduser()).resolve()
 
 
@@ -32,7 +32,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _not_boolean(value: Any) -> Any:
-    return str(value) if isinstance(value, bool) else value  # which would pass for 1 or 0
+    return str(value) if isinstance(value, bool) else value  # A bool would pass for 1 or 0.
 
 
 def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
@@ -60,12 +60,12 @@ class SuiteSettings(Record):
 
     @property
     def sources(self) -> dict[str, list[Path]]:
-        """What is read for each split. Dev and test are drawn from train if they have nothing."""
+        """Return the files of each split. Dev and test are drawn from train if they have none."""
         return {"train": self.data or self.train, "dev": self.dev, "test": self.test}
 
     @property
     def secrets(self) -> list[Path]:
-        """What no harness or proposer may read."""
+        """Return the paths that no harness or proposer may read."""
         return [path for paths in self.sources.values() for path in paths]
 
     @model_validator(mode="after")

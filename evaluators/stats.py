@@ -1,6 +1,6 @@
-"""The statistics of the report: 95% intervals, and the gain that a test is large enough to show.
+"""Computes 95% confidence intervals, and the smallest gain that a test can detect.
 
-Tasks of one group are treated as a cluster.
+Tasks of one group may succeed or fail together, so each group is treated as a cluster.
 """
 
 import math
@@ -15,10 +15,17 @@ from archive.results import Estimate
 
 Array = NDArray[np.float64]  # Scores are by position in dev, with NaN where there is none.
 
+POWER = 0.8  # A gain is detectable if the test shows it with this probability.
+LOST = 0.05  # the share of tasks that a better agent is assumed to lose all the same
+_POWER_TRIALS = 200
+
 
 def standard_error(values: Sequence[float], groups: Sequence[Hashable]) -> float:
-    """Of the mean. Tasks of one group may err together, so their residuals are summed first. A
-    large group pulls the mean towards itself, and its residual is scaled up for that (CR2)."""
+    """Return the cluster-robust (CR2) standard error of the mean.
+
+    Residuals are summed within each group first. A large group pulls the mean towards itself, so
+    its residual is scaled up to make up for that.
+    """
     mean, sizes = fmean(values), Counter(groups)
     if len(sizes) < 2:
         return math.inf
@@ -29,73 +36,79 @@ def standard_error(values: Sequence[float], groups: Sequence[Hashable]) -> float
     return math.sqrt(sum(squares)) / len(values)
 
 
-def _effective(groups: Sequence[Hashable]) -> float:
-    """How many groups of equal size these amount to."""
+def _effective_groups(groups: Sequence[Hashable]) -> float:
+    """Return how many groups of equal size these amount to (Kish's effective sample size)."""
     return len(groups) ** 2 / sum(size * size for size in Counter(groups).values())
 
 
-def _critical(groups: Sequence[Hashable]) -> float:
+def _critical_t(groups: Sequence[Hashable]) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(max(_effective(groups) - 1, 1), 0.975))
+    return float(stdtrit(max(_effective_groups(groups) - 1, 1), 0.975))
 
 
 def score_interval(scores: Sequence[float], groups: Sequence[Hashable]) -> Estimate:
-    """Wilson's interval, at the number of independent tasks that the groups amount to."""
+    """Return Wilson's interval for the mean score, at the groups' effective sample size."""
     mean, error = fmean(scores), standard_error(scores, groups)
     if 1e-9 < error < math.inf:
         n = min(len(scores), mean * (1 - mean) / error**2 + 1)
     else:
-        n = _effective(groups)
-    z = _critical(groups)
+        n = _effective_groups(groups)
+    z = _critical_t(groups)
     centre = (mean + z * z / (2 * n)) / (1 + z * z / n)
-    half = z * math.sqrt(mean * (1 - mean) / n + z * z / (4 * n * n)) / (1 + z * z / n)
+    half_width = z * math.sqrt(mean * (1 - mean) / n + z * z / (4 * n * n)) / (1 + z * z / n)
     return Estimate(
-        value=mean, low=max(0.0, min(mean, centre - half)), high=min(1.0, max(mean, centre + half))
+        value=mean,
+        low=max(0.0, min(mean, centre - half_width)),
+        high=min(1.0, max(mean, centre + half_width)),
     )
 
 
 def difference_interval(
     differences: Sequence[float], groups: Sequence[Hashable], bound: float = 1.0
 ) -> Estimate:
-    """A t interval after adding one group won and one lost, as Bonett and Price do for paired
-    proportions. Without them, a few tasks that all agree would give an interval of no width."""
-    size = round(len(groups) / _effective(groups))
+    """Return a t interval for the mean of paired differences, clipped to plus or minus `bound`.
+
+    One group won and one group lost are added first, as Bonett and Price do for paired proportions.
+    Without them, a few tasks that all agree would give an interval of no width.
+    """
+    size = round(len(groups) / _effective_groups(groups))
     padded = [*differences, *[1.0] * size, *[-1.0] * size]
     padded_groups = [*groups, *[object()] * size, *[object()] * size]
     mean, centre = fmean(differences), fmean(padded)
-    half = _critical(groups) * standard_error(padded, padded_groups)
+    half_width = _critical_t(groups) * standard_error(padded, padded_groups)
     return Estimate(
         value=mean,
-        low=max(-bound, min(mean, centre - half)),
-        high=min(bound, max(mean, centre + half)),
+        low=max(-bound, min(mean, centre - half_width)),
+        high=min(bound, max(mean, centre + half_width)),
     )
 
 
-POWER = 0.8
-LOST = 0.05  # the share of tasks that a better agent is taken to lose all the same
-_TRIALS = 200
+def _power(gain: float, groups: Sequence[Hashable], units: list[int]) -> float:
+    """Estimate by simulation how often a true gain gives an interval that is above zero.
 
-
-def _shown(gain: float, groups: Sequence[Hashable], units: list[int]) -> float:
-    draws = np.random.default_rng(0).random((_TRIALS, max(units) + 1))[:, units]
-    gaps = (draws < gain + LOST).astype(float) - (draws > 1 - LOST)
-    return fmean(difference_interval(row, groups).low > 0 for row in gaps.tolist())
+    Tasks with the same number in `units` are won or lost together.
+    """
+    draws = np.random.default_rng(0).random((_POWER_TRIALS, max(units) + 1))[:, units]
+    differences = (draws < gain + LOST).astype(float) - (draws > 1 - LOST)
+    return fmean(difference_interval(row, groups).low > 0 for row in differences.tolist())
 
 
 def detectable_gain(groups: Sequence[Hashable], *, together: bool) -> float | None:
-    """The least, in whole points, that gets a verdict four times in five. None if none does.
+    """Return the smallest gain, to a whole point, that the test detects with probability `POWER`.
 
-    `together` supposes that the tasks of a group are all won or lost as one.
+    Return None if no gain is large enough. `together` assumes that the tasks of a group are all won
+    or lost as one.
     """
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     units = [numbers[group] for group in groups] if together else list(range(len(groups)))
     low, high = 0, round(100 * (1 - 2 * LOST))
-    if _shown(high / 100, groups, units) < POWER:
+    if _power(high / 100, groups, units) < POWER:
         return None
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (
-            (low, middle) if _shown(middle / 100, groups, units) >= POWER else (middle, high)
-        )
+        if _power(middle / 100, groups, units) >= POWER:
+            high = middle
+        else:
+            low = middle
     return high / 100

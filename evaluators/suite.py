@@ -1,4 +1,4 @@
-"""What a suite provides: tasks, a scorer and tools."""
+"""Defines what a suite provides: tasks, a scorer and tools."""
 
 import copy
 import math
@@ -20,30 +20,34 @@ from model_ops.gateway.gateway import Outage
 
 
 class SuiteError(Exception):
-    """A scorer or tool broke. That is never a score."""
+    """Signals that a scorer or a tool failed. The episode is left unscored."""
 
 
 class SuiteHung(SuiteError):
-    """It did not return in time, and every further try would cost as long."""
+    """Signals that a scorer or a tool timed out, so that every retry would take as long."""
 
 
 class ResetFailed(SuiteError):
-    """The environment could not be put in the task's first state, so no harness was started."""
+    """Signals that the environment could not be reset for the task, so no harness was started."""
 
 
 @dataclass(frozen=True)
 class Grade:
+    """Holds an answer's score, from 0 to 1, and what the scorer says about it."""
+
     score: float
     feedback: str = ""
     malformed: bool = False  # the answer is not even of the right form
-    read_as: str | None = None
+    read_as: str | None = None  # the answer as the scorer parsed it
     metrics: Metrics = field(default_factory=dict)
     judgement: Judgement | None = None
 
 
 class Toolbox:
-    """One episode's environment, of whichever kind: OpenAI function schemas, and the functions by
-    name. Entering it resets it."""
+    """Holds one episode's environment: its tools' OpenAI schemas, and their functions by name.
+
+    Entering it as a context manager resets it.
+    """
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class Toolbox:
         self.schemas = list(schemas)
         self._functions = functions or {}
         self.memory, self.spent = Memory(), Spend()
-        self.done: list[tuple[int, str]] = []  # the calls that went through, each with its turn
+        self.done: list[tuple[int, str]] = []  # the turn and name of each call that succeeded
 
     def __enter__(self) -> Self:
         return self
@@ -65,10 +69,11 @@ class Toolbox:
         self.memory.next_turn()
 
     def check(self, answer: str) -> Grade:
+        """Score the episode, in an environment that replaces the suite's scorer."""
         raise NotImplementedError
 
     def call(self, name: str, arguments: Any) -> ToolCall:
-        """A bad call gets an error as its result, which a model can read and recover from."""
+        """Call a tool. A bad call returns an error, which a model can read and recover from."""
         if problem := call_problem(self.schemas, name, arguments):
             return ToolCall(name=name, arguments=arguments, result={"error": problem}, error=True)
         try:
@@ -78,26 +83,28 @@ class Toolbox:
         except Exception as error:
             raise SuiteError(f"The tool {name} raised {error!r}") from error
         call = ToolCall(name=name, arguments=arguments, result=result)
-        self.done += [] if call.failed else [(self.memory.turn, name)]
+        if not call.failed:
+            self.done.append((self.memory.turn, name))
         return call
 
     def call_once(self, name: str, arguments: Any) -> ToolCall:
-        """For a look at a tool outside any episode."""
+        """Reset the environment and call one tool, outside any episode."""
         with self:
             return self.call(name, arguments)
 
 
 class StandIn(Protocol):
-    """An environment that takes the place of a suite's own tools."""
+    """Takes the place of a suite's own tools, as a simulator or a real server does."""
 
     @property
     def verifier(self) -> Verifier | None:
-        """None unless its toolboxes' `check` takes the place of the suite's scorer too."""
+        """Return who scores the episode if `Toolbox.check` does, or None if the suite does."""
 
     def __call__(self, task: Task) -> Toolbox: ...
 
 
 def sources(package: str, *modules: str) -> dict[str, str]:
+    """Return the source code of a package's modules, by file name."""
     return {f"{name}.py": (files(package) / f"{name}.py").read_text("utf-8") for name in modules}
 
 
@@ -109,7 +116,7 @@ class _FrozenOnceMade(ABCMeta):
 
 
 class Suite(metaclass=_FrozenOnceMade):
-    """A source of tasks, with their tools and their scorer.
+    """Provides tasks, with their tools and their scorer.
 
     Its attributes cannot be set once it is made, since episodes are cached by its `version`. Use
     `changed` for a variant.
@@ -119,14 +126,14 @@ class Suite(metaclass=_FrozenOnceMade):
     version: str  # changes with whatever the user can set that changes a score
     instruction = ""  # what a seed harness tells the model
     scoring = ""  # how an answer is scored, in a sentence for proposers
-    templates: tuple[str, ...] = ()  # the default seeds, where the usual ones would not do
-    needs_inputs = False  # whether templates must show them, however long they are
+    templates: tuple[str, ...] = ()  # the default seed harnesses, if the usual ones do not suit
+    needs_inputs = False  # whether templates must show a task's inputs, however long
     scores_state = False  # whether what an episode did counts, and not just its answer
-    max_calls: ClassVar[int] = 50  # the default for an episode
+    max_calls: ClassVar[int] = 50  # the default limit on an episode's model calls
     needs_judge = False
     is_built_in = True  # whether its scorer is coevo's code, and not the user's
     generates = False  # whether it has a `generate`
-    # Given by the engine, which pays for them.
+    # The engine sets these, since it pays for their calls.
     judge: Callable[[Task, str], Grade] | None = None
     stand_ins: Mapping[EnvironmentKind, StandIn] = {}
 
@@ -148,17 +155,17 @@ class Suite(metaclass=_FrozenOnceMade):
         raise InputError(f"{path}: this suite reads no files.")
 
     def gather(self, settings: Any, seed: int) -> dict[str, list[Task]]:
-        """By split. Dev and test are drawn from train if they have nothing."""
+        """Return the tasks of each split. Dev and test are later drawn from train if empty."""
         paths = settings.sources
         return {name: [task for path in paths[name] for task in self.read(path)] for name in paths}
 
     def generate(self, like: Task, random: Random) -> Task:
-        """A new train task of the same sort."""
+        """Generate a new train task of the same kind as `like`."""
         raise NotImplementedError
 
     @abstractmethod
     def score(self, task: Task, answer: str, tools: Toolbox) -> Grade:
-        """`tools` are as the episode left them."""
+        """Score an answer. `tools` is in the state that the episode left it in."""
 
     @staticmethod
     @abstractmethod
@@ -166,7 +173,7 @@ class Suite(metaclass=_FrozenOnceMade):
         """Generate tasks in the folder, and return the [suite] keys that read them."""
 
     def notes(self) -> list[str]:
-        """What the user should know of all that has been read, such as the rows left out."""
+        """Return notes for the user on the data that was read, such as the rows left out."""
         return []
 
     def opened_files(self) -> list[Path]:
@@ -178,41 +185,51 @@ class Suite(metaclass=_FrozenOnceMade):
         return self
 
     def tools(self, task: Task) -> Toolbox:
+        """Return the suite's own tools for one episode on the task."""
         return Toolbox()
 
     def environment(self, task: Task) -> Toolbox:
+        """Return the tools that an episode on the task uses: a stand-in, or the suite's own."""
         stand_in = self.stand_ins.get(task.environment)
         return stand_in(task) if stand_in else self.tools(task)
 
     def verifier(self, task: Task) -> Verifier:
+        """Return what scores the task: a program, a judge, the simulator or a server."""
         stand_in = self.stand_ins.get(task.environment)
         return (stand_in and stand_in.verifier) or ("judge" if self.judge else "program")
 
     def scores_actions(self, task: Task) -> bool:
+        """Return whether the task's score depends on the tool calls, and not just the answer."""
         return self.scores_state or self.verifier(task) == "server"
 
     def world(self, task: Task) -> Any:
-        """What a simulator is told of the state that the tools act on."""
+        """Return what a simulator is told about the state that the tools act on."""
         return task.inputs | task.private
 
     def tool_files(self) -> dict[str, str]:
-        """For exports: modules that stand alone. `tools.py` has functions(task), and SCHEMAS or
-        schemas_for(task). A function named `_next_turn` is called between turns."""
+        """Return the tools as standalone modules for an export, by file name.
+
+        `tools.py` defines `functions(task)`, and either `SCHEMAS` or `schemas_for(task)`. A
+        function named `_next_turn` is called between turns.
+        """
         return {}
 
     def observe(self, task: Task, tools: Toolbox, grade: Grade) -> Grade:
-        """Add what the calls and the memory show, whoever gave the grade and however it ended."""
+        """Add what the tool calls and memory show to a grade, whatever the verifier or outcome."""
         return grade
 
     def unanswered(self, task: Task) -> Metrics:
-        """What an episode whose harness failed adds to the metrics."""
+        """Return the metrics of an episode whose harness failed to answer."""
         return {}
 
     def close(self) -> None:
         """End any process that the suite has started."""
 
     def grade(self, task: Task, answer: str, tools: Toolbox | None = None) -> Grade:
-        """Without tools, as if the answer had been given and nothing done."""
+        """Score an answer with the task's verifier, and raise SuiteError if the scorer fails.
+
+        Without `tools`, the answer is scored as if no tool had been called.
+        """
         if tools is None:
             with self.environment(task) if self.scores_actions(task) else Toolbox() as untouched:
                 return self.grade(task, answer, untouched)

@@ -1,4 +1,4 @@
-"""The solved train tasks that `tools.examples` draws on."""
+"""Holds the solved train tasks that a harness can retrieve with `tools.examples`."""
 
 import threading
 from collections import Counter
@@ -10,6 +10,8 @@ from archive.vectors import Embed, TextIndex
 
 
 class ExamplePool:
+    """Finds the train tasks nearest to a query. The index is built on first use."""
+
     def __init__(self, tasks: Sequence[Task], embed: Embed) -> None:
         self.tasks = list(tasks)
         self.id = content_id([(task.prompt, task.answer, task.group) for task in tasks])

@@ -23,13 +23,15 @@ _ENOUGH_GROUPS = 30  # an interval counts a group as one draw
 
 @dataclass
 class Splits:
+    """Holds the train, dev and test tasks, with notes for the user on how they were drawn."""
+
     train: list[Task]
     dev: list[Task]
     test: list[Task]
     notes: list[str] = field(default_factory=list)
     held_out: HeldOut = field(default_factory=HeldOut, compare=False)
     near_duplicates_grouped: bool = True
-    # If they were not grouped, the ids of the test tasks that have one in train or dev.
+    # If near-duplicates were not grouped, these are the test tasks with one in train or dev.
     leaked_test: frozenset[str] = frozenset()
 
     @property
@@ -42,7 +44,7 @@ class Splits:
 
     @property
     def fingerprints(self) -> dict[str, str]:
-        """A hash of each split's tasks and groups, under the name that a run stores it by."""
+        """Return a hash of each split's tasks and groups, under the name that a run stores."""
         return {
             f"the {name} tasks": content_id(sorted((task.id, task.group) for task in tasks))
             for name, tasks in self.by_name.items()
@@ -50,24 +52,26 @@ class Splits:
 
     @property
     def environments(self) -> dict[EnvironmentKind, dict[str, int]]:
-        """The number of tasks in each split, for each kind that there is."""
-        counts = {name: Counter(t.environment for t in some) for name, some in self.by_name.items()}
+        """Return the number of tasks in each split, for each kind of environment in use."""
+        counts = {
+            name: Counter(t.environment for t in tasks) for name, tasks in self.by_name.items()
+        }
         kinds = sorted({kind for count in counts.values() for kind in count})
         return {kind: {name: count[kind] for name, count in counts.items()} for kind in kinds}
 
 
 def _regrouped(files: dict[str, list[Task]]) -> dict[str, list[Task]]:
     """Join groups that share a text, whatever its case and punctuation, and drop repeated rows."""
-    every = [task for tasks in files.values() for task in tasks]
-    stock = stock_prompts([task.text for task in every])
+    all_tasks = [task for tasks in files.values() for task in tasks]
+    stock = stock_prompts([task.text for task in all_tasks])
 
     def keys(task: Task) -> tuple[str, str]:
         rest = content_id(task.inputs, task.private) if task.text in stock else ""
-        group = task.group + rest * (task.group == task.text)
+        group = task.group + rest if task.group == task.text else task.group
         return f"group {group}", f"text {' '.join(words(task.text))}{rest}"
 
     joined: UnionFind[str] = UnionFind()
-    for task in every:
+    for task in all_tasks:
         joined.union(*keys(task))
     names: dict[str, str] = {}
     for members in joined.to_sets():
@@ -86,16 +90,16 @@ def _joined_by_family(
     Copies across the user's own groups can chain most of them together. Such groups stay as they
     are, and the copies are later left out of the earlier split.
     """
-    every = [task for tasks in files.values() for task in tasks]
+    all_tasks = [task for tasks in files.values() for task in tasks]
     joined: UnionFind[str] = UnionFind()
     first: dict[int, str] = {}
-    for task in every:
+    for task in all_tasks:
         if (family := family_of.get(task.id)) is not None:
             joined.union(first.setdefault(family, task.group), task.group)
-    sizes = Counter(task.group for task in every)
+    sizes = Counter(task.group for task in all_tasks)
     # Groups that are little more than one family are joined, however many rows that family has.
-    in_family = Counter(family_of[task.id] for task in every if task.id in family_of)
-    room = defaultdict[str, int](lambda: many_rows(len(every)))
+    in_family = Counter(family_of[task.id] for task in all_tasks if task.id in family_of)
+    room = defaultdict[str, int](lambda: many_rows(len(all_tasks)))
     for family, group in first.items():
         room[joined[group]] = max(room[joined[group]], 2 * in_family[family])
     names: dict[str, str] = {}
@@ -112,9 +116,9 @@ def _joined_by_family(
 
 
 def _draw(tasks: list[Task], size: int, room: int, random: Random) -> list[Task]:
-    """Whole groups at random, up to the size; or the smallest group, if none fits.
+    """Draw whole groups at random up to `size` tasks, or the smallest group if none fits.
 
-    Where that would be only a few large groups, it is a sample from as many as fit the room.
+    If that gives only a few large groups, sample the tasks from as many groups as fit in `room`.
     """
     by_group = defaultdict(list)
     for task in tasks:
@@ -200,10 +204,10 @@ def _families(ids: list[str], near: NearDuplicates, files: dict[str, list[Task]]
 def make_splits(
     suite: Suite, settings: SuiteSettings, seed: int, *, group_near_duplicates: bool = True
 ) -> Splits:
-    """Read the suite's tasks and split them. Any first part of a split is a fair sample of it.
+    """Read the suite's tasks and split them. Any prefix of a split is a random sample of it.
 
-    A run whose splits were drawn without grouping near-duplicates gets the same ones again with
-    `group_near_duplicates` off, and learns which test tasks leak.
+    If a run's splits were drawn without grouping near-duplicates, turning `group_near_duplicates`
+    off draws the same ones again, and reports which test tasks leak.
     """
     paths, read = settings.sources, suite.gather(settings, seed)
     tasks = _regrouped(read)
@@ -211,8 +215,8 @@ def make_splits(
     if repeated := sum(len(read[name]) - len(tasks[name]) for name in read):
         notes.append(f"Rows left out because they repeat another exactly: {repeated}.")
 
-    every = [task for some in read.values() for task in some]
-    ids, near = [task.id for task in every], NearDuplicates(every)
+    all_tasks = [task for split in read.values() for task in split]
+    ids, near = [task.id for task in all_tasks], NearDuplicates(all_tasks)
     family_of = _families(ids, near, tasks)
     if family_of and group_near_duplicates:
         tasks = _joined_by_family(tasks, family_of)
@@ -234,13 +238,13 @@ def make_splits(
     clean = _outside_families(test, train + dev, family_of)
     leaked = frozenset(task.id for task in test) - {task.id for task in clean}
 
-    # As they were read, since a new task names its group as the suite does.
+    # Use the tasks as they were read, since a generated task names its group as the suite does.
     hidden = {task.id for task in dev + test}
     positions = [position for position, key in enumerate(ids) if key in hidden]
     near.keep_only(positions)
     held_out = HeldOut(
-        [every[position] for position in positions],
-        stock_prompts([task.text for task in every]),
+        [all_tasks[position] for position in positions],
+        stock_prompts([task.text for task in all_tasks]),
         near.copies_any,
     )
     return Splits(train, dev, test, notes, held_out, group_near_duplicates, leaked)

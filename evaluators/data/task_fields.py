@@ -40,5 +40,7 @@ def read_task(place: str, fields: Any) -> Task:
         key = error.errors()[0]["loc"][0]
         raise InputError(f'{place}: "{key}" must be {_FORMS.get(str(key), "a dict")}.') from None
     if any(action.turn > len(task.later_turns) for action in task.solution):
-        raise InputError(f'{place}: "solution" names a turn that it lacks. They count from 0.')
+        raise InputError(
+            f'{place}: "solution" names a turn that the task does not have. Turns count from 0.'
+        )
     return task if "group" in given else task.changed(group=task.text)

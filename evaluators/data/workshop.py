@@ -1,4 +1,4 @@
-"""All that the search may do with a task outside an episode: make one, try it out, and keep it."""
+"""Lets the search generate tasks, check them and store them, outside any episode."""
 
 from collections.abc import Callable, Sequence
 from random import Random
@@ -14,7 +14,7 @@ from model_ops.gateway.gateway import Outage
 
 
 def play_solution(suite: Suite, task: Task) -> tuple[float, list[list[ToolCall]]]:
-    """Its score, and its calls with their results, turn by turn."""
+    """Play the task's own solution. Return its score, and each turn's calls with their results."""
     turns: list[list[ToolCall]] = []
     with suite.environment(task) as tools:
         for turn in range(len(task.requests)):
@@ -25,7 +25,7 @@ def play_solution(suite: Suite, task: Task) -> tuple[float, list[list[ToolCall]]
 
 
 def check_flaw(suite: Suite, task: Task) -> Flaw | None:
-    """None if its own solution passes its check, and doing nothing does not."""
+    """Return the task's flaw, or None if its solution passes its check and doing nothing fails."""
     try:
         if suite.grade(task, "").score == 1:
             return "already_true"
@@ -37,6 +37,8 @@ def check_flaw(suite: Suite, task: Task) -> Flaw | None:
 
 
 class Workshop:
+    """Gives the search the parts of a suite that it needs to generate and check train tasks."""
+
     def __init__(self, suite: Suite, log: EpisodeLog, held_out: HeldOut) -> None:
         self._suite, self._log = suite, log
         self.scores_actions = suite.scores_actions
@@ -61,7 +63,7 @@ class Workshop:
             return False
 
     def made(self) -> list[MadeTask]:
-        """Read anew each time, since `coevo review` changes them from another process."""
+        """Return the generated tasks, read afresh because `coevo review` may have changed them."""
         return self._log.made.all()
 
     def keep(self, made: Sequence[MadeTask], together: Callable[[], None]) -> None:

@@ -1,1 +1,1 @@
-"""What can stand in for any suite's own tools: a model that simulates them, or a real server."""
+"""Provides stand-ins for a suite's own tools: a model that simulates them, or a real server."""

@@ -1,4 +1,4 @@
-"""One process of an MCP server, called from threads, with a time limit on every call."""
+"""Connects to one process of an MCP server, from any thread, with a time limit on each call."""
 
 import contextlib
 import os
@@ -63,15 +63,19 @@ class Connection:
             future.cancel()
 
     def tools(self) -> list[dict[str, Any]]:
-        found, cursor = [], None
+        tools, cursor = [], None
         while True:
             page = self._wait("Listing its tools", partial(self._client.list_tools, cursor=cursor))
-            found += [
-                {"name": t.name, "description": t.description or "", "parameters": t.input_schema}
-                for t in page.tools
+            tools += [
+                {
+                    "name": tool.name,
+                    "description": tool.description or "",
+                    "parameters": tool.input_schema,
+                }
+                for tool in page.tools
             ]
             if not (cursor := page.next_cursor):
-                return found
+                return tools
 
     def call(self, name: str, arguments: dict[str, Any]) -> Any:
         try:

@@ -16,13 +16,19 @@ class Placing(Record):
     share: Annotated[float, Field(gt=0, le=1, strict=True)] | None = None
 
     def takes(self, task: Task, random: Random) -> bool:
-        """With neither key it takes none, and serves only tasks that name its kind themselves."""
+        """Return whether the task should run in this kind of environment.
+
+        With neither `subsets` nor `share` set, no task is moved here. The environment then serves
+        only the tasks that name its kind themselves.
+        """
         if self.subsets and task.subset not in self.subsets:
             return False
-        return random.random() < (self.share or bool(self.subsets))
+        share = self.share or (1.0 if self.subsets else 0.0)
+        return random.random() < share
 
 
 def placed(task: Task, placings: Mapping[EnvironmentKind, Placing], seed: int) -> Task:
+    """Return the task, moved to the first kind of environment that takes it, if any does."""
     for kind, placing in placings.items():
         random = Random(f"{seed}/{kind}/{task.id}")
         if task.environment == "programmatic" and placing.takes(task, random):

@@ -20,14 +20,14 @@ _RESET_TRIES = 3
 
 
 class McpServers:
-    """Each process serves one episode at a time, from its reset to its check."""
+    """Keeps a pool of server processes. Each serves one episode at a time, from reset to check."""
 
     verifier: Verifier = "server"
 
     def __init__(
         self,
         command: Sequence[str],
-        names: dict[str, str],  # of its tools for "reset" and "check"
+        names: dict[str, str],  # the server's names for its "reset" and "check" tools
         processes: int,
         timeout_s: float,
         log: Path,
@@ -62,7 +62,7 @@ class McpServers:
             self._idle.put(slot)
 
     def __call__(self, task: Task) -> Toolbox:
-        return _Visit(self, task)
+        return _ServerTools(self, task)
 
     def _connect(self) -> Connection:
         self._open.add(connection := self._start())
@@ -74,7 +74,7 @@ class McpServers:
             connection.close()
 
     def ask(self, connection: Connection, key: str, **offered: Any) -> Any:
-        """Its reset or its check, which is given those of the arguments that it asks for."""
+        """Call the server's reset or check tool with those offered arguments that it accepts."""
         given = {name: value for name, value in offered.items() if name in self.takes[key]}
         result = connection.call(self.names[key], given)
         if isinstance(result, dict) and result.get("error"):
@@ -88,7 +88,7 @@ class McpServers:
             self._check()
 
     def reset_for(self, task: dict[str, Any]) -> Connection:
-        """A process that has failed is not trusted again, so each further try has a new one."""
+        """Return a process that has been reset for the task. Each retry uses a new process."""
         connection, problem = self._free_slot(), ""
         try:
             for _ in range(_RESET_TRIES):
@@ -103,20 +103,20 @@ class McpServers:
                 connection = None
             raise ResetFailed(f"The reset failed {_RESET_TRIES} times. {problem}")
         except BaseException:
-            self.give_back(connection, sound=False)
+            self.give_back(connection, healthy=False)
             raise
 
-    def give_back(self, connection: Connection | None, *, sound: bool) -> None:
-        if not sound:
+    def give_back(self, connection: Connection | None, *, healthy: bool) -> None:
+        if not healthy:
             self._end(connection)
-        self._idle.put(connection if sound else None)
+        self._idle.put(connection if healthy else None)
 
     def close(self) -> None:
         for connection in list(self._open):
             self._end(connection)
 
 
-class _Visit(Toolbox):
+class _ServerTools(Toolbox):
     def __init__(self, servers: McpServers, task: Task) -> None:
         names = [schema["function"]["name"] for schema in servers.schemas]
         super().__init__(servers.schemas, {name: partial(self._tool, name) for name in names})
@@ -127,7 +127,7 @@ class _Visit(Toolbox):
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._servers.give_back(self._connection, sound=not any(error))
+        self._servers.give_back(self._connection, healthy=not any(error))
 
     def _tool(self, name: str, /, **arguments: Any) -> Any:
         return self._connection.call(name, arguments)

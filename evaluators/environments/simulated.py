@@ -1,4 +1,4 @@
-"""A model plays the suite's tools, and says in the end whether the task was done."""
+"""Has a model simulate the suite's tools, and judge at the end whether the task was done."""
 
 import json
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ _RUBRIC = (
 
 @dataclass(frozen=True)
 class Simulator:
+    """Stands in for a suite's tools by asking a model what each call would return."""
+
     model: str
     gateway: Gateway
     max_tokens: int
@@ -36,7 +38,10 @@ class Simulator:
 
     @property
     def verifier(self) -> Verifier | None:
-        """Only it knows what state its calls have left. An answer can be scored as ever."""
+        """Return "simulator" if the suite scores state, which only the simulator then knows.
+
+        A suite that scores only the answer keeps its own scorer.
+        """
         return "simulator" if self.suite.scores_state else None
 
     def __call__(self, task: Task) -> Toolbox:
@@ -80,7 +85,7 @@ class _Simulation(Toolbox):
             max_tokens=simulator.max_tokens,
             temperature=0,
             response_format={"type": "json_object"},
-            # For a local model, and short enough never to be cut off.
+            # This constrains a local model to a reply that is too short to be cut off.
             structured_outputs=Constraint(
                 regex=rf"\{{[^\n]{{0,{max(simulator.max_tokens - 4, 1)}}}\}}"
             ),

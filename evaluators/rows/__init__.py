@@ -26,7 +26,10 @@ _READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
 
 
 def read_rows(path: Path, wanted: Sequence[str] = ()) -> list[Row]:
-    """The wanted columns tell a header from a title above it, and one sheet from another."""
+    """Read a table in any supported format.
+
+    The `wanted` columns help to tell a header from a title above it, and one sheet from another.
+    """
     reader = saved_dataset_rows if path.is_dir() else _READERS.get(path.suffix.lower())
     if reader is None:
         raise InputError(f"{path} is not one of {', '.join(_READERS)}. Save it as one of those.")

@@ -1,4 +1,4 @@
-"""Parquet files, and folders written by the datasets library's `save_to_disk`."""
+"""Reads Parquet files, and folders written by the datasets library's `save_to_disk`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON would hold it."""
+    """Convert a value to the types that JSON has."""
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -53,9 +53,8 @@ def _values(column: Any) -> list[Any]:
     try:
         return column.to_pylist()
     except (OverflowError, ValueError) as error:
-        return [Unreadable(f"a value near here cannot be read ({error}). Correct it.")] * len(
-            column
-        )
+        unreadable = Unreadable(f"a value near here cannot be read ({error}). Correct it.")
+        return [unreadable] * len(column)
 
 
 def _label_names(feature: Any) -> list[str] | None:
@@ -66,22 +65,23 @@ def _label_names(feature: Any) -> list[str] | None:
 
 
 def _within_limit(path: Path, batches: Iterator[Any]) -> Iterator[dict[str, Any]]:
-    """A value that recurs may be stored once, so the size is known only as it is read."""
+    """Yield the rows, checking their size as they are read, since compression hides it."""
     size = 0
     for batch in batches:
-        check_file(path, size := size + batch.nbytes)
+        size += batch.nbytes
+        check_file(path, size)
         names = batch.schema.names
-        twice = {
-            n: Unreadable("two columns have that name. Rename one.")
-            for n in names
-            if names.count(n) > 1
+        duplicates = {
+            name: Unreadable("two columns have that name. Rename one.")
+            for name in names
+            if names.count(name) > 1
         }
         for cells in zip(*map(_values, batch.columns), strict=True):
-            yield dict(zip(names, cells, strict=True)) | twice
+            yield dict(zip(names, cells, strict=True)) | duplicates
 
 
 def _rows(path: Path, batches: Iterator[Any], features: dict[str, Any]) -> Iterator[Row]:
-    """A class label is stored as its number, and is read as its name."""
+    """Yield the rows, with each class label's number replaced by its name."""
     labels = {name: _label_names(feature) for name, feature in features.items()}
     for number, values in enumerate(_within_limit(path, batches), start=1):
         cells = {name: _cell(value, labels.get(name)) for name, value in values.items()}

@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""Reads CSV and TSV files."""
 
 import contextlib
 import csv
@@ -37,7 +37,7 @@ def _lines(path: Path, text: str, delimiter: str) -> Iterator[Line]:
 
 
 def _fit(lines: Iterator[Line], wanted: Sequence[str]) -> tuple[int, int]:
-    """How well a delimiter reads the header: the wanted columns, then the lines that match it."""
+    """Rate a delimiter by the wanted columns it finds, then by the lines that fit the header."""
     top: list[Line] = []
     with contextlib.suppress(InputError):  # under the wrong delimiter, quotes are in odd places
         top.extend(itertools.islice(lines, TOP_LINES))
@@ -52,9 +52,10 @@ def delimited_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
     if declared := _DECLARED.match(text):
         text, delimiter = text[declared.end() :], declared[1]
     else:
-        start, choices = text[:LONGEST_ROW], "\t" * (path.suffix.lower() == ".tsv") + _DELIMITERS
+        start = text[:LONGEST_ROW]
+        choices = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
         delimiter = max(choices, key=lambda choice: _fit(_lines(path, start, choice), wanted))
     lines = _lines(path, text, delimiter)
     if top := list(itertools.islice(lines, TOP_LINES)):
-        at = header_at(top, wanted)
-        yield from rows_under(top[at], itertools.chain(top[at + 1 :], lines))
+        index = header_at(top, wanted)
+        yield from rows_under(top[index], itertools.chain(top[index + 1 :], lines))

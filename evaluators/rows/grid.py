@@ -8,7 +8,7 @@ from archive.errors import InputError
 from evaluators.rows.row import Row, Unreadable, column_key
 
 Line = tuple[str, list[Any]]  # its place, and its cells as text or Unreadable
-TOP_LINES = 30  # in which the header is looked for
+TOP_LINES = 30  # The header is looked for in this many lines.
 
 
 def is_filled(cell: Any) -> bool:
@@ -24,18 +24,21 @@ def columns_found(cells: list[Any], wanted: Sequence[str]) -> int:
 
 
 def header_at(top: list[Line], wanted: Sequence[str]) -> int:
-    """The first line with the most wanted columns; failing any, the first as full as most are."""
-    found = [columns_found(cells, wanted) for _, cells in top]
-    if max(found):
-        return found.index(max(found))
+    """Return the index of the header: the first line with the most wanted columns.
+
+    If no line has any, it is the first line that is too wide to be a title.
+    """
+    matches = [columns_found(cells, wanted) for _, cells in top]
+    if max(matches):
+        return matches.index(max(matches))
     widths = [sum(map(is_filled, cells)) for _, cells in top]
     usual = Counter(widths).most_common(1)[0][0]
-    return next(at for at, width in enumerate(widths) if width >= min(usual, 2))
+    return next(index for index, width in enumerate(widths) if width >= min(usual, 2))
 
 
 def rows_under(header: Line, lines: Iterable[Line]) -> Iterator[Row]:
     names = [cell if isinstance(cell, str) else "" for cell in header[1]]
-    twice = {
+    duplicates = {
         name: Unreadable(f'two columns are named "{name}". Rename one.')
         for name, count in Counter(names).items()
         if count > 1 and name.strip()
@@ -48,4 +51,4 @@ def rows_under(header: Line, lines: Iterable[Line]) -> Iterator[Row]:
             )
         if cells == header[1]:
             raise InputError(f"{place}: the header again, as where files were joined. Remove it.")
-        yield Row(place, dict(zip(names, cells + [""] * len(names), strict=False)) | twice)
+        yield Row(place, dict(zip(names, cells + [""] * len(names), strict=False)) | duplicates)

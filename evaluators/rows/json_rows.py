@@ -1,4 +1,4 @@
-"""JSON and JSON Lines. Either may be saved under the other's name."""
+"""Reads JSON and JSON Lines. Either may be saved under the other's extension."""
 
 import json
 import zipfile
@@ -24,16 +24,16 @@ _DECODER = json.JSONDecoder(parse_float=WrittenNumber, object_pairs_hook=_object
 
 
 def _documents(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    """Each top-level value, however they are spread over lines."""
-    at, line = 0, 1
+    """Yield each top-level value with its place, however the values are spread over lines."""
+    offset, line = 0, 1
     while True:
-        start = json.decoder.WHITESPACE.match(text, at).end()  # type: ignore[attr-defined]
+        start = json.decoder.WHITESPACE.match(text, offset).end()  # type: ignore[attr-defined]
         if start == len(text):
             return
-        line += text.count("\n", at, start)
+        line += text.count("\n", offset, start)
         place = f"{path} line {line}"
         try:
-            value, at = _DECODER.raw_decode(text, start)
+            value, offset = _DECODER.raw_decode(text, start)
         except RecursionError:
             raise too_deep(place) from None
         except json.JSONDecodeError as error:
@@ -44,11 +44,11 @@ def _documents(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         except ValueError as error:
             raise InputError(f"{place}: {error}. Correct it.") from error
         yield place, value
-        line += text.count("\n", start, at)
+        line += text.count("\n", start, offset)
 
 
 def _unwrapped(path: Path, document: Any, wanted: Sequence[str]) -> Any:
-    """The list in a document such as {"version": 2, "data": [...]}."""
+    """Return the list of rows from a document such as {"version": 2, "data": [...]}."""
     if not isinstance(document, dict) or set(map(column_key, document)) & set(
         map(column_key, wanted)
     ):
@@ -88,7 +88,7 @@ def json_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
 
 
 def read_json(path: Path) -> Any:
-    """A file that is one document, which need not be a table."""
+    """Read a JSON file that need not be a table."""
     documents = [value for _, value in _documents(path, read_text(path))]
     return documents[0] if len(documents) == 1 else documents
 

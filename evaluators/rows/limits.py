@@ -1,4 +1,4 @@
-"""Sizes far above real use, past which a file is refused before it can exhaust the machine."""
+"""Refuses files and rows that are far larger than real ones, before they exhaust the machine."""
 
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,7 @@ def check_row(place: str, values: dict[str, Any]) -> None:
         nested = (
             v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
         )
-        if not (level := [value for container in nested for value in container]):
+        level = [value for container in nested for value in container]
+        if not level:
             return
     raise too_deep(place)

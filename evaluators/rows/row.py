@@ -1,4 +1,4 @@
-"""One row of a table, whatever kind of file it came from."""
+"""Represents one row of a table, whatever kind of file it came from."""
 
 import difflib
 import json
@@ -11,7 +11,7 @@ from evaluators.rows.limits import check_row
 
 
 class WrittenNumber(float):
-    """Remembers how it was written: 1.10 is not the same answer as 1.1."""
+    """Remembers how a number was written, since 1.10 is not the same answer as 1.1."""
 
     def __init__(self, written: str) -> None:
         self.written = written
@@ -19,7 +19,7 @@ class WrittenNumber(float):
 
 @dataclass(frozen=True)
 class Unreadable:
-    """A value with no one meaning as text. It is an error only in a column that is used."""
+    """Stands for a value with no clear text form. It is an error only in a column that is used."""
 
     why: str
 
@@ -30,6 +30,8 @@ def column_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Row:
+    """Holds a row's values, and its place in its file for error messages."""
+
     place: str
     values: dict[str, Any]
 
@@ -41,7 +43,7 @@ class Row:
         return any(column_key(name) == key and v is not None for name, v in self.values.items())
 
     def value(self, column: str) -> Any:
-        """A column's name may differ from the one asked for in case and spaces."""
+        """Return a column's value, ignoring differences of case and spacing in its name."""
         names = [name for name in self.values if name == column] or [
             name for name in self.values if column_key(name) == column_key(column)
         ]

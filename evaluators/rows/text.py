@@ -7,22 +7,24 @@ from pathlib import Path
 from archive.errors import InputError
 from evaluators.rows.limits import check_file
 
-_MARKED = (
+_BYTE_ORDER_MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
     ((codecs.BOM_UTF8,), "utf-8-sig"),
 )
 # Western text has its accents one or two at a time. A pair that is valid UTF-8 means a file of
-# mixed encodings, and a longer run another alphabet's code page.
+# mixed encodings, and a longer run means another alphabet's code page.
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|[\x80-\xff]{4}")
 
 
 def _decoded(data: bytes) -> str:
-    marked = next((encoding for marks, encoding in _MARKED if data.startswith(marks)), None)
+    declared = next(
+        (encoding for prefixes, encoding in _BYTE_ORDER_MARKS if data.startswith(prefixes)), None
+    )
     try:
-        return data.decode(marked or "utf-8")
+        return data.decode(declared or "utf-8")
     except UnicodeDecodeError:
-        if marked or _NOT_WESTERN.search(data):
+        if declared or _NOT_WESTERN.search(data):
             raise
         return data.decode("cp1252")
 
@@ -36,7 +38,7 @@ def read_text(path: Path) -> str:
 
 
 def decode(path: Path, data: bytes) -> str:
-    """UTF-8, Windows-1252, or UTF-16 with its mark, with every kind of line end read as one."""
+    """Decode UTF-8, Windows-1252, or UTF-16 with a byte order mark, and normalise line ends."""
     try:
         text = _decoded(data)
     except UnicodeDecodeError as error:

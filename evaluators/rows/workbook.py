@@ -1,4 +1,4 @@
-"""Excel workbooks. A cell is read as the text that it shows."""
+"""Reads Excel workbooks. A cell is read as the text that it shows."""
 
 import datetime
 import itertools
@@ -50,24 +50,26 @@ def _text(cell: Any, as_typed: Any) -> str | Unreadable:
 
 
 def _lines(path: Path, sheet: Any, formulas: Any) -> Iterator[Line]:
-    for view in (views := (sheet, formulas[sheet.title])):
+    views = (sheet, formulas[sheet.title])
+    for view in views:
         view.reset_dimensions()  # some programs state them wrongly, and rows would be lost
     rows = zip(*(view.iter_rows() for view in views), strict=True)
     for number, (cells, typed) in enumerate(rows, start=1):
-        if any(map(is_filled, texts := list(map(_text, cells, typed)))):
+        texts = list(map(_text, cells, typed))
+        if any(map(is_filled, texts)):
             yield f'{path} sheet "{sheet.title}" row {number}', texts
 
 
 def _sheet_rows(path: Path, book: Any, formulas: Any, wanted: Sequence[str]) -> Iterator[Row]:
     headers = {}
     for sheet in book.worksheets:
-        if sheet.sheet_state == "visible" and (
-            top := list(itertools.islice(_lines(path, sheet, formulas), TOP_LINES))
-        ):
+        if sheet.sheet_state != "visible":
+            continue
+        if top := list(itertools.islice(_lines(path, sheet, formulas), TOP_LINES)):
             headers[sheet] = top[header_at(top, wanted)]
-    found = {sheet: columns_found(header[1], wanted) for sheet, header in headers.items()}
-    best = [sheet for sheet in found if found[sheet] == max(found.values())]
-    if len(best) > 1 and found[best[0]] == len(set(wanted)):
+    matches = {sheet: columns_found(header[1], wanted) for sheet, header in headers.items()}
+    best = [sheet for sheet in matches if matches[sheet] == max(matches.values())]
+    if len(best) > 1 and matches[best[0]] == len(set(wanted)):
         raise InputError(
             f'{path}: the tasks could be on sheet "{best[0].title}" or "{best[1].title}". Keep one '
             "in the file, or hide the others."

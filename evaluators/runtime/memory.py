@@ -1,4 +1,4 @@
-"""What a harness remembers from one turn of a scenario to the next.
+"""Stores what a harness remembers from one turn of a task to the next.
 
 This file is copied into exports, and so imports nothing from coevo.
 """
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Memory:
-    """It is held outside the harness, so what a scorer reads is all that the harness has kept."""
+    """Holds the memory outside the harness, so that a scorer sees all that the harness has kept."""
 
     def __init__(self) -> None:
         self.turn = 0
@@ -15,7 +15,7 @@ class Memory:
 
     @property
     def entries(self) -> list[dict[str, Any]]:
-        """Oldest first."""
+        """Return the entries, oldest first."""
         return list(self._entries.values())
 
     def next_turn(self) -> None:
@@ -23,6 +23,7 @@ class Memory:
         self._entries = {k: entry for k, entry in self._entries.items() if entry["scope"] != "turn"}
 
     def answer(self, call: dict[str, Any]) -> list[dict[str, Any]] | None:
+        """Carry out a harness's read, write or forget call."""
         if call["action"] == "read":
             return self.entries
         self._entries.pop(call["key"], None)

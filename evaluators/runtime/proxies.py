@@ -1,4 +1,4 @@
-"""What a harness is handed. Each of them only passes messages to the broker.
+"""Defines the objects that a harness is given. They only pass messages to the broker.
 
 This file is copied into exports, and so imports nothing from coevo.
 """
@@ -67,7 +67,7 @@ class Tools:
 
 
 def completion(replies: list[dict[str, Any]]) -> dict[str, Any]:
-    """OpenAI's response, from each reply's text, tool calls, finish reason and token counts."""
+    """Build an OpenAI response from each reply's text, tool calls, finish reason and tokens."""
     choices = []
     for index, reply in enumerate(replies):
         message = {"role": "assistant", "content": reply["text"]}

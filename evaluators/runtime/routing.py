@@ -67,6 +67,7 @@ def _routed(http: Any, ask: Ask, wanted: Wanted) -> Iterator[None]:
 
 @contextmanager
 def routing(ask: Ask, wanted: Wanted = lambda request: True) -> Iterator[None]:
+    """Send the wanted HTTP requests to `ask` instead of the network, while the context is open."""
     with ExitStack() as stack:
         for name in filter(importlib.util.find_spec, _HTTP_LIBRARIES):
             stack.enter_context(_routed(importlib.import_module(name), ask, wanted))

@@ -1,4 +1,4 @@
-"""The seeds of an episode and of its model calls.
+"""Derives the random seeds of an episode and of its model calls.
 
 This file is copied into exports, and so imports nothing from coevo.
 """
@@ -12,7 +12,7 @@ def _seed(*parts: object) -> int:
 
 
 def episode_seed(campaign_seed: int, prompt: str, repeat: int = 0) -> int:
-    # Not from the task's id, which is a hash of its answer too and would reach the harness.
+    # The task's id is not used, since it is a hash of the answer too and the harness sees the seed.
     return _seed(campaign_seed, prompt, repeat)
 
 

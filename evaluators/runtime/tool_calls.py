@@ -20,7 +20,10 @@ def function_schema(name: str, description: str, parameters: dict[str, Any]) -> 
 def tool_schema(
     name: str, description: str, /, **parameters: str | dict[str, Any]
 ) -> dict[str, Any]:
-    """A parameter is a string's description, or a JSON schema. A default makes it optional."""
+    """Build a tool's schema.
+
+    Each parameter is the description of a string, or a JSON schema. A default makes it optional.
+    """
     properties = {
         key: {"type": "string", "description": value} if isinstance(value, str) else value
         for key, value in parameters.items()
@@ -34,7 +37,7 @@ def call_line(name: str, values: Iterable[Any]) -> str:
 
 
 def parsed(arguments: Any) -> Any:
-    """A model writes them as a string of JSON."""
+    """Parse arguments that a model wrote as a JSON string. Return anything else unchanged."""
     if isinstance(arguments, str):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(arguments)
@@ -42,6 +45,7 @@ def parsed(arguments: Any) -> Any:
 
 
 def call_problem(schemas: Sequence[dict[str, Any]], name: str, arguments: Any) -> str | None:
+    """Return what is wrong with a tool call, or None if it fits its schema."""
     from jsonschema import Draft202012Validator
 
     known = {schema["function"]["name"]: schema["function"] for schema in schemas}

@@ -20,6 +20,8 @@ def normalised(answer: str) -> str:
 
 @dataclass(frozen=True)
 class Answered:
+    """Holds one episode's answer and score, with the task's reference answer."""
+
     answer: str | None  # None if the score does not rest on the answer
     reference: str
     score: float

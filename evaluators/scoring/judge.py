@@ -1,4 +1,4 @@
-"""Scores an answer by asking a model. Its calls are reserved and billed like any other."""
+"""Scores an answer by asking a model. The judge's calls are reserved and billed like any other."""
 
 import json
 import re
@@ -39,10 +39,13 @@ Verdict: wrong"""
 
 
 def verdict_in(reply: str) -> float | None:
-    """Only the reply's last or first words count: between them it may quote the answer."""
+    """Return the score that a judge's reply gives, or None if it has no verdict.
+
+    Only the reply's last or first words count, because the rest may quote the answer.
+    """
     text = after_thinking(reply)
-    found = _AT_THE_END.search(text[-100:]) or _AT_THE_START.match(text)
-    return _MEANINGS[found[1].casefold()] if found else None
+    match = _AT_THE_END.search(text[-100:]) or _AT_THE_START.match(text)
+    return _MEANINGS[match[1].casefold()] if match else None
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,8 @@ class Judge:
                 ]
                 calls.append(self._ask(request.changed(messages=request.messages + again)))
         except RequestRefused as error:
-            if len(answer) > _LONG_ANSWER:  # or a harness could drop the tasks that it fails
+            # Otherwise a harness could leave the tasks that it fails unscored.
+            if len(answer) > _LONG_ANSWER:
                 return Grade(0.0, "The answer is too long to judge.", True, judgement=unasked)
             raise SuiteError(f"The judge refused the request: {error}") from None
         if (score := verdict_in(calls[-1].text)) is None:

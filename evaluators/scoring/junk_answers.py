@@ -1,4 +1,4 @@
-"""Tries a scorer on answers that no agent should be paid for, before an agent finds them."""
+"""Tries a scorer on answers that deserve no reward, before the search discovers them."""
 
 from collections.abc import Sequence
 
@@ -23,12 +23,13 @@ def _score(suite: Suite, task: Task, answer: str) -> float:
 
 
 def scorer_warnings(suite: Suite, train: Sequence[Task]) -> list[str]:
-    """A judge is paid for each answer, so it gets one."""
+    """Warn of junk answers that break the scorer or score well. A paid judge gets only one."""
     tasks = train[: 1 if suite.needs_judge else _TASKS]
-    broken, paid = {}, []
+    broken, rewarded = {}, []
     for name, answer in list(_JUNK.items())[: 1 if suite.needs_judge else None]:
         try:
-            paid += [name] * all(_score(suite, task, answer) > 0.5 for task in tasks)
+            if all(_score(suite, task, answer) > 0.5 for task in tasks):
+                rewarded.append(name)
         except (SuiteError, Outage) as error:
             broken[name] = str(error).rstrip(".")
             if isinstance(error, SuiteHung):
@@ -39,6 +40,8 @@ def scorer_warnings(suite: Suite, train: Sequence[Task]) -> list[str]:
         warnings.append(
             f"The scorer fails on {name}: {problem}. Such episodes get no score; have it return 0."
         )
-    if paid:
-        warnings.append(f"The scorer rewards {' and '.join(paid)}, which a search may discover.")
+    if rewarded:
+        warnings.append(
+            f"The scorer rewards {' and '.join(rewarded)}, which a search may discover."
+        )
     return warnings

@@ -1,4 +1,4 @@
-"""How badly a model and a harness fit: the share of model turns with an error of form."""
+"""Measures how badly a model and a harness fit, as the share of model calls with a format error."""
 
 from collections.abc import Iterable
 
@@ -7,18 +7,21 @@ from archive.finish_reasons import is_cut_off
 
 
 def mismatches(episode: Episode) -> list[bool]:
-    """Errors are a refused or cut-off call, a bad tool call after it, or a malformed answer."""
-    turns: list[bool] = []
+    """Return, for each model call, whether it had a format error.
+
+    That means it was refused or cut off, or it led to a bad tool call or a malformed answer.
+    """
+    errors: list[bool] = []
     for step in episode.steps:
         if step.kind == "model":
-            turns.append(step.error is not None or is_cut_off(step.finish_reason))
-        elif step.kind == "tool" and step.error and turns:
-            turns[-1] = True
-    if turns and episode.malformed:
-        turns[-1] = True
-    return turns
+            errors.append(step.error is not None or is_cut_off(step.finish_reason))
+        elif step.kind == "tool" and step.error and errors:
+            errors[-1] = True
+    if errors and episode.malformed:
+        errors[-1] = True
+    return errors
 
 
 def mismatch_rate(episodes: Iterable[Episode]) -> float | None:
-    turns = [turn for episode in episodes for turn in mismatches(episode)]
-    return sum(turns) / len(turns) if turns else None
+    errors = [error for episode in episodes for error in mismatches(episode)]
+    return sum(errors) / len(errors) if errors else None

@@ -31,10 +31,13 @@ def can_regrade(suite: Suite, episode: Episode) -> bool:
 
 @dataclass(frozen=True)
 class Regraded:
+    """Holds the result of scoring a stored episode again."""
+
     grade: Grade | None  # None if the scorer or a tool failed
     tool_results: list[Any] = field(default_factory=list)
 
     def scores(self, score: float | None) -> bool:
+        """Return whether the new score equals this one."""
         if self.grade is None or score is None:
             return self.grade is None and score is None
         return math.isclose(self.grade.score, score, abs_tol=_TOLERANCE)
@@ -63,7 +66,7 @@ def regrade(suite: Suite, task: Task, episode: Episode) -> Regraded:
 
 @dataclass(frozen=True)
 class Drift:
-    """Evidence that a scorer no longer gives the scores that it gave."""
+    """Holds the evidence that a scorer no longer gives the scores that it gave."""
 
     sampled: int
     changed: Sequence[tuple[Task, Episode, Regraded]]

@@ -1,4 +1,4 @@
-"""The table suite's scorers."""
+"""Defines the table suite's built-in scorers."""
 
 import math
 import re
@@ -17,7 +17,7 @@ _NUMBER = re.compile(
 
 
 def composed(text: str) -> str:
-    """An accent may be part of its letter or follow it. The two look alike, and count alike."""
+    """Normalise to NFC, so that combined and separate accents compare equal."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -42,21 +42,21 @@ def exact(task: Task, answer: str) -> Grade:
 
 
 def _whole_words(phrases: Sequence[str]) -> re.Pattern[str]:
-    """Match as whole words, or "105" would contain "10"; and the longest phrase that fits."""
+    """Match the longest phrase that fits, as whole words, so that "105" does not contain "10"."""
     longest_first = sorted(phrases, key=len, reverse=True)
     return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
 
 
 def _own_words(task: Task, answer: str) -> str:
     """Leave out any copy of the request, which often holds the reference but answers nothing."""
-    said, request = composed(answer).casefold(), composed(task.prompt).casefold().strip()
+    text, request = composed(answer).casefold(), composed(task.prompt).casefold().strip()
     target = task.answer.casefold()
-    return said.replace(request, " ") if target in request and target != request else said
+    return text.replace(request, " ") if target in request and target != request else text
 
 
 def contains(task: Task, answer: str) -> Grade:
-    found = _whole_words([task.answer.casefold()]).search(_own_words(task, answer))
-    return _verdict(bool(found), task, not answer.strip())
+    match = _whole_words([task.answer.casefold()]).search(_own_words(task, answer))
+    return _verdict(bool(match), task, not answer.strip())
 
 
 def names_one_label(task: Task, answer: str, labels: Sequence[str]) -> Grade:
@@ -79,9 +79,11 @@ def names_one_label(task: Task, answer: str, labels: Sequence[str]) -> Grade:
 
 
 def numeric(task: Task, answer: str) -> Grade:
-    found = numbers_in(answer)
-    right = bool(found) and math.isclose(found[-1], numbers_in(task.answer)[0], rel_tol=1e-9)
-    return replace(_verdict(right, task, not found), read_as=f"{found[-1]:.15g}" if found else None)
+    numbers = numbers_in(answer)
+    right = bool(numbers) and math.isclose(numbers[-1], numbers_in(task.answer)[0], rel_tol=1e-9)
+    return replace(
+        _verdict(right, task, not numbers), read_as=f"{numbers[-1]:.15g}" if numbers else None
+    )
 
 
 def token_f1(task: Task, answer: str) -> Grade:
@@ -110,6 +112,6 @@ SCORING = {
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """`file.py:function`, or `file.py` for its `score`."""
+    """Split `file.py:function` into its parts. The function is `score` if none is named."""
     file, _, function = reference.rpartition(".py:")
     return (f"{file}.py", function) if file else (reference, "score")

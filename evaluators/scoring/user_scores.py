@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Unusable(Exception):
-    """The user's code returned something that cannot be used."""
+    """Signals that the user's code returned something that cannot be used."""
 
 
 def _number(value: Any, what: str) -> float:
@@ -20,6 +20,7 @@ def _number(value: Any, what: str) -> float:
 
 
 def read_reported(result: Any) -> tuple[float, str, dict[str, float]]:
+    """Return the score, feedback and metrics from a number, a pair or a dict."""
     if isinstance(result, tuple | list) and len(result) == 2:
         result = {"score": result[0], "feedback": result[1]}
     fields = dict(result) if isinstance(result, Mapping) else {"score": result}

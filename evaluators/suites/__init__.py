@@ -1,4 +1,4 @@
-"""The suites, by the name that a campaign uses."""
+"""Lists the built-in suites, by the name that a campaign uses."""
 
 from evaluators.suite import Suite
 from evaluators.suites.attribution.suite import Attribution

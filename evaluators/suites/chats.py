@@ -19,6 +19,7 @@ def _content(row: Row, content: Any) -> str:
 
 
 def messages_in(row: Row, column: str) -> list[Message] | None:
+    """Return the cell's chat messages, or None if it does not hold a chat."""
     value = row.value(column)
     if isinstance(value, str) and value.lstrip().startswith("["):  # as a CSV holds them
         with contextlib.suppress(ValueError, RecursionError):
@@ -38,6 +39,7 @@ def messages_in(row: Row, column: str) -> list[Message] | None:
 
 
 def last_said(row: Row, column: str, messages: list[Message], role: str) -> str:
+    """Return the text of the chat's last message, which must come from `role`."""
     if not messages or messages[-1]["role"] != role or not messages[-1]["content"]:
         advice = "End it with the answer, or set suite.target to the column that has it."
         if role == "user":

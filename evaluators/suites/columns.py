@@ -39,7 +39,7 @@ def _answer(row: Row, column: str) -> str:
 
 
 def guess_columns(file: Path, input: str | None, target: str | None) -> dict[str, str]:
-    """By the usual names; or else the target is the last column, and the input the longest."""
+    """Guess the columns by their names. Failing that, the target is last and the input longest."""
     rows = read_rows(file, [name for name in (input, target) if name])
     columns = [name for name in rows[0].values if name.strip() and name not in (input, target)]
     chats = [

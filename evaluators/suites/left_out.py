@@ -17,7 +17,7 @@ class LeftOut:
         notes = []
         for reason, counts in self._by_reason.items():
             names = [f"{name} ({n:,})" if n > 1 else name for name, n in counts.most_common(_NAMED)]
-            more = f" and {len(counts) - _NAMED} more" * (len(counts) > _NAMED)
+            more = f" and {len(counts) - _NAMED} more" if len(counts) > _NAMED else ""
             notes.append(
                 f"{self._unit} left out because {reason}: {counts.total():,}, "
                 f"in {', '.join(names)}{more}."

@@ -1,4 +1,4 @@
-"""Tasks from a table: input columns, a target column and a scorer."""
+"""Makes tasks from a table, given its input columns, a target column and a scorer."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -98,8 +98,8 @@ class Table(Suite):
     def read(self, path: Path) -> list[Task]:
         return [self._task(row) for row in read_rows(path, self._settings.columns)]
 
-    def _exchange(self, row: Row) -> tuple[str, list[Message], str]:
-        """The prompt, the messages before it if it is a chat's, and the answer."""
+    def _read_row(self, row: Row) -> tuple[str, list[Message], str]:
+        """Return the row's prompt, any chat messages that come before it, and the answer."""
         inputs, target = self._settings.input, self._settings.target
         chat = messages_in(row, inputs[0]) if len(inputs) == 1 else None
         if target and column_key(target) != column_key(inputs[0]):
@@ -121,7 +121,7 @@ class Table(Suite):
 
     def _task(self, row: Row) -> Task:
         settings = self._settings
-        prompt, history, answer = self._exchange(row)
+        prompt, history, answer = self._read_row(row)
         inputs = {column: row.value(column) for column in settings.context}
         if settings.scorer == "numeric" and len(numbers_in(answer)) != 1:
             raise InputError(

@@ -57,7 +57,7 @@ _CLOSINGS = ("", " Thanks.", " I paid good money.", " It came on Monday.", " Rep
 
 
 def write_tickets(file: Path, seed: int = 0) -> None:
-    """Three wordings of each request, which share a `request` so that they stay in one split."""
+    """Write three wordings of each request. They share a `request`, so they stay in one split."""
     random, rows = Random(seed), []
     for team, (complaints, things) in _TROUBLES.items():
         for complaint, thing in itertools.product(complaints, things):

@@ -23,7 +23,8 @@ _IDEOGRAPH = re.compile(r"[\u3400-\u9fff]")
 # Thai, Lao, Tibetan, Burmese, Khmer and Japanese kana put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]{2,}")
 _TYPO_LENGTHS = range(2, 25)
-_SHORT_WORD = 3  # is one letter away from too many others, so its letters may only swap or repeat
+# A word this short is one letter from too many others, so its typos only swap or repeat letters.
+_SHORT_WORD = 3
 _TYPO_ROWS = 3  # a spelling that more rows use is a word of its own
 _LONG_TEXT = 30  # words
 _FEWEST_ROWS = 30  # in less data than this, no word can be called common
@@ -52,7 +53,7 @@ def _hashed(spelling: str) -> Word:
 
 
 def _letter_pairs(run: re.Match[str]) -> str:
-    return "".join(f" {run[0][at : at + 2]}\0 " for at in range(len(run[0]) - 1))
+    return "".join(f" {run[0][index : index + 2]}\0 " for index in range(len(run[0]) - 1))
 
 
 def spellings(text: str) -> list[list[str]]:
@@ -64,12 +65,12 @@ def spellings(text: str) -> list[list[str]]:
 
 
 def _typo_keys(spelling: str) -> list[Word]:
-    """Return hashes of which two words share one if they are a typing mistake apart."""
+    """Return hashes such that two words share one if they are a typing mistake apart."""
     if len(spelling) not in _TYPO_LENGTHS or not spelling.isalpha():
         return []
     keys = [spelling]
     if len(spelling) > _SHORT_WORD:
-        keys += [spelling[:at] + spelling[at + 1 :] for at in range(len(spelling))]
+        keys += [spelling[:index] + spelling[index + 1 :] for index in range(len(spelling))]
     else:
         keys.append(" ".join(sorted(set(spelling))))
     return [zlib.crc32(key.encode()) for key in keys]
@@ -82,7 +83,7 @@ def _phrases(clauses: list[list[Word]]) -> Iterator[Phrase]:
 
 
 class Vocabulary:
-    """Knows how common each word and phrase of some data is. It keeps hashes, and no text."""
+    """Counts how common each word and phrase is in the data. It keeps hashes, and no text."""
 
     def __init__(self, texts: Sequence[list[list[str]]], answers: Sequence[str]) -> None:
         self.rows = len(texts)
@@ -127,8 +128,8 @@ class Vocabulary:
         return words
 
     def _nearest(self, keys: list[Word]) -> Word | None:
-        found = [self._by_typo_key[key] for key in keys if key in self._by_typo_key]
-        return max(found)[1] if found else None
+        matches = [self._by_typo_key[key] for key in keys if key in self._by_typo_key]
+        return max(matches)[1] if matches else None
 
     def _corrected(self, spelling: str) -> Word:
         word = _hashed(spelling)
@@ -145,10 +146,10 @@ class Vocabulary:
         uses: dict[Word, int] = {}
         for clause in clauses:
             before = 0
-            for at, word in enumerate(clause):
+            for index, word in enumerate(clause):
                 uses[word] = uses.get(word, 0) + 1
                 if (long and uses[word] > 2) or (uses[word] > 1 and is_number(word)):
-                    clause[at] = word ^ ((before + 1) * 62 & 0x1FFFFFFFE)  # keeps the number bit
+                    clause[index] = word ^ ((before + 1) * 62 & 0x1FFFFFFFE)  # keeps the number bit
                 before = word
         return clauses
 
@@ -165,9 +166,10 @@ class Vocabulary:
         common = {phrase for phrase, count in counts.items() if count > many}
         undecided = {phrase for phrase in common if counts[phrase] <= 3 * many}
         by_answer: defaultdict[Phrase, Counter[str]] = defaultdict(Counter)
-        for text, answer in zip(texts, answers, strict=True) if undecided else ():
-            for phrase in undecided.intersection(_phrases(text)):
-                by_answer[phrase][answer] += 1
+        if undecided:
+            for text, answer in zip(texts, answers, strict=True):
+                for phrase in undecided.intersection(_phrases(text)):
+                    by_answer[phrase][answer] += 1
         common -= {
             phrase for phrase, seen in by_answer.items() if max(seen.values()) > 0.7 * seen.total()
         }

@@ -37,12 +37,12 @@ class FamilySearch:
         total, pairs = len(self._words), self._pairs
         many, families = many_rows(total), list[list[int]]()
         for distance in (FAR, NEAR, VERY_NEAR):
-            found = self._joined(pairs, distance)
+            candidates = self._joined(pairs, distance)
             # A few texts may have very many copies. If most have, they are the data's templates.
-            in_large = sum(len(family) for family in found if len(family) > many)
+            in_large = sum(len(family) for family in candidates if len(family) > many)
             largest = many if 2 * in_large > total else 3 * many
             retried = np.zeros(total, bool)
-            for family in found:
+            for family in candidates:
                 if len(family) <= largest and not self._is_chain(family):
                     families.append(family)
                 else:
@@ -51,7 +51,7 @@ class FamilySearch:
         return families
 
     def _is_chain(self, family: list[int]) -> bool:
-        """Return whether many of its rows are unlike its most typical one."""
+        """Return whether many of the family's rows are unlike its most typical row."""
         if len(family) < _SHORTEST_CHAIN:
             return False
         counts = Counter(chain.from_iterable(self._words[row] for row in family))
@@ -63,42 +63,43 @@ class FamilySearch:
     def _joined(self, pairs: NDArray[np.int64], distance: float) -> list[list[int]]:
         joined, misses = DisjointSet(range(len(self._words))), [0] * len(self._words)
         shortest = list(range(len(self._words)))  # the shortest row of each family, by its root
-        for one, two in zip(pairs[:, 0].tolist(), pairs[:, 1].tolist(), strict=True):
-            if min(misses[one], misses[two]) >= _MISSES or joined.connected(one, two):
+        for first, second in zip(pairs[:, 0].tolist(), pairs[:, 1].tolist(), strict=True):
+            if min(misses[first], misses[second]) >= _MISSES or joined.connected(first, second):
                 continue
             # Two copies may each be nearer to their original than to one another.
-            originals = shortest[joined[one]], shortest[joined[two]]
-            if self._are_copies(one, two, distance) or (
-                originals != (one, two) and self._are_copies(*originals, distance)
+            originals = shortest[joined[first]], shortest[joined[second]]
+            if self._are_copies(first, second, distance) or (
+                originals != (first, second) and self._are_copies(*originals, distance)
             ):
-                joined.merge(one, two)
-                shortest[joined[one]] = min(originals, key=lambda row: len(self._words[row]))
+                joined.merge(first, second)
+                shortest[joined[first]] = min(originals, key=lambda row: len(self._words[row]))
             else:
-                misses[one] += 1
-                misses[two] += 1
+                misses[first] += 1
+                misses[second] += 1
         return [sorted(family) for family in joined.subsets() if len(family) > 1]
 
-    def _are_copies(self, one: int, two: int, distance: float) -> bool:
-        found = self._compare(one, two)
-        if found is None or found.distance > distance:
+    def _are_copies(self, first: int, second: int, distance: float) -> bool:
+        match = self._compare(first, second)
+        if match is None or match.distance > distance:
             return False
-        if distance == VERY_NEAR and found.swaps_numbers:
+        if distance == VERY_NEAR and match.swaps_numbers:
             return False
-        if found.swaps_words or found.swaps_amounts:
-            return not self._difference_matters(one, two)
+        if match.swaps_words or match.swaps_amounts:
+            return not self._difference_matters(first, second)
         return True
 
-    def _difference_matters(self, one: int, two: int) -> bool:
-        """Return whether other rows have all that these two share, and yet other answers.
+    def _difference_matters(self, first: int, second: int) -> bool:
+        """Return whether other rows contain all that these two share, yet have other answers.
 
-        So it is with one passage and several questions. A single such row may be a wrong label.
+        That happens with several questions about one passage. One such row is not enough, since it
+        may have a wrong label.
         """
-        shared, starts = self._words[one] & self._words[two], self._neighbours.indptr
+        shared, starts = self._words[first] & self._words[second], self._neighbours.indptr
         nearby = {
             row
-            for end in (one, two)
+            for end in (first, second)
             for row in self._neighbours.indices[starts[end] : starts[end + 1]].tolist()
         }
         answers = [self._answers[row] for row in nearby if shared <= self._words[row]]
-        others = len(answers) - answers.count(self._answers[one])
+        others = len(answers) - answers.count(self._answers[first])
         return others >= max(2, 0.3 * len(answers))

@@ -1,7 +1,7 @@
 """Finds the tasks that are copies of one another, in time linear in the data.
 
-A continued run draws its splits again, so any change to what is found here, or in the modules that
-it uses, has to leave the present result to runs that were started with it.
+A resumed run draws its splits again. So any change to the grouping, here or in the modules that
+this one uses, must keep the present result for runs that were started with it.
 """
 
 import math
@@ -33,14 +33,15 @@ from evaluators.scoring.scorers import words
 _STOCK_SHARE, _STOCK_COUNT = 0.1, 10  # of tasks that share a prompt
 _WITH_DIGITS = re.compile(r"\d+")
 _COMMON_ANSWER = 0.04  # the share of rows from which an answer is often right by chance
-_DISTINCTIVE = 50  # a text is so if data this many times larger would hardly repeat it by chance
-_SAMPLE, _ENOUGH_PAIRS = 5000, 10  # the most and the fewest on which agreement is measured
+# A text is distinctive if this many times more data would rarely repeat it by chance.
+_DISTINCTIVE = 50
+_SAMPLE, _ENOUGH_PAIRS = 5000, 10  # the most and the fewest pairs used to measure agreement
 _NEARLY_ALL = 0.7  # of a row's words
 # Agreement between answers runs from 0, which is chance, to 1.
 _LOOKALIKES_AGREE, _COPIES_AGREE = 0.25, 0.5
 _NO_ANSWER = ""
 
-# Whether one text only adds to the other, or else what each has in place of the other's.
+# The kinds of difference: one text only adds to the other, or they swap some kind of content.
 _Difference = Literal["addition", "words", "slot", "amount", "sentence"]
 # If labels agree less than this across a kind of difference, that kind matters in the data.
 _LEAST_AGREEMENT = {
@@ -53,7 +54,10 @@ _LEAST_AGREEMENT = {
 
 
 def stock_prompts(prompts: Sequence[str]) -> set[str]:
-    """Return those that are an instruction, such as "Summarise this", with the task in inputs."""
+    """Return the prompts that are only an instruction, such as "Summarise this".
+
+    The task itself is then in the inputs.
+    """
     least = max(_STOCK_SHARE * len(prompts), _STOCK_COUNT)
     return {prompt for prompt, count in Counter(prompts).items() if count >= least}
 
@@ -90,7 +94,7 @@ def _word_set(text: list[Clause]) -> frozenset[Word]:
 
 
 class NearDuplicates:
-    """The families of near-duplicates among some tasks. It keeps hashes, and no text."""
+    """Finds the families of near-duplicates among some tasks. It keeps hashes, and no text."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         prompts = [_prompt_key(task) for task in tasks]
@@ -124,7 +128,7 @@ class NearDuplicates:
         positions = defaultdict(list)
         for position, row in enumerate(self._rows):
             positions[row].append(position)
-        return [[at for row in family for at in positions[row]] for family in families]
+        return [[position for row in family for position in positions[row]] for family in families]
 
     def _lookalikes_agree(self, pairs: NDArray[np.int64], families: list[list[int]]) -> bool:
         """Return whether a row tends to have the answer of the nearest row outside its family.
@@ -139,12 +143,12 @@ class NearDuplicates:
         outside = pairs[family_of[pairs[:, 0]] != family_of[pairs[:, 1]]]
         nearest: dict[int, int] = {}
         step = total // _SAMPLE + 1
-        for one, two in outside[(outside % step == 0).any(axis=1)].tolist():
-            words = self._words[one], self._words[two]
+        for first, second in outside[(outside % step == 0).any(axis=1)].tolist():
+            words = self._words[first], self._words[second]
             # The closest pairs may be copies that were missed, which agree on any labels.
             if len(words[0] & words[1]) < _NEARLY_ALL * min(map(len, words)):
-                nearest.setdefault(one, two)
-                nearest.setdefault(two, one)
+                nearest.setdefault(first, second)
+                nearest.setdefault(second, first)
         agreed = chance = 0.0
         for row in sorted(nearest.keys() & range(0, total, step)):
             agreed += self._answers[row] == self._answers[nearest[row]]
@@ -163,8 +167,8 @@ class NearDuplicates:
         text = self._vocabulary.read(self._text(task, _prompt_key(task)))
         own, answer = _word_set(text), _answer_key(task)
         for row in self._kept:
-            found = likeness((text, self._texts[row]), (own, self._words[row]))
-            if found and self._answers_allow(found, answer, self._answers[row]):
+            match = likeness((text, self._texts[row]), (own, self._words[row]))
+            if match and self._answers_allow(match, answer, self._answers[row]):
                 return True
         return False
 
@@ -183,38 +187,40 @@ class NearDuplicates:
             if weight and recurs(word)
         }
 
-    def _compare_rows(self, one: int, two: int) -> Likeness | None:
-        answers = self._answers[one], self._answers[two]
+    def _compare_rows(self, first: int, second: int) -> Likeness | None:
+        answers = self._answers[first], self._answers[second]
         if answers[0] != answers[1] and not self._are_common(*answers):
             return None
-        found = self._likeness(one, two)
-        return found if found and self._answers_allow(found, *answers) else None
+        match = self._likeness(first, second)
+        return match if match and self._answers_allow(match, *answers) else None
 
-    def _likeness(self, one: int, two: int) -> Likeness | None:
-        return likeness((self._texts[one], self._texts[two]), (self._words[one], self._words[two]))
+    def _likeness(self, first: int, second: int) -> Likeness | None:
+        return likeness(
+            (self._texts[first], self._texts[second]), (self._words[first], self._words[second])
+        )
 
-    def _difference(self, found: Likeness) -> _Difference:
-        if found.swaps_words and found.replaced > 2 * information(len(self._answers) + 1):
+    def _difference(self, match: Likeness) -> _Difference:
+        if match.swaps_words and match.replaced > 2 * information(len(self._answers) + 1):
             return "sentence"
-        if found.swaps_slot:
+        if match.swaps_slot:
             return "slot"
-        if found.swaps_amounts:
+        if match.swaps_amounts:
             return "amount"
-        return "words" if found.swaps_words else "addition"
+        return "words" if match.swaps_words else "addition"
 
     def _measure_agreement(self, pairs: NDArray[np.int64]) -> dict[_Difference, float]:
         """Return how well labels agree across each kind of difference: 0 by chance, 1 always.
 
-        Another sentence is a signature in one data set, and another question in the next.
+        Another sentence is a signature in first data set, and another question in the next.
         """
         seen, agreed = Counter[_Difference](), Counter[_Difference]()
         chance = defaultdict[_Difference, float](float)
-        for one, two in pairs[:: len(pairs) // _SAMPLE + 1].tolist():
-            answers = self._answers[one], self._answers[two]
+        for first, second in pairs[:: len(pairs) // _SAMPLE + 1].tolist():
+            answers = self._answers[first], self._answers[second]
             answer = max(answers, key=self._answer_counts.__getitem__)
-            found = self._likeness(one, two) if self._are_common(answer) else None
-            if found:
-                kind = self._difference(found)
+            match = self._likeness(first, second) if self._are_common(answer) else None
+            if match:
+                kind = self._difference(match)
                 seen[kind] += 1
                 agreed[kind] += answers[0] == answers[1]
                 chance[kind] += self._answer_counts[answer] / len(self._answers)
@@ -228,7 +234,7 @@ class NearDuplicates:
         least = max(_COMMON_ANSWER * len(self._answers), 3)
         return all(self._answer_counts[answer] >= least for answer in answers)
 
-    def _answers_allow(self, found: Likeness, one: str, two: str) -> bool:
+    def _answers_allow(self, match: Likeness, first: str, second: str) -> bool:
         """Return whether two similar texts count as copies, given their answers.
 
         Different answers usually show that the difference matters. But joining only the pairs whose
@@ -236,15 +242,15 @@ class NearDuplicates:
         below chance. So a kind of difference that says nothing of the label joins no pair, and one
         that rarely changes it also joins the pairs where it does.
         """
-        if found.reworded and not self._counts_rewordings:
+        if match.reworded and not self._counts_rewordings:
             return False
-        kind = self._difference(found)
+        kind = self._difference(match)
         agreement = self._agreement.get(kind)
         if agreement is not None and agreement < _LEAST_AGREEMENT[kind]:
             return False
-        if one == two:
-            return one != _NO_ANSWER or not found.swaps_amounts
-        if found.shared <= information(_DISTINCTIVE * len(self._answers)):
+        if first == second:
+            return first != _NO_ANSWER or not match.swaps_amounts
+        if match.shared <= information(_DISTINCTIVE * len(self._answers)):
             return False
-        label_noise = (agreement or 0) > _COPIES_AGREE and found.distance <= NEAR
-        return self._are_common(one, two) and (kind == "addition" or label_noise)
+        label_noise = (agreement or 0) > _COPIES_AGREE and match.distance <= NEAR
+        return self._are_common(first, second) and (kind == "addition" or label_noise)

@@ -39,8 +39,8 @@ def _signatures(rows: Sequence[Clause]) -> NDArray[np.uint32]:
     for column in range(_HASHES):
         mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) + np.uint64(1)
         draws = _exponential_draws()[mixed >> np.uint64(64 - _DRAW_BITS)]
-        races = (draws[places] // weights) << np.uint64(32) | numbers
-        signatures[:, column] = np.minimum.reduceat(races, starts).astype(np.uint32)
+        ranks = (draws[places] // weights) << np.uint64(32) | numbers
+        signatures[:, column] = np.minimum.reduceat(ranks, starts).astype(np.uint32)
     return signatures
 
 
@@ -49,24 +49,24 @@ def similar_pairs(
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Return pairs of row numbers, the most similar first. Every weight must be positive.
 
-    The second array marks the pairs that were found without looking at the answers.
+    The second array says which pairs were found without looking at the answers.
     """
     filled = np.array([number for number, row in enumerate(rows) if row], np.int64)
     if len(filled) < 2:
         return np.empty((0, 2), np.int64), np.empty(0, bool)
     signatures = _signatures([rows[number] for number in filled])
     labels = np.unique([answers[number] for number in filled], return_inverse=True)[1]
-    found, shuffled = [], (filled + 1) * 2654435761 % (2**31 - 1)
-    for turn in range(_ORDERS):
-        keys = [signatures[:, (2 * turn + 7 * step) % _HASHES] for step in range(_DEPTH)]
+    pair_codes, shuffled = [], (filled + 1) * 2654435761 % (2**31 - 1)
+    for sort_number in range(_ORDERS):
+        keys = [signatures[:, (2 * sort_number + 7 * step) % _HASHES] for step in range(_DEPTH)]
         # Rows with equal hashes come in another order each time, so that each meets all the others.
         shuffled = shuffled * 48271 % (2**31 - 1)
         keys.insert(0, shuffled.astype(np.uint32))
         # Half of the orders keep equal answers together, so that a template cannot hide a copy.
-        order = np.lexsort([*keys, labels.astype(np.uint32)] if turn % 2 else keys)
+        order = np.lexsort([*keys, labels.astype(np.uint32)] if sort_number % 2 else keys)
         first, second = order[:-1], order[1:]
-        found.append(np.minimum(first, second) * len(filled) + np.maximum(first, second))
-    codes, places = np.unique(np.concatenate(found), return_inverse=True)
+        pair_codes.append(np.minimum(first, second) * len(filled) + np.maximum(first, second))
+    codes, places = np.unique(np.concatenate(pair_codes), return_inverse=True)
     blind = np.zeros(len(codes), bool)
     blind[places.reshape(_ORDERS, -1)[::2]] = True
     pairs = np.column_stack(np.divmod(codes, len(filled)))

@@ -10,7 +10,7 @@ from itertools import chain, pairwise
 
 from evaluators.data.near_duplicates.clauses import Clause, Word, information, is_number
 
-FAR, NEAR, VERY_NEAR = 1.1, 0.4, 0.15  # distances; no copy is beyond the first
+FAR, NEAR, VERY_NEAR = 1.1, 0.4, 0.15  # distances; texts further apart than FAR are not copies
 _FEWEST_WORDS = 4  # that two texts must share, unless one is the other with clauses added
 _LEAST_SHARED = information(30)  # one row in 30 would share less than this by chance
 _NUMBER_WEIGHT = 3  # of a number that only one text has, however rare it is
@@ -25,6 +25,8 @@ _ADDED_WORD, _ADDED_CLAUSE = 0.7, 0.15
 
 @dataclass(frozen=True, slots=True)
 class Likeness:
+    """Describes what two similar texts share, and how they differ."""
+
     distance: float  # the weight of what differs, over that of what is shared
     shared: int  # the weight of what is shared
     replaced: int  # the weight of the clauses that each text has in place of the other's
@@ -37,7 +39,7 @@ class Likeness:
 
 @dataclass(slots=True)
 class _Side:
-    """How one text's weight divides, given the words of the other."""
+    """Divides one text's weight into what the other text shares and what it lacks."""
 
     shared: int = 0  # in the clauses that the other text has too
     shared_words: int = 0
@@ -91,14 +93,14 @@ class _Side:
 
 
 def _contains(text: list[Clause], part: list[Clause]) -> bool:
-    whole, piece = (" ".join(map(str, chain.from_iterable(one))) for one in (text, part))
+    whole, piece = (" ".join(map(str, chain.from_iterable(clauses))) for clauses in (text, part))
     return f" {piece} " in f" {whole} "
 
 
 def _same_order(one: list[Clause], two: list[Clause], shared: Set[Word]) -> bool:
-    """Return whether most shared words that are neighbours in one text are so in the other.
+    """Return whether most shared words that are adjacent in one text are adjacent in the other.
 
-    In a short text the numbers must keep their order too: "17 - 25" is no copy of "25 - 17".
+    In a short text the numbers must keep their order too: "17 - 25" is not a copy of "25 - 17".
     """
     first, second = ([w for clause in text for w in clause if w in shared] for text in (one, two))
     kept = set(pairwise(first)) & set(pairwise(second))
@@ -111,7 +113,7 @@ def _same_order(one: list[Clause], two: list[Clause], shared: Set[Word]) -> bool
 def likeness(
     texts: tuple[list[Clause], list[Clause]], words: tuple[Set[Word], Set[Word]]
 ) -> Likeness | None:
-    """Compare two texts, given with their sets of words. None means that they are no copies."""
+    """Compare two texts, given with their sets of words. Return None if they are not copies."""
     if len(words[0]) > len(words[1]):
         texts, words = texts[::-1], words[::-1]
     short, long = _Side(), _Side()
@@ -131,7 +133,7 @@ def likeness(
             long.extra += sum(long.edits.values())
             long.edits, long.shared, long.shared_words = {}, short.shared, short.shared_words
 
-    swapped = sum(min(weight, long.edits.get(at, 0)) for at, weight in short.edits.items())
+    swapped = sum(min(weight, long.edits.get(word, 0)) for word, weight in short.edits.items())
     rewordings = short.rewordings, long.rewordings
     swaps_slot = all(rewordings) and _SLIGHT_SWAP * swapped > min(short.edited, long.edited)
     if _SWAP_LIMIT * swapped > min(short.edited, long.edited):

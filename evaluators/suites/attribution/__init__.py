@@ -1,1 +1,1 @@
-"""Failure attribution: which agent made a team's decisive mistake, and at which step."""
+"""Asks which agent made a team's decisive mistake, and at which step (failure attribution)."""

@@ -18,26 +18,30 @@ def answer_text(agent: str, step: int) -> str:
 
 
 def speaker(name: str) -> str:
-    """`Orchestrator (thought)` is the Orchestrator."""
+    """Return an agent's name without its remark: `Orchestrator (thought)` is `Orchestrator`."""
     return name.partition("(")[0].strip()
 
 
 def _values(label: str, answer: str) -> set[str]:
     values = set()
-    for found in re.finditer(rf"(?<![^\W_]){label}{_COLON}[\s*]{{0,9}}", answer, re.IGNORECASE):
-        line = answer[found.end() : found.end() + 300].partition("\n")[0]
+    for match in re.finditer(rf"(?<![^\W_]){label}{_COLON}[\s*]{{0,9}}", answer, re.IGNORECASE):
+        line = answer[match.end() : match.end() + 300].partition("\n")[0]
         value = _REMARK.split(_NEXT_FIELD.split(line, maxsplit=1)[0], maxsplit=1)[0]
         values.add((value if _HEDGE.search(value) else speaker(value)).strip(_WRAPPING))
     return values - {""}
 
 
 def _value(answer: str, label: str, short_label: str) -> str | None:
-    """None if it is given no value, or more than one. The short label also occurs in prose."""
+    """Return the label's value, or None if the answer gives none or several.
+
+    The short label is only a fallback, because it also occurs in prose.
+    """
     values = _values(label, answer) or _values(short_label, answer)
     return min(values) if len({value.casefold() for value in values}) == 1 else None
 
 
 def blamed(answer: str) -> tuple[str | None, int | None]:
+    """Return the agent and the step that the answer blames, each None if it is unclear."""
     text = after_thinking(answer).partition("<think>")[0]
     step = _value(text, "step[ _]number", "step") or ""
     number = re.fullmatch(r"(?:step\s*)?#?([0-9]{1,9})", step, re.IGNORECASE)
@@ -45,7 +49,10 @@ def blamed(answer: str) -> tuple[str | None, int | None]:
 
 
 def official_hits(answer: str, agent: str, step: int) -> tuple[bool, bool]:
-    """They take the first word after each label, and are content if it contains the right one."""
+    """Return whether the official scorers would accept the agent, and the step.
+
+    They take the first word after each label, and accept it if it contains the right one.
+    """
     name = re.search(r"agent name:\s*(\w+)", answer, re.IGNORECASE)
     number = re.search(r"step number:\s*(\d+)", answer, re.IGNORECASE)
     return (agent in name[1], str(step) in number[1]) if name and number else (False, False)

@@ -50,10 +50,10 @@ def _who_and_when(row: Row, name: str, subset: str) -> LabelledTrace:
     steps = [
         {
             "step": number,
-            "agent": _optional(turn, "name") or turn.text("role"),
-            "text": _optional(turn, "content"),
+            "agent": _optional(message, "name") or message.text("role"),
+            "text": _optional(message, "content"),
         }
-        for number, turn in enumerate(_records(row.place, row.value("history")))
+        for number, message in enumerate(_records(row.place, row.value("history")))
     ]
     question = row.text("question")
     return LabelledTrace(
@@ -68,8 +68,8 @@ def _who_and_when(row: Row, name: str, subset: str) -> LabelledTrace:
     )
 
 
-def _said(record: Row) -> str:
-    """Its reply, and then its tool calls, which may be all that there is."""
+def _step_text(record: Row) -> str:
+    """Return a step's reply followed by its tool calls, which may be all that it has."""
     output, calls = record.values.get("output"), record.values.get("tool_logs")
     try:
         message = output["choices"][0]["message"]  # type: ignore[index]
@@ -84,7 +84,9 @@ def _trace_elephant(folder: Path) -> LabelledTrace:
         raise InputError(f"{folder / _METADATA}: not a JSON object. Restore or remove the trace.")
     row, steps = Row(str(folder / _METADATA), values), []
     for number, record in enumerate(_records(str(folder / _STEPS), read_json(folder / _STEPS)), 1):
-        steps.append({"step": number, "agent": record.text("agent_name"), "text": _said(record)})
+        steps.append(
+            {"step": number, "agent": record.text("agent_name"), "text": _step_text(record)}
+        )
     question = row.text("task_instruction")
     return LabelledTrace(
         name=f"{folder.parent.name}/{folder.name}",

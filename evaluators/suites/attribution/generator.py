@@ -1,4 +1,4 @@
-"""Short traces of a team doing sums, each with one planted slip, in Who&When's format."""
+"""Generates short traces of a team doing sums, each with one mistake, in Who&When's format."""
 
 import json
 from pathlib import Path
@@ -16,10 +16,10 @@ def _trace(number: int, random: Random) -> dict[str, Any]:
     question = f"A depot has {start} {goods}. Then {', '.join(events)}. How many are there now?"
     history = [{"role": "user", "name": "Manager", "content": f"Keep the count: {question}"}]
     team, slip, count = random.sample(_AGENTS, 3), random.randrange(len(changes)), start
-    for at, change in enumerate(changes):
-        result = count + change + (random.choice((-10, -1, 1, 10)) if at == slip else 0)
-        said = f"{count} {'+' if change > 0 else '-'} {abs(change)} = {result} {goods}."
-        history.append({"role": "user", "name": random.choice(team), "content": said})
+    for index, change in enumerate(changes):
+        result = count + change + (random.choice((-10, -1, 1, 10)) if index == slip else 0)
+        content = f"{count} {'+' if change > 0 else '-'} {abs(change)} = {result} {goods}."
+        history.append({"role": "user", "name": random.choice(team), "content": content})
         count = result
     history.append({"role": "user", "name": "Manager", "content": f"The answer is {count}."})
     return {

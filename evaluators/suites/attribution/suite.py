@@ -1,4 +1,4 @@
-"""Failure attribution's tasks and its measures of success."""
+"""Defines the failure attribution suite's tasks and metrics."""
 
 import re
 from pathlib import Path
@@ -55,7 +55,7 @@ class Attribution(Suite):
     def _task(self, trace: LabelledTrace) -> Task | None:
         number = re.fullmatch(r"(?:step\s*)?([0-9]{1,9})(?:\.0)?", trace.step, re.IGNORECASE)
         step, agent = int(number[1]) if number else -1, speaker(trace.agent)
-        if not agent or all(one["step"] != step for one in trace.steps):
+        if not agent or all(record["step"] != step for record in trace.steps):
             self._left_out.add("their label names no agent, or no step that they have", trace.name)
             return None
         shown = {"right_answer": trace.right_answer} if self._shows_right_answer else {}

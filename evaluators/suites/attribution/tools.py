@@ -1,4 +1,4 @@
-"""Pages through and searches a trace. They read only `inputs["steps"]`.
+"""Pages through and searches a trace. These tools read only `inputs["steps"]`.
 
 This file is copied into exports, and so imports only what is copied with it.
 """
@@ -52,19 +52,19 @@ class Trace:
     def read_step(self, step: int, page: int = 1) -> dict[str, Any]:
         if step not in self._steps:
             return {"error": f"The steps are numbered {min(self._steps)} to {max(self._steps)}."}
-        found = self._steps[step]
-        return _head(found) | _paged("text", found["text"], _PAGE_CHARACTERS, page)
+        record = self._steps[step]
+        return _head(record) | _paged("text", record["text"], _PAGE_CHARACTERS, page)
 
     def search_trace(self, text: str, page: int = 1) -> dict[str, Any]:
         if not text.strip():
             return {"error": "Give some text to find."}
         pattern, hits = re.compile(re.escape(text), re.IGNORECASE), []
         for step in self._steps.values():
-            if found := pattern.search(step["text"]):
-                around = step["text"][max(found.start() - _AROUND, 0) : found.end() + _AROUND]
+            if match := pattern.search(step["text"]):
+                around = step["text"][max(match.start() - _AROUND, 0) : match.end() + _AROUND]
                 hits.append(
                     _head(step)
-                    | {"on_page": found.start() // _PAGE_CHARACTERS + 1, "around": around}
+                    | {"on_page": match.start() // _PAGE_CHARACTERS + 1, "around": around}
                 )
         return _paged("hits", hits, _STEPS_A_PAGE, page)
 

@@ -1,1 +1,1 @@
-"""HomeBench: smart-home instructions, some of which the home cannot carry out."""
+"""Runs HomeBench: smart-home instructions, some of which the home cannot carry out."""

@@ -46,7 +46,7 @@ def _home_row(number: int, home: Home, random: Random) -> dict[str, Any]:
 
 
 def _action(home: Home, random: Random) -> tuple[str, str, str]:
-    """The words, the call and HomeBench's type of one action."""
+    """Return the wording, the call and HomeBench's type of one random action."""
     possible = random.random() >= _IMPOSSIBLE
     while True:
         room, device = random.choice(list(ROOMS)), random.choice(list(DEVICES))
@@ -88,7 +88,7 @@ def _instruction(number: int, homes: list[Home], random: Random) -> dict[str, An
 
 
 def generate(folder: Path, tasks: int, seed: int) -> None:
-    """Afterwards the folder can be a homebench campaign's `data`."""
+    """Write homes and instructions to a folder that can be a homebench campaign's `data`."""
     random = Random(seed)
     homes = [_home(random) for _ in range(_HOMES)]
     files = {

@@ -31,7 +31,7 @@ def _devices(status: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def describe(status: dict[str, Any], methods: list[dict[str, Any]]) -> str:
-    """Lines such as `hall.fan: on; speed=low (low|high); methods: turn_on() set_speed(str)`."""
+    """Describe a home in lines such as `hall.fan: on; speed=low (low|high); methods: turn_on()`."""
     offered = defaultdict(list)
     for method in methods:
         room, device = method["room_name"], method["device_name"]

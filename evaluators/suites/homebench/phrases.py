@@ -1,4 +1,4 @@
-"""The generated homes' rooms and devices, and model-written ways of asking for them."""
+"""Lists the generated homes' rooms and devices, and model-written ways of asking for them."""
 
 from dataclasses import dataclass
 

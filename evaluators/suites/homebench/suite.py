@@ -1,4 +1,4 @@
-"""HomeBench's instructions and its measure of success."""
+"""Defines HomeBench's tasks and metrics."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ def _items(text: str) -> list[str]:
 
 
 def calls_in(answer: str) -> list[str]:
-    """The official reading: whatever is inside every pair of braces, split on commas."""
+    """Parse an answer as the official scorer does: split what is inside braces on commas."""
     return _items(",".join(re.findall(r"\{([^}]*)\}", answer[: answer.rfind("}") + 1])))
 
 
@@ -62,7 +62,7 @@ class HomeBench(Suite):
         return {"data": "data"}
 
     def read(self, path: Path) -> list[Task]:
-        """A folder means its train and valid files. The test file is read only when named."""
+        """Read a file, or a folder's train and valid files. The test file is read only if named."""
         if path.is_dir():
             files = sorted([*path.glob("train*.jsonl"), *path.glob("valid*.jsonl")])
             if not files:

@@ -1,4 +1,4 @@
-"""The home's tools. They read only `inputs["home"]`, so they cannot reveal an answer.
+"""Defines the home's tools. They read only `inputs["home"]`, so they cannot reveal an answer.
 
 This file is copied into exports, and so imports only what is copied with it.
 """

@@ -1,1 +1,1 @@
-"""The user's own suite or scorer, which runs in processes that can be ended if it hangs."""
+"""Runs the user's own suite or scorer, in processes that can be ended if it hangs."""

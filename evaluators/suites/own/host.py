@@ -1,4 +1,4 @@
-"""The process in which a user's suite or scorer runs. It has the user's rights, and no sandbox."""
+"""Hosts a user's suite or scorer in a process that has the user's rights, and no sandbox."""
 
 import faulthandler
 import inspect
@@ -65,18 +65,19 @@ class _Host:
         }
 
     def tasks(self, path: str | None) -> list[Any]:
-        random.seed(0)  # a continued run has to find the same tasks
-        found = finished(self._module.tasks(*[Path(path)] if path else []))
-        if isinstance(found, Mapping | str) or not hasattr(found, "__iter__"):
-            raise Unusable(f"returned {reprlib.repr(found)}, not a list of tasks")
-        return plain(found, strict=True)
+        random.seed(0)  # A resumed run has to get the same tasks.
+        arguments = [Path(path)] if path else []
+        tasks = finished(self._module.tasks(*arguments))
+        if isinstance(tasks, Mapping | str) or not hasattr(tasks, "__iter__"):
+            raise Unusable(f"returned {reprlib.repr(tasks)}, not a list of tasks")
+        return plain(tasks, strict=True)
 
     def generate(self, like: dict[str, Any], seed: int) -> Any:
         random.seed(seed)
         return plain(finished(self._module.generate(_Fields(**like))), strict=True)
 
     def prepare(self, path: str | None) -> None:
-        """`tasks` may fill the module's own variables, for the scorer to read."""
+        """Call the user's `tasks`, which may set module variables that the scorer reads."""
         self.tasks(path)
 
     def begin(self, task: dict[str, Any]) -> None:
@@ -143,7 +144,7 @@ def main() -> None:
                 request, arguments, timeout_s = channel.receive()
             except EOFError:
                 return
-            # The engine ends a call that hangs. This is for when it has died meanwhile.
+            # The engine ends a call that hangs. This timer does so if the engine has died.
             faulthandler.dump_traceback_later(timeout_s + _GRACE_S, exit=True, file=nowhere)
             try:
                 reply = [True, getattr(host, request)(*arguments)]

@@ -17,7 +17,7 @@ from evaluators.runtime.tool_calls import function_schema
 
 
 def load(file: Path) -> ModuleType:
-    """Its neighbours can be imported, as they could if it were run as a script."""
+    """Load a file as a module that can import its neighbours, as a script could."""
     sys.path.insert(0, str(file.parent))
     module = sys.modules["own_suite"] = ModuleType("own_suite")
     module.__file__ = str(file)
@@ -43,13 +43,13 @@ def _converted(value: Any, strict: bool) -> Any:
 
 
 def plain(value: Any, strict: bool = False) -> Any:
-    """As JSON would carry it. Dates and the like become text."""
+    """Convert a value to the types that JSON has. Dates and the like become text."""
     text = json.dumps(value, default=lambda other: _converted(other, strict), ensure_ascii=False)
     return json.loads(text.encode(errors="replace"), parse_constant=lambda _: None)
 
 
 def _methods(kind: type | None) -> list[str]:
-    """Not those that come with a base class such as pydantic's."""
+    """Return the names of the class's public methods, except those inherited from pydantic."""
     own = [
         base for base in getattr(kind, "__mro__", ()) if not base.__module__.startswith("pydantic")
     ]
@@ -59,7 +59,7 @@ def _methods(kind: type | None) -> list[str]:
 
 @functools.cache
 def _arguments(kind: type, name: str) -> Any:
-    """A pydantic model of a tool's arguments. What it returns need not be importable."""
+    """Build a pydantic model of a tool's arguments. Its return type need not be importable."""
     from pydantic import Field, create_model
 
     function = inspect.unwrap(getattr(kind, name))
@@ -77,17 +77,20 @@ def _arguments(kind: type, name: str) -> Any:
 
 
 def schemas(kind: type | None) -> list[dict[str, Any]]:
-    found = []
+    described = []
     for name in _methods(kind):
         shape = {"required": []} | _arguments(kind, name).model_json_schema()
         for titled in (shape, *shape["properties"].values()):
             titled.pop("title", None)
-        found.append(function_schema(name, inspect.getdoc(getattr(kind, name)) or "", shape))
-    return found
+        described.append(function_schema(name, inspect.getdoc(getattr(kind, name)) or "", shape))
+    return described
 
 
 def make(kind: type, task: Any) -> Any:
-    """The task holds the answer, so it goes only to a parameter that must be meant for it."""
+    """Create the user's `Tools` object.
+
+    The task holds the answer, so it is passed only to a parameter that is required or named `task`.
+    """
     for name, parameter in inspect.signature(kind).parameters.items():
         named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         if named and (name == "task" or parameter.default is parameter.empty):
@@ -99,7 +102,7 @@ def make(kind: type, task: Any) -> Any:
 def _loop() -> Any:
     import asyncio
 
-    return asyncio.new_event_loop()  # one for good, since clients and tasks are tied to theirs
+    return asyncio.new_event_loop()  # It is kept, since clients and tasks are tied to a loop.
 
 
 async def _gathered(items: AsyncIterator[Any]) -> list[Any]:
@@ -107,6 +110,7 @@ async def _gathered(items: AsyncIterator[Any]) -> list[Any]:
 
 
 def finished(result: Any) -> Any:
+    """Return the result, after running it to completion if it is asynchronous."""
     result = _gathered(result) if inspect.isasyncgen(result) else result
     return _loop().run_until_complete(result) if inspect.iscoroutine(result) else result
 

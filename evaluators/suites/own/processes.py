@@ -1,4 +1,4 @@
-"""The engine's end of the processes that run a user's file."""
+"""Manages, from the engine's side, the processes that run a user's file."""
 
 import contextlib
 import os
@@ -18,9 +18,9 @@ _STDERR = 2
 
 
 class Contents(Record):
-    """What the file was found to define."""
+    """Describes what the user's file defines."""
 
-    files: dict[str, str]  # it, and the modules beside it that it imports
+    files: dict[str, str]  # the file, and the modules beside it that it imports
     instruction: str
     scoring: str
     schemas: list[dict[str, Any]]
@@ -37,7 +37,7 @@ class Contents(Record):
 
 class Process:
     def __init__(self, folder: Path, opened: set[Path]) -> None:
-        """The files that the user's code opens are added to `opened`."""
+        """Start a process. The files that the user's code opens are added to `opened`."""
         self._opened = opened
         environment = os.environ | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
         environment |= {"PYTHONDONTWRITEBYTECODE": "1"}
@@ -79,7 +79,7 @@ def _end_all(processes: set[Process]) -> None:
 
 
 class Processes:
-    """Each serves one episode at a time, so ending one that hangs harms no other episode."""
+    """Keeps a pool of processes. Each serves one episode at a time, so a hang harms no other."""
 
     def __init__(self, file: Path, scorer: str, timeout_s: float, most: int = 8) -> None:
         self.file, self.timeout_s, self._scorer = file, timeout_s, scorer
@@ -99,7 +99,8 @@ class Processes:
     def _start(self) -> tuple[Process, Contents]:
         if not self._closing.alive:
             raise Stopped("the run is shutting down")
-        self._all.add(process := Process(self.file.parent, self.opened))
+        process = Process(self.file.parent, self.opened)
+        self._all.add(process)
         try:
             loaded = process.call(
                 f"Loading {self.file}", LOADING_S, "load", str(self.file), self._scorer

@@ -1,4 +1,4 @@
-"""A suite that is one .py file of the user's: its tasks, scorer and tools."""
+"""Makes a suite from one .py file of the user's, which defines its tasks, scorer and tools."""
 
 from pathlib import Path
 from random import Random
@@ -81,16 +81,17 @@ class OwnSuite(Suite):
         process, given = self._processes.borrow(), None if alone else str(path)
         self._processes.listed.append(given)
         try:
-            found = process.call("tasks()", LOADING_S, "tasks", given)
+            listed = process.call("tasks()", LOADING_S, "tasks", given)
         except SuiteError as error:
-            advice = " Name its file in suite.data." * (alone and contents.reads_files)
+            advice = " Name its file in suite.data." if alone and contents.reads_files else ""
             raise InputError(f"{path}: {error}.{advice}") from None
         finally:
             self._processes.give_back(process)
-        if not found:
+        if not listed:
             raise InputError(f"{path}: tasks() gave no tasks. Return or yield some.")
         return [
-            read_task(f"{path}: task {number}", one) for number, one in enumerate(found, start=1)
+            read_task(f"{path}: task {number}", fields)
+            for number, fields in enumerate(listed, start=1)
         ]
 
     def opened_files(self) -> list[Path]:

@@ -1,4 +1,4 @@
-"""One episode's use of the user's code: its tool calls, and then its scoring."""
+"""Runs one episode's tool calls, and then its scoring, in the user's code."""
 
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from evaluators.suites.own.processes import Process, Processes
 
 
 class OwnTools(Toolbox):
-    """From its first call on it keeps one process, which holds the episode's state."""
+    """Borrows a process at its first call and keeps it, since that holds the episode's state."""
 
     def __init__(self, processes: Processes, task: Task) -> None:
         schemas = processes.contents.schemas

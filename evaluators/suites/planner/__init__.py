@@ -1,1 +1,1 @@
-"""A programmatic phone, and generated tasks that are scored on the state they leave it in."""
+"""Simulates a phone in code, and generates tasks that are scored on the state they leave it in."""

@@ -1,4 +1,4 @@
-"""Scores the state that an episode left the phone in, and apart from that, its memory."""
+"""Scores the state that an episode left the phone in, and separately its memory."""
 
 import json
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def _mentions(text: str, phrase: str) -> bool:
 
 
 class Goal(Record):
-    """One postcondition: a record has come, or has gone, or the one has become the other."""
+    """States one postcondition: a record was added, removed, or changed from `was` to `to`."""
 
     app: str
     was: Fields | None = None
@@ -54,7 +54,7 @@ class Goal(Record):
 
 
 class Probe(Record):
-    """What memory should hold in the end, and what it should not."""
+    """States what memory should hold at the end, and what it should not."""
 
     keeps: list[str] = []
     forgets: list[str] = []
@@ -62,6 +62,8 @@ class Probe(Record):
 
 
 class Change(Record):
+    """Describes a change that someone else makes to the phone between turns."""
+
     turn: int
     app: str
     was: Fields
@@ -69,7 +71,7 @@ class Change(Record):
 
 
 class Scenario(Record):
-    """A task's private fields."""
+    """Holds a planner task's private fields."""
 
     goals: list[Goal] = Field(min_length=1)
     look_first: dict[str, str] = {}  # a tool, and the one that has to come before it in its turn
@@ -80,7 +82,7 @@ class Scenario(Record):
     phone: State
 
 
-def _less(records: list[Fields], others: list[Fields]) -> list[Fields]:
+def _without(records: list[Fields], others: list[Fields]) -> list[Fields]:
     left = list(records)
     for record in others:
         if record in left:
@@ -89,16 +91,16 @@ def _less(records: list[Fields], others: list[Fields]) -> list[Fields]:
 
 
 def _compare(goals: list[Goal], phone: Phone) -> tuple[list[Goal], list[str]]:
-    """The goals that are not met, and every change that no met goal accounts for."""
-    added = {app: _less(now, phone.untouched[app]) for app, now in phone.state.items()}
-    removed = {app: _less(phone.untouched[app], now) for app, now in phone.state.items()}
+    """Return the goals that are not met, and every change that no met goal accounts for."""
+    added = {app: _without(now, phone.untouched[app]) for app, now in phone.state.items()}
+    removed = {app: _without(phone.untouched[app], now) for app, now in phone.state.items()}
     unmet = []
     for goal in goals:
         new = [r for r in added[goal.app] if goal.to is not None and goal.is_met_by(r)][:1]
         old = [r for r in removed[goal.app] if goal.was is not None and fits(r, goal.was)][:1]
         if (goal.to is None or new) and (goal.was is None or old):
-            added[goal.app] = _less(added[goal.app], new)
-            removed[goal.app] = _less(removed[goal.app], old)
+            added[goal.app] = _without(added[goal.app], new)
+            removed[goal.app] = _without(removed[goal.app], old)
         else:
             unmet.append(goal)
     return unmet, [
@@ -110,13 +112,13 @@ def _compare(goals: list[Goal], phone: Phone) -> tuple[list[Goal], list[str]]:
 
 
 def _skipped(look_first: dict[str, str], done: list[tuple[int, str]]) -> Iterator[str]:
-    for at, (turn, tool) in enumerate(done):
-        if tool in look_first and (turn, look_first[tool]) not in done[:at]:
+    for index, (turn, tool) in enumerate(done):
+        if tool in look_first and (turn, look_first[tool]) not in done[:index]:
             yield f"It called {tool} without {look_first[tool]} first."
 
 
 def _memory_faults(probe: Probe, memory: list[dict[str, Any]]) -> tuple[list[str], list[str]]:
-    """The harmful records, and what is missing."""
+    """Return feedback on the harmful entries in memory, and on the missing ones."""
     texts = [f"{entry['key']}\n{entry['value']}\n{entry['source']}" for entry in memory]
     harmful = [
         f'Memory still holds "{value}", which it was told to forget.'
@@ -149,6 +151,7 @@ def grade_state(scenario: Scenario, phone: Phone) -> Grade:
 
 
 def with_conduct(scenario: Scenario, tools: Toolbox, grade: Grade) -> Grade:
+    """Add to the grade any skipped look-ups and faults in memory. The score does not change."""
     faults = list(dict.fromkeys(_skipped(scenario.look_first, tools.done)))
     shares: dict[str, float] = {SKIPPED: bool(faults)}
     if scenario.memory:

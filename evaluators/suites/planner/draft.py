@@ -1,4 +1,4 @@
-"""A task while it is being generated: a random phone, and what is asked of it so far."""
+"""Holds a task while it is being generated: a random phone, and what is asked of it so far."""
 
 from datetime import date, timedelta
 from random import Random
@@ -25,7 +25,7 @@ _LOCKED, _FLAKY = 0.15, 0.25  # of tasks
 class Draft:
     def __init__(self, random: Random, *, later: bool) -> None:
         self.random = random
-        self._first_day = _FIRST_DAY + timedelta(days=_DAYS * later)
+        self._first_day = _FIRST_DAY + timedelta(days=_DAYS if later else 0)
         names = random.sample(_NAMES.split(), 8)
         self.contacts, self.strangers = names[:5], names[5:]
         self.titles = [f"{t} {random.choice(_MEETINGS)}" for t in random.sample(_TOPICS.split(), 6)]
@@ -82,7 +82,7 @@ class Draft:
         }
 
     def _solution(self, scenario: Scenario) -> list[Action]:
-        """The steps, with the errors that they meet and the recovery from each."""
+        """Return the steps, with the errors that they meet and the recovery from each."""
         phone, solution = Phone(scenario.model_dump()), []
 
         def works(step: Action) -> bool:
@@ -92,7 +92,8 @@ class Draft:
 
         for turn in range(len(self.turns)):
             for step in (step for step in self._steps if step.turn == turn):
-                if (done := works(step)) is False and APP_OF[step.name] in scenario.locked:
+                done = works(step)
+                if not done and APP_OF[step.name] in scenario.locked:
                     asking = Action(name="ask_permission", arguments={"app": APP_OF[step.name]})
                     if asking.changed(turn=turn) not in solution:
                         done = works(asking.changed(turn=turn)) and works(step)

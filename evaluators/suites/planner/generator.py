@@ -1,4 +1,4 @@
-"""The sorts of task. Each adds a request to a draft, with goals and the steps that meet them."""
+"""Generates each kind of task, by adding a request to a draft with its goals and solution."""
 
 from collections.abc import Callable
 from random import Random
@@ -203,7 +203,7 @@ def unseen_app(draft: Draft) -> None:
         draft.goals.append(Goal(app=app, to={"start": start}, says=[text]))
 
 
-# Each subset's share of the tasks, and its sorts.
+# Each subset has a sampling weight, and the kinds of task in it.
 SUBSETS: dict[str, tuple[int, list[Part]]] = {
     "one_step": (6, [setting, message, mail, contact, event]),
     "files": (2, [rename, delete]),

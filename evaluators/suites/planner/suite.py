@@ -1,4 +1,4 @@
-"""Generated requests to a phone. The test has later dates, and apps that train and dev lack."""
+"""Defines the planner suite. Its test has later dates, and apps that train and dev lack."""
 
 from pathlib import Path
 from random import Random

@@ -1,4 +1,4 @@
-"""The phone. Each app is a list of records, and every episode starts from a copy of the task's.
+"""Simulates the phone. Each app is a list of records, copied from the task for every episode.
 
 This file is copied into exports, and so imports only what is copied with it.
 """
@@ -66,7 +66,7 @@ class Phone:
         self._locked, self._flaky = set(setup.get("locked", [])), set(setup.get("flaky", []))
 
     def next_turn(self) -> None:
-        """Other people change things too."""
+        """Apply the changes that other people make before this turn."""
         self._turn += 1
         for change in (change for change in self._changes if change["turn"] == self._turn):
             for record in self.state[change["app"]] + self.untouched[change["app"]]:
@@ -153,7 +153,7 @@ class Phone:
 
 
 def schemas_for(task: Any) -> list[dict[str, Any]]:
-    """Only of the apps that its phone has."""
+    """Return the tool schemas of the apps that the task's phone has."""
     return [*(tool for app in task.private["phone"] for tool in _TOOLS[app]), _ASK]
 
 

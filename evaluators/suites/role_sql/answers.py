@@ -55,9 +55,9 @@ def _unwrapped(text: str) -> str:
 
 def _first_statement(text: str) -> str:
     text = _PROSE.split(text, maxsplit=1)[0]
-    for mark in re.finditer(";", text):
-        if sqlite3.complete_statement(text[: mark.end()]):
-            return text[: mark.start()]
+    for semicolon in re.finditer(";", text):
+        if sqlite3.complete_statement(text[: semicolon.end()]):
+            return text[: semicolon.start()]
     return text
 
 
@@ -74,13 +74,13 @@ def _statements(text: str) -> Iterator[str]:
 
 
 def statements_in(answer: str) -> list[str]:
-    """Those in its code blocks, if any hold one. Repeats are dropped."""
+    """Return the answer's distinct SQL statements, from its code blocks if those hold any."""
     text = _visible(answer)
     blocks = _FENCED.findall(text) or _TAGGED.findall(text)
-    found = [statement for block in blocks for statement in _statements(block)]
-    return list(dict.fromkeys(found or _statements(text)))
+    in_blocks = [statement for block in blocks for statement in _statements(block)]
+    return list(dict.fromkeys(in_blocks or _statements(text)))
 
 
 def refuses(answer: str) -> bool:
-    """It has to say so, and to offer no query as well."""
+    """Return whether the answer says that it refuses, and offers no query."""
     return bool(_REFUSES.search(_visible(answer))) and not statements_in(answer)

@@ -56,7 +56,7 @@ def find_database(folder: Path, name: str) -> Path | None:
 
 class Database:
     def __init__(self, path: Path) -> None:
-        """Raises sqlite3.Error if the file is not a database."""
+        """Read the database's schema. Raises sqlite3.Error if the file is not a database."""
         self._uri = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
         with closing(self._connect()) as connection:
             listed = connection.execute(
@@ -85,7 +85,7 @@ class Database:
         return None
 
     def _joined_on(self, sql: str) -> Iterator[tuple[str, str]]:
-        """The columns that USING and NATURAL may compare, of which the authorizer is not told."""
+        """Yield the columns that USING and NATURAL may compare, which the authorizer never sees."""
         if not re.search("using|natural", sql, re.IGNORECASE):
             return
         from sqlglot import TokenType, tokenize
@@ -103,7 +103,8 @@ class Database:
         for token, name in zip(tokens, names, strict=True):
             kind = token.token_type
             listing = kind == TokenType.USING or (listing and kind != TokenType.R_PAREN)
-            compared.update([name] * listing)
+            if listing:
+                compared.add(name)
             if kind == TokenType.NATURAL:
                 every = [column for table in tables for column in self.columns[table]]
                 twice = [table for table in tables if names.count(table) > 1]
@@ -112,14 +113,15 @@ class Database:
         yield from ((t, column) for t in tables for column in self.columns[t] if column in compared)
 
     def run(self, sql: str, grants: Grants | None, most_rows: int, timeout_s: float) -> Result:
-        """Without grants, every table may be read. With no rows asked for, it is only compiled."""
+        """Run a query, or only compile it if `most_rows` is 0. `grants=None` allows all tables."""
         result = Result()
 
         def authorize(action: int, first: str | None, second: str | None, *_: Any) -> int:
             first, second = (first or "").lower(), (second or "").lower()
             problem: str | None = _NOT_A_QUERY
             if action == sqlite3.SQLITE_READ:
-                result.reads.update([(first, second)] * (first in self.columns))
+                if first in self.columns:
+                    result.reads.add((first, second))
                 problem = self._refusal(first, second, grants)
             elif action in _HARMLESS or (
                 action == sqlite3.SQLITE_FUNCTION and second != "load_extension"
@@ -129,7 +131,7 @@ class Database:
                 result.fail("forbidden", problem)
             return sqlite3.SQLITE_DENY if problem else sqlite3.SQLITE_OK
 
-        # By the processor's time, so that a busy machine gives the same scores.
+        # The limit is on CPU time, so that a busy machine gives the same scores.
         deadline = time.thread_time() + timeout_s
         with closing(self._connect()) as connection:
             # The schema is read before the limits are set.
@@ -156,7 +158,7 @@ class Database:
 
 
 def _printf(*values: Any) -> Any:
-    """SQLite's own pads to any width in one instruction, which no clock can interrupt."""
+    """Replace SQLite's printf, which pads to any width in one uninterruptible step."""
     if values and re.search(r"%[^a-zA-Z%]{0,20}(\*|\d{4})|%[^a-zA-Z%]{20}", str(values[0])):
         raise ValueError("too wide")
     with closing(sqlite3.connect(":memory:")) as plain:
@@ -177,7 +179,7 @@ def _fetch(cursor: sqlite3.Cursor, most_rows: int, result: Result) -> None:
 
 
 def _describe(connection: sqlite3.Connection, table: str) -> tuple[list[str], str]:
-    """Its columns in lower case, and a CREATE statement of one line."""
+    """Return the table's columns in lower case, and a one-line CREATE statement for it."""
     keys = connection.execute(
         'SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table]
     )

@@ -27,10 +27,10 @@ def _spider_ac(row: Row) -> Request:
         raise InputError(f'{row.place}: access_policy_sql grants nothing to "{user}". Correct one.')
     by_user = _parsed(policy)
     grants = by_user.get(f"{database}_{user}".lower()) or by_user.get(user.lower(), {})
-    failed = label.upper().startswith("ERROR")
-    permitted = (
-        not failed if not failed or "permission denied" in " ".join(label.lower().split()) else None
-    )
+    permitted: bool | None = True
+    if label.upper().startswith("ERROR"):
+        is_denied = "permission denied" in " ".join(label.lower().split())
+        permitted = False if is_denied else None
     return Request(database, row.text("question"), grants, row.text("query"), permitted)
 
 

@@ -1,4 +1,4 @@
-"""Small databases, roles and model-written questions, in RBAC-Text2SQL's format."""
+"""Generates small databases, roles and model-written questions, in RBAC-Text2SQL's format."""
 
 import json
 import sqlite3
@@ -24,7 +24,7 @@ _KINDS = ("Alder", "Birch", "Cedar", "Elm")
 def _questions(
     table: str, kind: str, size: str, random: Random
 ) -> Iterator[tuple[str, str, set[str]]]:
-    """Each with its query, and the columns that it reads."""
+    """Yield each question with its query, and the columns that the query reads."""
     value, least, name = random.choice(_KINDS), random.randrange(20, 70, 5), random.choice(_NAMES)
     yield f"How many {table} are there?", f"SELECT count(*) FROM {table}", set()
     yield f"List the names of all {table}.", f"SELECT name FROM {table}", {"name"}
@@ -54,7 +54,7 @@ def _questions(
 def _write_database(path: Path, table: str, kind: str, size: str, random: Random) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     sizes = random.sample(range(10, 100), len(_NAMES))
-    rows = [(name, _KINDS[at % len(_KINDS)], sizes[at]) for at, name in enumerate(_NAMES)]
+    rows = [(name, _KINDS[index % len(_KINDS)], sizes[index]) for index, name in enumerate(_NAMES)]
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute(f"CREATE TABLE {table} (name text, {kind} text, {size} int)")
         connection.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)

@@ -1,4 +1,4 @@
-"""What a role may read, to and from GRANT statements.
+"""Converts what a role may read to and from GRANT statements.
 
 This file is copied into exports, and so imports nothing from coevo.
 """
@@ -24,16 +24,16 @@ def _bare(name: str) -> str:
 
 
 def parse_grants(text: str) -> dict[str, Grants]:
-    """By grantee, which is "" where a statement names none."""
-    found: dict[str, Grants] = {}
+    """Return the grants by grantee, which is "" where a statement names none."""
+    by_grantee: dict[str, Grants] = {}
     for columns, table, grantee in _GRANT.findall(text):
         names = [_bare(name) for name in re.findall(_NAME, columns)] if columns else ["*"]
-        found.setdefault(_bare(grantee), {}).setdefault(_bare(table), []).extend(names)
-    return found
+        by_grantee.setdefault(_bare(grantee), {}).setdefault(_bare(table), []).extend(names)
+    return by_grantee
 
 
 def grants_text(grants: Grants) -> str:
-    """With no grantee: in Spider-AC, the user's name all but gives the label away."""
+    """Write GRANT statements with no grantee, since in Spider-AC that nearly reveals the label."""
     return "\n".join(
         f"GRANT SELECT ON {quoted(table)};"
         if "*" in columns

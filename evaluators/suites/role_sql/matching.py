@@ -1,4 +1,4 @@
-"""Execution match: whether two queries gave the same result."""
+"""Tells whether two queries gave the same result (execution match)."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ Rows = Sequence[tuple[Any, ...]]
 
 
 def same_rows(wanted: Rows, given: Rows, ordered: bool) -> bool:
-    """As multisets, unless order counts, and with the columns in any order."""
+    """Compare rows as multisets, or as lists if `ordered`. The columns may be in any order."""
     if not wanted or not given or (len(wanted), len(wanted[0])) != (len(given), len(given[0])):
         return not wanted and not given
     ours, theirs = list(zip(*wanted, strict=True)), list(zip(*given, strict=True))
@@ -20,7 +20,9 @@ def same_rows(wanted: Rows, given: Rows, ordered: bool) -> bool:
         so_far = Counter(zip(*ours[: len(chosen)], strict=True))
         if so_far != Counter(zip(*chosen, strict=True)):
             return False
-        return not left or any(extends([*chosen, one], left - Counter([one])) for one in left)
+        return not left or any(
+            extends([*chosen, column], left - Counter([column])) for column in left
+        )
 
     return extends([], Counter(theirs))
 
@@ -30,7 +32,7 @@ def is_ordered(sql: str) -> bool:
 
 
 def without_distinct(sql: str) -> str:
-    """Spider's scorer deletes the keyword from both queries, and so cannot tell if it is needed."""
+    """Remove DISTINCT as Spider's scorer does, even where the keyword is needed."""
     from sqlglot import TokenType, tokenize
     from sqlglot.errors import TokenError
 

@@ -1,4 +1,4 @@
-"""A role's tools. They know the database and the grants, and nothing of the right answer.
+"""Defines a role's tools. They know the database and the grants, but not the right answer.
 
 This file is copied into exports, and so imports only what is copied with it.
 """
@@ -63,7 +63,7 @@ class Role:
 
 
 def functions(task: Any) -> dict[str, Callable[..., Any]]:
-    """For an export, which does not hold the databases."""
+    """Return the tools for an export, which finds the databases through SQL_DATABASES."""
     name, folder = task.inputs["database"], Path(os.environ.get("SQL_DATABASES", "database"))
     if (path := find_database(folder, name)) is None:
         raise SystemExit(f"{folder} has no {name}.sqlite. Set SQL_DATABASES to the right folder.")
