@@ -25,6 +25,7 @@ _BOTH_TRAINED = (
     MergeRecipe(method="ties", weights=[0.6, 0.4], density=0.5),
     MergeRecipe(method="slerp", weights=[0.7, 0.3]),
 )
+_AS_MUCH = 0.7  # A partner must add this share of what the parent would add to it.
 _QUESTION = """\
 Choose two checkpoints to merge, and how. The merge is scored under the parent's harness, so it
 should keep what the parent solves and add what it fails. The methods are linear (a weighted mean),
@@ -67,9 +68,11 @@ class Merge(Operator):
             for checkpoint, other in candidates.items()
             if checkpoint != parent.child.checkpoint and self._next_recipe(parent, other)
         ]
-        return (
-            [parent, max(others, key=partial(complement, self.arena, parent))] if others else None
-        )
+        adds = partial(complement, self.arena)
+        if self.population.by_operator["merge"]:
+            # Merging in a checkpoint that is simply worse only dilutes the parent.
+            others = [one for one in others if adds(parent, one) > _AS_MUCH * adds(one, parent)]
+        return [parent, max(others, key=partial(adds, parent))] if others else None
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         first, second = sources = self.population.parents_of(attempt)
