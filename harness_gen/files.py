@@ -15,13 +15,13 @@ TOOL_FOLDERS = ("__pycache__", "node_modules", "venv")
 
 
 def is_kept(name: str) -> bool:
-    # Hidden files are tools' state, or keys as in `.env`.
+    # Hidden files hold tools' state, or keys as `.env` does.
     return not name.startswith(".") and name not in TOOL_FOLDERS
 
 
 @dataclass
 class Listing:
-    """What a folder holds, by relative path. A folder that is left out is listed, not its files."""
+    """Lists a folder's files by relative path. An ignored folder is listed without its files."""
 
     kept: dict[str, Path] = field(default_factory=dict)
     ignored: dict[str, Rule] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from archive.errors import InputError
 
-_FOLDER_MARK = "ps_d"  # the group in pathspec's expressions for the slash after a matched folder
+_FOLDER_GROUP = "ps_d"  # the group in pathspec's expressions for the slash after a matched folder
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,18 @@ class Rule:
     source: str  # where it was written, for messages
 
     def matches(self, path: Path, is_folder: bool) -> bool:
-        """Return whether the rule matches this very path.
+        """Return whether the rule matches this exact path.
 
         pathspec also matches everything inside a matched folder. Git does not: "!data/" leaves
         data/key.pem ignored, and a rule for a folder above the seed says nothing about its files.
         """
         name = path.relative_to(self.base).as_posix()
         match = self.expression.search(name)
-        if match and not match.groupdict().get(_FOLDER_MARK):
+        if match and not match.groupdict().get(_FOLDER_GROUP):
             return True
-        if not is_folder or _FOLDER_MARK not in self.expression.groupindex:
+        if not is_folder or _FOLDER_GROUP not in self.expression.groupindex:
             return False
-        return any(m.end(_FOLDER_MARK) > len(name) for m in self.expression.finditer(f"{name}/"))
+        return any(m.end(_FOLDER_GROUP) > len(name) for m in self.expression.finditer(f"{name}/"))
 
 
 def parse_rule(line: str, base: Path, source: str) -> list[Rule]:
@@ -58,7 +58,7 @@ def _read_rules(file: Path, base: Path) -> list[Rule]:
         ) from error
     rules = []
     for number, line in enumerate(lines, start=1):
-        with contextlib.suppress(ValueError):  # Git also passes over a malformed line.
+        with contextlib.suppress(ValueError):  # Git also skips a malformed line.
             rules += parse_rule(line, base, f"{file} line {number}")
     return rules
 

@@ -1,4 +1,4 @@
-"""What a proposer is, what it is given and what it returns."""
+"""Defines the proposer interface, with its input and output."""
 
 from dataclasses import dataclass
 from random import Random
@@ -12,32 +12,38 @@ from harness_gen.briefs.brief import Brief
 
 @dataclass(frozen=True)
 class Assignment:
+    """Holds what a proposer is given for one attempt."""
+
     attempt: Attempt
     brief: Brief
-    dialogue: Dialogue  # its rejected turns are earlier tries at this same assignment
+    dialogue: Dialogue  # its rejected exchanges are earlier tries at this assignment
     random: Random
     cancel: CancelToken  # raises once nobody is waiting for the proposal
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """Holds a proposed harness, and the reason why it should do better."""
+
     harness: Harness
     hypothesis: str
     edit: str | None = None
 
 
 class Proposer(Protocol):
+    """Writes a new harness from a brief."""
+
     @property
     def tries(self) -> int:
-        """At one assignment, if what it proposes cannot be applied or fails a check."""
+        """Return the tries allowed at one assignment, since a proposal may fail a check."""
 
     @property
     def writes_code(self) -> bool:
-        """If so, it writes crossovers too."""
+        """Return whether it writes new code. A proposer that does also writes crossovers."""
 
     @property
     def metered(self) -> bool:
-        """Whether the ledger sees what a proposal costs."""
+        """Return whether the ledger sees what a proposal costs."""
 
     def propose(self, assignment: Assignment) -> Proposal:
-        """One try. Raises AttemptFailed if it has nothing to offer."""
+        """Make one try. Raise AttemptFailed if there is nothing to propose."""

@@ -1,4 +1,4 @@
-"""Sentence embeddings, computed in the serving worker."""
+"""Computes sentence embeddings in the inference worker."""
 
 import base64
 from collections.abc import Sequence

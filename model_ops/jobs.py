@@ -1,4 +1,4 @@
-"""What the engine asks of its model workers, and what they answer."""
+"""Defines the jobs that the engine sends to its model workers, and their replies."""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -10,7 +10,7 @@ from archive.records import MergeRecipe, Record
 
 
 class Weights(Record):
-    """Where a checkpoint's files are."""
+    """Says where a checkpoint's files are."""
 
     id: str
     model: Path
@@ -25,7 +25,7 @@ class Constraint(Record):
 
 
 class ChatRequest(Record, extra="ignore"):
-    """The fields of a chat completion that a harness may set. All others are dropped."""
+    """Holds the fields of a chat completion that a harness may set. All others are dropped."""
 
     messages: list[dict[str, Any]] = Field(min_length=1)
     max_tokens: int | None = Field(default=None, gt=0)
@@ -63,11 +63,11 @@ class Probe(Record):
 
 class Probed(Record):
     logprobs: list[float]
-    likeliest: list[float]  # at each place, that of the token which greedy decoding would take
+    likeliest: list[float]  # at each position, the log-probability of the greedy token
 
 
 class Tokenise(Record):
-    """Asks for a call's tokens, where the server that answered it does not give them."""
+    """Asks for a call's tokens, for when the server that answered it does not give them."""
 
     model: Path
     request: ChatRequest
@@ -92,23 +92,24 @@ class Done(Record):
 
 
 class SftSettings(Record):
-    full: bool = False  # all the weights, in place of a LoRA
+    full: bool = False  # whether to train all the weights instead of a LoRA
     rank: int = Field(default=16, gt=0)
-    learning_rate: float | None = Field(default=None, gt=0)  # None: by the model's width
+    # None chooses it from the model's width.
+    learning_rate: float | None = Field(default=None, gt=0)
     top_layers: float = Field(default=0.5, gt=0, le=1)  # the share of layers that get a LoRA
     epochs: int = Field(default=1, gt=0)
     batch_size: int = Field(default=5, gt=0)
 
 
 class CrossEntropy(Record):
-    """The loss of supervised fine-tuning."""
+    """Selects the loss of supervised fine-tuning."""
 
     method: Literal["sft"] = "sft"
     takes_small_steps: ClassVar[bool] = False
 
 
 class PolicyGradient(Record):
-    """GRPO's clipped loss."""
+    """Selects GRPO's clipped loss."""
 
     method: Literal["rl"] = "rl"
     advantages: list[float]  # one for each row
@@ -132,7 +133,7 @@ class Train(Record):
 class Trained(Record):
     losses: list[float]
     tokens: int
-    logprobs: list[float]  # of the first row, under the weights in the trainer's memory
+    logprobs: list[float]  # for the first row, under the weights in the trainer's memory
 
 
 class Merge(Record):
@@ -151,7 +152,7 @@ class AddUp(Record):
 
 
 class Fold(Record):
-    """Asks for full weights with the adapter in them."""
+    """Asks for full weights with the adapter folded into them."""
 
     model: Path
     adapter: Path
@@ -165,5 +166,7 @@ class Inspect(Record):
 
 
 class Support(Record):
-    untrainable: str | None  # why
+    """Says whether a model can be trained and merged."""
+
+    untrainable: str | None  # the reason why it cannot be trained, if there is one
     known_to_mergekit: bool

@@ -1,1 +1,1 @@
-"""What a proposer is told. Of dev that is only aggregates, and of test nothing."""
+"""Builds the brief that a proposer reads. It holds only aggregates of dev, and nothing of test."""

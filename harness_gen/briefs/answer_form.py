@@ -1,4 +1,4 @@
-"""Learns what answers look like from the train answers alone: labels, lists and shapes."""
+"""Infers the format of answers from the train answers alone: labels, lists and patterns."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from harness_gen.templates.edits.split_request import parts
 _SEPARATORS = (",", ";", "\n", "|")
 _WORD = re.compile(r"\w+")
 _MOST_SKELETONS = 12
-# Ways in which English joins the parts of a request, from the most cautious to the most eager.
+# Patterns that split an English request into parts, from the most cautious to the most eager.
 _SPLITTERS = (
     r"\s*(?:;|\n|\.\s)\s*",
     r"\s*(?:;|\n|\.\s|,? then\b|,? and\b)(?:\s*(?:and|then|also)\b)*\s*",
@@ -25,21 +25,24 @@ _SPLITTERS = (
 
 @dataclass(frozen=True)
 class AnswerForm:
+    """Describes the format that the train answers share."""
+
     lists: ListForm
-    labels: list[str] | None  # if the answers are a closed set
-    item_pattern: str | None  # if the items of an answer have a regular shape
-    abstention: str | None  # an item that stands apart from the rest and recurs throughout
-    splitter: str | None  # cuts a request into as many parts as its answer has items
-    compound_share: float  # of train, whose answers have several items
+    labels: list[str] | None  # set if the answers come from a closed set
+    item_pattern: str | None  # set if the items of an answer have a regular shape
+    abstention: str | None  # an item far more frequent than any other, taken to mean "no answer"
+    splitter: str | None  # a regex that splits a request into as many parts as its answer has items
+    compound_share: float  # the share of train answers that have several items
 
     @property
     def any_item(self) -> str | None:
+        """Return a regex for one item of an answer, including the abstention."""
         if self.item_pattern and self.abstention:
             return f"{self.item_pattern}|{_escape(self.abstention)}"
         return self.item_pattern
 
     def pattern(self, *, single: bool = False, abstain: bool = True) -> str | None:
-        """For a whole answer, in the syntax that Python and grammar engines share."""
+        """Return a regex for a whole answer, in syntax that Python and grammar libraries share."""
         if self.item_pattern is None:
             return None
         item = f"(?:{self.any_item if abstain else self.item_pattern})"
@@ -49,6 +52,7 @@ class AnswerForm:
         return _escape(self.lists.opening) + item + more + _escape(self.lists.closing)
 
     def fits(self, answer: str) -> bool:
+        """Return whether the answer has the format of the train answers."""
         if self.labels:
             return answer.strip() in self.labels
         pattern = self.pattern()
@@ -70,8 +74,8 @@ def _list_form(answers: Sequence[str]) -> ListForm:
         if len(joined) < 0.03 * len(answers):
             continue
         spaced = all(answer.count(f"{separator} ") == answer.count(separator) for answer in joined)
-        form = ListForm(opening, separator + " " * spaced, closing)
-        # It is a list only if its parts look like answers in their own right, as prose's do not.
+        form = ListForm(opening, f"{separator} " if spaced else separator, closing)
+        # It is a list only if each part looks like a whole answer. The parts of prose do not.
         parts = [_skeleton(item) for answer in joined for item in form.items(answer)]
         alone = {_skeleton(form.items(a)[0]) for a in answers if len(form.items(a)) == 1}
         if len(parts) > len(joined) and fmean(part in alone for part in parts) > 0.9:
@@ -80,11 +84,12 @@ def _list_form(answers: Sequence[str]) -> ListForm:
 
 
 def _skeleton(item: str) -> tuple[str, ...]:
-    """The punctuation and spaces around its words."""
+    """Return the punctuation and spaces around the item's words."""
     return tuple(_WORD.split(item))
 
 
 def _slot(values: list[str]) -> str:
+    """Return a regex for the words that were seen at one position of an item."""
     numeric = [value.isdigit() for value in values]
     words = [value for value in values if not value.isdigit()]
     options = ["[0-9]+"] if any(numeric) else []
@@ -100,7 +105,7 @@ def _item_pattern(items: Sequence[str]) -> str | None:
         by_skeleton[_skeleton(item)].append(_WORD.findall(item))
     common = sorted(by_skeleton, key=lambda s: -len(by_skeleton[s]))[:_MOST_SKELETONS]
     covered = sum(len(by_skeleton[skeleton]) for skeleton in common)
-    # Words with only spaces between them are prose, which has no shape worth imposing.
+    # Words separated only by spaces are prose, which has no shape worth enforcing.
     if not items or covered < 0.97 * len(items) or sum(" " in s for s in common) > 2:
         return None
     patterns = []
@@ -131,7 +136,9 @@ def _splitter(train: Sequence[Task], lists: ListForm) -> str | None:
 
 
 def learn_form(train: Sequence[Task]) -> AnswerForm:
-    if not (train := [task for task in train if task.answer]):
+    """Infer the answer format from the train tasks that have a reference answer."""
+    train = [task for task in train if task.answer]
+    if not train:
         return AnswerForm(ListForm("", "", ""), None, None, None, None, 0.0)
     answers = [task.answer for task in train]
     lists = _list_form(answers)

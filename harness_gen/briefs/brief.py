@@ -1,4 +1,4 @@
-"""The facts of a brief."""
+"""Defines the data in a brief, before it is written out as text."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ from model_ops.checkpoints.facts import ModelFacts
 
 @dataclass(frozen=True)
 class Mate:
-    """A crossover's second parent."""
+    """Holds a crossover's second parent."""
 
     attempt: Attempt
     harness: Harness
@@ -26,9 +26,11 @@ class Mate:
 
 @dataclass(frozen=True)
 class Brief:
+    """Holds everything that a proposer is told about the parent harness and its results."""
+
     parent: Harness
-    attempt: Attempt  # the parent's
-    cost_of_100: Spend  # episodes of the parent
+    attempt: Attempt  # the attempt that produced the parent
+    cost_of_100: Spend  # the cost of 100 episodes of the parent
     policy: ModelFacts
     fine_tuned: bool
     limits: Limits
@@ -43,16 +45,16 @@ class Brief:
     causes: dict[str, Cause]  # by task id, for each failure
     recalled: list[Recalled]
     failed: list[Recalled]  # the latest proposals that gained nothing
-    children: list[Attempt]  # the parent's, so far
-    tried: frozenset[str]  # harnesses that are in the archive already
+    children: list[Attempt]  # the attempts that have been made from the parent so far
+    tried: frozenset[str]  # the ids of harnesses that are already in the archive
     protected: list[str] = field(default_factory=list)
     scores_state: bool = False
     demonstrations: list[Demonstration] = field(default_factory=list)
     mate: Mate | None = None
-    seat: int = 0  # among the proposals that are being written side by side
-    seats: int = 1
+    seat: int = 0  # this proposal's index among those being written in parallel
+    seats: int = 1  # the number of proposals being written in parallel
     withheld: frozenset[str] = frozenset()  # secrets that transcripts or past edits may quote
-    parent_was_screened: bool = False  # whether the stored parent holds more than may be shown
+    parent_was_screened: bool = False  # whether secrets or ignored files were removed from it
 
     @property
     def hosted(self) -> bool:

@@ -1,4 +1,4 @@
-"""Says of each train failure whether it looks like the harness's, the model's or the data's."""
+"""Attributes each train failure to the harness, the model or the data."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,22 +11,22 @@ from evaluators.scoring.scorers import words
 from harness_gen.briefs.diagnosis import Diagnosis
 
 _MECHANICAL = ("crashed", "refused", "cut_off", "buried", "malformed")
-_ENOUGH_TRIES = 3  # other harnesses
+_ENOUGH_TRIES = 3  # other harnesses that must fail a task before the model or data is blamed
 
 
 class Cause(Enum):
-    """Whose fault it looks, and the evidence."""
+    """Names the party that seems to be at fault, and the evidence for that."""
 
     REJECTED_REFERENCE = "data", "the scorer rejects the reference answer itself"
     CONFLICTING = "data", "the same task occurs in train with another answer"
-    DOUBTFUL = "data", "every harness so far fails it, this one without calling the model"
+    DOUBTFUL = "data", "every harness so far fails it, and this one made no model call"
     SOLVED_ELSEWHERE = "harness", "another harness solves it with the same model"
     OVERRULED = "harness", "the model gave the right answer, and the harness did not return it"
-    MECHANICAL = "harness", "it is a matter of form or of limits"
-    IGNORED = "model", "the right answer stood in the prompt, as an example's"
+    MECHANICAL = "harness", "the answer's format or a limit is at fault"
+    IGNORED = "model", "an example in the prompt showed the right answer"
     NEVER_SOLVED = "model", f"{_ENOUGH_TRIES} or more other harnesses fail it too"
     UNUSED = "harness", "the harness made no use of the task's inputs or tools"
-    UNKNOWN = "unclear", "nothing points either way yet"
+    UNKNOWN = "unclear", "there is no evidence of the cause yet"
 
     @property
     def party(self) -> str:
@@ -70,7 +70,11 @@ def _question(task: Task) -> tuple[str, str]:
 def find_causes(
     diagnosis: Diagnosis, harness: Harness, arena: Arena, others: Sequence[Pairing]
 ) -> dict[str, Cause]:
-    """`others` share the checkpoint. Only their stored episodes are read, so this costs nothing."""
+    """Return the likely cause of each failure, by task id.
+
+    `others` are pairings with the same checkpoint. Only their stored episodes are read, so this
+    costs nothing.
+    """
     records = [arena.solved_on_train(pairing) for pairing in others]
     prompts = {trace.task.prompt.casefold() for _, trace in diagnosis.failures}
     answers = defaultdict(set)

@@ -1,4 +1,4 @@
-"""Turns that were carried out well, from the tasks' own solutions and from solved episodes."""
+"""Collects turns that were carried out correctly, from task solutions and solved episodes."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +13,8 @@ _SOLUTIONS = 300
 
 @dataclass(frozen=True)
 class Demonstration:
+    """Holds one request and the tool calls that carried it out."""
+
     earlier: list[str]  # the scenario's requests before this one
     request: str
     calls: list[ToolCall]
@@ -22,25 +24,28 @@ class Demonstration:
         return tuple(call.name for call in self.calls)
 
 
-def _smooth(task: Task, turns: Sequence[list[ToolCall]]) -> Iterator[Demonstration]:
-    """What follows an error suits only that error."""
-    for at, calls in enumerate(turns):
+def _error_free_turns(task: Task, turns: Sequence[list[ToolCall]]) -> Iterator[Demonstration]:
+    """Yield the turns with no failed call. The calls after an error suit only that error."""
+    for index, calls in enumerate(turns):
         if not any(call.failed for call in calls):
-            yield Demonstration(task.requests[:at], task.requests[at], calls)
+            yield Demonstration(task.requests[:index], task.requests[index], calls)
 
 
 def from_solutions(arena: Arena) -> list[Demonstration]:
-    found: list[Demonstration] = []
+    """Replay the train tasks' own solutions, and return the turns of those that score 1."""
+    demonstrations: list[Demonstration] = []
     tasks = [task for task in arena.train if task.solution and task.environment == "programmatic"]
     for task in tasks[:_SOLUTIONS]:
         with contextlib.suppress(SuiteError):
             score, turns = arena.workshop.play_solution(task)
-            found += _smooth(task, turns) if score == 1 else []
-    return found
+            if score == 1:
+                demonstrations += _error_free_turns(task, turns)
+    return demonstrations
 
 
 def from_traces(traces: Iterable[Trace]) -> list[Demonstration]:
-    found: list[Demonstration] = []
+    """Return the turns of solved episodes, except simulated episodes and any that skipped work."""
+    demonstrations: list[Demonstration] = []
     for trace in traces:
         episode, turns = trace.episode, [list[ToolCall]()]
         if trace.solved and episode.verifier != "simulator" and not episode.metric(SKIPPED):
@@ -49,5 +54,5 @@ def from_traces(traces: Iterable[Trace]) -> list[Demonstration]:
                     turns.append([])
                 elif step.kind == "tool":
                     turns[-1].append(step)
-            found += _smooth(trace.task, turns)
-    return found
+            demonstrations += _error_free_turns(trace.task, turns)
+    return demonstrations

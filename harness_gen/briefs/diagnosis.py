@@ -1,4 +1,4 @@
-"""Sorts a pairing's train failures into kinds, knowing nothing of the suite."""
+"""Classifies a pairing's train failures, without any knowledge of the suite."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Checker:
-    """A tool that was seen to accept right answers and to reject wrong ones."""
+    """Describes a tool that was seen to accept right answers and to reject wrong ones."""
 
     tool: str
     argument: str
@@ -40,13 +40,15 @@ class Checker:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Holds a pairing's scored train episodes, and the kind of each failure among them."""
+
     traces: list[Trace]
     failures: list[tuple[str, Trace]]  # each with its kind
     mismatch_rate: float | None
     checker: Checker | None
 
     def share(self, *kinds: str) -> float:
-        """Of all the diagnosed tasks."""
+        """Return the share of all diagnosed tasks that failed in one of these ways."""
         return sum(kind in kinds for kind, _ in self.failures) / max(len(self.traces), 1)
 
     @property
@@ -55,11 +57,12 @@ class Diagnosis:
 
     @property
     def summary(self) -> str:
-        found = "; ".join(f"{count} where {KINDS[kind]}" for kind, count in self.counts)
-        return f"{len(self.failures)} of {len(self.traces)} train tasks failed. {found}".strip()
+        by_kind = "; ".join(f"{count} where {KINDS[kind]}" for kind, count in self.counts)
+        return f"{len(self.failures)} of {len(self.traces)} train tasks failed. {by_kind}".strip()
 
 
 def failure_kind(trace: Trace, form: AnswerForm) -> str:
+    """Return the key in KINDS that best describes how the episode failed."""
     episode, calls = trace.episode, trace.episode.model_calls
     wanted, given = form.lists.items(trace.task.answer), form.lists.items(episode.answer)
     if any(call.error for call in calls):
@@ -70,9 +73,9 @@ def failure_kind(trace: Trace, form: AnswerForm) -> str:
         return "cut_off"
     if lapse := next((name for name in (SIDE_EFFECT, ABANDONED) if episode.metric(name)), None):
         return lapse
-    right, said = (f" {' '.join(words(text))} " for text in (trace.task.answer, episode.answer))
-    unfit = episode.malformed or not form.fits(episode.answer)
-    if right.strip() and right in said and (unfit or len(wanted) == len(given)):
+    right, returned = (f" {' '.join(words(text))} " for text in (trace.task.answer, episode.answer))
+    malformed = episode.malformed or not form.fits(episode.answer)
+    if right.strip() and right in returned and (malformed or len(wanted) == len(given)):
         return "buried"
     if len(wanted) > 1:
         return "compound"
@@ -80,7 +83,7 @@ def failure_kind(trace: Trace, form: AnswerForm) -> str:
         return "should_abstain"
     if given == [form.abstention]:
         return "abstained"
-    return "malformed" if unfit else "wrong"
+    return "malformed" if malformed else "wrong"
 
 
 def _find_checker(
@@ -92,7 +95,7 @@ def _find_checker(
         items = [item for item in form.lists.items(answer) if item != form.abstention]
         return any(rejects(tools(task).call_once(tool, {argument: item}).result) for item in items)
 
-    found = []
+    checkers = []
     for schema in tools(traces[0].task).schemas:
         tool, parameters = schema["function"]["name"], schema["function"]["parameters"]
         names = parameters.get("required", [])
@@ -104,10 +107,10 @@ def _find_checker(
                 not t.solved and rejected(t.task, t.episode.answer, tool, names[0]) for t in traces
             )
         except SuiteError:
-            continue  # it was never meant for answers
+            continue  # The tool is not meant to take answers.
         if false_alarms <= 0.15 and catches > 0:
-            found.append(Checker(tool, names[0], catches))
-    return max(found, key=lambda checker: checker.catches, default=None)
+            checkers.append(Checker(tool, names[0], catches))
+    return max(checkers, key=lambda checker: checker.catches, default=None)
 
 
 def diagnose(

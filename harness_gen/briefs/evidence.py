@@ -1,4 +1,4 @@
-"""The sections of a brief that say how things have gone: failures, episodes and past edits."""
+"""Writes the sections of a brief that report results: failures, episodes and past edits."""
 
 import re
 from collections import Counter
@@ -18,6 +18,7 @@ _PARTIES = {
     "data": "like a fault in the data",
     "unclear": "unclear",
 }
+ONE_ANSWER = "gives nearly one answer to everything, and gets no credit for that answer"
 
 
 def _one_line(text: str, most: int) -> str:
@@ -29,20 +30,22 @@ def _score(attempt: Attempt) -> str:
 
 
 def failures(brief: Brief) -> str:
+    """Summarise the parent's score, and its train failures by kind and likely cause."""
     diagnosis, parent = brief.diagnosis, brief.attempt
     lines = [f"It failed {len(diagnosis.failures)} of {len(diagnosis.traces)} train tasks."]
     if parent.dev_score is not None:
         lines[0] += f" It scores {_score(parent)} on held-out tasks."
+    if parent.one_answer_share > 0:
+        lines[0] += f" It {ONE_ANSWER}."
     for kind, count in diagnosis.counts:
         causes = Counter(brief.causes[t.task.id] for k, t in diagnosis.failures if k == kind)
         lines.append(f"- {count} where {KINDS[kind]}:")
-        lines += [
-            f"  - {n} look{'s' * (n == 1)} {_PARTIES[cause.party]}: {cause.evidence}"
-            for cause, n in causes.most_common()
-        ]
+        for cause, number in causes.most_common():
+            verb = "looks" if number == 1 else "look"
+            lines.append(f"  - {number} {verb} {_PARTIES[cause.party]}: {cause.evidence}")
     if diagnosis.mismatch_rate is not None:
         lines.append(
-            f"\nMismatch rate: {diagnosis.mismatch_rate:.0%} of model turns were refused or cut "
+            f"\nMismatch rate: {diagnosis.mismatch_rate:.0%} of model calls were refused or cut "
             "off, made a bad tool call or gave a malformed answer. If that is high, the model "
             "needs a simpler interface."
         )
@@ -50,19 +53,25 @@ def failures(brief: Brief) -> str:
 
 
 def _in_reading_order(brief: Brief) -> list[tuple[str, Trace]]:
-    """One of each kind before a second of any. Each child of a parent starts at another one."""
-    found = brief.diagnosis.failures
-    start = 3 * (len(brief.children) + brief.seat) % max(len(found), 1)
-    found = found[start:] + found[:start]
-    kinds = [kind for kind, _ in found]
+    """Order the failures so that each kind appears once before any kind repeats.
 
-    def rank(at: int) -> tuple[bool, int]:
-        return brief.causes[found[at][1].task.id].party == "data", kinds[:at].count(kinds[at])
+    Each child of a parent starts at a different failure. Faults in the data come last.
+    """
+    failing = brief.diagnosis.failures
+    start = 3 * (len(brief.children) + brief.seat) % max(len(failing), 1)
+    failing = failing[start:] + failing[:start]
+    kinds = [kind for kind, _ in failing]
 
-    return [found[at] for at in sorted(range(len(found)), key=rank)]
+    def rank(index: int) -> tuple[bool, int]:
+        return brief.causes[failing[index][1].task.id].party == "data", kinds[:index].count(
+            kinds[index]
+        )
+
+    return [failing[index] for index in sorted(range(len(failing)), key=rank)]
 
 
 def episodes(brief: Brief, transcriber: Transcriber, whole: int, in_short: int) -> str:
+    """Show `whole` failures as transcripts, one success, and `in_short` more failures briefly."""
     ordered = _in_reading_order(brief)
     parts = [transcriber.write(f"A failure: {KINDS[kind]}", t) for kind, t in ordered[:whole]]
     solved = [trace for trace in brief.diagnosis.traces if trace.solved]
@@ -76,19 +85,23 @@ def episodes(brief: Brief, transcriber: Transcriber, whole: int, in_short: int) 
         for _, trace in ordered[whole : whole + in_short]
     ]
     if rest:
-        parts.append("## More failures, in short\n\n" + quoted("\n".join(rest)))
+        parts.append("## More failures, in brief\n\n" + quoted("\n".join(rest)))
     return "\n\n".join(parts)
 
 
 def _result(attempt: Attempt) -> str:
     if attempt.dev_gain is None:
-        said = f"{attempt.outcome.replace('_', ' ')}: {_one_line(attempt.detail, 300)}"
+        result = f"{attempt.outcome.replace('_', ' ')}: {_one_line(attempt.detail, 300)}"
     else:
-        said = (
-            f"{100 * attempt.dev_gain:+.1f} points on its parent, reaching {_score(attempt)} "
-            f"by {attempt.dev_n} held-out tasks"
+        result = (
+            f"{100 * attempt.dev_gain:+.1f} points over its parent, reaching {_score(attempt)} "
+            f"after {attempt.dev_n} held-out tasks"
         )
-    return said + (f"; nearly the same as {attempt.resembles}" if attempt.resembles else "")
+    if attempt.one_answer_share > 0:
+        result += f"; it {ONE_ANSWER}"
+    if attempt.resembles:
+        result += f"; nearly the same as {attempt.resembles}"
+    return result
 
 
 def _line(brief: Brief, attempt: Attempt) -> str:
@@ -99,7 +112,7 @@ def _line(brief: Brief, attempt: Attempt) -> str:
 
 
 def _diff(diff: str, longest: int) -> str:
-    """Fragments of a large rewrite say less than the names of what it added."""
+    """Quote a diff, or outline a long one: the names that it adds say more than fragments would."""
     if len(diff) <= longest:
         return quoted(diff, None, "diff")
     changed = [line for line in diff.splitlines() if line[:1] in ("+", "-") and line[1:].strip()]
@@ -113,28 +126,30 @@ def _diff(diff: str, longest: int) -> str:
 
 def _designs(brief: Brief, designs: list[Recalled], with_diffs: int, longest: int) -> str:
     lines = []
-    for at, design in enumerate(designs):
+    for index, design in enumerate(designs):
         lines.append(_line(brief, design.attempt))
-        # The parent's own code is shown whole.
-        if at < with_diffs and design.diff and design.attempt.id != brief.attempt.id:
+        # The parent's diff is left out, because its whole code is shown.
+        if index < with_diffs and design.diff and design.attempt.id != brief.attempt.id:
             lines.append(_diff(design.diff, longest))
     return "\n".join(lines)
 
 
 def recalled(brief: Brief, count: int, longest: int) -> str:
+    """List the recalled edits that gained on dev, with the diffs of the first `count`."""
     edits = [memory for memory in brief.recalled if memory.diff]
     gains = [memory for memory in edits if (memory.attempt.dev_gain or 0.0) > 0]
     return _designs(brief, gains[: 2 * count + 1], count, longest)
 
 
 def failed(brief: Brief, count: int, longest: int) -> str:
+    """List the recalled and recent edits that gained nothing."""
     similar = [m for m in brief.recalled if m.diff and (m.attempt.dev_gain or 0.0) <= 0]
     designs = {design.attempt.id: design for design in (*similar[:count], *brief.failed)}
     return _designs(brief, list(designs.values())[: 2 * count + 2], count // 2, longest)
 
 
 def children(brief: Brief, count: int) -> str:
-    """The gains among them may not have been recalled, and are not to be proposed again."""
-    told = {memory.attempt.id for memory in brief.recalled}
-    rest = [a for a in brief.children if a.outcome == "improved" and a.id not in told]
+    """List the parent's improved children that were not recalled, so that none is repeated."""
+    already_listed = {memory.attempt.id for memory in brief.recalled}
+    rest = [a for a in brief.children if a.outcome == "improved" and a.id not in already_listed]
     return "\n".join(_line(brief, attempt) for attempt in rest[-count - 1 :])

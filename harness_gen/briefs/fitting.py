@@ -1,4 +1,4 @@
-"""Writes a brief out, in as much detail as its reader has room for."""
+"""Writes a brief out as text, in as much detail as the proposer has room for."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,9 +13,9 @@ from harness_gen.briefs.quoting import quoted
 from harness_gen.briefs.transcripts import Transcriber
 from harness_gen.checks.secrets import without_values
 
-# Even where there is room for more, since every token of a brief is paid for and has to be read.
+# A brief stays near this size even if more would fit, since every token is paid for and read.
 USUAL_TOKENS = 16_000
-_LONGEST_PROMPTS = 120_000  # characters, of all the text files that are shown whole
+_LONGEST_PROMPTS = 120_000  # characters, summed over all the text files that are shown whole
 _DATA = (".json", ".jsonl", ".csv", ".tsv")
 _BYTES_PER_TOKEN = 3  # on the safe side for code and for most languages
 
@@ -23,16 +23,16 @@ _BYTES_PER_TOKEN = 3  # on the safe side for code and for most languages
 @dataclass(frozen=True)
 class _Detail:
     transcripts: int
-    samples: int  # tasks, and failures, that are shown in short
+    samples: int  # the number of tasks, and of failures, that are shown briefly
     longest: int  # characters of one quoted text
     steps: int
     designs: int
     cuts_prompts: bool = False
-    bare: bool = False  # without the sections that a proposer can do without
+    bare: bool = False  # whether to leave out the optional sections
     longest_source: int | None = None
 
 
-# Raw transcripts are what helps a proposer most, so they are the last thing to be given up.
+# Raw transcripts help a proposer most, so they are the last thing to be dropped.
 _LEVELS = (
     _Detail(transcripts=6, samples=16, longest=12_000, steps=40, designs=4),
     _Detail(transcripts=5, samples=12, longest=9_000, steps=24, designs=3),
@@ -49,7 +49,7 @@ def estimated_tokens(text: str) -> int:
 
 
 def _prompts(harness: Harness) -> dict[str, str]:
-    """Text files that a proposer may want to edit, as many as it is reasonable to show whole."""
+    """Return the text files that a proposer may want to edit, as many as can be shown whole."""
     texts = {n: text for n, text in harness.files.items() if not n.endswith((".py", *_DATA))}
     names = sorted(texts, key=lambda name: len(texts[name]))
     totals = accumulate(len(texts[name]) for name in names)
@@ -73,9 +73,12 @@ def _second_harness(brief: Brief, detail: _Detail) -> str:
         return ""
     files, attempt = brief.mate.harness.files, brief.mate.attempt
     differing = {name: text for name, text in files.items() if brief.parent.files.get(name) != text}
+    score = f"It scores {attempt.dev_score:.1%} on the held-out tasks."
+    if attempt.one_answer_share > 0:
+        score += f" It {evidence.ONE_ANSWER}."
     return (
-        f"It scores {attempt.dev_score:.1%} on the held-out tasks. These of its files differ from "
-        f"the first's.\n\n{_files(Harness(files=differing), detail)}"
+        f"{score} These are its files that differ from the first harness's.\n\n"
+        f"{_files(Harness(files=differing), detail)}"
     )
 
 
@@ -115,7 +118,10 @@ def _editable(harness: Harness) -> str:
 
 
 def write_out(brief: Brief, how_to_answer: str, most_tokens: int | None = None) -> str:
-    """Code and prompts come on top of the usual size, and are cut only if nothing else will do."""
+    """Return the most detailed text of the brief that fits. Raise AttemptFailed if none does.
+
+    Code and prompts come on top of the usual size, and are cut only as a last resort.
+    """
     harnesses = [brief.parent, *([brief.mate.harness] if brief.mate else [])]
     wanted = USUAL_TOKENS + estimated_tokens("".join(map(_editable, harnesses)))
     for detail in _details():

@@ -1,4 +1,4 @@
-"""The sections of a brief that describe the job: the contract, the tasks, the tools, the model."""
+"""Writes the sections of a brief that describe the job, the contract, tasks, tools and model."""
 
 import json
 from collections import Counter
@@ -12,23 +12,26 @@ from harness_gen.checks.pasting import most_examples
 from harness_gen.checks.protection import END, START, protected_files, protected_regions
 
 _SMALL_MODEL = 2e9  # parameters
-_LEVERS = (
+_AREAS = (
     "what the model is shown: the instruction, the examples and the context",
     "how the work is divided among model calls, tools and code",
-    "what becomes of the model's reply: constraining, checking and repairing it",
-    "a design unlike the present one",
+    "what is done with the model's reply: constraining, checking and repairing it",
+    "a design unlike the current one",
     "a simpler or cheaper harness that does as well",
 )
 
 
-def _shares(brief: Brief) -> list[str]:
-    """Left free, good proposers all make the same obvious change, so only the first is."""
+def _focus_areas(brief: Brief) -> list[str]:
+    """Return a different focus for each of the proposals that are written in parallel.
+
+    Given a free choice, good proposers all make the same obvious change, so only the first has one.
+    """
     rarer = [f"the failures where {KINDS[kind]}" for kind, _ in brief.diagnosis.counts[1:2]]
-    # A parent's later rounds take up the ways that its earlier ones did not.
-    ways = [*_LEVERS, *rarer]
-    turn = len(brief.children) // brief.seats * (brief.seats - 1)
-    taken = [ways[(turn + seat) % len(ways)] for seat in range(brief.seats - 1)]
-    return ["the one change that promises most", *taken]
+    # A parent's later rounds cover the areas that its earlier rounds did not.
+    areas = [*_AREAS, *rarer]
+    first = len(brief.children) // brief.seats * (brief.seats - 1)
+    assigned = [areas[(first + seat) % len(areas)] for seat in range(brief.seats - 1)]
+    return ["the most promising single change", *assigned]
 
 
 def job(brief: Brief) -> str:
@@ -36,7 +39,7 @@ def job(brief: Brief) -> str:
         "Improve an LLM agent's harness, which is the code around its model. Read the failures "
         "below, form one hypothesis about their cause, and change the harness to test it. The "
         "change may be as large as the hypothesis needs. It is then scored on held-out tasks of "
-        "the same kind, so mend causes, not these cases."
+        "the same kind, so fix causes, not these particular cases."
     )
     if brief.mate:
         text = (
@@ -45,11 +48,11 @@ def job(brief: Brief) -> str:
             "own strengths. It is then scored on held-out tasks of the same kind."
         )
     if brief.seats > 1:
-        shares = _shares(brief)
-        others = "".join(f"\n- {share}" for share in shares if share != shares[brief.seat])
+        areas = _focus_areas(brief)
+        others = "".join(f"\n- {area}" for area in areas if area != areas[brief.seat])
         text += (
-            "\n\nOther proposals are being written beside yours, and a repeat of one is wasted. "
-            f"Keep to **{shares[brief.seat]}**. The others have:{others}"
+            "\n\nOther proposals are being written in parallel, and a duplicate is wasted. "
+            f"Focus on **{areas[brief.seat]}**. The others focus on:{others}"
         )
     return text
 
@@ -82,14 +85,14 @@ def contract(brief: Brief) -> str:
     if brief.scores_state:
         rules.append(
             "What it does with the tools is scored, so every call counts. It may keep skills "
-            "(notes on how a sort of request is done) in `skills/`, and build tools of its own "
-            "from the suite's in `own_tools.py`. Its code has to put them before the model."
+            "(notes on how a kind of request is done) in `skills/`, and build tools of its own "
+            "from the suite's in `own_tools.py`. Its code has to show them to the model."
         )
     rules += [
         "It may hold other .py and text files, and runs in its own folder. Each task gets a fresh "
         f"process, with no network or subprocess. It can import the standard library, {packages}.",
         f"One task may take {limits.max_calls} model calls, of up to {limits.max_tokens:,} tokens "
-        f"of reply each, and {limits.timeout_s:g} s of its own time. A crash scores zero.",
+        f"of reply each, and {limits.timeout_s:g} s outside those calls. A crash scores zero.",
         f"It may hold the answers to at most {most_examples(len(brief.train))} train tasks. "
         "Near copies count.",
     ]
@@ -108,25 +111,27 @@ def tasks(brief: Brief, longest: int, samples: int) -> str:
     subsets = Counter(task.subset for task in train if task.subset).most_common(12)
     if subsets:
         shares = ", ".join(f"{name} {count / len(train):.0%}" for name, count in subsets)
-        facts.append(f"By subset, which a harness is not told: {shares}.")
+        facts.append(f"Subsets, which the harness cannot see: {shares}.")
     if form.labels:
         facts.append(f"Each answer is one of {len(form.labels)} labels.")
     if form.compound_share:
         facts.append(f"{form.compound_share:.0%} of the answers have several items.")
     answer, count = Counter(task.answer for task in train).most_common(1)[0]
-    what = "The commonest answer is" if answer else "There is no reference answer for"
+    what = "The most frequent answer is" if answer else "There is no reference answer for"
     parts.append(" ".join([*facts, f"{what} {count / len(train):.0%} of them."]))
     if samples and (pattern := form.any_item):
         parts.append(f"Nearly every item of a train answer fits:\n{quoted(pattern, longest)}")
-    # Other tasks for each child of a parent, so that more of train is seen over a campaign.
+    # Each child of a parent sees different tasks, so that a campaign covers more of train.
     start = samples * (brief.attempt.number + len(brief.children) + brief.seat)
     drawn = {(start + n) % len(train) for n in range(samples)}
     lines = [
-        "\n  -> ".join(shortened(text, 700) for text in (train[~at].prompt, train[~at].answer))
-        for at in sorted(drawn)
+        "\n  -> ".join(
+            shortened(text, 700) for text in (train[~index].prompt, train[~index].answer)
+        )
+        for index in sorted(drawn)
     ]
     if lines:
-        parts.append("Some at random, with their answers:\n" + quoted("\n".join(lines)))
+        parts.append("A random sample, with their answers:\n" + quoted("\n".join(lines)))
     return "\n\n".join(parts)
 
 
@@ -149,7 +154,7 @@ def suite_tools(brief: Brief, longest: int) -> str:
         text += "\n\nWhat they returned on one train task:\n" + quoted("\n".join(calls), longest)
     if checker := brief.diagnosis.checker:
         text += (
-            f"\n\nTried on train, `{checker.tool}` accepts nearly all items of the reference "
+            f"\n\nOn train tasks, `{checker.tool}` accepts nearly all items of the reference "
             f"answers. It rejects this harness's answer on {checker.catches:.0%} of the tasks."
         )
     return text
@@ -158,7 +163,7 @@ def suite_tools(brief: Brief, longest: int) -> str:
 def policy(brief: Brief) -> str:
     model, cost = brief.policy, brief.cost_of_100
     size = f", {model.parameters / 1e6:,.0f}M parameters" if model.parameters else ""
-    tuned = ", fine-tuned on its own successes at these tasks" * brief.fine_tuned
+    tuned = ", fine-tuned on its own successes at these tasks" if brief.fine_tuned else ""
     context = f"holds {model.context_tokens:,} tokens" if model.context_tokens else "is not known"
     lines = [f"{model.name}{size}{tuned}. Its context {context}."]
     if model.parameters and model.parameters < _SMALL_MODEL:
@@ -171,16 +176,18 @@ def policy(brief: Brief) -> str:
             "It runs locally, and decodes greedily unless given a temperature. Its reply can be "
             'constrained with `extra_body={"structured_outputs": {"choice": [...]}}`, or with '
             '`{"regex": "..."}` (no look-around), or with a JSON schema as `response_format`. It '
-            "gives no log-probabilities. A prompt's start is free if other prompts share it."
+            "gives no log-probabilities. A prefix that several prompts share is cached."
         )
     if not model.calls_tools and brief.tool_schemas:
         lines.append("Its chat template ignores `tools=`, so it cannot call tools itself.")
     traces = brief.diagnosis.traces
-    if (calling := sum(bool(trace.episode.model_calls) for trace in traces)) < len(traces):
+    calling = sum(bool(trace.episode.model_calls) for trace in traces)
+    if calling < len(traces):
         lines.append(f"This harness called it on only {calling} of {len(traces)} train tasks.")
     if cost.tokens:
         lines.append(
             f"With this harness a task takes {cost.tokens / 100:,.0f} tokens and "
-            f"{cost.seconds / 100:.2f} s. A dearer harness leaves less of the budget for searching."
+            f"{cost.seconds / 100:.2f} s. A more expensive harness leaves less of the budget for "
+            "searching."
         )
     return "\n".join(f"- {line}" for line in lines)

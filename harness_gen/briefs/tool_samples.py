@@ -22,7 +22,7 @@ def _strings(value: Any) -> Iterator[str]:
 def sample_calls(
     diagnosis: Diagnosis, form: AnswerForm, tools: Callable[[Task], Toolbox]
 ) -> list[ToolCall]:
-    """For each tool of at most one text argument, a call that goes well and one that does not.
+    """Return an accepted and a rejected call for each tool with at most one required argument.
 
     The arguments are guesses: items of right and wrong answers, and what other tools returned.
     """
@@ -30,7 +30,8 @@ def sample_calls(
     answered = [
         trace for trace in traces if form.abstention not in form.lists.items(trace.task.answer)
     ]
-    if not (trace := next(iter(answered or traces), None)):
+    trace = next(iter(answered or traces), None)
+    if not trace:
         return []
     guesses = [
         *form.lists.items(trace.task.answer)[:1],
@@ -47,5 +48,6 @@ def sample_calls(
                 call = tools(trace.task).call_once(function["name"], arguments)
                 if not call.error:
                     samples.setdefault((call.name, rejects(call.result)), call)
-                    guesses += [] if names else list(_strings(call.result))
+                    if not names:
+                        guesses += _strings(call.result)
     return [samples[key] for key in sorted(samples)]

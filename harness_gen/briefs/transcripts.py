@@ -9,7 +9,7 @@ from archive.finish_reasons import how_cut_off, is_cut_off
 from evaluators.arena import Trace
 from harness_gen.briefs.quoting import excerpt, quoted, shortened
 
-_WORTH_SAVING = 120  # characters
+_WORTH_SAVING = 120  # characters; a shorter repeated message is written out again
 
 
 def _json(value: Any) -> str:
@@ -18,9 +18,9 @@ def _json(value: Any) -> str:
 
 @dataclass
 class Transcriber:
-    """Long messages recur from call to call, and are written out only the first time."""
+    """Writes episodes as text. A long message that recurs is written out only the first time."""
 
-    longest: int  # characters, of one text
+    longest: int  # the most characters to show of one text
     most_steps: int
     _seen: set[str] = field(default_factory=set)
 
@@ -51,7 +51,8 @@ class Transcriber:
             return f"It fetched {len(step.tasks)} examples."
         if step.kind == "memory":
             entry = f"{step.key}: {step.value}" if step.value else step.key
-            return f"Memory, {step.action}" + f":\n{quoted(entry, self.longest // 4)}" * bool(entry)
+            heading = f"Memory, {step.action}"
+            return f"{heading}:\n{quoted(entry, self.longest // 4)}" if entry else heading
         if step.kind == "turn":
             return f"A new turn, with task.prompt:\n{quoted(step.prompt, self.longest)}"
         if step.kind == "tool":
@@ -70,7 +71,7 @@ class Transcriber:
         task, episode = trace.task, trace.episode
         lines = [f"## {title}\n", f"task.prompt:\n{quoted(task.prompt, self.longest)}"]
         for name, value in task.inputs.items():
-            # One good look shows what an input is like; the rest of the room goes to what happened.
+            # One long excerpt shows what an input is like, so later ones are kept short.
             most = self.longest // (10 if f"inputs {name}" in self._seen else 2)
             self._seen.add(f"inputs {name}")
             kind, text = (

@@ -1,1 +1,1 @@
-"""The builtin proposer: a library of source edits, for campaigns with no large model."""
+"""Implements the builtin proposer, a library of source edits that needs no large model."""

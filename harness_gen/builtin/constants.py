@@ -23,7 +23,7 @@ def _assigned_name(node: cst.CSTNode) -> str | None:
 
 
 def _sites(module: cst.Module) -> dict[str, cst.BaseExpression]:
-    """Top-level assignments by name, and literal sampling arguments as `name=`."""
+    """Return top-level assignments keyed by name, and literal sampling arguments by `name=`."""
     sites = {}
     for argument in m.findall(module, m.Arg(keyword=m.Name(), value=m.Integer() | m.Float())):
         assert isinstance(argument, cst.Arg) and argument.keyword is not None
@@ -43,7 +43,7 @@ def read_constants(source: str) -> dict[str, Any]:
         try:
             constants[name] = ast.literal_eval(module.code_for_node(node))
         except (ValueError, SyntaxError, TypeError):
-            continue  # computed, so not a constant
+            continue  # The value is computed, so it is not a constant.
     return constants
 
 
@@ -51,7 +51,8 @@ def _code(value: Any) -> str:
     if isinstance(value, list):
         return "[\n" + "".join(f"    {_code(item)},\n" for item in value) + "]" if value else "[]"
     if isinstance(value, str) and len(value) > 80:
-        pieces = re.findall(r"(?s).{1,80}\Z|.{40,79}\s|.{80}", value)  # at a space, if one is near
+        # Break at a space, if one is near.
+        pieces = re.findall(r"(?s).{1,80}\Z|.{40,79}\s|.{80}", value)
         return "(\n" + "".join(f"    {_code(piece)}\n" for piece in pieces) + ")"
     return (
         json.dumps(value, ensure_ascii=False) if isinstance(value, str) else pprint.pformat(value)

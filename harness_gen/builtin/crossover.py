@@ -1,11 +1,11 @@
-"""Joins two harnesses without a model: the changes that each has made since they parted."""
+"""Crosses two harnesses without a model, by merging their changes since a common ancestor."""
 
 from difflib import SequenceMatcher
 
 from archive.records import Harness
 from harness_gen.builtin.patching import edits_in, with_edits
 
-_Hunk = tuple[int, int, list[str]]  # the ancestor's lines from and to, and what replaces them
+_Hunk = tuple[int, int, list[str]]  # a range of the ancestor's lines, and the lines that replace it
 
 
 def _hunks(ancestor: list[str], text: str) -> list[_Hunk]:
@@ -15,7 +15,7 @@ def _hunks(ancestor: list[str], text: str) -> list[_Hunk]:
 
 
 def merge_text(ancestor: str, first: str, second: str) -> str:
-    """A three-way merge by lines. Where both changed the same lines, the first wins."""
+    """Do a three-way merge by lines. Where both changed the same lines, the first wins."""
     lines = ancestor.splitlines(keepends=True)
     ours = _hunks(lines, first)
     theirs = [
@@ -29,6 +29,7 @@ def merge_text(ancestor: str, first: str, second: str) -> str:
 
 
 def cross(first: Harness, second: Harness, ancestor: Harness | None) -> Harness:
+    """Return a harness with the changes and builtin edits of both. The first wins any conflict."""
     ours, theirs = with_edits(first, {}).files, with_edits(second, {}).files
     tree = dict(ours)
     if ancestor is not None:

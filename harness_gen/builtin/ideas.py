@@ -1,7 +1,7 @@
-"""The edits that could be made to a harness, each with the gain that its failures suggest.
+"""Lists the edits that could be made to a harness, each with the gain that its failures suggest.
 
-The figures are rough guesses at how much of each kind of failure an edit mends. They only set
-the order of trying: the archive's measurements correct them, and the race decides.
+The figures are rough guesses at how much of each kind of failure an edit fixes. They only set the
+order in which edits are tried: the archive's measurements correct them, and the race decides.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,6 +27,8 @@ _LONG_PROMPT = 500  # tokens
 
 @dataclass(frozen=True)
 class Idea:
+    """Holds a candidate edit, the reason for it, and a function that makes the edited harness."""
+
     edit: str
     hypothesis: str
     expected_gain: float
@@ -36,15 +38,15 @@ class Idea:
 def _adding(brief: Brief, edit: str, hypothesis: str, gain: float, **settings: object) -> Idea:
     name = edit.partition(":")[0]
     if name in edits_in(brief.parent):
-        gain *= 0.3  # the parent has this edit in another form, so most of the gain is taken
+        gain *= 0.3  # The parent has a variant of this edit, which took most of the gain.
     return Idea(edit, hypothesis, gain, partial(add_edit, brief.parent, name, **settings))
 
 
 def nearest_examples(brief: Brief) -> Iterator[Idea]:
     if brief.has_examples and "nearest_examples" not in edits_in(brief.parent):
-        count = 5 if brief.hosted else 1  # on a local model, prompt length is the cost
+        count = 5 if brief.hosted else 1  # On a local model, prompt length sets the cost.
         gain = 0.5 * brief.diagnosis.share(*_WRONG_CONTENT, "buried", "cut_off")
-        hypothesis = "The nearest solved train tasks give the model a pattern to follow."
+        hypothesis = "Showing the nearest solved train tasks gives the model a pattern to follow."
         yield _adding(brief, "nearest_examples", hypothesis, gain, COUNT=count)
 
 
@@ -53,25 +55,25 @@ def known_choices(brief: Brief) -> Iterator[Idea]:
     if not labels:
         return
     unfit = 0.4 * share("malformed", "cut_off") + 0.9 * share("buried")
-    hypothesis = f"Allowing only the {len(labels)} known answers ends the invented ones."
+    hypothesis = f"Allowing only the {len(labels)} known answers stops the model inventing others."
     yield _adding(brief, "known_choices", hypothesis, unfit, CHOICES=labels)
     if brief.has_examples:
-        hypothesis = "Choosing among the answers of the 4 nearest tasks is easier than among all."
+        hypothesis = "The model will choose better if offered only the 4 nearest tasks' answers."
         gain = unfit + 0.3 * share("wrong")
         yield _adding(brief, "known_choices:near", hypothesis, gain, CHOICES=labels, NEIGHBOURS=4)
 
 
 def learned_shape(brief: Brief) -> Iterator[Idea]:
-    has = edits_in(brief.parent)
+    applied = edits_in(brief.parent)
     pattern = brief.form.pattern(
-        single="split_request" in has,
+        single="split_request" in applied,
         abstain=not settings_of(brief.parent, "check_with_tool").get("ABSTENTION"),
     )
     if pattern and not brief.hosted:
         share = brief.diagnosis.share
-        # A malformed reply may hide behind the abstention that a check put in its place.
+        # An abstention may be a malformed reply that a tool check replaced.
         gain = 0.4 * share("malformed", "buried", "cut_off", "abstained") + 0.1 * share("compound")
-        hypothesis = "Holding replies to the train answers' shape and words ends the invented ones."
+        hypothesis = "Constraining replies to the train answers' format stops malformed answers."
         yield _adding(brief, "learned_shape", hypothesis, gain, PATTERN=pattern)
 
 
@@ -85,7 +87,7 @@ def trim_context(brief: Brief) -> Iterator[Idea]:
         weight = 0.3 if fmean(call.prompt_tokens for call in calls) > _LONG_PROMPT else 0.1
         gain = share("refused") + weight * share(*_WRONG_CONTENT, "cut_off")
         hypothesis = (
-            "With only the context that bears on the request, the model is less distracted."
+            "Keeping only the context relevant to the request will distract the model less."
         )
         yield _adding(brief, "trim_context", hypothesis, gain)
 
@@ -93,8 +95,9 @@ def trim_context(brief: Brief) -> Iterator[Idea]:
 def split_request(brief: Brief) -> Iterator[Idea]:
     form = brief.form
     if form.splitter:
-        hypothesis = "The model can do the parts of a compound request one at a time."
-        # The diagnosis holds too few compound tasks to say how common they are; train does not.
+        hypothesis = "The model will do better if a multi-part request is sent one part at a time."
+        # The diagnosis has too few multi-part tasks to estimate their share, so that comes from
+        # train.
         seen = [t for t in brief.diagnosis.traces if len(form.lists.items(t.task.answer)) > 1]
         gain = 0.6 * form.compound_share * fmean([True, *(not trace.solved for trace in seen)])
         settings = {"BOUNDARY": form.splitter, "LIST_FORM": tuple(form.lists)}
@@ -109,7 +112,7 @@ def check_with_tool(brief: Brief) -> Iterator[Idea]:
     if form.abstention:
         share = brief.diagnosis.share
         gain = 0.9 * share("should_abstain") + 0.3 * share("abstained", "compound")
-        hypothesis = f"Where {checker.tool} rejects an answer, the right one is {form.abstention}."
+        hypothesis = f"If {checker.tool} rejects an answer, the right answer is {form.abstention}."
         yield _adding(
             brief,
             "check_with_tool:abstain",
@@ -118,7 +121,7 @@ def check_with_tool(brief: Brief) -> Iterator[Idea]:
             ABSTENTION=form.abstention,
             **settings,
         )
-    hypothesis = f"Told why {checker.tool} rejected its answer, the model will correct it."
+    hypothesis = f"The model will correct its answer if told why {checker.tool} rejected it."
     gain = (0.5 if brief.hosted else 0.1) * checker.catches
     yield _adding(brief, "check_with_tool:retry", hypothesis, gain, RETRIES=1, **settings)
 
@@ -126,7 +129,7 @@ def check_with_tool(brief: Brief) -> Iterator[Idea]:
 def vote(brief: Brief) -> Iterator[Idea]:
     if "vote" not in edits_in(brief.parent):
         hypothesis = (
-            "The wrong answers are unsteady, so the commonest of three is more often right."
+            "Wrong answers vary between samples, so a majority vote of three is more often right."
         )
         yield _adding(brief, "vote", hypothesis, 0.05 * brief.diagnosis.share(*_WRONG_CONTENT))
 
@@ -136,7 +139,7 @@ def clean_up(brief: Brief) -> Iterator[Idea]:
     yield _adding(
         brief,
         "clean_up",
-        "The answer is often there, with other text around it that can be cut away.",
+        "The reply often contains the right answer, so stripping the text around it will help.",
         0.9 * diagnosis.share("buried") + 0.05 * diagnosis.share("malformed", "cut_off"),
         ITEM_PATTERN=form.any_item or "",
         LIST_FORM=tuple(form.lists),
@@ -148,7 +151,9 @@ def _nearby(name: str, value: float) -> list[float]:
     if "temperature" in name.casefold():
         return [0.0, round(value / 2, 2)] if value else []
     if isinstance(value, int):
-        return [value * 2, value // 2] if value > 1 else [value + 1] * (value > 0)
+        if value > 1:
+            return [value * 2, value // 2]
+        return [value + 1] if value > 0 else []
     return [round(value * 1.5, 4), round(value / 1.5, 4)]
 
 
@@ -159,14 +164,14 @@ def change_a_constant(brief: Brief) -> Iterator[Idea]:
         for name, old in constants.items():
             for new in _nearby(name, old) if type(old) in (int, float) else []:
                 if "token" in name.casefold():
-                    # Only a cut-off reply gains from another limit.
+                    # A higher token limit helps only replies that were cut off.
                     gain = 0.3 * share("cut_off") if new > old else -0.01
                 else:
                     gain = 0.08 * share(*_WRONG_CONTENT)
                 label = name.rstrip("=")
                 yield Idea(
                     f"{'raise' if new > old else 'lower'}:{path.rpartition('/')[2]}:{label}",
-                    f"{label} in {path} would be better at {new} than at {old}.",
+                    f"Changing {label} in {path} from {old} to {new} may raise the score.",
                     gain,
                     partial(change_constant, brief.parent, path, name, new),
                 )
@@ -174,11 +179,11 @@ def change_a_constant(brief: Brief) -> Iterator[Idea]:
 
 def remove_an_edit(brief: Brief) -> Iterator[Idea]:
     for name in edits_in(brief.parent):
-        hypothesis = f"The {name} edit no longer earns its place."
+        hypothesis = f"The {name} edit may no longer help, so try removing it."
         gain = 0.5 * brief.diagnosis.share("crashed", "refused")
         yield Idea(f"remove:{name}", hypothesis, gain, partial(remove_edit, brief.parent, name))
 
 
-# These run the harness again or rework its answer, which makes no sense where it acts.
+# These rerun the harness or rework its answer, so they do not suit tasks scored on its actions.
 FOR_ANSWERS = (known_choices, learned_shape, split_request, check_with_tool, vote, clean_up)
 FOR_ALL = (nearest_examples, trim_context, change_a_constant, remove_an_edit)

@@ -1,7 +1,7 @@
-"""Adds edits to any harness and takes them out again.
+"""Adds builtin edits to any harness, and removes them again.
 
-An edit is a file of `harness_gen.edits`, copied into the harness's `coevo_edits` folder with its
-constants filled in, and applied as a decorator on `run`.
+An edit is a file of `harness_gen.templates.edits`, copied into the harness's `coevo_edits` folder
+with its constants filled in, and applied as a decorator on `run`.
 """
 
 import re
@@ -17,8 +17,8 @@ from harness_gen.builtin.constants import read_constants, set_constants
 from harness_gen.files import ENTRY
 
 FOLDER = "coevo_edits"
-# From the outside in. A request is split before its parts are voted on, an answer is cleaned
-# before it is checked, and so on, whatever the order in which the edits were made.
+# The decorators' order, outermost first, whatever the order in which the edits were made. A request
+# is split before its parts are voted on, an answer is cleaned before it is checked, and so on.
 ORDER = (
     "remember",
     "own_tools",
@@ -59,7 +59,7 @@ def _library(name: str) -> str:
 
 
 def edits_in(harness: Harness) -> dict[str, str]:
-    """The source of each edit that the harness has."""
+    """Return the source of each builtin edit that the harness has, by name."""
     return {name: harness.files[path_of(name)] for name in ORDER if path_of(name) in harness.files}
 
 
@@ -74,22 +74,22 @@ def _decorated(source: str, edits: list[str]) -> str:
     body: list[Any] = [
         statement for statement in module.body if not m.matches(statement, _OUR_IMPORT)
     ]
-    for at in [at for at, statement in enumerate(body) if m.matches(statement, _RUN)][-1:]:
+    for index in [index for index, statement in enumerate(body) if m.matches(statement, _RUN)][-1:]:
         ours = m.Decorator(decorator=m.OneOf(*map(m.Name, ORDER)))
-        theirs = [d for d in body[at].decorators if not m.matches(d, ours)]
-        body[at] = body[at].with_changes(
+        theirs = [d for d in body[index].decorators if not m.matches(d, ours)]
+        body[index] = body[index].with_changes(
             decorators=[*(cst.Decorator(cst.Name(name)) for name in edits), *theirs]
         )
     imports = [cst.parse_statement(f"from {FOLDER}.{name} import {name}") for name in sorted(edits)]
     preamble = m.SimpleStatementLine(body=[m.Import() | m.ImportFrom() | m.Expr(m.SimpleString())])
-    at = next((at for at, s in enumerate(body) if not m.matches(s, preamble)), len(body))
-    if imports and at:
+    index = next((index for index, s in enumerate(body) if not m.matches(s, preamble)), len(body))
+    if imports and index:
         imports[0] = imports[0].with_changes(leading_lines=[cst.EmptyLine()])
-    return module.with_changes(body=[*body[:at], *imports, *body[at:]]).code
+    return module.with_changes(body=[*body[:index], *imports, *body[index:]]).code
 
 
 def with_edits(harness: Harness, edits: Mapping[str, str]) -> Harness:
-    """The harness with exactly these edits, given by their source."""
+    """Return the harness with exactly these edits, which are given as source by name."""
     ours = {path_of(name) for name in (*ORDER, *_SUPPORT)}
     tree = {name: text for name, text in harness.files.items() if name not in ours}
     tree[ENTRY] = _decorated(tree[ENTRY], [name for name in ORDER if name in edits])
@@ -97,7 +97,8 @@ def with_edits(harness: Harness, edits: Mapping[str, str]) -> Harness:
     for name in _SUPPORT:
         imports = " ".join(re.findall(rf"from \.{name} import (.+)", "\n".join(edits.values())))
         if imports or (edits and name == "__init__"):
-            # Its own copy may be an earlier release's. So these files gain names, and lose none.
+            # The harness's copy may be from an earlier release, and is kept if it has every name
+            # that is needed. So names may be added to the support files, but never removed.
             own = harness.files.get(path_of(name), "")
             suffices = own and all(needed in own for needed in re.findall(r"\w+", imports))
             tree[path_of(name)] = own if suffices else _library(name)

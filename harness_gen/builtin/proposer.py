@@ -1,4 +1,4 @@
-"""Chooses among the ideas: by the diagnosis, corrected by how similar attempts turned out."""
+"""Chooses a builtin edit from the diagnosis, corrected by the results of similar attempts."""
 
 from collections.abc import Sequence
 
@@ -11,15 +11,18 @@ from harness_gen.checks.protection import protection_problem
 from harness_gen.proposal import Assignment, Proposal
 
 _GUESS_WEIGHT = 1.0  # the diagnosis counts for as much as one measurement on the same failures
-_BROKEN = -0.1  # what an edit that failed its checks counts as
+_BROKEN = -0.1  # the gain assumed for an edit that failed its checks
 _JITTER = 0.005
 
 
 def worth(idea: Idea, recalled: Sequence[Recalled]) -> float:
+    """Estimate an idea's gain: its guess, averaged with the gains measured on similar failures."""
     total, weight = _GUESS_WEIGHT * idea.expected_gain, _GUESS_WEIGHT
     for memory in recalled:
         attempt, closeness = memory.attempt, max(memory.similarity, 0.0) ** 2
         gain = _BROKEN if attempt.dev_gain is None else attempt.dev_gain
+        if attempt.one_answer_share > 0:
+            gain = min(gain, 0.0)  # Giving nearly one answer to everything is no improvement.
         if attempt.edit == idea.edit:
             total, weight = total + closeness * gain, weight + closeness
         elif attempt.edit and idea.edit == f"remove:{attempt.edit.partition(':')[0]}":
@@ -28,13 +31,16 @@ def worth(idea: Idea, recalled: Sequence[Recalled]) -> float:
 
 
 class BuiltinProposer:
+    """Proposes the most promising builtin edit that gives a new harness."""
+
     tries = 1
     writes_code = False
     metered = False
 
     def propose(self, assignment: Assignment) -> Proposal:
         brief, random = assignment.brief, assignment.random
-        assignment.dialogue.ask("builtin", write_out(brief, ""))  # for whoever inspects the run
+        # The brief is stored only so that users can inspect it.
+        assignment.dialogue.ask("builtin", write_out(brief, ""))
         suited = (skills, own_tools) if brief.scores_state else FOR_ANSWERS
         ideas = [idea for source in (*FOR_ALL, *suited, remember) for idea in source(brief)]
         ideas.sort(key=lambda idea: -worth(idea, brief.recalled) - random.gauss(0, _JITTER))

@@ -1,4 +1,4 @@
-"""Chooses a few demonstrations that stand for all of them, and writes each as a skill."""
+"""Chooses a few representative demonstrations, and writes each as a skill."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ class _Skill:
 
 
 def _steps(calls: list[ToolCall], routines: Sequence[Routine]) -> Iterator[tuple[str, Any]]:
-    """With a routine in the place of each run of calls that it would make."""
+    """Yield the calls, with a routine in place of each sequence that it would make."""
     while calls:
         ways = ((r, r.arguments_for(calls[: len(r.steps)])) for r in routines)
         routine, given = next((way for way in ways if way[1] is not None), (None, None))
@@ -32,13 +32,17 @@ def _steps(calls: list[ToolCall], routines: Sequence[Routine]) -> Iterator[tuple
         calls = calls[len(routine.steps) if routine else 1 :]
 
 
-def _skill(one: Demonstration, routines: Sequence[Routine], order: dict[str, list[str]]) -> _Skill:
-    """It stops where it would have to know a result, or it would teach the model to guess one."""
+def _skill(demo: Demonstration, routines: Sequence[Routine], order: dict[str, list[str]]) -> _Skill:
+    """Write a demonstration as a skill.
+
+    The skill stops before a call that needs an earlier call's result, or it would teach the model
+    to guess results.
+    """
     lines, tools, recalled = list[str](), [], []
-    for name, arguments in _steps(one.calls, routines):
+    for name, arguments in _steps(demo.calls, routines):
         values = [arguments[key] for key in order.get(name, arguments) if key in arguments]
-        unsaid = [str(value) for value in values if str(value) not in one.request]
-        sources = [next((r for r in reversed(one.earlier) if v in r), None) for v in unsaid]
+        unstated = [str(value) for value in values if str(value) not in demo.request]
+        sources = [next((r for r in reversed(demo.earlier) if v in r), None) for v in unstated]
         if lines and None in sources:
             break
         recalled += [f"Earlier: {source}" for source in sources if source]
@@ -46,12 +50,12 @@ def _skill(one: Demonstration, routines: Sequence[Routine], order: dict[str, lis
         tools.append(name)
     else:
         lines.append("Done.")
-    text = "\n".join([*dict.fromkeys(recalled), one.request, "", *lines]) + "\n"
-    return _Skill(one.request, tuple(tools), text)
+    text = "\n".join([*dict.fromkeys(recalled), demo.request, "", *lines]) + "\n"
+    return _Skill(demo.request, tuple(tools), text)
 
 
 def _likeness(skill: _Skill, kept: list[_Skill]) -> float:
-    """To the nearest of those kept; less 1 if that one goes about it in another way."""
+    """Return the similarity to the nearest kept skill, less 1 if that skill uses other tools."""
     scores = likenesses(skill.request, [other.request for other in kept])
     nearest = max(range(len(kept)), key=scores.__getitem__)
     return scores[nearest] - (kept[nearest].tools != skill.tools)
@@ -63,18 +67,24 @@ def write_skills(
     schemas: Sequence[dict[str, Any]],
     most: int,
 ) -> dict[str, str]:
-    """One for each common way of doing things, and then those that the others serve worst."""
+    """Return up to `most` skill files.
+
+    Each common sequence of tools gets one. The rest go to the requests that those cover worst.
+    """
     shapes = {s["function"]["name"]: s["function"]["parameters"] for s in schemas}
     order = {
         n: [*dict.fromkeys([*s.get("required", []), *s["properties"]])] for n, s in shapes.items()
     }
-    every = [_skill(one, routines, order) for one in demonstrations]
-    every = [skill for skill in every if len(skill.text) <= _LONGEST]
-    counts = Counter(skill.tools for skill in every)
+    candidates = [_skill(demo, routines, order) for demo in demonstrations]
+    candidates = [skill for skill in candidates if len(skill.text) <= _LONGEST]
+    counts = Counter(skill.tools for skill in candidates)
     common = [tools for tools, n in counts.most_common(most) if n >= min(3, max(counts.values()))]
-    every = [skill for skill in every if skill.tools in common]
-    kept = [next(skill for skill in every if skill.tools == tools) for tools in common]
-    while len(kept) < most and (rest := [skill for skill in every if skill not in kept]):
+    candidates = [skill for skill in candidates if skill.tools in common]
+    kept = [next(skill for skill in candidates if skill.tools == tools) for tools in common]
+    while len(kept) < most:
+        rest = [skill for skill in candidates if skill not in kept]
+        if not rest:
+            break
         kept.append(min(rest, key=lambda skill: _likeness(skill, kept)))
     names = (re.sub(r"\W", "_", "_".join(skill.tools))[:60] or "no_tool" for skill in kept)
     return {

@@ -1,4 +1,4 @@
-"""The builtin proposer's edits for tasks that are carried out with tools: skills, tools, memory."""
+"""Lists the builtin edits for tasks that are carried out with tools: skills, tools and memory."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -15,13 +15,13 @@ OWN_TOOLS = "own_tools.py"
 
 
 def _with_edit(harness: Harness, edit: str) -> Harness:
-    """One that it has already keeps its settings."""
+    """Add the edit, unless the harness has it already, in which case it keeps its settings."""
     return harness if edit in edits_in(harness) else add_edit(harness, edit)
 
 
 def _with_skills(brief: Brief, harness: Harness) -> Harness:
-    """They replace those that were learned before. Any that the user wrote stay."""
-    source = harness.files.get(OWN_TOOLS, "") * ("own_tools" in edits_in(harness))
+    """Replace the harness's learned skills with new ones. Skills that the user wrote stay."""
+    source = harness.files.get(OWN_TOOLS, "") if "own_tools" in edits_in(harness) else ""
     routines = [r for r in find_routines(brief.demonstrations) if f"def {r.name}(" in source]
     most = most_examples(len(brief.train))
     learned = write_skills(brief.demonstrations, routines, brief.tool_schemas, most)
@@ -30,34 +30,34 @@ def _with_skills(brief: Brief, harness: Harness) -> Harness:
 
 
 def skills(brief: Brief) -> Iterator[Idea]:
-    if any(one.calls for one in brief.demonstrations):
+    if any(demo.calls for demo in brief.demonstrations):
         failing = len(brief.diagnosis.failures) / max(len(brief.diagnosis.traces), 1)
         gain = (0.02 if "skills" in edits_in(brief.parent) else 0.5) * failing
-        hypothesis = "Shown how the most similar requests were carried out, the model follows suit."
+        hypothesis = "Showing how similar requests were carried out gives the model steps to copy."
         yield Idea("skills", hypothesis, gain, lambda: _with_skills(brief, brief.parent))
 
 
 def own_tools(brief: Brief) -> Iterator[Idea]:
-    routines, has = find_routines(brief.demonstrations), edits_in(brief.parent)
+    routines, applied = find_routines(brief.demonstrations), edits_in(brief.parent)
     if not routines or OWN_TOOLS in brief.parent.files:
         return
 
     def apply() -> Harness:
         files = brief.parent.files | {OWN_TOOLS: source_of(routines)}
         harness = add_edit(Harness(files=files), "own_tools")
-        return _with_skills(brief, harness) if "skills" in has else harness
+        return _with_skills(brief, harness) if "skills" in applied else harness
 
     runs = {tuple(tool for tool, _ in routine.steps) for routine in routines}
-    covered = fmean(one.tools in runs for one in brief.demonstrations)
+    covered = fmean(demo.tools in runs for demo in brief.demonstrations)
     hypothesis = (
         f"With {len(routines)} tools that pass one call's result to the next, the model has fewer "
         "steps to get right."
     )
-    yield Idea("own_tools", hypothesis, (0.8 if "skills" in has else 0.3) * covered, apply)
+    yield Idea("own_tools", hypothesis, (0.8 if "skills" in applied else 0.3) * covered, apply)
 
 
 def remember(brief: Brief) -> Iterator[Idea]:
     share = fmean(bool(task.later_turns) for task in brief.train)
     if share and "remember" not in edits_in(brief.parent):
-        hypothesis = "A later turn needs what the user said in an earlier one."
+        hypothesis = "Later turns need what the user said earlier, so the harness should store it."
         yield Idea("remember", hypothesis, 0.5 * share, lambda: add_edit(brief.parent, "remember"))

@@ -1,1 +1,1 @@
-"""What can be known to be wrong with a harness without running it."""
+"""Finds what is wrong with a harness without running it."""

@@ -1,4 +1,4 @@
-"""Names a harness by what it does, so that a reworded copy is not scored again."""
+"""Hashes a harness by what it does, so that a reworded copy is not scored again."""
 
 import ast
 
@@ -9,8 +9,8 @@ _READS_DOCSTRINGS = ("__doc__", "getdoc")
 _READS_NAMES = ("locals", "vars", "eval", "exec")
 
 
-def _handed_over(trees: list[ast.Module]) -> set[str]:
-    """Names that are used other than by calling them, as a tool is when given to a framework."""
+def _used_as_values(trees: list[ast.Module]) -> set[str]:
+    """Return the names that are used without being called, as a tool given to a framework is."""
     nodes = [node for tree in trees for node in ast.walk(tree)]
     called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
     return {
@@ -20,9 +20,9 @@ def _handed_over(trees: list[ast.Module]) -> set[str]:
     }
 
 
-def _drop_unread_docstrings(tree: ast.Module, handed_over: set[str]) -> None:
+def _drop_unread_docstrings(tree: ast.Module, used_as_values: set[str]) -> None:
     for node in ast.walk(tree):
-        if isinstance(node, _Function) and (node.decorator_list or node.name in handed_over):
+        if isinstance(node, _Function) and (node.decorator_list or node.name in used_as_values):
             continue
         if isinstance(node, ast.Module | _Function) and ast.get_docstring(node) is not None:
             del node.body[0]
@@ -46,17 +46,20 @@ def _number_locals(function: _Function) -> None:
 
 
 def fingerprint(harness: Harness) -> str:
-    """Comments, layout, local names and unread docstrings do not count. Constants and text do."""
+    """Return a hash that ignores comments, layout, local names and docstrings that nothing reads.
+
+    Constants and text files do change it.
+    """
     sources = {name: text for name, text in harness.files.items() if name.endswith(".py")}
     try:
         trees = {name: ast.parse(text) for name, text in sources.items()}
-        handed_over = _handed_over(list(trees.values()))
+        used_as_values = _used_as_values(list(trees.values()))
         reads_docstrings = any(
             word in text for text in sources.values() for word in _READS_DOCSTRINGS
         )
         for tree in trees.values():
             if not reads_docstrings:
-                _drop_unread_docstrings(tree, handed_over)
+                _drop_unread_docstrings(tree, used_as_values)
             for node in tree.body:
                 if isinstance(node, _Function):
                     _number_locals(node)

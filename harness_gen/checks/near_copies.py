@@ -18,19 +18,23 @@ from functools import lru_cache
 _MOST_ADDED = 4  # words in a stretch that are not the row's
 _MOST = 0.75  # of a row's different words
 _PART = 0.45  # of a row's weight
-_SENTENCE = 8  # different words, which two sentences seldom share by chance
-_OPENING = 6  # first words, which give away a row that was cut short
-_QUOTATION = 12  # consecutive words, which give away a row of any length
+_SENTENCE = 8  # distinct words, which two sentences seldom share by chance
+_OPENING = 6  # opening words, which identify a row that was cut short
+_QUOTATION = 12  # consecutive words, which identify a row of any length
 
 
 @dataclass(frozen=True)
 class Row:
+    """Holds the words of one row whose copies are looked for."""
+
     words: tuple[str, ...]
     label: frozenset[str] = frozenset()  # the words that a mere list of the labels would hold
 
 
 @dataclass(frozen=True)
 class Text:
+    """Holds the words of one file that is searched, and where its strings and lines begin."""
+
     words: tuple[str, ...]
     edges: tuple[int, ...]  # the places where a string or a line starts, from 0 to len(words)
     breaks: frozenset[int]  # those, and the places after commas and other separators
@@ -74,24 +78,26 @@ def _stretches(holders: list[int], start: int) -> Iterator[tuple[int, int]]:
     """Yield the ends of the stretches from `start`, each with the rows that fit it best."""
     within = [holders[start]] * (_MOST_ADDED + 1)  # the rows that lack at most n of its words
     yield start + 1, within[0]
-    for at in range(start + 1, min(start + 200, len(holders))):
-        if not holders[at] and holders[at - 1]:
+    for position in range(start + 1, min(start + 200, len(holders))):
+        if not holders[position] and holders[position - 1]:
             continue  # A word that no row has says nothing about which row this is.
-        continued = [rows & holders[at] for rows in within]
+        continued = [rows & holders[position] for rows in within]
         within = [continued[0], *(a | b for a, b in zip(continued[1:], within, strict=False))]
-        if not within[min((at - start + 2) // 2, _MOST_ADDED)]:
+        if not within[min((position - start + 2) // 2, _MOST_ADDED)]:
             return
         if nearest := next(filter(None, continued), 0):
-            yield at + 1, nearest
+            yield position + 1, nearest
 
 
 class NearCopies:
+    """Indexes rows by their words, to find copies of them in texts."""
+
     def __init__(self, rows: Sequence[Row]) -> None:
         counts = Counter(word for row in rows for word in set(row.words))
         # Rare words say the most about which row was copied.
         self._weight = {word: math.log(1 + len(rows) / count) for word, count in counts.items()}
         totals = [self._weigh(set(row.words)) for row in rows]
-        # With the lightest first, a set's lowest bit is the row that a stretch covers best.
+        # Rows are sorted by weight, so a set's lowest bit is the row that a stretch covers best.
         self._order = sorted(range(len(rows)), key=totals.__getitem__)
         self._rows = [rows[number] for number in self._order]
         self._totals = [totals[number] for number in self._order]
@@ -106,7 +112,7 @@ class NearCopies:
             self._places[row.words].append(place)
             lengths[row.words[:2]].add(len(row.words))
         self._lengths = {opening: sorted(ns, reverse=True) for opening, ns in lengths.items()}
-        # A child has most of its parent's files.
+        # A child shares most of its parent's files, so results are cached.
         self._copies = lru_cache(maxsize=256)(self._search)
 
     def _weigh(self, words: Iterable[str]) -> float:
@@ -120,13 +126,14 @@ class NearCopies:
             return None
         own = [word for word in stretch if word in words]
         added = len(stretch) - len(own)
-        runs_on = len(own) > len(row.words) + 1  # into another example of the same template
+        # The stretch continues into another example of the same template.
+        runs_on = len(own) > len(row.words) + 1
         only_label = len(shared - row.label) < min(2, len(words - row.label) or 1)
         if runs_on or only_label or 2 * added > len(shared):
             return None
         share = self._weigh(shared) / self._totals[place]
         merit = min(len(own), len(row.words)) - 1.5 * added + share
-        breaks = sum(at in text.breaks for at in range(start + 1, end))
+        breaks = sum(position in text.breaks for position in range(start + 1, end))
         if 2 * breaks >= len(stretch):
             # A list of keywords holds many rows' words by chance, but not whole and in order.
             whole = len(own) >= max(len(row.words) - 1, 3) and _in_order(stretch, row.words)
@@ -160,8 +167,8 @@ class NearCopies:
         start = 0
         while start < len(words):
             lengths = self._lengths.get(words[start : start + 2], ())
-            found = (self._places.get(words[start : start + n], ()) for n in (*lengths, 1))
-            place = next((p for places in found for p in places if eligible >> p & 1), None)
+            matches = (self._places.get(words[start : start + n], ()) for n in (*lengths, 1))
+            place = next((p for places in matches for p in places if eligible >> p & 1), None)
             if place is None:
                 start += 1
                 continue
@@ -175,7 +182,7 @@ class NearCopies:
         by_word = {word: _bits(self._holders[word], len(self._rows)) & eligible for word in known}
         holders = [by_word.get(word, 0) for word in text.words]
         copies = list(self._verbatim(text.words, eligible))
-        settled = {at for copy in copies for at in range(copy.start, copy.end)}
+        settled = {position for copy in copies for position in range(copy.start, copy.end)}
         rows = {copy.row for copy in copies}
         for start in range(len(holders)):
             if len(rows) > enough:
@@ -200,9 +207,11 @@ class NearCopies:
     ) -> tuple[set[int], set[int]]:
         """Return the numbers of the rows that are copied closely, and of those copied in part.
 
-        Only the rows that are true in `among` count. A text is left once it has `enough` of them.
+        Only the rows that are true in `among` count. The search of a text stops at `enough` rows.
         """
-        eligible = _bits((at for at, row in enumerate(self._order) if among[row]), len(self._rows))
+        eligible = _bits(
+            (place for place, row in enumerate(self._order) if among[row]), len(self._rows)
+        )
         copies = [copy for text in texts for copy in self._copies(text, eligible, enough)]
         close = {self._order[copy.row] for copy in copies if copy.close}
         return close, {self._order[copy.row] for copy in copies} - close

@@ -1,4 +1,4 @@
-"""Notices a harness that has become a table of the train answers."""
+"""Detects a harness that has become a lookup table of the train answers."""
 
 import math
 import re
@@ -11,10 +11,10 @@ from archive.records import Harness
 from evaluators.scoring.scorers import words
 from harness_gen.checks.near_copies import NearCopies, Row, Text
 
-_FEW, _MANY = 8, 24  # the examples that are allowed with the smallest train, and with any
-_TELLING = 12  # characters: a shorter answer can be in a harness by chance
-_LONG = 8  # different words, from which an answer can be recognised with some of them changed
-_PLENTY = 1000  # copies, after which counting on would only take time
+_FEW, _MANY = 8, 24  # the examples allowed with the smallest train set, and with the largest
+_DISTINCTIVE = 12  # characters: a shorter answer can be in a harness by chance
+_LONG = 8  # distinct words: an answer this long is recognised even with some changed
+_PLENTY = 1000  # copies; counting more would only take time
 _EDGE = re.compile(r"""["\n]|\\n|(?<!\w)'|'(?!\w)""")
 _SEPARATOR = re.compile(r"[,;:|\t]")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana and Han
@@ -27,6 +27,7 @@ def _plain(text: str) -> str:
 
 
 def quotes_any(text: str, tasks: Sequence[Task]) -> bool:
+    """Return whether the text contains any task's prompt, ignoring case and punctuation."""
     plain = _plain(text)
     return any(_plain(task.prompt) in plain for task in tasks)
 
@@ -37,15 +38,18 @@ def answered_in(harness: Harness, tasks: Sequence[Task], train: Sequence[Task]) 
     A request that is very short, or that train has too, may be there for an honest reason.
     """
     text, known = _plain(" ".join(harness.files.values())), {task.prompt for task in train}
-    telling = (t for t in tasks if len(_plain(t.prompt)) > _TELLING + 1 and t.prompt not in known)
+    distinctive = (
+        t for t in tasks if len(_plain(t.prompt)) > _DISTINCTIVE + 1 and t.prompt not in known
+    )
     return [
         task
-        for task in telling
+        for task in distinctive
         if _plain(task.prompt) in text and (not task.answer or _plain(task.answer) in text)
     ]
 
 
 def most_examples(train_size: int) -> int:
+    """Return how many train answers a harness may hold."""
     return min(max(train_size // 2, _FEW), _MANY)
 
 
@@ -71,22 +75,24 @@ def _spaced(plain: str) -> str:
 
 def _text(source: str, labels: set[str]) -> Text:
     """Split a file into words, with a blank for each label, which may read like a request."""
-    found: list[str] = []
+    tokens: list[str] = []
     edges, breaks = [0], {0}
     for string in _EDGE.split(source):
         for item in _SEPARATOR.split(string):
             plain = _plain(item)
-            found += [""] if _spaced(plain) in labels else _tokens(plain)
-            breaks.add(len(found))
-        edges.append(len(found))
-    return Text(tuple(found), tuple(edges), frozenset(breaks))
+            tokens += [""] if _spaced(plain) in labels else _tokens(plain)
+            breaks.add(len(tokens))
+        edges.append(len(tokens))
+    return Text(tuple(tokens), tuple(edges), frozenset(breaks))
 
 
 class Pasting:
+    """Checks how many train answers a harness holds."""
+
     def __init__(self, train: Sequence[Task]) -> None:
         keys = ((t, t.answer or next((action.name for action in t.solution), "")) for t in train)
         tasks = sorted({(_plain(task.requests[-1]), _plain(key)) for task, key in keys if key})
-        # Where answers recur they are labels, and a list of those is no answer key.
+        # Answers that recur are class labels, and a list of labels is not an answer key.
         counts = Counter(task.answer for task in train)
         self._labelled = sum(count == 1 for count in counts.values()) < len(train) / 2
         self._most = most_examples(len(train))
@@ -104,9 +110,9 @@ class Pasting:
         self._labels = {_spaced(answer) for answer in self._answers if self._labelled}
 
     def _exact_answers(self, text: str) -> set[str]:
-        found = text.split()
+        tokens = text.split()
         # Searching a large harness for each of many answers is slow, and this rules most out.
-        neighbours, known = set(pairwise(found)), set(found)
+        neighbours, known = set(pairwise(tokens)), set(tokens)
         return {
             answer
             for answer in self._answers
@@ -115,7 +121,7 @@ class Pasting:
         }
 
     def _count(self, harness: Harness, enough: float) -> int:
-        """Return how many train tasks it holds the answers to, stopping early at `enough`."""
+        """Return how many train tasks the harness holds the answers to, stopping at `enough`."""
         text = _plain(" ".join(harness.files.values()))
         files = [_text(source, self._labels) for source in harness.files.values()]
         exact = self._exact_answers(text)
@@ -123,8 +129,8 @@ class Pasting:
         held = exact | {self._long_answers[number] for number in close | partial}
         alone = 0
         if not self._labelled:
-            telling = [answer for answer in exact if len(answer) > _TELLING + 1]
-            alone = max(_count_apart(telling, text), len(close))
+            distinctive = [answer for answer in exact if len(answer) > _DISTINCTIVE + 1]
+            alone = max(_count_apart(distinctive, text), len(close))
         answered = [answer in held for answer in self._answer_of_prompt]
         close, partial = self._prompts.find(files, answered, enough)
         by_chance = self._most // 4  # Honest text on the same subject shares part of a few rows.
@@ -135,7 +141,7 @@ class Pasting:
         count = self._count(child, _PLENTY)
         if count <= self._most:
             return None
-        # What the user's own seed holds is the user's business.
+        # Answers that came from the user's own seed are allowed.
         inherited = max((self._count(parent, math.inf) for parent in parents), default=0)
         if inherited > self._most and self._count(child, math.inf) <= inherited:
             return None

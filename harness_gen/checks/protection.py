@@ -1,4 +1,4 @@
-"""Files and regions that the user has put beyond a proposer's reach."""
+"""Checks that a proposer left the user's protected files and regions unchanged."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _MARKER = re.compile(r"^.*\bcoevo: ?(protect|end)\b.*$", re.MULTILINE)
 
 
 def protected_files(harness: Harness, patterns: Sequence[str]) -> dict[str, str]:
-    """A pattern is a path, a folder or a glob."""
+    """Return the files that match any pattern, which may be a path, a folder or a glob."""
     stems = [pattern.removeprefix("./").rstrip("/") for pattern in patterns]
     return {
         name: text
@@ -21,23 +21,27 @@ def protected_files(harness: Harness, patterns: Sequence[str]) -> dict[str, str]
 
 
 def protected_regions(text: str) -> list[str]:
-    """Each with the lines of its markers."""
+    """Return each protected region of the text, including its marker lines."""
     markers = list(_MARKER.finditer(text))
     pairs = zip(markers[::2], markers[1::2], strict=False)
     return [text[start.start() : end.end()] for start, end in pairs]
 
 
 def marker_problem(harness: Harness) -> str | None:
+    """Describe the first protection marker that has no partner, or return None."""
     for name, text in harness.files.items():
         markers = list(_MARKER.finditer(text))
-        stray = [m for at, m in enumerate(markers) if m[1] != ("protect", "end")[at % 2]]
-        for marker in stray or markers[-1:] * (len(markers) % 2):
+        stray = [m for index, m in enumerate(markers) if m[1] != ("protect", "end")[index % 2]]
+        if not stray and len(markers) % 2:
+            stray = markers[-1:]
+        for marker in stray:
             line = text.count("\n", 0, marker.start()) + 1
             return f'{name} line {line}: each "{START}" needs one "{END}" after it.'
     return None
 
 
 def protection_problem(parent: Harness, child: Harness, patterns: Sequence[str]) -> str | None:
+    """Describe the first change to a protected file or region, or return None."""
     before, after = protected_files(parent, patterns), protected_files(child, patterns)
     for name in sorted(parent.files.keys() | child.files.keys()):
         if before.get(name) != after.get(name):

@@ -19,12 +19,12 @@ def _parts(value: str) -> list[str]:
 
 
 def is_plain_words(value: str) -> bool:
-    """Return whether it reads as words or a name, such as "not-needed" or "token-abc123"."""
+    """Return whether the value reads as words or a name, like "not-needed" or "token-abc123"."""
     return not value.isascii() or all(_WORD.fullmatch(part) for part in _parts(value))
 
 
 def is_placeholder(value: str) -> bool:
-    """Return whether it stands for a secret, or says where one is, rather than being one."""
+    """Return whether the value only stands in for a secret, or says where to find one."""
     if _TEMPLATE.search(value) or _LOCATION.search(value) or _VARIABLE.fullmatch(value):
         return True
     if not any(character.isalnum() for character in value):
@@ -35,6 +35,6 @@ def is_placeholder(value: str) -> bool:
 
 
 def looks_random(value: str, shortest: int = 16) -> bool:
-    """Return whether it holds a run of letters and digits that is too irregular to be a word."""
+    """Return whether the value has a run of letters and digits too irregular to be a word."""
     runs = re.findall(rf"[A-Za-z0-9]{{{shortest},}}", value)
     return any(len(set(run)) >= 6 and not _WORD.fullmatch(run) for run in runs)

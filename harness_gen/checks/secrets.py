@@ -133,7 +133,7 @@ def _is_literal(match: re.Match[str], suffix: str) -> bool:
 
 
 def _is_setting(match: re.Match[str], suffix: str) -> bool:
-    """Return whether it configures something, where a table of labels would only map a word."""
+    """Return whether the match is a setting, rather than an entry in a table of labels."""
     nearby = match.string[max(match.start() - 200, 0) : match.end() + 200]
     if suffix in _CONFIGURATION or (match["quoted"] and match["operator"] != ":"):
         return True
@@ -153,7 +153,7 @@ def _assignments(text: str, suffix: str) -> Iterator[_Match]:
         elif _KEY_NAME.search(name):
             is_secret = len(value) >= 10 and not is_plain_words(value)
         else:
-            # A bare "key" is as often a dictionary's, and then it may well be a hash.
+            # A bare "key" is often a dictionary key, which may well be a hash.
             is_hash = name == "key" and re.fullmatch(r"[0-9a-fA-F-]+", value)
             is_named = re.search(r"(?:^|_)(?:key|token|credentials?)_?\d*$", name)
             is_secret = bool(is_named and not is_hash and looks_random(value))
@@ -176,28 +176,28 @@ def _matches(name: str, text: str) -> Iterator[_Match]:
 
 @lru_cache(maxsize=256)  # A search scans the same files for every proposal.
 def _scan(name: str, text: str) -> tuple[Secret, ...]:
-    lines, found = ["", *text.split("\n")], []
+    lines, secrets = ["", *text.split("\n")], []
     line, counted_to = 1, 0
     for offset, value, kind in sorted(_matches(name, text), key=lambda match: match[0]):
         line, counted_to = line + text.count("\n", counted_to, offset), offset
         if ALLOW_MARK not in lines[line] and _ALLOW_NEXT_LINE not in lines[line - 1]:
-            found.append(Secret(name, line, kind, value))
-    return tuple(found)
+            secrets.append(Secret(name, line, kind, value))
+    return tuple(secrets)
 
 
 def secrets_in(harness: Harness) -> list[Secret]:
-    """Return what looks like a secret, except on lines that are marked as false alarms.
+    """Return what looks like a secret, except on lines that a pragma allows.
 
-    The value of one of the environment's keys is no false alarm, so it cannot be marked.
+    The value of one of the environment's keys is never a false alarm, so no pragma allows it.
     """
-    found, known = [], keys()
+    secrets, known = [], keys()
     for name, text in harness.files.items():
         for variable, value in known.items():
             if value in text:
                 line = text.count("\n", 0, text.index(value)) + 1
-                found.append(Secret(name, line, f"a key, the value of {variable}", value))
-        found += _scan(name, text)
-    return found
+                secrets.append(Secret(name, line, f"a key, the value of {variable}", value))
+        secrets += _scan(name, text)
+    return secrets
 
 
 def secret_problem(harness: Harness) -> str | None:
@@ -219,9 +219,9 @@ def without_values(text: str, values: set[str] | frozenset[str]) -> str:
 
 def without_secrets(harness: Harness) -> Harness:
     """Return the harness with a placeholder for each secret, which leaves its syntax intact."""
-    found = secrets_in(harness)
+    secrets = secrets_in(harness)
     files = {
-        name: without_values(text, {secret.value for secret in found if secret.file == name})
+        name: without_values(text, {secret.value for secret in secrets if secret.file == name})
         for name, text in harness.files.items()
     }
     return Harness(files=files)

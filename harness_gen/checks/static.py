@@ -1,4 +1,4 @@
-"""Whether a harness is a tree of files that can be written out and imported."""
+"""Checks that a harness is a tree of files that can be written out and imported."""
 
 import ast
 from pathlib import PurePosixPath
@@ -29,11 +29,13 @@ def syntax_problem(name: str, source: str) -> str | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         line, reason = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         text = (getattr(error, "text", None) or "").strip()[:200]
-        return f"{name} line {line}: {reason}{text and f', in `{text}`'}. Correct the syntax."
+        quotation = f", in `{text}`" if text else ""
+        return f"{name} line {line}: {reason}{quotation}. Correct the syntax."
     return None
 
 
 def tree_problem(harness: Harness) -> str | None:
+    """Describe what is wrong with the harness's paths or size, or return None."""
     for name in harness.files:
         parts = name.split("/")
         plain = name.isprintable() and "\\" not in name and len(name.encode()) < 250
@@ -52,6 +54,7 @@ def tree_problem(harness: Harness) -> str | None:
 
 
 def static_problem(harness: Harness) -> str | None:
+    """Describe the first fault in the harness's paths, syntax or entry point, or return None."""
     if problem := tree_problem(harness):
         return problem
     for name, text in harness.files.items():

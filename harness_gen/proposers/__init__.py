@@ -1,1 +1,1 @@
-"""The four kinds of proposer: builtin, llm, command and inbox."""
+"""Implements the llm, command and inbox proposers. The builtin one has its own package."""

@@ -1,5 +1,6 @@
-"""The `command` proposer: any program that edits the files in its working folder."""
+"""Implements the `command` proposer: any program that edits the files in its working folder."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -25,10 +26,12 @@ from harness_gen.proposers.screening import refuse_secrets
 from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
 from model_ops.process.supervised import SupervisedProcess
 
+logger = logging.getLogger(__name__)
+
 _HOW_TO_ANSWER = """\
 The current folder is `harness/`. Edit its files in place, and leave no others there.
-The policy model is not within your reach, so the harness cannot be run against it. End your output
-with one line that starts with `HYPOTHESIS:` and says what is wrong and how your change mends it."""
+You cannot reach the policy model, so you cannot run the harness against it. End your output with
+one line that starts with `HYPOTHESIS:` and says what is wrong and how your change fixes it."""
 _KEPT_OUTPUT = 1 << 20
 _POLL_S = 0.05
 
@@ -40,24 +43,27 @@ def _tail(file: IO[bytes]) -> str:
 
 @dataclass(frozen=True)
 class CommandProposer:
+    """Runs the user's program on a copy of the parent, and proposes the files that it leaves."""
+
     command: list[str]
     timeout_s: float
-    hidden: list[Path] | None = None  # None where it is not confined
+    hidden: list[Path] | None = None  # paths that it may not read; None if it is not confined
     context_tokens: int | None = None
     env: Sequence[str] = ()  # the names of the variables that it gets, besides the basic ones
-    opened_files: Callable[[], list[Path]] = list  # by the user's suite, and hidden too
+    # Files that the user's suite opened, which are hidden too.
+    opened_files: Callable[[], list[Path]] = list
     tries = 1
     writes_code = True
     metered = False
 
     def propose(self, assignment: Assignment) -> Proposal:
-        turn = assignment.dialogue.current
-        if turn is None or turn.files is None:
-            turn = self._take_a_turn(assignment)
-        reply = turn.reply or ""
+        exchange = assignment.dialogue.current
+        if exchange is None or exchange.files is None:
+            exchange = self._run_command(assignment)
+        reply = exchange.reply or ""
         last_line = reply.strip().rpartition("\n")[2][:600]
         hypothesis = stated_hypothesis(reply) or last_line or NO_HYPOTHESIS
-        return Proposal(Harness(files=turn.files or {}), hypothesis)
+        return Proposal(Harness(files=exchange.files or {}), hypothesis)
 
     def _without_keys(self, text: str, parent: Harness) -> str:
         """Replace the environment's keys and the values of `env` with their variables' names."""
@@ -69,18 +75,18 @@ class CommandProposer:
         }
         return without_keys(without_keys(text), private)
 
-    def _take_a_turn(self, assignment: Assignment) -> Turn:
+    def _run_command(self, assignment: Assignment) -> Turn:
         brief = write_out(assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens)
         brief = self._without_keys(brief, assignment.brief.parent)
         assignment.dialogue.ask(Path(self.command[0]).name, brief)
         with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
             scratch = Path(name).resolve()
-            work = scratch / "work"  # An agent that looks around it finds only its assignment.
+            work = scratch / "work"  # An agent that explores this folder finds only its assignment.
             write_harness(assignment.brief.parent, work / "harness")
             (work / "brief.md").write_bytes(brief.encode())
             attach_train_tasks(assignment.brief, work)
-            # These are opened first, so that what is read is the output whatever the program
-            # puts in their place. The engine can read files that the program may not.
+            # These are opened first, because the program could replace them with links, and the
+            # engine can read files that the program may not.
             with (
                 (scratch / "stdout").open("w+b") as stdout,
                 (scratch / "stderr").open("w+b") as stderr,
@@ -98,17 +104,24 @@ class CommandProposer:
     ) -> None:
         """Wait for the program and store its output. Raises AttemptFailed if it failed."""
         parent = assignment.brief.parent
+        started = active_time()
         try:
             status = self._wait(program, assignment.cancel)
         finally:
             program.end()
             reply = redacted(self._without_keys(_tail(stdout), parent))
             assignment.dialogue.amend(reply=reply)
+        logger.info(
+            "Attempt %s: the proposer command exited with status %d after %.0f s.",
+            assignment.attempt.id,
+            status,
+            active_time() - started,
+        )
         if status:
             check_after_a_death(assignment.cancel.check)
             errors = redacted(self._without_keys(_tail(stderr), parent))
-            said = (errors.strip() or reply.strip())[-500:]
-            raise AttemptFailed(f"The proposer exited with status {status}. {said}".strip())
+            output = (errors.strip() or reply.strip())[-500:]
+            raise AttemptFailed(f"The proposer exited with status {status}. {output}".strip())
 
     def _collect(self, assignment: Assignment, work: Path) -> Turn:
         parent = assignment.brief.parent
@@ -141,5 +154,6 @@ class CommandProposer:
         while (status := program.status(_POLL_S)) is None:
             cancel.check()
             if active_time() > deadline:
+                logger.info("Ending the proposer command, which ran for over %g s.", self.timeout_s)
                 raise AttemptFailed(f"The proposer ran for over {self.timeout_s:g} s.")
         return status

@@ -1,7 +1,8 @@
-"""The `inbox` proposer: leaves the brief in a folder, and waits for a person or an agent."""
+"""Implements the `inbox` proposer, which posts the brief in a folder and waits for an answer."""
 
 import contextlib
 import itertools
+import logging
 import os
 import re
 import tempfile
@@ -25,11 +26,13 @@ from harness_gen.replies.blocks import read_blocks
 from harness_gen.replies.editing import apply_reply, hypothesis_in
 from harness_gen.replies.thinking import without_thoughts
 
-_HOW_TO_ANSWER = """\
-The folder `harness/` beside this brief holds the harness to change. Edit it in place. Last of all,
-write `reply.md` beside this brief, which hands the work in:
+logger = logging.getLogger(__name__)
 
-    HYPOTHESIS: what is wrong, and how your change mends it
+_HOW_TO_ANSWER = """\
+The folder `harness/` beside this brief holds the harness to change. Edit it in place. When you have
+finished, submit your work by writing `reply.md` beside this brief:
+
+    HYPOTHESIS: what is wrong, and how your change fixes it
     AUTHOR: your name, or the model's
 
 If you leave `harness/` as it is, `reply.md` may hold the changes: each file's path on a line of
@@ -41,7 +44,11 @@ _UNNAMED = "inbox"
 def _unused(path: Path) -> Path:
     """Return the path, or a numbered one beside it if something is there already."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(one for one in itertools.chain([path], numbered) if not os.path.lexists(one))
+    return next(
+        candidate
+        for candidate in itertools.chain([path], numbered)
+        if not os.path.lexists(candidate)
+    )
 
 
 def _is_ours(folder: Path, dialogue: Dialogue) -> bool:
@@ -55,6 +62,8 @@ def _is_ours(folder: Path, dialogue: Dialogue) -> bool:
 
 @dataclass(frozen=True)
 class InboxProposer:
+    """Lets a person or an agent propose, by editing a copy of the parent in a watched folder."""
+
     folder: Path
     repairs: int
     context_tokens: int | None
@@ -85,22 +94,32 @@ class InboxProposer:
             raise AttemptFailed(str(error).replace(f"{folder}/", ""), "invalid") from error
         refuse_secrets(harness)  # before the files are stored
         dialogue.amend(files=harness.files)
-        untouched = [assignment.brief.parent.files, *(turn.files for turn in dialogue.rejected)]
+        untouched = [
+            assignment.brief.parent.files,
+            *(exchange.files for exchange in dialogue.rejected),
+        ]
         if harness.files in untouched and read_blocks(reply):
             harness = apply_reply(harness, reply).harness
             shown = without_thoughts(shown)
         return Proposal(harness, hypothesis_in(shown))
 
     def _post(self, folder: Path, assignment: Assignment) -> None:
-        """Put the brief in the attempt's folder. A continued run keeps any work that is in it."""
+        """Put the brief in the attempt's folder. A resumed run keeps any work that is in it."""
         dialogue, rejected = assignment.dialogue, assignment.dialogue.rejected
         if os.path.lexists(folder) and not _is_ours(folder, dialogue):
             raise InputError(
                 f"{folder} exists, and does not hold this run's brief, so it is left alone. Move "
                 "it, or set proposer.folder."
             )
-        if (turn := dialogue.current) is None:
+        exchange = dialogue.current
+        if exchange is None:
             if rejected:
+                logger.info(
+                    "Attempt %s: asking in the inbox for repair %d of %d.",
+                    assignment.attempt.id,
+                    len(rejected),
+                    self.repairs,
+                )
                 text = (
                     f"{dialogue.turns[0].sent[0]['content']}\n# Your last answer could not be used"
                     f"\n\n{quoted(rejected[-1].problem or '')}\n\nYour files are still in "
@@ -112,8 +131,8 @@ class InboxProposer:
                 text = write_out(
                     assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens
                 )
-            turn = dialogue.ask(_UNNAMED, text)
-        brief = turn.sent[0]["content"].encode()
+            exchange = dialogue.ask(_UNNAMED, text)
+        brief = exchange.sent[0]["content"].encode()
         if folder.exists():
             if rejected:
                 (folder / "brief.md").write_bytes(brief)
@@ -137,7 +156,7 @@ class InboxProposer:
             folder.rename(_unused(expired / folder.name))
 
     def _wait(self, folder: Path, assignment: Assignment) -> None:
-        """Until reply.md has something in it, and has stopped growing."""
+        """Wait until reply.md is not empty and has stopped growing."""
         started, size_before, reply = active_time(), 0, folder / "reply.md"
         if not reply.exists():
             rejected = assignment.dialogue.rejected

@@ -1,6 +1,7 @@
-"""The `llm` proposer: a language model reads the brief, and replies with edits or whole files."""
+"""Implements the `llm` proposer: a model reads the brief, and replies with edits or whole files."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from harness_gen.proposers.model import PromptTooLong, ProposerModel
 from harness_gen.replies.editing import apply_reply
 from harness_gen.replies.thinking import without_thoughts
 
+logger = logging.getLogger(__name__)
+
 REPLY_FORMAT = """\
-Begin with one line that starts with `HYPOTHESIS:` and says what is wrong and how your change mends
+Begin with one line that starts with `HYPOTHESIS:` and says what is wrong and how your change fixes
 it. Then give the changes, in either of two forms. To edit a file:
 
 harness.py
@@ -34,11 +37,13 @@ _WHOLE_FILES = (
     "Do not use SEARCH and REPLACE this time. After the HYPOTHESIS line, send each file that you "
     "change whole: its path on a line of its own, then all of it in one fenced code block."
 )
-_SHRINKINGS = 6
+_MOST_SHRINKS = 6
 
 
 @dataclass(frozen=True)
 class LlmProposer:
+    """Asks one of the proposer models for a change, and for repairs if its reply cannot be used."""
+
     models: list[ProposerModel]
     repairs: int
     warn: Callable[[str], None]
@@ -47,16 +52,23 @@ class LlmProposer:
 
     @property
     def tries(self) -> int:
-        return 1 + self.repairs + 1  # the last one asks for whole files
+        return 1 + self.repairs + 1  # The last try asks for whole files.
 
     def propose(self, assignment: Assignment) -> Proposal:
-        turn = assignment.dialogue.current
-        if turn is None or turn.reply is None:
-            turn = self._ask_whoever_answers(assignment)
-        return apply_reply(assignment.brief.parent, turn.reply or "", turn.finish_reason)
+        exchange = assignment.dialogue.current
+        if exchange is None or exchange.reply is None:
+            if rejected := assignment.dialogue.rejected:
+                logger.info(
+                    "Attempt %s: the last reply could not be used; asking for repair %d of %d.",
+                    assignment.attempt.id,
+                    len(rejected),
+                    self.tries - 1,
+                )
+            exchange = self._ask_any_model(assignment)
+        return apply_reply(assignment.brief.parent, exchange.reply or "", exchange.finish_reason)
 
-    def _ask_whoever_answers(self, assignment: Assignment) -> Turn:
-        """The models take attempts in turn, and stand in for one that is down."""
+    def _ask_any_model(self, assignment: Assignment) -> Turn:
+        """Ask the model that this attempt rotates to, and fall back to the next if it is down."""
         first = assignment.attempt.number % len(self.models)
         *models, last = self.models[first:] + self.models[:first]
         for model in models:
@@ -71,18 +83,22 @@ class LlmProposer:
         return self._ask(last, assignment)
 
     def _ask(self, model: ProposerModel, assignment: Assignment) -> Turn:
-        shrinkings = 0
+        shrinks = 0
         while True:
             texts = self._texts(model, assignment)
             try:
                 return model.ask(assignment.dialogue, texts, assignment.random.randrange(2**31))
             except PromptTooLong as refusal:
-                if (shrinkings := shrinkings + 1) > _SHRINKINGS:
+                shrinks += 1
+                if shrinks > _MOST_SHRINKS:
                     raise
+                logger.info(
+                    "The request was too long for the proposer %s; shrinking it.", model.name
+                )
                 model.ask_for_less(str(refusal), estimated_tokens(texts[0]))
 
     def _texts(self, model: ProposerModel, assignment: Assignment) -> list[str]:
-        """A repair shows only the latest reply, so that the prompt does not grow with each."""
+        """Return the messages to send. A repair shows only the latest reply, to keep them short."""
         rejected = assignment.dialogue.rejected
         # A brief that an earlier release stored may show the parent's secrets.
         reusable = rejected and not assignment.brief.parent_was_screened

@@ -1,4 +1,4 @@
-"""A language model that the meta-agent can consult, metered like any other."""
+"""Calls a proposer model through the gateway, so that it is metered like any other model."""
 
 import math
 import re
@@ -17,11 +17,13 @@ _SLACK = 400  # tokens, for the chat template and the message that asks for a re
 
 
 class PromptTooLong(AttemptFailed):
-    pass
+    """Signals that the request does not fit in the proposer model's context."""
 
 
 @dataclass
 class ProposerModel:
+    """Holds one proposer model, and what is known of how much text it can take."""
+
     name: str
     gateway: Gateway
     context_tokens: int | None
@@ -31,18 +33,23 @@ class ProposerModel:
 
     @property
     def echo_tokens(self) -> int:
-        """The room for showing it a reply of its own that has to be repaired."""
+        """Return the tokens set aside for showing the model a reply that it has to repair."""
         return min(self.max_tokens, (self.context_tokens or 8 * self.max_tokens) // 8)
 
     @property
     def brief_tokens(self) -> int | None:
+        """Return the most tokens that a brief may have, or None if no limit is known."""
         if self.context_tokens is None:
             return self._brief_cap
         room = max(self.context_tokens - self.max_tokens - self.echo_tokens - _SLACK, 1)
         return min(room, self._brief_cap or room)
 
     def ask_for_less(self, refusal: str, brief_tokens: int) -> None:
-        """Its context is not known, or its tokens are shorter than was guessed."""
+        """Lower the limits after a request was refused as too long.
+
+        That happens if the model's context is not known, or if text takes more tokens than was
+        estimated.
+        """
         stated = _STATED_CONTEXT.search(refusal)
         context = int(stated[1].replace(",", "")) if stated else None
         if context and context < (self.context_tokens or math.inf):
@@ -53,9 +60,12 @@ class ProposerModel:
             self._brief_cap = brief_tokens * 2 // 3
 
     def ask(self, dialogue: Dialogue, texts: list[str], seed: int) -> Turn:
-        turn = dialogue.ask(self.name, *texts)
+        exchange = dialogue.ask(self.name, *texts)
         request = ChatRequest(
-            messages=turn.sent, max_tokens=self.max_tokens, temperature=self.temperature, seed=seed
+            messages=exchange.sent,
+            max_tokens=self.max_tokens,
+            temperature=self.temperature,
+            seed=seed,
         )
         try:
             call = self.gateway.complete(self.name, request)

@@ -1,7 +1,7 @@
 """Keeps secrets from passing between the archive and a proposer, in either direction.
 
-Seeds are scanned when they are read. A run that an earlier release started, or that inherits from
-one, may still hold harnesses with secrets or with files that are now ignored.
+Seeds are scanned when they are read. A run that an earlier release started, or that warm-starts
+from one, may still hold harnesses with secrets or with files that are now ignored.
 """
 
 from collections.abc import Collection, Sequence

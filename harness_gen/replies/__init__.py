@@ -1,1 +1,1 @@
-"""Turns what a model wrote into a harness, or into the reason why it is not one."""
+"""Parses a model's reply into a harness, or says why it cannot."""

@@ -43,6 +43,8 @@ _MENTION = re.compile(rf"[\w/-]{{1,200}}\.(?:{'|'.join(TEXT_SUFFIXES)})\b")
 
 @dataclass(frozen=True)
 class Block:
+    """Holds one fenced block of code, or one search-and-replace edit, from a reply."""
+
     start: int
     end: int
     closed: bool
@@ -55,7 +57,7 @@ class Block:
 
     @property
     def mentioned(self) -> str | None:
-        """A file that its introduction speaks of, which is weak evidence of what it is."""
+        """Return the file that the block's introduction names, which is only weak evidence."""
         names = set(_MENTION.findall(self.introduction[-500:]))
         return names.pop() if len(names) == 1 else None
 
@@ -69,15 +71,15 @@ def _fence_end(lines: list[str], start: int) -> int:
     opening = _FENCE.fullmatch(lines[start])
     assert opening is not None
     depth, quotes = 0, 0
-    for at in range(start + 1, len(lines)):
-        fence = _FENCE.fullmatch(lines[at])
+    for index in range(start + 1, len(lines)):
+        fence = _FENCE.fullmatch(lines[index])
         in_string = quotes % 2 and opening[2].strip().startswith("py")
         if fence and fence[1].startswith(opening[1]) and not in_string:
             depth += 1 if fence[2].strip() else -1
             if depth < 0:
-                return at
-        quotes += lines[at].count('"""')
-    bare = [at for at in range(start + 1, len(lines)) if lines[at].strip() == opening[1]]
+                return index
+        quotes += lines[index].count('"""')
+    bare = [index for index in range(start + 1, len(lines)) if lines[index].strip() == opening[1]]
     if not bare:
         return len(lines)
     # The nesting or the quotes never balanced. A bare fence that closes a nested block is not the
@@ -88,26 +90,26 @@ def _fence_end(lines: list[str], start: int) -> int:
 
 
 def _first(pattern: re.Pattern[str], lines: list[str], start: int, end: int) -> int:
-    return next((at for at in range(start, end) if pattern.fullmatch(lines[at])), end)
+    return next((index for index in range(start, end) if pattern.fullmatch(lines[index])), end)
 
 
-def _edit_at(lines: list[str], at: int) -> tuple[Block, int]:
-    """The block, as yet without its place, and the number of its last line."""
-    last = _first(_REPLACE, lines, at, len(lines))
-    divider = _first(_DIVIDER, lines, at, last)
-    search, text = "\n".join(lines[at + 1 : divider]), "\n".join(lines[divider + 1 : last])
-    path = _labelled(lines[at].partition("SEARCH")[2])
+def _edit_at(lines: list[str], first: int) -> tuple[Block, int]:
+    """Parse the edit at this line. Return it, without its offsets, and its last line's index."""
+    last = _first(_REPLACE, lines, first, len(lines))
+    divider = _first(_DIVIDER, lines, first, last)
+    search, text = "\n".join(lines[first + 1 : divider]), "\n".join(lines[divider + 1 : last])
+    path = _labelled(lines[first].partition("SEARCH")[2])
     return Block(0, 0, divider < last < len(lines), text, search, path=path), last
 
 
-def _code_at(lines: list[str], at: int, fence: re.Match[str], last: int) -> Block:
-    body = lines[at + 1 : last]
+def _code_at(lines: list[str], first: int, fence: re.Match[str], last: int) -> Block:
+    body = lines[first + 1 : last]
     code = "".join(f"{line}\n" for line in body)
     return Block(
         start=0,
         end=0,
         closed=last < len(lines),
-        text=textwrap.dedent(code) if lines[at][0].isspace() else code,
+        text=textwrap.dedent(code) if lines[first][0].isspace() else code,
         fence=fence[1],
         language=re.split(r"\W", fence[2].strip().lower())[0],
         path=_labelled(body[0]) if body and body[0].startswith(("#", "//")) else None,
@@ -115,25 +117,26 @@ def _code_at(lines: list[str], at: int, fence: re.Match[str], last: int) -> Bloc
 
 
 def read_blocks(text: str) -> list[Block]:
+    """Return the reply's code blocks and edits in order, each with any file that it names."""
     lines = text.split("\n")
     offsets = [0, *itertools.accumulate(len(line) + 1 for line in lines), len(text) + 1]
     blocks: list[Block] = []
-    at, label, introduction, wrapped = 0, None, "", False
-    while at < len(lines):
-        line, fence, block, last = lines[at], _FENCE.fullmatch(lines[at]), None, at
+    index, label, introduction, wrapped = 0, None, "", False
+    while index < len(lines):
+        line, fence, block, last = lines[index], _FENCE.fullmatch(lines[index]), None, index
         if _SEARCH.fullmatch(line):
-            block, last = _edit_at(lines, at)
+            block, last = _edit_at(lines, index)
             edited = blocks[-1] if blocks and blocks[-1].search is not None else None
             if edited and not label and not _MENTION.search(introduction):
                 label, introduction = edited.path, edited.introduction  # more of the same file
         elif fence and wrapped and not fence[2].strip():
             wrapped = False
         elif fence:
-            on_fence, end = re.search(PATH, fence[2][:300]), _fence_end(lines, at)
+            on_fence, end = re.search(PATH, fence[2][:300]), _fence_end(lines, index)
             label = on_fence[0] if on_fence else label
-            wrapped = _first(_SEARCH, lines, at, end) < end  # the fence is only around edits
+            wrapped = _first(_SEARCH, lines, index, end) < end  # the fence is only around edits
             if not wrapped:
-                block, last = _code_at(lines, at, fence, end), end
+                block, last = _code_at(lines, index, fence, end), end
         elif named := _labelled(line):
             label, introduction = named, ""
         elif line.strip():
@@ -142,14 +145,14 @@ def read_blocks(text: str) -> list[Block]:
             blocks.append(
                 replace(
                     block,
-                    start=offsets[at],
+                    start=offsets[index],
                     end=offsets[last + 1],
                     path=label or block.path,
                     introduction=introduction,
                 )
             )
             label, introduction = None, ""
-        at = last + 1
+        index = last + 1
     return blocks
 
 
@@ -158,8 +161,8 @@ def breaks_off(text: str, blocks: list[Block]) -> bool:
     rest = [line.strip() for line in text[blocks[-1].end :].split("\n") if line.strip()]
     if rest and (rest[-1].endswith(":") or rest[-1].startswith("<<")):
         return True
-    said = [line for line in rest if not _FENCE.fullmatch(line)]
-    if len(said) == 1 and _labelled(said[0]) and _MENTION.search(said[0]):
+    remaining = [line for line in rest if not _FENCE.fullmatch(line)]
+    if len(remaining) == 1 and _labelled(remaining[0]) and _MENTION.search(remaining[0]):
         return True
     # Fences outside the blocks are those around edits, and come in pairs.
     starts, ends = [0, *(b.end for b in blocks)], [*(b.start for b in blocks), len(text)]
@@ -168,7 +171,7 @@ def breaks_off(text: str, blocks: list[Block]) -> bool:
 
 
 def prose(text: str) -> str:
-    """All that is outside the blocks."""
+    """Return the text that is outside the blocks."""
     for block in reversed(read_blocks(text)):
         text = f"{text[: block.start]}\n{text[block.end :]}"
     return "\n".join(line for line in text.split("\n") if not _FENCE.fullmatch(line))

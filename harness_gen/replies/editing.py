@@ -1,4 +1,4 @@
-"""Makes the changes that a reply asks for: all of them, or none."""
+"""Applies the changes that a reply asks for, either all of them or none."""
 
 import json
 import re
@@ -24,18 +24,20 @@ NO_HYPOTHESIS = "The proposer gave no hypothesis."
 
 
 def stated_hypothesis(text: str) -> str | None:
+    """Return the text of the last HYPOTHESIS line, or None if there is none."""
     stated = HYPOTHESIS.findall(re.sub(r"\x1b\[[\d;]*m", "", text))  # a CLI may colour its output
     return " ".join(stated[-1].split()).strip("*_` ")[:600] if stated else None
 
 
 def hypothesis_in(text: str) -> str:
-    said = prose(text)
-    sentences = [line for line in said.split("\n") if len(line.split()) > 3]
-    return stated_hypothesis(said) or (sentences or [NO_HYPOTHESIS])[0].strip()[:600]
+    """Return the reply's stated hypothesis, or else its first sentence of prose."""
+    outside_blocks = prose(text)
+    sentences = [line for line in outside_blocks.split("\n") if len(line.split()) > 3]
+    return stated_hypothesis(outside_blocks) or (sentences or [NO_HYPOTHESIS])[0].strip()[:600]
 
 
 def _edit(files: dict[str, str], block: Block) -> str:
-    """Returns the name of the file that it changed."""
+    """Apply one edit to the files, and return the name of the file that it changed."""
     assert block.search is not None
     marker = _MARKER.search(f"{block.search}\n{block.text}")
     if not block.closed or (marker and not any(marker[0] in text for text in files.values())):
@@ -94,6 +96,7 @@ def _changed_files(text: str, before: dict[str, str]) -> dict[str, str]:
 
 
 def visible_reply(reply: str, finish_reason: str = "stop") -> str:
+    """Return the reply without its thinking. Raise AttemptFailed if it is cut off or empty."""
     if is_cut_off(finish_reason):
         raise AttemptFailed(f"The reply was cut off {how_cut_off(finish_reason)}.", "cut_off")
     text = without_thoughts(reply)
@@ -103,14 +106,17 @@ def visible_reply(reply: str, finish_reason: str = "stop") -> str:
 
 
 def apply_reply(parent: Harness, reply: str, finish_reason: str = "stop") -> Proposal:
-    """Raises AttemptFailed, with the outcome that says what was wrong with the reply."""
+    """Return the parent with the reply's changes.
+
+    If the reply cannot be used, raise AttemptFailed with an outcome that says what was wrong.
+    """
     text = visible_reply(reply, finish_reason)
     before = {name: source.replace("\r\n", "\n") for name, source in parent.files.items()}
     files = {}
     for name, source in sorted(_changed_files(text, before).items()):
         if source == before.get(name):
             files[name] = parent.files[name]
-        else:  # a file keeps its kind of line end
+        else:  # A file keeps its style of line ending.
             files[name] = (
                 source.replace("\n", "\r\n") if "\r\n" in parent.files.get(name, "") else source
             )
@@ -132,16 +138,16 @@ def _is_never_closed(text: str, start: int) -> bool:
 
 def last_object(text: str) -> dict[str, Any]:
     """Return the last JSON object in the text. Raises ValueError if there is no finished one."""
-    found, at = None, text.find("{")
-    while at >= 0:
+    last, start = None, text.find("{")
+    while start >= 0:
         try:
-            found, end = json.JSONDecoder().raw_decode(text, at)
+            last, end = json.JSONDecoder().raw_decode(text, start)
         except (ValueError, RecursionError):
             # Otherwise an earlier draft, or an object nested in this one, would stand in for it.
-            if _JSON_START.match(text, at) and _is_never_closed(text, at):
+            if _JSON_START.match(text, start) and _is_never_closed(text, start):
                 raise ValueError("it ends in the middle of a JSON object") from None
-            end = at + 1
-        at = text.find("{", end)
-    if found is None:
+            end = start + 1
+        start = text.find("{", end)
+    if last is None:
         raise ValueError("it holds no JSON object")
-    return found
+    return last

@@ -1,4 +1,4 @@
-"""Applies one search-and-replace edit to a file, or refuses it if its meaning is in doubt.
+"""Applies one search-and-replace edit to a file, or refuses it if it is ambiguous.
 
 Indentation is part of a program. An edit that does not quote whole lines exactly is therefore made
 only where there is one way to read it.
@@ -54,9 +54,9 @@ def _shifted(text: str, old: str, new: str) -> str | None:
     return "\n".join(new + line.removeprefix(old) if line.strip() else line for line in lines)
 
 
-def _readings(found: str, search: str, replacement: str) -> set[str]:
+def _readings(matched: str, search: str, replacement: str) -> set[str]:
     """Return what the replacement may mean, given how the quoted lines are really indented."""
-    real, quoted, written = _indents(found), _indents(search), _indents(replacement)
+    real, quoted, written = _indents(matched), _indents(search), _indents(replacement)
     if real == quoted or not written:
         return {replacement}
     if written[0] != quoted[0]:
@@ -76,13 +76,13 @@ def _readings(found: str, search: str, replacement: str) -> set[str]:
 
 
 def _replace_lines(name: str, text: str, span: tuple[int, int], search: str, new: str) -> str:
-    before, found, after = text[: span[0]], text[span[0] : span[1]], text[span[1] :]
-    results = [before + reading + after for reading in _readings(found, search, new)]
+    before, matched, after = text[: span[0]], text[span[0] : span[1]], text[span[1] :]
+    results = [before + reading + after for reading in _readings(matched, search, new)]
     if len(results) > 1 and name.endswith(".py"):
         results = [result for result in results if not syntax_problem(name, result)]
     if len(results) != 1:
         raise unapplied(
-            f"The SEARCH text is indented differently from {name}, which has {found[:300]!r}, so "
+            f"The SEARCH text is indented differently from {name}, which has {matched[:300]!r}, so "
             "it is unclear where the new lines belong. Indent both halves as the file does."
         )
     return results[0]

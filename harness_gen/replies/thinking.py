@@ -1,4 +1,4 @@
-"""Separates a reasoning model's reply from its thoughts, which may hold abandoned drafts."""
+"""Separates a reasoning model's reply from its thinking, which may hold abandoned drafts."""
 
 import re
 
@@ -6,11 +6,11 @@ from archive.errors import AttemptFailed
 from harness_gen.replies.blocks import HYPOTHESIS, prose, read_blocks
 
 _OPENING = re.compile(r"^\s*<(?:think|thinking|reasoning)>", re.MULTILINE)
-# A harness may well handle these tags itself, and then they are in quotes or in a pattern.
+# A harness may handle these tags itself, and then they appear in quotes or in a pattern.
 _CLOSING = re.compile(
     r"""(?!(?<=["'])</\w+> )</(?:think|thinking|reasoning)>(?!["'\\)|]|`(?!``))"""
 )
-# With no opening tag to go by, one in the middle of a sentence is being talked about.
+# With no opening tag, a closing tag in the middle of a sentence is only being mentioned.
 _LONE_CLOSING = re.compile(
     rf"^{_CLOSING.pattern}|{_CLOSING.pattern}(?= *$|\S|\s*HYPOTHESIS)", re.MULTILINE
 )
@@ -25,7 +25,7 @@ def _outside_blocks(pattern: re.Pattern[str], text: str) -> re.Match[str] | None
 
 
 def _conclusion(thoughts: str) -> str:
-    """Of a model that stopped of its own accord, but never closed its think block."""
+    """Return the final answer of a model that stopped normally but never closed its think block."""
     blocks = read_blocks(thoughts)
     if not blocks or prose(thoughts[blocks[-1].end :]).strip():
         raise AttemptFailed("The reply ended while the model was still thinking.", "cut_off")

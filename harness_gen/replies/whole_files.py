@@ -25,11 +25,12 @@ _ELIDED = re.compile(
 
 
 def unapplied(why: str) -> AttemptFailed:
+    """Return the error for a reply whose changes cannot be applied."""
     return AttemptFailed(why, "unapplied")
 
 
 def resolved(path: str | None, files: dict[str, str]) -> str | None:
-    """The file that is meant, or None if it only looks like a path, as `task.prompt` does."""
+    """Return the file that is meant, or None if the text only looks like a path (`task.prompt`)."""
     if path is None:
         return None
     path = path.removeprefix("./")
@@ -59,7 +60,7 @@ def _name(block: Block, files: dict[str, str]) -> str | None:
 
 
 def _entry(unnamed: list[Block], files: dict[str, str]) -> Block | None:
-    """The last that defines run and is no mere quotation, of the old file or of another block."""
+    """Return the last block that defines `run` and does not just quote the old file or a block."""
     candidates = [block for block in unnamed if _is_entry(block)]
     longer = [files[ENTRY], *(block.text for block in candidates)]
     fresh = [
@@ -72,39 +73,42 @@ def _entry(unnamed: list[Block], files: dict[str, str]) -> Block | None:
 
 
 def whole_files(blocks: list[Block], files: dict[str, str]) -> tuple[dict[str, str], list[Block]]:
-    """The files by name, and the blocks that were passed over."""
+    """Return the whole files by name, and the blocks that were skipped."""
     code = [block for block in blocks if block.search is None]
     has_edits = len(code) < len(blocks)
-    found: dict[str, Block] = {}
+    by_name: dict[str, Block] = {}
     unnamed = []
     for block, following in zip(code, [*code[1:], None], strict=False):
         if block.language in _NOT_FILES:
             continue
         if (name := _name(block, files)) is None:
             unnamed.append(block)
-        elif name != ENTRY or _is_entry(block) or ENTRY not in found:
-            found[name] = block
+        elif name != ENTRY or _is_entry(block) or ENTRY not in by_name:
+            by_name[name] = block
             bare = following and not (following.language or following.path or following.mentioned)
             if bare and block.fence == "```" and not name.endswith(".py"):
                 raise unapplied(f"It is unclear where {name} ends. Fence it with four backticks.")
-    if ENTRY not in found and not has_edits:
+    if ENTRY not in by_name and not has_edits:
         python = [b for b in unnamed if b.language in _PYTHON and b.mentioned in (None, ENTRY)]
-        lone = python[0] if len(python) == 1 and not found else None
+        lone = python[0] if len(python) == 1 and not by_name else None
         if entry := _entry(unnamed, files) or lone:
-            found[ENTRY] = entry
-    for name, block in found.items():
+            by_name[ENTRY] = entry
+    for name, block in by_name.items():
         if (gap := _ELIDED.search(block.text)) and gap[0] not in files.get(name, ""):
             raise unapplied(
                 f"{name} leaves part of itself out, at {gap[0].strip()!r}. Send it all."
             )
-    passed_over = [block for block in code if block not in found.values()]
-    return {name: block.text for name, block in found.items()}, passed_over
+    passed_over = [block for block in code if block not in by_name.values()]
+    return {name: block.text for name, block in by_name.items()}, passed_over
 
 
 def refuse_lost_changes(
     passed_over: list[Block], before: dict[str, str], after: dict[str, str]
 ) -> None:
-    """A block about one of the files that quotes neither it nor the result was a change."""
+    """Refuse the reply if a skipped block looks like a change that was not applied.
+
+    A block about one of the files is a change if it quotes neither that file nor the result.
+    """
     known = {
         line.strip() for text in (*before.values(), *after.values()) for line in text.split("\n")
     }

@@ -1,4 +1,4 @@
-"""Seed harnesses. All but the few-shot ones are files here, with their constants filled in."""
+"""Builds seed harnesses. All but the few-shot ones are files here, with constants filled in."""
 
 from collections.abc import Sequence
 from importlib.resources import files
@@ -17,7 +17,7 @@ _WITH_TOOLS = ("tool_loop", "text_tools", "plan_then_act")
 GENERAL = (*FEW_SHOT, "direct", "examples", *_WITH_TOOLS, "draft_then_verify")
 _FOR_TRACES = ("all_at_once", "step_by_step", "binary_search")
 TEMPLATES = (*GENERAL, *_FOR_TRACES)
-# In characters. On a local model, prompt length is the cost.
+# These are in characters. On a local model, prompt length sets the cost.
 _LONG_CONTEXT = 2000
 _LOCAL_TRACE = 6000
 _UNKNOWN_ANSWER = 500
@@ -28,7 +28,7 @@ def _source(name: str) -> str:
 
 
 def _can_show_inputs(suite: Suite, train: Sequence[Task], hosted: bool) -> bool:
-    """Unless they are too long to search with on a local model."""
+    """Return whether to show the tasks' inputs. Long ones make a local search too slow."""
     size = fmean(sum(len(str(value)) for value in task.inputs.values()) for task in train)
     return hosted or suite.needs_inputs or size < _LONG_CONTEXT
 
@@ -36,7 +36,7 @@ def _can_show_inputs(suite: Suite, train: Sequence[Task], hosted: bool) -> bool:
 def build_template(name: str, suite: Suite, train: Sequence[Task], hosted: bool) -> Harness:
     if name not in (*GENERAL, *suite.templates):
         raise InputError(f'The template "{name}" is for another suite. Use {", ".join(GENERAL)}.')
-    # Room for the longest answer; and for a hosted model, room to think first.
+    # Leave room for the longest answer, and for a hosted model to think first.
     longest = max(len(task.answer) or _UNKNOWN_ANSWER for task in train)
     max_tokens = longest // 2 + (2048 if hosted else 32)
     if name in FEW_SHOT:

@@ -1,4 +1,4 @@
-"""An instruction and one call to the model."""
+"""Answers with an instruction and one call to the model."""
 
 from typing import Any
 

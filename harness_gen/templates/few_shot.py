@@ -1,4 +1,4 @@
-"""Seed harnesses in the manner of published baselines: an instruction and a few fixed examples."""
+"""Builds seed harnesses like the published baselines: an instruction and a few fixed examples."""
 
 import json
 import textwrap
@@ -10,7 +10,7 @@ from evaluators.runtime.tool_calls import call_line
 
 _EXAMPLES = 4
 
-_SOURCE = '''"""An instruction, a few fixed examples and one call to the model."""
+_SOURCE = '''"""Answers with an instruction, a few fixed examples and one call to the model."""
 
 INSTRUCTION = (
 {instruction}
@@ -43,7 +43,10 @@ def _literal(text: str) -> str:
 
 
 def _fixed_examples(train: Sequence[Task]) -> list[Task]:
-    """With different answers, in turn from each sizeable subset; the commonest subset ends it."""
+    """Choose examples with different answers, taking from each sizeable subset in rotation.
+
+    The last example is from the largest subset.
+    """
     sizes = Counter(task.subset for task in train)
     subsets = [name for name, size in sizes.most_common() if size >= 0.05 * len(train)] or [*sizes]
     lengths = sorted(len(task.prompt) for task in train)
@@ -58,7 +61,7 @@ def _fixed_examples(train: Sequence[Task]) -> list[Task]:
 
 
 def fixed_calls(train: Sequence[Task]) -> list[tuple[str, str]]:
-    """Requests that one call solves, each with that call, for the commonest tools."""
+    """Return a request and the one call that solves it, for each of the most frequent tools."""
     simple = [task for task in train if len(task.solution) == 1 and not task.later_turns]
     common = Counter(task.solution[0].name for task in simple).most_common(_EXAMPLES)
     tasks = [next(task for task in simple if task.solution[0].name == name) for name, _ in common]

@@ -1,4 +1,4 @@
-"""Shows the model one more step at a time, and blames the first that it finds fault with."""
+"""Shows the model one more step at a time, and blames the first step that it finds wrong."""
 
 import re
 from typing import Any

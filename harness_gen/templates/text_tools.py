@@ -1,4 +1,4 @@
-"""The model writes tool calls as lines of text, so it needs no tool calling of its own."""
+"""Has the model write tool calls as lines of text, so it needs no native tool calling."""
 
 import json
 import re
@@ -20,14 +20,14 @@ _MOST_CALLS = 5  # in one reply
 
 
 def parameters(tool: dict[str, Any]) -> dict[str, Any]:
-    """The required ones first."""
+    """Return the tool's parameters, with the required ones first."""
     shape = tool["parameters"]
     required = {name: shape["properties"][name] for name in shape.get("required", [])}
     return required | shape["properties"]
 
 
 def grammar(tools: list[dict[str, Any]]) -> str:
-    """A local model is held to it. It allows the required arguments only."""
+    """Return the regex that constrains a local model's reply. It allows only required arguments."""
     calls = []
     for tool in tools:
         kinds = [
@@ -70,7 +70,7 @@ def run(task: Any, client: Any, tools: Any) -> str:
         for name, values in _CALL.findall(text):
             results.append(f"{name}: {json.dumps(result := carry_out(name, values, known, tools))}")
             if failed := isinstance(result, dict) and bool(result.get("error")):
-                break  # what follows may have rested on it
+                break  # Later calls may have depended on the one that failed.
         if not results or (text.endswith(DONE) and not failed):
             break
         messages.append({"role": "assistant", "content": text})

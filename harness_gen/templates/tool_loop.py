@@ -14,7 +14,7 @@ def run(task: Any, client: Any, tools: Any) -> str:
     request = "\n\n".join([*(f"{name}:\n{value}" for name, value in shown.items()), task.prompt])
     messages = [{"role": "system", "content": INSTRUCTION}, {"role": "user", "content": request}]
     for rounds_left in range(TOOL_ROUNDS, -1, -1):
-        choice = "auto" if rounds_left else "none"  # in the end it has to answer
+        choice = "auto" if rounds_left else "none"  # In the last round the model has to answer.
         offer = {"tools": tools.schemas, "tool_choice": choice} if tools.schemas else {}
         reply = client.chat.completions.create(
             model="policy", messages=messages, max_tokens=MAX_TOKENS, **offer

@@ -1,4 +1,4 @@
-"""Writes a trace out for the model."""
+"""Formats a trace of the agents' steps, and asks the model about it."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ def _shortened(text: str, most: int) -> str:
 
 
 def longest_step(steps: list[dict[str, Any]], characters: int) -> int:
-    """The length to which the longest steps must be cut for all of them to fit."""
+    """Return the length to which the longest steps must be cut for all the steps to fit."""
     for done, length in enumerate(sorted(len(step["text"]) for step in steps)):
         if length > (share := characters // (len(steps) - done)):
             return max(share, 3)
@@ -27,7 +27,10 @@ def ask(
     ending: str,
     tokens: int,
 ) -> str:
-    """If the model refuses the trace as too long, it gets a shorter one."""
+    """Ask the model about the trace.
+
+    If it refuses the trace as too long, retry with a shorter one.
+    """
     heading = f"Question: {_shortened(task.prompt, 4000)}\n"
     if "right_answer" in task.inputs:
         heading += f"The right answer was: {task.inputs['right_answer']}\n"

@@ -15,7 +15,10 @@ def layer_of(key: str) -> str:
 
 
 def stored_names(layers: Iterable[str], model: Path) -> dict[str, str]:
-    """Only the text half of a multimodal model is trained, under other names than it is stored."""
+    """Return the name under which each layer is stored in the model's files.
+
+    Only the text half of a multimodal model is trained, and its layers then have other names.
+    """
     stored: set[str] = set()
     for path in model.glob("*.safetensors"):
         with safe_open(path, framework="numpy") as file:
@@ -31,7 +34,10 @@ def stored_names(layers: Iterable[str], model: Path) -> dict[str, str]:
 
 
 def write_for_servers(adapter: Path, model: Path, out: Path) -> None:
-    """Under the stored names. vLLM skips an adapter's other layers, and serves the base instead."""
+    """Write a copy of the adapter that uses the model's stored layer names.
+
+    vLLM skips layers with any other name, and then serves the base model instead.
+    """
     tensors, config = load_file(adapter / TENSORS), json.loads((adapter / CONFIG).read_text())
     names = stored_names(map(layer_of, tensors), model)
     out.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What can be known of a model without loading or calling it."""
+"""Reads what can be known about a model without loading or calling it."""
 
 import json
 import math
@@ -10,10 +10,12 @@ LONGEST_LOCAL_CONTEXT = 32_768
 
 @dataclass(frozen=True)
 class ModelFacts:
+    """Describes a model's size, limits and support for tool calls."""
+
     name: str
     hosted: bool
     context_tokens: int | None = None
-    reply_tokens: int | None = None  # the most that it will write
+    reply_tokens: int | None = None  # the most tokens that it can write in one reply
     parameters: int | None = None
     calls_tools: bool = True
 

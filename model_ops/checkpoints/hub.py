@@ -27,7 +27,8 @@ def fetch_model(source: str, revision: str | None = None) -> Path:
 def _download(hub_id: str, revision: str | None) -> Path:
     try:
         return snapshot(hub_id, revision)
-    except Exception as error:  # the hub client raises its own, its HTTP library's and ValueError
+    # The hub client raises its own errors, its HTTP library's and ValueError.
+    except Exception as error:
         reason = str(error).strip().splitlines()[0]
         commit = f" at commit {revision}, which this run uses," if revision else ""
         raise InputError(
@@ -71,7 +72,7 @@ class PinnedModels:
 
 
 def copy_weights(source: Path, target: Path) -> Path:
-    """Weights, settings and tokenizer, and no code or pickle that may lie among them."""
+    """Copy a model's weights, settings and tokenizer, but no code or pickle stored with them."""
     target.mkdir(parents=True)
     for path in model_files(source):
         shutil.copyfile(path, target / path.name)
@@ -79,5 +80,5 @@ def copy_weights(source: Path, target: Path) -> Path:
 
 
 def lasting_name(source: str) -> str:
-    """A hub id as it is, and a folder by its contents, since a project may be moved."""
+    """Return a stable name for a model: its hub id, or a hash of its folder, which may be moved."""
     return folder_id(fetch_model(source)) if Path(source).is_absolute() else source

@@ -1,5 +1,6 @@
 """Makes checkpoints in a worker, verifies them, and keeps their files under the run folder."""
 
+import logging
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,14 +32,17 @@ from model_ops.jobs import (
 )
 from model_ops.process.worker import Worker
 
+logger = logging.getLogger(__name__)
+
 CHECKPOINT_FOLDER = "checkpoints"
-# These two are emptied without a look inside, so they have names that no user would choose.
+# These two folders are emptied without being checked, so their names are ones no user would choose.
 SCRATCH, SERVING = ".coevo-building", ".coevo-serving"
-# In copies of the model in fp32. Each parent of a merge is first written out in full.
+# Disk space is counted in fp32 copies of the model. Each parent of a merge is first written in
+# full.
 _ADAPTER_ROOM, _FULL_ROOM, _MERGE_ROOM, _KEPT_MERGES = 0.05, 1.1, 3.2, 3
-# Mean gap in log-probability below which two models count as the same, in nats.
+# Two models count as the same below this mean gap in log-probability, in nats.
 _SAME = 1e-5
-# How far the server may be from the trainer, which on a GPU computes in bf16.
+# The served model may differ from the trainer's by this much, since a GPU trains in bf16.
 _ROUNDING = 0.05
 
 
@@ -54,6 +58,8 @@ def _is_as_written(files: Path) -> bool:
 
 
 class Checkpoints:
+    """Trains, merges, rebuilds and cleans up a run's checkpoints."""
+
     def __init__(
         self,
         store: Store,
@@ -68,10 +74,12 @@ class Checkpoints:
         self._store, self._ledger, self._server, self._builder = store, ledger, server, builder
         self._full_bytes = 4 * count_parameters(base.model)
         self._folder = run.resolve() / CHECKPOINT_FOLDER
-        self._made: set[str] = set()  # by this process, whether or not they passed their checks
+        # Checkpoints made by this process, even if they failed a check.
+        self._made: set[str] = set()
         self.support = cache(lambda: builder.call(Inspect(model=base.model), Support))
 
     def weights(self, checkpoint: Checkpoint | str) -> Weights:
+        """Return where a checkpoint's files belong. Use `restored` to be sure that they exist."""
         if isinstance(checkpoint, str):
             checkpoint = self._store.checkpoints[checkpoint]
         if checkpoint.kind == "base":
@@ -84,17 +92,17 @@ class Checkpoints:
         )
 
     def adds_adapters(self, parents: list[str]) -> bool:
-        """Whether these are merged by adding up their LoRAs, which only the linear method can."""
+        """Return whether these are merged by summing their LoRAs, which only `linear` can do."""
         alike = len({self.weights(parent).model for parent in parents}) == 1
         return alike and not self.support().known_to_mergekit
 
     def prepare(self, key: str) -> None:
-        """So that it can be scored."""
+        """Make the checkpoint ready to be scored."""
         self.restored(key)
 
     @property
     def room_needed(self) -> float:
-        """In bytes: for the merges that are kept, and for making another."""
+        """Return the bytes of disk needed for the merges that are kept, and for making another."""
         return (_KEPT_MERGES + _MERGE_ROOM) * self._full_bytes
 
     def train(
@@ -125,6 +133,9 @@ class Checkpoints:
             hold = self._ledger.reserve(
                 Spend(tokens=tokens), Spend(tokens=tokens), self._cancel.check
             )
+            logger.info(
+                "Training checkpoint %s with %s on %d rows.", parent, loss.method, len(rows)
+            )
             try:
                 trained = self._builder.call_alone(job, Trained, self._cancel.check)
                 self._ledger.settle(hold, Spend(tokens=trained.tokens))
@@ -143,10 +154,18 @@ class Checkpoints:
         leeway = _ROUNDING if loss.takes_small_steps else min(_ROUNDING, _gap(served, before))
         if _gap(served, trained.logprobs) > leeway:
             raise AttemptFailed("The served checkpoint does not match the one that was trained.")
+        logger.info(
+            "Trained checkpoint %s from %s, in %d steps on %d tokens.",
+            checkpoint.id,
+            parent,
+            len(trained.losses),
+            trained.tokens,
+        )
         return self._record(checkpoint)
 
     def merge(self, parents: list[str], recipe: MergeRecipe) -> Checkpoint:
-        # Any tokens serve to tell two sets of weights apart.
+        """Merge the parents, and check that the result is served differently from each."""
+        # Any tokens will do for telling two sets of weights apart.
         row = Sampled(prompt_ids=list(range(10, 20)), completion_ids=list(range(20, 36)))
         before = [self._probe(self.restored(parent), row) for parent in parents]
         if self.adds_adapters(parents):
@@ -159,9 +178,11 @@ class Checkpoints:
         served = self._probe(self.weights(checkpoint), row)
         if any(_gap(served, logprobs) < _SAME for logprobs in before):
             raise AttemptFailed("The merged checkpoint is served exactly like one of its parents.")
+        logger.info("Merged %s into checkpoint %s (%s).", " and ".join(parents), key, recipe.method)
         return self._record(checkpoint)
 
     def _full(self, key: str) -> Checkpoint:
+        """Return the checkpoint that holds this one's full weights, which may be itself."""
         return self._store.checkpoints[self._store.checkpoints[key].applies_to or key]
 
     def _added_up(self, parents: list[str], recipe: MergeRecipe) -> str:
@@ -183,28 +204,34 @@ class Checkpoints:
             return self._keep(out)
 
     def restored(self, key: str) -> Weights:
-        """With its files on disk. A merge that was dropped is made again from its recipe."""
+        """Return the checkpoint's weights, first rebuilding a dropped merge from its recipe."""
         full = self._full(key)
-        dropped = full.recipe and not (self._folder / full.id).exists()
-        if full.recipe and dropped and self._merged(full.parents, full.recipe) != full.id:
-            raise AttemptFailed(
-                f"Merge {full.id} came out differently when it was made again, as it may on "
-                "other hardware or with other libraries."
-            )
+        if full.recipe and not (self._folder / full.id).exists():
+            if self._merged(full.parents, full.recipe) != full.id:
+                raise AttemptFailed(
+                    f"Merge {full.id} came out differently when it was rebuilt, as it may on "
+                    "other hardware or with other libraries."
+                )
+            logger.info("Rebuilt the dropped merge %s from its recipe.", full.id)
         return self.weights(key)
 
     def keep_only(self, wanted: Iterable[str]) -> None:
-        """Drop the merges that none of these needs, and the checkpoints that failed their checks.
+        """Drop the merges that `wanted` does not need, and checkpoints that failed their checks.
 
         Any other folder may be the user's, and so may one whose files have been changed.
         """
         stored = {checkpoint.id: checkpoint for checkpoint in self._store.checkpoints.all()}
         needed = {self._full(key).id for key in wanted}
-        unneeded = {key for key, one in stored.items() if one.droppable and key not in needed}
+        unneeded = {
+            key for key, candidate in stored.items() if candidate.droppable and key not in needed
+        }
         for key in unneeded | (self._made - stored.keys()):
-            if _is_as_written(files := self._folder / key):
+            files = self._folder / key
+            if _is_as_written(files):
                 shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
                 files.rename(self._folder / SCRATCH)  # so that a kill cannot leave half of it
+                reason = "its recipe can rebuild it" if key in stored else "it failed its checks"
+                logger.info("Dropped the files of checkpoint %s, because %s.", key, reason)
         shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
 
     def _probe(self, weights: Weights, row: Sampled) -> list[float]:
@@ -212,7 +239,7 @@ class Checkpoints:
 
     @contextmanager
     def _building(self, room: float) -> Iterator[Path]:
-        """Files get their final name only when whole, so a half-written checkpoint has no id."""
+        """Yield a scratch path to build in, so that a half-written checkpoint never gets an id."""
         self._server.call(Unload(), Done)
         scratch = self._folder / SCRATCH
         shutil.rmtree(scratch, ignore_errors=True)
@@ -220,7 +247,8 @@ class Checkpoints:
         needed, free = room * self._full_bytes, shutil.disk_usage(scratch).free
         if free < needed:
             raise AttemptFailed(
-                f"It needs {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free."
+                f"Making the checkpoint needs {needed / 1e9:.1f} GB of disk, and "
+                f"{free / 1e9:.1f} GB is free."
             )
         try:
             yield scratch / "out"

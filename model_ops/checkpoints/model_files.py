@@ -12,6 +12,7 @@ _PATTERNS = ["*.safetensors", "*.json", "*.txt", "*.jinja", "*.model"]
 
 
 def is_whole(folder: Path) -> bool:
+    """Return whether the folder has a config, weights and a tokenizer."""
     return all(any(folder.glob(name)) for name in ("config.json", "*.safetensors", "tokenizer*"))
 
 
@@ -34,6 +35,7 @@ def model_files(folder: Path) -> set[Path]:
 
 
 def folder_id(folder: Path) -> str:
+    """Return a checkpoint's id, which is a hash of its files."""
     digests = {}
     for path in model_files(folder):
         with path.open("rb") as file:

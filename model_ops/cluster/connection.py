@@ -30,7 +30,7 @@ _SCRATCH = "coevo-node-"
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    if ray.is_initialized():  # by the program that called coevo
+    if ray.is_initialized():  # The program that called coevo has already joined.
         yield
         return
     main = threading.current_thread() is threading.main_thread()
@@ -45,7 +45,7 @@ def connected(address: str) -> Iterator[None]:
             f'No Ray cluster can be joined at "{address}": {error}. Run `ray start` here.'
         ) from error
     if main:
-        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's would skip the clean stop
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's handler would skip the clean stop.
     try:
         yield
     finally:
@@ -53,17 +53,21 @@ def connected(address: str) -> Iterator[None]:
 
 
 def nodes() -> dict[str, float]:
-    """The CPUs of each living node that has any."""
+    """Return the number of CPUs on each live node that has any."""
     cpus = {n["NodeID"]: n["Resources"].get("CPU", 0) for n in ray.nodes() if n["Alive"]}
     return {node: count for node, count in cpus.items() if count}
 
 
 def quarter(cpus: float) -> float:
-    """So that a node can hold its episodes and all three workers. Ray takes no fraction above 1."""
+    """Return a quarter of the CPUs, so that a node can hold its episodes and all three workers.
+
+    The result is rounded down if it is above 1, because Ray accepts no fraction there.
+    """
     return cpus // 4 or cpus / 4
 
 
 def result(reference: Any, check: Check) -> Any:
+    """Wait for a remote result, calling `check` meanwhile."""
     while True:
         try:
             return ray.get(reference, timeout=POLL_S)
@@ -72,7 +76,7 @@ def result(reference: Any, check: Check) -> Any:
 
 
 def placed(actor: Any, check: Check) -> Any:
-    """What its `ready` returns, once Ray has found room for it."""
+    """Wait for Ray to schedule the actor, and return the result of its `ready` method."""
     reference = actor.ready.remote()
     for _ in range(round(_PLACING_S / POLL_S)):
         if ray.wait([reference], timeout=POLL_S)[0]:
@@ -83,7 +87,10 @@ def placed(actor: Any, check: Check) -> Any:
 
 
 def node_scratch() -> Path:
-    """Ray kills its actors, so each clears away the folders whose lock has died with its holder."""
+    """Create and lock a scratch folder for this actor.
+
+    Ray kills actors before they can clean up, so this first removes folders whose lock is free.
+    """
     for lock in Path(tempfile.gettempdir()).glob(f"{_SCRATCH}*/lock"):
         with suppress(OSError), lock.open() as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""The actor that keeps a model worker on a node, with the files that it has been sent."""
+"""Defines the Ray actor that keeps a model worker on a node, with the files sent to it."""
 
 import shutil
 from pathlib import Path
@@ -21,10 +21,11 @@ class WorkerNode:
         self._worker.start()
         return str(self._folder)
 
-    def write(self, key: str, name: str, at: int, data: bytes) -> None:
-        parcels.write_piece(self._folder / key, name, at, data)
+    def write(self, key: str, name: str, offset: int, data: bytes) -> None:
+        parcels.write_piece(self._folder / key, name, offset, data)
 
     def seal(self, key: str, dropped: list[str]) -> bool:
+        """Remove the dropped folders, and return whether the new one arrived intact."""
         for old in dropped:
             shutil.rmtree(self._folder / old, ignore_errors=True)
         return parcels.arrived(self._folder / key, key)
@@ -40,10 +41,11 @@ class WorkerNode:
             return "refused" if isinstance(error, RequestRefused) else "error", str(error)
 
     def made(self) -> tuple[str, parcels.Listing]:
+        """Return the hash and the file listing of the last job's output."""
         return parcels.parcel_id(self._folder / OUT), parcels.listing(self._folder / OUT)
 
-    def read(self, name: str, at: int) -> bytes:
-        return parcels.read_piece(self._folder / OUT, name, at)
+    def read(self, name: str, offset: int) -> bytes:
+        return parcels.read_piece(self._folder / OUT, name, offset)
 
     def clear(self) -> None:
         shutil.rmtree((self._folder / OUT).parent, ignore_errors=True)

@@ -13,7 +13,7 @@ Listing = dict[str, int]  # each file's size, by its path in the folder
 
 
 def listing(folder: Path) -> Listing:
-    """With the files one level down, where an embedder keeps its settings."""
+    """Return the model's file sizes, including one level down, where an embedder has settings."""
     places = [folder, *(path for path in folder.iterdir() if path.is_dir())]
     files = sorted(file for place in places for file in model_files(place))
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
@@ -28,26 +28,29 @@ def parcel_id(folder: Path) -> str:
 
 
 def pieces(files: Listing) -> list[tuple[str, int]]:
-    return [(name, at) for name, size in files.items() for at in range(0, size or 1, _PIECE)]
+    """Return the file name and offset of each piece, in the order to send them."""
+    return [
+        (name, offset) for name, size in files.items() for offset in range(0, size or 1, _PIECE)
+    ]
 
 
-def read_piece(folder: Path, name: str, at: int) -> bytes:
+def read_piece(folder: Path, name: str, offset: int) -> bytes:
     with (folder / name).open("rb") as file:
-        file.seek(at)
+        file.seek(offset)
         return file.read(_PIECE)
 
 
-def write_piece(folder: Path, name: str, at: int, data: bytes) -> None:
-    """In the order that `pieces` gives."""
+def write_piece(folder: Path, name: str, offset: int, data: bytes) -> None:
+    """Write one piece. Pieces must be written in the order that `pieces` gives."""
     if not (folder / name).resolve().is_relative_to(folder.resolve()):
         raise ValueError(f"{name} is outside its folder")
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    with (folder / name).open("ab" if at else "wb") as file:
+    with (folder / name).open("ab" if offset else "wb") as file:
         file.write(data)
 
 
 def arrived(folder: Path, key: str) -> bool:
-    """Whether it is whole. If not, it is removed."""
+    """Return whether the folder's hash is `key`, and remove the folder if it is not."""
     whole = parcel_id(folder) == key
     if not whole:
         shutil.rmtree(folder)

@@ -1,6 +1,7 @@
-"""A model worker whose jobs are done by Ray actors. No disk is taken to be shared."""
+"""Runs a model worker's jobs on Ray actors, without assuming a shared disk."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -18,10 +19,13 @@ from model_ops.cluster.node import OUT, WorkerNode
 from model_ops.jobs import Unload
 from model_ops.process.worker import RequestRefused, WorkerError
 
+logger = logging.getLogger(__name__)
+
 R = TypeVar("R", bound=BaseModel)
 _BATCH = 48  # requests that one replica takes before the next is used
 _TRIES = 3
-# Of a GPU. Two replicas cannot share one, and the other workers fit beside a replica.
+# These are shares of a GPU. Two replicas cannot share one, and the other workers fit beside a
+# replica.
 _SERVING_SHARE, _OTHER_SHARE = 0.6, 0.2
 
 
@@ -50,7 +54,7 @@ class _Replica:
         self._sent: dict[Path, str] = {}
         self._sending = threading.Lock()
 
-    def _there(self, path: Path, out: Path | None, check: Check) -> Path:
+    def _path_on_node(self, path: Path, out: Path | None, check: Check) -> Path:
         with self._sending:
             self._folder = self._folder or Path(placed(self.actor, check))
             if path != out and path not in self._sent:
@@ -63,7 +67,7 @@ class _Replica:
             for name, at in parcels.pieces(parcels.listing(folder)):
                 data = parcels.read_piece(folder, name, at)
                 result(self.actor.write.remote(key, name, at, data), check)
-            # What the run has dropped, the node drops too.
+            # The node drops the folders that the run has dropped.
             gone = {self._sent.pop(path) for path in list(self._sent) if not path.exists()}
             if not result(self.actor.seal.remote(key, [*gone - {*self._sent.values()}]), check):
                 raise WorkerError(f"{folder} changed on its way to a node.")
@@ -79,7 +83,9 @@ class _Replica:
 
     def do(self, job: BaseModel, check: Check) -> Any:
         out = getattr(job, "out", None)
-        sent = _moved(job, lambda path: self._there(path, out, check)).model_dump(mode="json")
+        sent = _moved(job, lambda path: self._path_on_node(path, out, check)).model_dump(
+            mode="json"
+        )
         status, body = result(self.actor.run.remote(type(job).__name__, sent), check)
         if status != "ok":
             raise RequestRefused(body) if status == "refused" else WorkerError(body)
@@ -89,8 +95,10 @@ class _Replica:
 
 
 class RayWorker:
+    """Implements the Worker protocol on one or more Ray actors."""
+
     def __init__(self, module: str, check: Check, *, replicated: bool = False) -> None:
-        """A replicated one spreads over the GPUs, or else the nodes, as requests pile up."""
+        """Set up the worker. A replicated one spreads over the GPUs, or else nodes, under load."""
         self._module, self._check, self._replicated = module, check, replicated
         self._replicas: list[_Replica] = []
         self._lock, self._closed = threading.Lock(), False
@@ -105,7 +113,9 @@ class RayWorker:
             roomy = [replica for replica in self._replicas if replica.jobs < _BATCH]
             if not roomy and len(self._replicas) < max(self._most(), 1):
                 share = _SERVING_SHARE if self._replicated else _OTHER_SHARE
-                self._replicas += (roomy := [_Replica(self._module, share)])
+                roomy = [_Replica(self._module, share)]
+                self._replicas += roomy
+                logger.info("Started Ray replica %d of %s.", len(self._replicas), self._module)
             return roomy[0] if roomy else min(self._replicas, key=lambda replica: replica.jobs)
 
     def call(self, job: BaseModel, reply: type[R]) -> R:
@@ -125,6 +135,7 @@ class RayWorker:
             try:
                 return reply.model_validate(replica.do(job, check))
             except LOST:
+                logger.info("A Ray replica of %s was lost during a job.", self._module)
                 self._dismiss(replica)
             except ray.exceptions.RayTaskError as error:  # as when the node's disk is full
                 raise WorkerError(f"A node failed: {error.cause}") from error

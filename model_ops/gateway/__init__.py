@@ -1,1 +1,1 @@
-"""The one way to call a model: it reserves, retries and bills every call."""
+"""Routes every model call through one gateway, which reserves budget, retries and bills."""

@@ -1,4 +1,4 @@
-"""Tells from a provider's error whose fault it is, and how long to wait."""
+"""Classifies a provider's errors by whose fault they are, and reads how long to wait."""
 
 import contextlib
 import math
@@ -14,23 +14,23 @@ from archive.secrets import without_keys
 Kind = Literal[
     "account",  # the key, the credit or the model's name is refused
     "too_long",  # the request does not fit in the model's context
-    "refused",  # because of this request, or else of something that holds for all, as a spend limit
-    "empty",  # a reply with nothing in it, from the model or else from a failing provider
+    "refused",  # either this request's fault, or something that affects all, such as a spend limit
+    "empty",  # an empty reply, from either the model or a failing provider
     "unusual",  # a reply whose finish reason is not known here
     "failed",  # an error that came with status 200
     "busy",
     "timeout",
     "broken",
 ]
-# As text, since an error object in a reply's body may give its code either way.
+# The keys are strings, since an error in a reply's body may give its code as either type.
 _BY_STATUS: dict[str, Kind] = {
     **dict.fromkeys(("400", "403", "413", "422"), "refused"),
     **dict.fromkeys(("401", "402", "404"), "account"),
     **dict.fromkeys(("429", "529"), "busy"),
     "408": "timeout",
 }
-# Providers give these statuses that mislead: a spent quota as a rate limit or a bad request, and a
-# prompt that is too long as a rate limit or a crash.
+# Providers give these errors misleading statuses: a spent quota looks like a rate limit or a bad
+# request, and a prompt that is too long looks like a rate limit or a crash.
 _ACCOUNT = re.compile(
     r"credit balance|insufficient.(quota|funds|balance|credits)|billing.hard.limit|"
     r"exceeded your current quota(?!.*retry)|API.key.(not valid|invalid|expired|client option)|"
@@ -50,13 +50,17 @@ _FAILED_ENDING = re.compile(
 
 @dataclass(frozen=True)
 class Fault:
+    """Describes why one try at a model call failed."""
+
     kind: Kind
     message: str
     retry_after_s: float = 0.0
-    reply: ModelCall | None = None  # what came back all the same, which is billed
+    reply: ModelCall | None = None  # any reply that came despite the fault, which is billed
 
 
 class CallFailed(Exception):
+    """Carries a Fault from a provider to the gateway."""
+
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault.message)
         self.fault = fault
@@ -76,7 +80,8 @@ def _retry_after_s(error: Exception) -> float:
 def _kind(status: object, text: str) -> Kind:
     kind = _BY_STATUS.get(str(status), "broken")
     if _ACCOUNT.search(text):
-        return "refused" if kind == "refused" else "account"  # it may only be quoting a task
+        # A refusal may only be quoting a task.
+        return "refused" if kind == "refused" else "account"
     return "too_long" if _TOO_LONG.search(text) else kind
 
 
@@ -96,7 +101,7 @@ def fault_in_body(error: object) -> Fault:
     fields = error if isinstance(error, dict) else {}
     text = without_keys(str(fields.get("message") or error))
     kind = _kind(fields.get("code"), text)
-    # Its sender has answered, so even a timeout that it reports leaves no call running.
+    # The server has answered, so even a timeout that it reports leaves no call running.
     return Fault("failed" if kind in ("broken", "timeout") else kind, text[:500])
 
 

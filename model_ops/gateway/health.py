@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from model_ops.gateway.faults import Fault
 
-_GATHER_S = 0.25  # for more calls to fail and share the probe, or for one to succeed and spare it
+# Time for more calls to fail and share the probe, or for one to succeed and save it.
+_GATHER_S = 0.25
 
 
 class Health:
@@ -14,7 +15,7 @@ class Health:
         self._probe, self._wait = probe, wait
         self._moments = itertools.count(1)
         self._probing, self._recording = threading.Lock(), threading.Lock()
-        # For each checkpoint, when the latest call to be answered and the latest probe were sent.
+        # These hold, for each checkpoint, when the latest answered call and probe were sent.
         self._answered: dict[str, int] = {}
         self._probed: dict[str, tuple[int, Fault | None]] = {}
 

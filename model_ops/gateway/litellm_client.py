@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
-NO_KEY = "none"  # clients insist on a key, and local servers do not need one
+NO_KEY = "none"  # Clients require a key, even for local servers that need none.
 _SWITCHES = {
     "LITELLM_MODE": "PRODUCTION",  # or it loads the nearest .env
     "LITELLM_OFFLINE_MODE": "True",  # no tokenizers, exchange rates or blog posts are downloaded
@@ -22,18 +22,18 @@ _SWITCHES = {
 }
 _OPENAI_ROUTES = {"openai", "custom_openai", "aiohttp_openai"}
 _MOST_REDIRECTS = 10
-# What servers call a reply that the model ended by itself.
+# These are servers' finish reasons for a reply that the model ended by itself.
 _NORMAL_ENDINGS = {"stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "complete"}
 _NORMAL_ENDINGS |= {"completed", "finished", "tool_calls", "tool_call", "tool_use", "function_call"}
 
 
 class OtherHost(Exception):
-    """The call would have gone to a server that the user did not name, and was not sent."""
+    """Signals that a call was not sent, because it would go to a server the user did not name."""
 
 
 @dataclass
 class RawReply:
-    """The last HTTP response of a call. LiteLLM drops parts of it, and all of it on an error."""
+    """Holds a call's last HTTP response. LiteLLM drops parts of it, and all of it on an error."""
 
     status: int | None = None
     body: Any = None

@@ -1,4 +1,4 @@
-"""What a reply cost, and the most that one can cost."""
+"""Computes what a reply cost, and the most that one can cost."""
 
 import math
 import re
@@ -17,7 +17,7 @@ _COST_HEADER = "llm_provider-x-litellm-response-cost"
 
 @dataclass(frozen=True)
 class Price:
-    """US dollars for one token."""
+    """Holds a model's prices, in US dollars for one token."""
 
     prompt: float
     completion: float
@@ -37,7 +37,7 @@ class Price:
 
 @dataclass(frozen=True)
 class ListedPrice(Price):
-    """A model's entry in LiteLLM's list, with its rates for caching, reasoning and long prompts."""
+    """Prices calls from LiteLLM's list, with its rates for caching, reasoning and long prompts."""
 
     name: str
     entry: dict[str, Any]
@@ -47,10 +47,10 @@ class ListedPrice(Price):
         reached = [tier for tier in tiers if tier.get("range", [0])[0] <= prompt_tokens]
         prompt, completion = self.prompt, self.completion
         for field, rate in (item for rates in [self.entry, *reached] for item in rates.items()):
-            found = _RATE.fullmatch(field)
-            if not found or not rate or 1000 * int(found["thousands"] or 0) > prompt_tokens:
+            match = _RATE.fullmatch(field)
+            if not match or not rate or 1000 * int(match["thousands"] or 0) > prompt_tokens:
                 continue
-            if found["output"]:
+            if match["output"]:
                 completion = max(completion, rate)
             else:
                 prompt = max(prompt, rate)

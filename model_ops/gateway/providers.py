@@ -1,4 +1,4 @@
-"""The two kinds of policy, both called through LiteLLM: a hosted model and the local engine."""
+"""Calls the two kinds of policy through LiteLLM: a hosted model and the inference worker."""
 
 import contextlib
 import json
@@ -22,6 +22,8 @@ _LOCAL = "coevo_local"
 
 
 class Provider(Protocol):
+    """Makes one try at a model call. Retries and billing are left to the gateway."""
+
     @property
     def price(self) -> Price | None: ...
 
@@ -34,6 +36,7 @@ def _storable(text: str | None) -> str:
 
 
 def to_call(request: ChatRequest, response: Any) -> ModelCall:
+    """Convert LiteLLM's response to the record that is stored."""
     choice, usage = response.choices[0], billed_usage(getattr(response, "usage", None))
     return ModelCall(
         request=request.model_dump(exclude_none=True),
@@ -47,7 +50,7 @@ def to_call(request: ChatRequest, response: Any) -> ModelCall:
 
 
 def _rounded(timeout_s: float) -> float | None:
-    """LiteLLM keeps a client, with its connections, for each timeout that it is given."""
+    """Round a timeout up, because LiteLLM keeps a client and its connections for each value."""
     if timeout_s == math.inf:
         return None
     return timeout_s if timeout_s < 30 else 30 * math.ceil(timeout_s / 30)
@@ -56,13 +59,15 @@ def _rounded(timeout_s: float) -> float | None:
 def _error_in(raw: RawReply) -> object:
     """Return the error object in a reply. Some servers put an empty one in every reply."""
     for error in (raw.get("error"), raw.get("choices", 0, "error")):
-        said = error.get("message") or error.get("code") if isinstance(error, dict) else error
-        if said:
+        message = error.get("message") or error.get("code") if isinstance(error, dict) else error
+        if message:
             return error
     return None
 
 
 class HostedProvider:
+    """Calls a model behind an API."""
+
     def __init__(
         self, model: str, api_base: str | None, price: Price | None, api_key: str | None = None
     ) -> None:
@@ -88,7 +93,7 @@ class HostedProvider:
     def respond(self, request: ChatRequest, timeout_s: float, **more: Any) -> Any:
         """Return LiteLLM's response, or raise CallFailed if the provider sent an error."""
         fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"}) | more
-        # Retries are the gateway's alone: nested ones would multiply the timeout.
+        # Only the gateway retries, since nested retries would multiply the timeout.
         fields |= {"timeout": _rounded(timeout_s), "max_retries": 0}
         raw = RawReply()
         try:
@@ -98,8 +103,8 @@ class HostedProvider:
         except Exception as error:
             fault = fault_of(error)
             if raw.status == 200:
-                found = fault_in_body(_error_in(raw) or error)
-                fault = replace(found, retry_after_s=fault.retry_after_s)
+                in_body = fault_in_body(_error_in(raw) or error)
+                fault = replace(in_body, retry_after_s=fault.retry_after_s)
             elif not raw.get("usage"):
                 raise
         else:
@@ -138,7 +143,7 @@ class HostedProvider:
 
 
 def _with_estimated_usage(request: ChatRequest, call: ModelCall) -> ModelCall:
-    """Count four characters as a token, so that a server with no usage cannot outlast a cap."""
+    """Estimate four characters to a token, so that caps hold for a server that reports no usage."""
     written = len(call.text) + len(call.reasoning) + len(str(call.tool_calls))
     estimate = min(written // 4, request.max_tokens or written)
     return call.changed(
@@ -170,7 +175,7 @@ class _LocalJob:
 def _register_local_provider() -> Any:
     litellm = load_litellm()
 
-    class LocalEngine(litellm.CustomLLM):  # type: ignore[name-defined]
+    class LocalHandler(litellm.CustomLLM):  # type: ignore[name-defined]
         def completion(self, *_: Any, optional_params: dict[str, Any], **__: Any) -> Any:
             done = optional_params["job"].run()
             message = {"content": done.text, "tool_calls": done.tool_calls or None}
@@ -182,12 +187,14 @@ def _register_local_provider() -> Any:
                 },
             )
 
-    litellm.custom_provider_map.append({"provider": _LOCAL, "custom_handler": LocalEngine()})
+    litellm.custom_provider_map.append({"provider": _LOCAL, "custom_handler": LocalHandler()})
     litellm.utils.custom_llm_setup()
     return litellm
 
 
 class LocalProvider:
+    """Calls a checkpoint in the inference worker."""
+
     price = Price(0.0, 0.0)
 
     def __init__(self, server: Worker, weights: Callable[[str], Weights]) -> None:

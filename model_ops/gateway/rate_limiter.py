@@ -1,4 +1,4 @@
-"""What one provider's calls know together: how many it takes at once, and whether it is up."""
+"""Tracks how many calls a provider takes at once, and whether it is up."""
 
 import math
 import threading
@@ -9,12 +9,14 @@ from archive.concurrency import POLL_S, Check
 from model_ops.gateway.faults import Fault
 
 _BACKING_OFF = 0.7
-_BETWEEN_CUTS_S = 1.0  # calls that fail together are one sign, not many
-_KNOWN_AFTER = 20  # replies, after which their usual time is known
+_BETWEEN_CUTS_S = 1.0  # Calls that fail together lower the limit only once.
+_KNOWN_AFTER = 20  # replies needed before their usual duration is known
 _SLACK, _LEAST_TIMEOUT_S = 10, 30.0
 
 
 class RateLimiter:
+    """Limits concurrent calls. The limit rises slowly on replies and falls sharply on failures."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock, self._changed = clock, threading.Condition()
         self.width, self._in_flight = math.inf, 0
@@ -24,21 +26,23 @@ class RateLimiter:
 
     @property
     def down_s(self) -> float:
+        """Return how long calls have been failing since the last reply."""
         return 0.0 if self._down_since is None else self._clock() - self._down_since
 
     @property
     def paused_s(self) -> float:
-        """A Retry-After holds for every call."""
+        """Return what is left of the provider's Retry-After, which applies to every call."""
         return max(self._paused_until - self._clock(), 0.0)
 
     @property
     def usual_timeout_s(self) -> float:
-        """A call that takes far longer than any before it has probably hung."""
+        """Return a timeout far above any reply's duration so far, after which a call has hung."""
         known = self.replies >= _KNOWN_AFTER
         return max(_SLACK * self._slowest_s, _LEAST_TIMEOUT_S) if known else math.inf
 
     @contextmanager
-    def turn(self, check: Check) -> Iterator[None]:
+    def slot(self, check: Check) -> Iterator[None]:
+        """Wait until the concurrency limit allows another call, and count it while it runs."""
         with self._changed:
             while self._in_flight + 1 > self.width:
                 self._changed.wait(POLL_S)

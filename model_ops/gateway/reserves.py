@@ -1,4 +1,4 @@
-"""Holds room in the budget for each of a model's calls, and bills them."""
+"""Reserves budget for each of a model's calls, and bills them."""
 
 import json
 import threading
@@ -24,8 +24,11 @@ def _prompt_bound(request: ChatRequest) -> int:
 
 
 class Reserves:
-    """Some providers charge for more than `max_tokens`, as when reasoning does not count against
-    it. The largest such overrun is stored with the run, and added to every later reserve."""
+    """Reserves the worst-case cost of each call, and settles it with the real cost.
+
+    Some providers charge for more than `max_tokens`, as when reasoning does not count against it.
+    The largest such overrun is stored with the run, and added to every later reserve.
+    """
 
     def __init__(
         self, ledger: Ledger, check: Check, provider: Provider, name: str, *, local: bool
@@ -48,7 +51,7 @@ class Reserves:
         return by_tokens.changed(usd=max(by_tokens.usd, by_dollars))
 
     @contextmanager
-    def turn(self, request: ChatRequest) -> Iterator[None]:
+    def slot(self, request: ChatRequest) -> Iterator[None]:
         """Wait until the call may start.
 
         Only replies show that a provider overruns. So the first call goes alone, and each reply
@@ -101,12 +104,12 @@ class Reserves:
         return call
 
     def _note_overrun(self, request: ChatRequest, call: ModelCall) -> None:
-        foreseen = self._at_most(
+        expected = self._at_most(
             min(call.prompt_tokens, _prompt_bound(request)),
             min(call.completion_tokens, request.max_tokens or 0),
         )
-        tokens = call.prompt_tokens + call.completion_tokens - foreseen.tokens
-        usd = round(call.usd - foreseen.usd, 12)  # equal sums can differ in their last digits
+        tokens = call.prompt_tokens + call.completion_tokens - expected.tokens
+        usd = round(call.usd - expected.usd, 12)  # equal sums can differ in their last digits
         with self._changed:
             known = self._overrun
             if tokens > known.tokens or usd > known.usd:

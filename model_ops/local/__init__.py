@@ -1,1 +1,1 @@
-"""Code that runs inside model workers. The engine's process never imports it."""
+"""Holds the code that runs inside model workers. The engine never imports it."""

@@ -1,4 +1,4 @@
-"""A worker's end of its channel to the engine."""
+"""Receives jobs from the engine inside a worker, and sends back the replies."""
 
 import os
 import queue
@@ -17,6 +17,8 @@ from model_ops.process.worker import RequestRefused
 
 @dataclass(frozen=True)
 class Ticket:
+    """Holds a job, and the means to reply to it."""
+
     job: BaseModel
     number: int
     channel: Channel
@@ -33,7 +35,7 @@ class Ticket:
 
 
 def open_inbox() -> queue.SimpleQueue[Ticket]:
-    """Jobs as they arrive. The process ends at once if the engine goes, even mid-training."""
+    """Return a queue of incoming jobs. The process exits at once if the engine goes away."""
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     tickets: queue.SimpleQueue[Ticket] = queue.SimpleQueue()
 

@@ -1,4 +1,4 @@
-"""A model's log-probabilities for a known completion: the fingerprint of its weights."""
+"""Computes a model's log-probabilities for a known completion, which fingerprint its weights."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Arithmetic on LoRAs' files: folding one into its model, and adding several up exactly."""
+"""Does arithmetic on LoRA files: folds one into its model, or sums several exactly."""
 
 import json
 import shutil
@@ -10,7 +10,8 @@ from safetensors.torch import load_file, save_file
 from model_ops.checkpoints.adapters import CONFIG, PREFIX, TENSORS, layer_of, stored_names
 from model_ops.checkpoints.model_files import model_files
 
-Lora = tuple[torch.Tensor, torch.Tensor]  # down, and up with the scale folded in
+# The down matrix, and the up matrix with the scale folded in.
+Lora = tuple[torch.Tensor, torch.Tensor]
 
 
 def read_adapter(folder: Path) -> dict[str, Lora]:
@@ -26,7 +27,10 @@ def read_adapter(folder: Path) -> dict[str, Lora]:
 
 
 def fold(model: Path, adapter: Path, out: Path) -> Path:
-    """File by file, so that the architecture stays as it is. Changed tensors become fp32."""
+    """Write the model with the adapter folded in.
+
+    This works file by file, so the architecture stays as it is. Changed tensors become fp32.
+    """
     loras = read_adapter(adapter)
     changes = {f"{name}.weight": loras[layer] for layer, name in stored_names(loras, model).items()}
     out.mkdir(parents=True)
@@ -43,7 +47,10 @@ def fold(model: Path, adapter: Path, out: Path) -> Path:
 
 
 def add_up(shares: list[tuple[Path, float]], out: Path) -> None:
-    """Side by side, so the ranks add up. Averaging the factors would not average their products."""
+    """Write the weighted sum of LoRAs by concatenating their factors, so their ranks add up.
+
+    Averaging the factors would not average their products.
+    """
     configs = [json.loads((folder / CONFIG).read_text()) for folder, _ in shares]
     adapters = [(read_adapter(folder), share) for folder, share in shares]
     rank, tensors = sum(config["r"] for config in configs), {}
@@ -52,7 +59,7 @@ def add_up(shares: list[tuple[Path, float]], out: Path) -> None:
         parts = [(*loras[layer], share) for loras, share in adapters if layer in loras]
         down = torch.cat([down for down, _, _ in parts])
         up = torch.cat([up * share for _, up, share in parts], dim=1)
-        spare = rank - len(down)  # where one of them lacks this layer
+        spare = rank - len(down)  # nonzero if one of the adapters lacks this layer
         tensors[f"{PREFIX}{layer}.lora_A.weight"] = torch.nn.functional.pad(down, (0, 0, 0, spare))
         tensors[f"{PREFIX}{layer}.lora_B.weight"] = torch.nn.functional.pad(up, (0, spare))
     out.mkdir(parents=True)

@@ -16,7 +16,7 @@ _NAME = "coevo_packed"
 
 @dataclass
 class Block:
-    """Neighbouring queries of the row, and the keys that they attend to."""
+    """Holds consecutive queries of the row, and the keys that they attend to."""
 
     queries: slice
     keys: torch.Tensor  # positions in the row, or slots in the pool
@@ -36,13 +36,13 @@ class Block:
 
 
 def causal_block(start: int, count: int, keys: torch.Tensor) -> Block:
-    """The last `count` tokens of one sequence, whose whole history is `keys`."""
+    """Return the block for the last `count` tokens of a sequence whose whole history is `keys`."""
     positions = torch.arange(len(keys), device=keys.device, dtype=torch.int32)
     return Block(slice(start, start + count), keys, positions[-count:, None] - positions)
 
 
 class KeyValuePool:
-    """Keys and values by slot. Its pages are not touched until they are used."""
+    """Stores keys and values by slot. Its memory pages are not touched until they are used."""
 
     def __init__(self, slots: int) -> None:
         self._slots = slots
@@ -62,6 +62,8 @@ class KeyValuePool:
 
 @dataclass
 class Layout:
+    """Tells the packed attention which keys each query of the row may see."""
+
     blocks: list[Block]
     pool: KeyValuePool | None = None
     slots: torch.Tensor | None = None  # where in the pool each token of the row goes
@@ -99,7 +101,7 @@ def _attend(
 
 
 def pack_rows(rows: list[list[int]], shared: int, device: torch.device) -> dict[str, Any]:
-    """Model inputs for rows whose first `shared` tokens are the same, laid out with those once."""
+    """Return model inputs for the rows, with their first `shared` tokens laid out only once."""
     tokens, positions = rows[0][:shared], list(range(shared))
     prefix = torch.arange(shared, device=device)
     blocks = [causal_block(0, shared, prefix)] if shared else []
@@ -128,8 +130,11 @@ def _has_plain_attention(config: Any) -> bool:
 
 @torch.no_grad()
 def use_packed_attention(model: Any) -> None:
-    """Switch the model over, if its outputs on two packed rows do not change. They do where
-    layers carry a state from token to token, and such a model is left to take one row at a time."""
+    """Switch the model to packed attention, if that leaves its outputs on two rows unchanged.
+
+    They do change if layers carry a state from token to token. Such a model keeps its own
+    attention, and takes one row at a time.
+    """
     if not _has_plain_attention(model.config.get_text_config()):
         return
     rows, own = (
@@ -140,7 +145,8 @@ def use_packed_attention(model: Any) -> None:
     AttentionInterface.register(_NAME, _attend)
     model.set_attn_implementation(_NAME)
     tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
-    with contextlib.suppress(TypeError, ValueError, RuntimeError):  # it may not pass the layout on
+    # The model may not pass the layout on to its attention.
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):
         actual = model(**pack_rows(rows, 4, model.device), use_cache=False).logits[0, -1]
         if (actual - expected).norm() <= tolerance * expected.norm():
             return

@@ -1,4 +1,4 @@
-"""JSON messages over a socket, and how to start a Python process at its other end."""
+"""Sends JSON messages over a socket, and starts a Python process at its other end."""
 
 import json
 import socket
@@ -24,7 +24,7 @@ class Channel:
         self._sending = threading.Lock()
 
     def send(self, message: Any, timeout_s: float | None = None) -> None:
-        """Raises TimeoutError if the other end has not read the message within the timeout."""
+        """Send a message. Raise TimeoutError if the other end does not read it in time."""
         body = json.dumps(message).encode()
         unsent = memoryview(_HEADER.pack(len(body)) + body)
         with self._sending:
@@ -45,9 +45,10 @@ class Channel:
     def receive(
         self, timeout_s: float | None = None, check: Callable[[], None] = lambda: None
     ) -> Any:
-        """Raises EOFError if the other end has gone, TimeoutError, or ValueError for junk.
+        """Return the next message.
 
-        Under a timeout, `check` is called now and then, and may raise.
+        Raise EOFError if the other end has gone, TimeoutError if none comes in time, or ValueError
+        if it is malformed. Under a timeout, `check` is called periodically, and may raise.
         """
         deadline = None if timeout_s is None else active_time() + timeout_s
         (size,) = _HEADER.unpack(self._read(_HEADER.size, deadline, check))
@@ -89,14 +90,16 @@ def start_module(
     """Run one of coevo's modules with a socket's descriptor as its first argument.
 
     It gets a session of its own, so Ctrl-C reaches only the engine, which decides what stops.
-    One that is `tied` dies with the engine at once. Any other has to notice, and clear up.
+    A `tied` process dies with the engine at once. Any other has to notice, and clean up.
     """
     ours, theirs = socket.socketpair()
     # The root goes last: in an installed copy it is site-packages, which must not hide the
     # standard library.
-    tie = f"from model_ops.process.lifetime import die_with_engine as d; d({theirs.fileno()}); "
+    tie = ""
+    if tied:
+        tie = f"from model_ops.process.lifetime import die_with_engine as d; d({theirs.fileno()}); "
     start = (
-        f"import sys, runpy; sys.path.append({str(_SOURCE_ROOT)!r}); {tie * tied}"
+        f"import sys, runpy; sys.path.append({str(_SOURCE_ROOT)!r}); {tie}"
         f"runpy.run_module({module!r}, run_name='__main__')"
     )
     with theirs:

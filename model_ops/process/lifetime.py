@@ -1,4 +1,4 @@
-"""What a child process asks of Linux, so that it dies before the engine does, and never after."""
+"""Ties a child process's lifetime to the engine's on Linux, so that it never outlives it."""
 
 import contextlib
 import ctypes
@@ -14,25 +14,25 @@ _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def die_with_parent() -> None:
-    """With the thread that started it, to be exact, so that has to be one that lasts."""
+    """Have this process killed when the thread that started it ends, so that thread must last."""
     if _LIBC:
         _LIBC.prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
 
 
 def adopt_orphans() -> None:
-    """Its descendants then stay its own, even those that detach themselves."""
+    """Keep this process's descendants as its own, even those that detach themselves."""
     if _LIBC:
         _LIBC.prctl(_SET_SUBREAPER, 1)
 
 
 def die_first_when_memory_runs_out(eagerness: int) -> None:
-    """From 0, which is the engine's, to 1000."""
+    """Set how readily Linux kills this process when memory runs out: 0 (the engine's) to 1000."""
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text(str(eagerness))
 
 
 def die_with_engine(descriptor: int) -> None:
-    """When the engine's end of this socket closes, and with whatever this process has started."""
+    """Kill this process, and all that it started, when the engine's end of the socket closes."""
     hangup = select.poll()
     hangup.register(descriptor, select.POLLHUP)
 

@@ -22,7 +22,7 @@ def reserve_standard_descriptors() -> None:
 
 
 class TolerantStream:
-    """A text stream that discards output once the stream that it wraps has failed."""
+    """Wraps a text stream, and discards output once that stream has failed."""
 
     def __init__(self, stream: TextIO | None) -> None:
         # Python has None for a standard stream that was closed when it started.

@@ -1,4 +1,4 @@
-"""Runs a program, and ends all that it has started when the engine says so, or dies."""
+"""Runs a program, and ends all its descendants when the engine says so or dies."""
 
 import contextlib
 import select
@@ -18,7 +18,10 @@ _POLL_S = 0.05
 
 
 class SupervisedProcess:
-    """Its output goes to `stdout` and `stderr` in the scratch folder, which goes when it closes."""
+    """Runs a program under a supervisor process.
+
+    The program's output goes to `stdout` and `stderr` in the scratch folder, which `close` removes.
+    """
 
     def __init__(
         self,
@@ -29,28 +32,30 @@ class SupervisedProcess:
         stdin: Path,
     ) -> None:
         places = map(str, (scratch, folder, stdin))
-        self._keeper, connection = start_module(
+        self._supervisor, connection = start_module(
             __name__, environment, subprocess.DEVNULL, *places, *command
         )
         self._channel = Channel(connection)
         self._status: int | None = None
 
     def status(self, wait_s: float) -> int | None:
+        """Return the exit status, or None if the program is still running after `wait_s`."""
         if self._status is None and select.select([self._channel.connection], [], [], wait_s)[0]:
             try:
                 self._status = self._channel.receive()
             except EOFError:
-                self._status = self._keeper.wait() or 1
+                self._status = self._supervisor.wait() or 1
         return self._status
 
     def end(self) -> None:
+        """End the program and its descendants, but keep its output readable."""
         with contextlib.suppress(OSError):
             self._channel.send("end")
         self.status(5)
 
     def close(self) -> None:
         self._channel.connection.close()
-        self._keeper.wait()
+        self._supervisor.wait()
 
 
 def _end_descendants() -> None:

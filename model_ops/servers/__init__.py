@@ -1,1 +1,1 @@
-"""Checkpoints behind a model server, such as vLLM or SGLang."""
+"""Serves checkpoints through a model server, such as vLLM or SGLang."""

@@ -18,15 +18,19 @@ from model_ops.process.worker import RequestRefused, Worker
 from model_ops.servers.endpoint import Server
 from model_ops.servers.provider import ServedProvider
 
-_TOKENS = (40, 4)  # a short reply is likelier to be tokenised again as it was written
+_TOKENS = (40, 4)  # A short reply is likelier to be re-tokenised exactly as it was generated.
 _TOPICS = ("a harbour at dawn", "how a bicycle works", "the number seven", "a lost letter")
-_AT_FIRST = 6  # recent requests
-_ANOTHER_MODEL = 0.25  # nats for each token
+_FIRST_ROUND = 6  # recent requests that are used in the first round of checks
+_ANOTHER_MODEL = 0.25  # nats per token; a reply further off than this is from another model
 
 
 class ServedCheckpoints(Checkpoints):
-    """A server can load an adapter without complaint and serve the base model. So its replies are
-    scored here under the checkpoint's own files, and under those that it may be serving."""
+    """Verifies each checkpoint on the server before it is scored.
+
+    A server can load an adapter without complaint and still serve the base model. So its replies
+    are scored here under the checkpoint's own weights, and under those that it might be serving
+    instead.
+    """
 
     def __init__(
         self,
@@ -39,13 +43,13 @@ class ServedCheckpoints(Checkpoints):
         builder: Worker,
         *,
         host: Server,
-        patience: Timeouts,
+        timeouts: Timeouts,
         say: Callable[[str], None],
     ) -> None:
         super().__init__(store, ledger, cancel, run, base, server, builder)
         self._host, self._verified = host, set[str]()
         self._provider = ServedProvider(host, self._server, self.weights)
-        self.gateway = Gateway(self._provider, ledger, cancel, patience, say, name="policy")
+        self.gateway = Gateway(self._provider, ledger, cancel, timeouts, say, name="policy")
 
     def adds_adapters(self, parents: list[str]) -> bool:
         return self._host.adapters_only or super().adds_adapters(parents)
@@ -54,7 +58,7 @@ class ServedCheckpoints(Checkpoints):
         weights = self.restored(key)
         if self._host.adapters_only and weights.model != self.base.model:
             raise AttemptFailed(
-                "It has full weights of its own, which a running server cannot load."
+                "The checkpoint has full weights of its own, which a running server cannot load."
             )
         if key not in self._verified:
             self._server.call(Unload(), Done)
@@ -64,15 +68,16 @@ class ServedCheckpoints(Checkpoints):
         self._host.endpoint(weights)
 
     def _probe(self, weights: Weights, row: Sampled) -> list[float]:
-        self._host.vacate()  # as every build begins with a probe
+        self._host.vacate()  # Every build begins with a probe, and needs the memory.
         return super()._probe(weights, row)
 
     def _replies(self, key: str, asked: list[ChatRequest]) -> list[Sampled]:
         rows: list[Sampled] = []
         problem = "Their token counts do not fit the checkpoint's tokenizer and template."
-        for one in asked:
+        for original in asked:
             requests = (
-                ChatRequest(messages=one.messages, tools=one.tools, max_tokens=n) for n in _TOKENS
+                ChatRequest(messages=original.messages, tools=original.tools, max_tokens=n)
+                for n in _TOKENS
             )
             replies = (self.gateway.complete(key, request).sampled for request in requests)
             try:
@@ -84,7 +89,7 @@ class ServedCheckpoints(Checkpoints):
         return rows
 
     def _distances(self, key: str, rows: list[Sampled]) -> list[float]:
-        """How far each reply is from these weights' greedy one, in nats for each token."""
+        """Return how far each reply is from these weights' greedy reply, in nats per token."""
         weights, distances = self.restored(key), []
         for row in rows:
             probed = self._server.call(Probe(weights=weights, row=row), Probed)
@@ -94,27 +99,30 @@ class ServedCheckpoints(Checkpoints):
         return distances
 
     def _verify(self, key: str) -> None:
-        """With the campaign's own requests too, since training changes their replies the most."""
+        """Raise AttemptFailed unless the server's replies show that it serves this checkpoint.
+
+        The campaign's own requests are included, since training changes their replies the most.
+        """
         recent = list({str(r.messages): r for r in list(self._provider.recent)}.values())
         general = [
             ChatRequest(messages=[{"role": "user", "content": f"Write about {topic}."}])
             for topic in _TOPICS
         ]
-        rounds = filter(None, [recent[-_AT_FIRST:] + general, recent[:-_AT_FIRST]])
-        if not any(self._proves(key, asked) for asked in rounds):
+        rounds = filter(None, [recent[-_FIRST_ROUND:] + general, recent[:-_FIRST_ROUND]])
+        if not any(self._confirms(key, asked) for asked in rounds):
             raise AttemptFailed(
                 f"The server may not be serving checkpoint {key}: it gave no reply that an "
                 "ancestor would not. The weights may differ too little to tell."
             )
 
-    def _proves(self, key: str, asked: list[ChatRequest]) -> bool:
-        """False if the replies cannot tell. It raises if they show other weights."""
+    def _confirms(self, key: str, asked: list[ChatRequest]) -> bool:
+        """Return whether the replies confirm these weights. Raise if they show other weights."""
         rows, parents = self._replies(key, asked), self._store.checkpoints[key].parents
         self._host.vacate()
         suspects = [key, *sorted({self.base.id, *parents} - {key})]
         table = np.array([self._distances(suspect, rows) for suspect in suspects])
         self._server.call(Unload(), Done)
-        # One that fits nobody may only have been tokenised otherwise than it was written.
+        # A reply that fits no checkpoint may only have been re-tokenised differently.
         fits = table.min(axis=0) < _ANOTHER_MODEL
         if not parents and fits.mean() < 0.5:
             raise InputError(

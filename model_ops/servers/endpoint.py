@@ -1,4 +1,4 @@
-"""What the two ways of using a model server have in common."""
+"""Defines what launched servers and already running servers have in common."""
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,23 +10,27 @@ from model_ops.jobs import Weights
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Says where and under what name a checkpoint is served."""
+
     api_base: str
     model: str  # the name under which it serves the checkpoint
-    make: str  # as the server calls itself: "vllm" and "sglang" take further fields
+    make: str  # the server's name for itself; "vllm" and "sglang" take extra fields
     key: str | None = field(repr=False)
 
 
 class Server(Protocol):
+    """Makes checkpoints available on a model server."""
+
     adapters_only: bool
 
     def endpoint(self, weights: Weights) -> Endpoint:
-        """Having loaded the weights, if they are not being served yet."""
+        """Return the endpoint for these weights, loading them first if necessary."""
 
     def forget(self, weights: Weights) -> None:
-        """It has lost them, as it does when it is restarted."""
+        """Record that the server has lost these weights, as it does when it restarts."""
 
     def vacate(self) -> None:
-        """Give back what memory it can."""
+        """Free as much of the server's memory as possible."""
 
     def close(self) -> None: ...
 
@@ -40,5 +44,5 @@ def ask(
 
 
 def listed_models(api_base: str, key: str | None) -> list[dict[str, Any]]:
-    """Raises httpx2.HTTPError, ValueError or KeyError."""
+    """Return the server's models. Raise httpx2.HTTPError, ValueError or KeyError on failure."""
     return ask("GET", f"{api_base}/models", key, 30).raise_for_status().json()["data"]

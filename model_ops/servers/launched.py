@@ -1,6 +1,7 @@
 """Starts a server for each checkpoint, from the user's command."""
 
 import contextlib
+import logging
 import os
 import shutil
 import socket
@@ -20,6 +21,8 @@ from model_ops.process.supervised import SupervisedProcess
 from model_ops.process.worker import Worker
 from model_ops.servers.endpoint import Endpoint, ask, listed_models
 
+logger = logging.getLogger(__name__)
+
 
 def _free_port() -> int:
     with socket.socket() as probe:
@@ -34,37 +37,43 @@ def _is_up(root: str, key: str | None) -> bool:
         return False
 
 
-def _make(api_base: str, key: str | None) -> str:
+def _server_kind(api_base: str, key: str | None) -> str:
     with contextlib.suppress(httpx2.HTTPError, ValueError, LookupError):
         return listed_models(api_base, key)[0]["owned_by"]
     return ""
 
 
-def _last_words(scratch: Path) -> str:
-    said = "".join((scratch / name).read_text(errors="replace") for name in ("stdout", "stderr"))
-    return without_keys(said).strip()[-600:]
+def _output_tail(scratch: Path) -> str:
+    output = "".join((scratch / name).read_text(errors="replace") for name in ("stdout", "stderr"))
+    return without_keys(output).strip()[-600:]
 
 
 @dataclass
 class LaunchedServers:
+    """Keeps a limited number of servers running, and stops the least recently used first."""
+
     command: list[str]  # with {model} and {port}
-    most: int  # at once
+    most: int  # the most servers that may run at once
     start_s: float
     folder: Path
     builder: Worker
     check: Check
     api_key: str | None = field(repr=False)
     adapters_only: bool = False
-    _running: dict[str, tuple[SupervisedProcess, Endpoint]] = field(
-        default_factory=dict
-    )  # oldest use first
+    # The least recently used comes first.
+    _running: dict[str, tuple[SupervisedProcess, Endpoint]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _closed: bool = False
 
     def endpoint(self, weights: Weights) -> Endpoint:
         with self._lock:
-            if weights.id in self._running and self._running[weights.id][0].status(0) is not None:
-                self._stop(weights.id)
+            if weights.id in self._running:
+                status = self._running[weights.id][0].status(0)
+                if status is not None:
+                    logger.info(
+                        "The server for checkpoint %s died with status %d.", weights.id, status
+                    )
+                    self._stop(weights.id)
             if weights.id not in self._running and len(self._running) >= self.most:
                 self._stop(next(iter(self._running)))
             running = self._running.pop(weights.id, None)
@@ -77,18 +86,20 @@ class LaunchedServers:
         with contextlib.ExitStack() as failing:
             failing.callback(shutil.rmtree, scratch, ignore_errors=True)
             if weights.adapter:
-                job = Fold(
-                    model=model, adapter=weights.adapter, out=(model := scratch / weights.id)
-                )
+                model = scratch / weights.id
+                job = Fold(model=weights.model, adapter=weights.adapter, out=model)
                 self.builder.call_alone(job, Done, self.check)
             command = [
                 w.replace("{model}", str(model)).replace("{port}", str(port)) for w in self.command
             ]
+            logger.info("Starting a server for checkpoint %s on port %d.", weights.id, port)
+            root, started = f"http://127.0.0.1:{port}", active_time()
             program = SupervisedProcess(command, os.environ, scratch, scratch, Path(os.devnull))
             failing.callback(program.close)
-            self._wait(program, root := f"http://127.0.0.1:{port}", scratch)
+            self._wait(program, root, scratch)
             failing.pop_all()
-        make = _make(f"{root}/v1", self.api_key)
+        logger.info("The server on port %d is up after %.0f s.", port, active_time() - started)
+        make = _server_kind(f"{root}/v1", self.api_key)
         return program, Endpoint(f"{root}/v1", str(model), make, self.api_key)
 
     def _wait(self, program: SupervisedProcess, root: str, scratch: Path) -> None:
@@ -98,20 +109,23 @@ class LaunchedServers:
             if self._closed:
                 raise Stopped("the run is shutting down")
             if (status := program.status(POLL_S)) is not None:
+                logger.info("The server at %s exited with status %d while starting.", root, status)
                 raise AttemptFailed(
-                    f"policy.command ended with status {status}. {_last_words(scratch)}"
+                    f"policy.command ended with status {status}. {_output_tail(scratch)}"
                 )
             if active_time() > deadline:
+                logger.info("The server at %s did not start within %g s.", root, self.start_s)
                 raise AttemptFailed(
                     f"policy.command did not answer at /health within policy.outage_minutes. "
-                    f"{_last_words(scratch)}"
+                    f"{_output_tail(scratch)}"
                 )
 
     def _stop(self, key: str) -> None:
         self._running.pop(key)[0].close()
+        logger.info("Stopped the server for checkpoint %s.", key)
 
     def forget(self, weights: Weights) -> None:
-        """One that has died is noticed at its next use."""
+        """Do nothing, since a server that has died is noticed at its next use."""
 
     def vacate(self) -> None:
         with self._lock:

@@ -26,11 +26,12 @@ def _client(endpoint: Endpoint) -> HostedProvider:
 
 
 def _own_fields(make: str, request: ChatRequest) -> dict[str, Any]:
-    """Other servers refuse fields that they do not know."""
+    """Return the extra fields for vLLM or SGLang. Other servers refuse unknown fields."""
     wanted, body = request.structured_outputs, dict[str, Any]()
     if make == "vllm":
         body["return_token_ids"] = True
-        body |= {"structured_outputs": wanted.model_dump(exclude_none=True)} if wanted else {}
+        if wanted:
+            body["structured_outputs"] = wanted.model_dump(exclude_none=True)
     elif make != "sglang":
         return {}
     elif wanted:
@@ -39,6 +40,8 @@ def _own_fields(make: str, request: ChatRequest) -> dict[str, Any]:
 
 
 class ServedProvider:
+    """Calls a checkpoint through a Server, and keeps recent requests for verifying others."""
+
     price = Price(0.0, 0.0)
 
     def __init__(self, server: Server, worker: Worker, weights: Callable[[str], Weights]) -> None:
@@ -74,10 +77,10 @@ class ServedProvider:
         )
 
     def _tokenised(self, weights: Weights, request: ChatRequest, call: ModelCall) -> Sampled | None:
-        """None if the counts show that the server saw or wrote anything else, such as thinking."""
+        """Re-tokenise a call, or return None if the counts show other text, such as thinking."""
         job = Tokenise(model=weights.model, request=request, text=call.text)
         row, written = self._worker.call(job, Sampled), call.completion_tokens
-        uncounted = len(row.completion_ids) - written  # the stop token may be
+        uncounted = len(row.completion_ids) - written  # The server may not count the stop token.
         if len(row.prompt_ids) != call.prompt_tokens or uncounted not in (0, 1) or not written:
             return None
         if call.finish_reason == "length" or request.stop:
@@ -86,6 +89,7 @@ class ServedProvider:
 
 
 def _as_given(response: Any) -> Sampled | None:
+    """Return the token ids that the server reported, or None if it gave none."""
     prompt = getattr(response, "prompt_token_ids", None)
     own = getattr(response.choices[0], "provider_specific_fields", None) or {}
     written = own.get("token_ids")

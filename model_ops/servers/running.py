@@ -22,7 +22,7 @@ class RunningServer:
     adapters_only = True
 
     def __init__(self, api_base: str, folder: Path, key: str | None) -> None:
-        """The server has to be able to read the folder, under the same path."""
+        """Connect to the server, which must be able to read `folder` under the same path."""
         api_base = api_base.rstrip("/")
         try:
             models = listed_models(api_base, key)
@@ -44,7 +44,8 @@ class RunningServer:
     def endpoint(self, weights: Weights) -> Endpoint:
         if weights.adapter is None:
             return self._base
-        name = f"coevo-{weights.id}"  # by content, so no cached prefix can pass to other weights
+        # The name is by content, so that no cached prefix is reused for other weights.
+        name = f"coevo-{weights.id}"
         with self._lock:
             if name not in self._loaded:
                 if len(self._loaded) >= _MOST_LOADED:
@@ -57,7 +58,8 @@ class RunningServer:
     def _load(self, name: str) -> None:
         body = {"lora_name": name, "lora_path": str(self._folder / name)}
         reply = ask("POST", f"{self._root}/load_lora_adapter", self._key, _LOADING_S, body)
-        if reply.is_error and "already" not in reply.text:  # a run that was killed leaves its own
+        # A killed run leaves its adapters loaded.
+        if reply.is_error and "already" not in reply.text:
             raise AttemptFailed(
                 f"The server would not load the adapter ({reply.status_code}: "
                 f"{without_keys(reply.text)[:300]}). It must allow LoRAs of this rank to be loaded "
@@ -76,7 +78,7 @@ class RunningServer:
             self._loaded.pop(f"coevo-{weights.id}", None)
 
     def vacate(self) -> None:
-        """Its memory is the user's to share out."""
+        """Do nothing, since the user manages this server's memory."""
 
     def close(self) -> None:
         for name in list(self._loaded):

@@ -1,1 +1,1 @@
-"""Edits to a harness. Each is a decorator on `run`, with its settings at the top of its file."""
+"""Holds edits to a harness. Each is a decorator on `run`, with settings at the top of its file."""

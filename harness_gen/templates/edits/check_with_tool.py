@@ -1,4 +1,4 @@
-"""Puts each item of the answer to a tool, and retries or abstains if the tool rejects it."""
+"""Checks each item of the answer with a tool, and retries or abstains if the tool rejects it."""
 
 from typing import Any
 
@@ -9,10 +9,11 @@ TOOL = ""
 ARGUMENT = ""
 LIST_FORM = ("", "", "")
 RETRIES = 0
-ABSTENTION = ""  # takes a rejected item's place; if empty, the item stays
+ABSTENTION = ""  # replaces a rejected item; if this is empty, the item stays
 
 
 def rejects(result: Any) -> bool:
+    """Return whether a tool's result reads as a rejection."""
     if isinstance(result, dict):
         return bool(result.get("error")) or any(value is False for value in result.values())
     if isinstance(result, str):
@@ -21,7 +22,10 @@ def rejects(result: Any) -> bool:
 
 
 def without_abstentions(tools: Any, form: ListForm) -> Any:
-    """The tool now decides when to abstain, so examples of it would only mislead the model."""
+    """Hide the examples that abstain.
+
+    The tool decides that now, so they would mislead the model.
+    """
 
     def examples(query: str, k: int = 3) -> list[Any]:
         nearest = tools.examples(query, 10 * k)
@@ -31,6 +35,7 @@ def without_abstentions(tools: Any, form: ListForm) -> Any:
 
 
 def told_of(answer: str, objections: dict[str, Any]) -> Any:
+    """Return a context in which each model request also carries the tool's objections."""
     complaint = " ".join(f"{item} was rejected: {why}" for item, why in objections.items())
     turns = [
         {"role": "assistant", "content": answer},

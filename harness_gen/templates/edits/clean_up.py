@@ -1,4 +1,4 @@
-"""Takes the answer out of whatever the model said around it."""
+"""Extracts the answer from any other text that the model wrote around it."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from .lists import ListForm
 from .wrapping import Run
 
-ITEM_PATTERN = ""  # what one item of an answer looks like, if that is known
+ITEM_PATTERN = ""  # a regex for one item of an answer, if its format is known
 LIST_FORM = ("", "", "")
 ONE_LINE = True
 

@@ -1,4 +1,4 @@
-"""Limits the answer to those that train has, or to those of the nearest train tasks."""
+"""Limits the answer to those seen in the train tasks, or in the nearest train tasks."""
 
 import difflib
 import re
@@ -11,7 +11,10 @@ NEIGHBOURS = 0  # if not zero, the choices are the answers of this many nearest 
 
 
 def closest(answer: str, choices: list[str]) -> str:
-    """For providers that ignore the constraint: the choice named last, or else the most alike."""
+    """Return the choice that the answer names last, or else the most similar one.
+
+    This is needed for providers that ignore the constraint on the reply.
+    """
     text = answer.strip().casefold()
     if answer.strip() in choices:
         return answer.strip()

@@ -1,4 +1,4 @@
-"""Holds the model to the shape, and the vocabulary, of the train answers."""
+"""Constrains the model's reply to the format and vocabulary of the train answers."""
 
 from typing import Any
 

@@ -1,11 +1,13 @@
-"""Takes apart, and puts together, an answer that is a list of items."""
+"""Splits and joins answers that are lists of items."""
 
 from typing import NamedTuple
 
 
 class ListForm(NamedTuple):
+    """Describes how a list is written, such as `[a, b]`."""
+
     opening: str = ""
-    separator: str = ""  # none if an answer is always one item
+    separator: str = ""  # empty if an answer is always one item
     closing: str = ""
 
     def items(self, answer: str) -> list[str]:

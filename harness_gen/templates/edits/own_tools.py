@@ -14,10 +14,11 @@ _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class StepFailed(Exception):
-    pass
+    """Stops one of the harness's own tools when a call inside it returns an error."""
 
 
 def schema(name: str, function: Any) -> dict[str, Any]:
+    """Describe a function as an OpenAI tool, from its signature and docstring."""
     _, *parameters = inspect.signature(function).parameters.values()
     kinds = {p.name: _TYPES.get(p.annotation) for p in parameters}
     shape = {
@@ -30,6 +31,7 @@ def schema(name: str, function: Any) -> dict[str, Any]:
 
 
 def with_own(tools: Any) -> Any:
+    """Return the suite's tools with the harness's own added."""
     functions = inspect.getmembers(importlib.import_module("own_tools"), inspect.isfunction)
     own = {n: f for n, f in functions if f.__module__ == "own_tools" and not n.startswith("_")}
 

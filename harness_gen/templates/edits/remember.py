@@ -1,4 +1,4 @@
-"""Keeps what the user has said in earlier turns, and shows the model what bears on this one."""
+"""Stores what the user said in earlier turns, and shows the model what is relevant to this one."""
 
 import re
 from typing import Any
@@ -13,12 +13,17 @@ _FILLER = words("a an the my i is are was that it to of in on at and please reme
 
 
 def shared(entry: Any, text: str) -> float:
+    """Return the share of the memory entry's words that are also in the text."""
     own = words(entry.value) - _FILLER
     return len(own & words(text)) / max(len(own), 1)
 
 
 def revise(memory: Any, said: str, known: list[Any]) -> None:
-    """A question or an order about a thing does not replace what is known of it."""
+    """Update the memory from what the user said.
+
+    A statement is stored, and a request to forget removes an entry. A question or an order about
+    something does not replace what is known about it.
+    """
     if _FORGET.search(said):
         for entry in known[:1]:
             memory.forget(entry.key)

@@ -14,7 +14,7 @@ _FOLDER = Path(__file__).parent.parent / "skills"
 
 
 def nearest(prompt: str) -> list[tuple[str, str]]:
-    """The nearest goes last."""
+    """Return the skills that are most like the prompt, with the nearest last."""
     texts = [file.read_text(encoding="utf-8").strip() for file in sorted(_FOLDER.glob("*.md"))]
     known = [(request, steps) for request, _, steps in (t.rpartition("\n\n") for t in texts)]
     scores = likenesses(prompt, [request.rpartition("\n")[2] for request, _ in known])
@@ -29,7 +29,7 @@ def skills(run: Run) -> Run:
             messages = list(request["messages"])
             if not request.get("tools") or (at := place_of(task.prompt, messages)) is None:
                 return with_examples(request, task.prompt, shown)
-            # As turns, they would teach it to write its calls as text.
+            # As example messages, the skills would teach the model to write its tool calls as text.
             ways = "".join(
                 f"For the request: {a}\nthe tools called were:\n{s}\n\n" for a, s in shown
             )

@@ -1,4 +1,4 @@
-"""Handles each part of a compound request on its own, and joins the answers."""
+"""Handles each part of a multi-part request separately, and joins the answers."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ _SHORTEST_PART = 4  # words
 
 
 def parts(request: str, boundary: str) -> list[str]:
-    """A fragment too short to be a request, such as "please", stays with its neighbour."""
+    """Split the request. A fragment too short to be one, such as "please", joins its neighbour."""
     found, start = [], 0
     for match in re.finditer(boundary, request):
         before = request[start : match.start()]

@@ -1,4 +1,4 @@
-"""Cuts long context down to the lines that share the most telling words with the request."""
+"""Cuts long context down to the lines that share the most distinctive words with the request."""
 
 import math
 import re
@@ -15,11 +15,13 @@ def words(text: str) -> set[str]:
 
 
 def pieces(text: str) -> list[str]:
+    """Split the text into lines, or into sentences if it has few lines."""
     lines = [line for line in text.splitlines() if line.strip()]
     return lines if len(lines) > KEEP else re.split(r"(?<=[.?!])\s+|\n+", text.strip())
 
 
 def by_relevance(lines: list[str], request: str) -> list[int]:
+    """Return the lines' indices, most relevant first. Rarer shared words count for more."""
     asked = words(request)
     shared = [words(line) & asked for line in lines]
     spread = Counter(word for line in shared for word in line)
@@ -35,7 +37,7 @@ def trim_context(run: Run) -> Run:
     def edited(task: Any, client: Any, tools: Any) -> str:
         prompt, inputs = task.prompt, dict(task.inputs)
         *passage, last = pieces(prompt)
-        if len(passage) > KEEP + 1:  # a long prompt has its request at one end or the other
+        if len(passage) > KEEP + 1:  # A long prompt has its request at the start or the end.
             prompt = "\n".join([passage[0], *relevant(passage[1:], f"{passage[0]} {last}"), last])
         for name, value in inputs.items():
             if isinstance(value, str) and len(pieces(value)) > KEEP:

@@ -1,4 +1,4 @@
-"""Answers several times, and keeps the commonest answer."""
+"""Answers several times, and returns the majority answer."""
 
 from collections import Counter
 from typing import Any

@@ -11,7 +11,10 @@ def words(text: str) -> set[str]:
 
 
 def likenesses(text: str, others: Sequence[str]) -> list[float]:
-    """From 0 to 1. A word counts for more the fewer of the others have it."""
+    """Return the text's similarity to each of the others, from 0 to 1.
+
+    Rare words count for more.
+    """
     bags = [words(other) for other in others]
     counts, own = Counter(word for bag in bags for word in bag), words(text)
 

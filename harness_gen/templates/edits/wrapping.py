@@ -1,4 +1,4 @@
-"""Lets an edit change what the harness beneath it is given, and what it sends to the model."""
+"""Lets an edit change what the wrapped harness is given, and what it sends to the model."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -8,12 +8,12 @@ from typing import Any
 Run = Callable[[Any, Any, Any], str]
 Request = dict[str, Any]
 
-_FRAME = 200  # characters
+_FRAME = 200  # the most characters around the prompt that are copied to examples
 _rewrites: list[Callable[[Request], Request]] = []
 
 
 class Changed:
-    """An object with some attributes replaced."""
+    """Wraps an object, and replaces some of its attributes."""
 
     def __init__(self, original: Any, **replaced: Any) -> None:
         self._original = original
@@ -24,7 +24,7 @@ class Changed:
 
 
 def place_of(prompt: str, messages: list[Any]) -> int | None:
-    """Of the last user's message that holds the prompt."""
+    """Return the index of the last user message that contains the prompt, or None."""
     for at, message in reversed(list(enumerate(messages))):
         is_user = isinstance(message, dict) and message.get("role") == "user"
         if is_user and prompt in str(message.get("content")):
@@ -35,8 +35,11 @@ def place_of(prompt: str, messages: list[Any]) -> int | None:
 def with_examples(
     request: Request, prompt: str, pairs: Iterable[tuple[str, str]], framed: bool = False
 ) -> Request:
-    """Each request and its answer as two turns, just before the prompt. If `framed`, each gets
-    the words that the harness put around the prompt, unless those are many or hold it too."""
+    """Insert each example as a user and an assistant message, just before the prompt.
+
+    If `framed`, each example gets the text that the harness put around the prompt, unless that text
+    is long or repeats the prompt.
+    """
     messages = list(request["messages"])
     if (at := place_of(prompt, messages)) is not None:
         asked = messages[at]["content"]
@@ -49,7 +52,7 @@ def with_examples(
 
 
 def held_to(request: Request, **constraint: Any) -> Request:
-    """Unless it asks for a form of its own."""
+    """Constrain the reply, unless the request already has tools or a response format."""
     if request.get("tools") or request.get("response_format"):
         return request
     extra = (request.get("extra_body") or {}) | {"structured_outputs": constraint}
@@ -68,7 +71,7 @@ def _rewritten(method: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def _intercept_requests() -> None:
-    # On the classes, because a harness may build clients of its own.
+    # The classes are patched, not one client, because a harness may build its own clients.
     from openai.resources.chat import AsyncCompletions, Completions
 
     for kind in (Completions, AsyncCompletions):
@@ -77,7 +80,10 @@ def _intercept_requests() -> None:
 
 @contextmanager
 def rewriting(rewrite: Callable[[Request], Request]) -> Iterator[None]:
-    """Pass every chat request of this process through `rewrite`. So: one task at a time."""
+    """Pass every chat request of this process through `rewrite`.
+
+    This affects the whole process, so run only one task at a time in it.
+    """
     _intercept_requests()
     _rewrites.append(rewrite)
     try:

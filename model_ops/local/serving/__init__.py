@@ -1,1 +1,1 @@
-"""The built-in inference engine, which runs in the serving worker."""
+"""Implements the inference worker, which serves local checkpoints."""

@@ -1,4 +1,4 @@
-"""The running batch of one checkpoint. Sequences join and leave it at every step."""
+"""Runs continuous batching for one checkpoint. Sequences can join and leave at every step."""
 
 import time
 from typing import Any
@@ -11,7 +11,7 @@ from model_ops.local.serving.prefix_cache import PrefixCache
 from model_ops.local.serving.sequence import Sequence
 
 _POOL_BYTES = 768 << 20
-_STEP_TOKENS = 1024  # of new prompts; one longer prompt is still taken whole
+_STEP_TOKENS = 1024  # new prompt tokens in one step; a longer prompt is still taken whole
 # Decoding sequences attend in groups: a shared prefix is then fetched once for the group, at the
 # price of each query being scored against the others' keys and masked.
 _GROUP = 8
@@ -40,7 +40,10 @@ def _decoding_block(start: int, group: list[Sequence], device: torch.device) -> 
 
 
 class Batch:
-    """Its cache holds one checkpoint's keys, so a new checkpoint needs a new Batch."""
+    """Decodes many sequences together.
+
+    Its cache is for one checkpoint, so each needs a new Batch.
+    """
 
     def __init__(self, model: Any, slots: int | None = None) -> None:
         slots = slots or _pool_slots(model)
@@ -54,7 +57,7 @@ class Batch:
         return len(self._decoding) + len(self._joining)
 
     def admit(self, sequence: Sequence) -> bool:
-        """Take it if this step has room, and the pool has room for all that it may generate."""
+        """Add the sequence if this step has room, and the pool can hold its longest reply."""
         running = self._decoding + [joining for joining, _ in self._joining]
         promised = sum(len(s.prompt) + s.max_tokens - len(s.path) for s in running)
         needed = self._cache.slots_needed(sequence.prompt) + sequence.max_tokens
@@ -79,7 +82,7 @@ class Batch:
             sequence.slots = torch.cat([sequence.slots, torch.tensor(slots)])
             if len(new) == 1:
                 self._decoding.append(sequence)
-            else:  # its grammar supplied the others, which are read like a prompt
+            else:  # Its grammar forced further tokens, which are processed like a prompt.
                 self._joining.append((sequence, len(new)))
         work = [(sequence, 1) for sequence in self._decoding] + self._joining
         started = time.monotonic()

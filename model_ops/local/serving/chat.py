@@ -1,4 +1,4 @@
-"""Turns a chat request into tokens and a grammar, or refuses it."""
+"""Converts a chat request into tokens and a grammar, or refuses it."""
 
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -15,6 +15,8 @@ from model_ops.process.worker import RequestRefused
 
 
 class ChatFormat:
+    """Applies one model's chat template, stop tokens and output constraints."""
+
     def __init__(self, folder: Path, model: Any) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
         if not self._tokenizer.chat_template:
@@ -30,7 +32,8 @@ class ChatFormat:
     def prompt(self, request: ChatRequest) -> list[int]:
         try:
             return dialect.prompt_tokens(self._tokenizer, request.model_dump())
-        except Exception as error:  # a template may raise anything at messages that it dislikes
+        # A template may raise any exception for messages that it rejects.
+        except Exception as error:
             raise RequestRefused(f"The chat template rejected the messages: {error!r}") from error
 
     def matcher(self, request: ChatRequest) -> Any:
@@ -53,7 +56,7 @@ _tokenizer = cache(AutoTokenizer.from_pretrained)
 
 
 def tokenise(job: Tokenise) -> Sampled:
-    """The completion ends with the stop token, whether or not the reply did."""
+    """Tokenise a call. The completion ends with the stop token, whether or not the reply did."""
     tokenizer = _tokenizer(job.model)
     written = tokenizer.encode(job.text, add_special_tokens=False)
     return Sampled(

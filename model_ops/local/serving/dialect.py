@@ -1,4 +1,4 @@
-"""OpenAI's chat fields in a local model's terms: its template, a grammar and tool-call text.
+"""Translates OpenAI's chat fields for a local model: its template, a grammar and tool-call text.
 
 This file is copied into exports, and so imports nothing from coevo.
 """
@@ -14,8 +14,8 @@ import torch
 _TOOL_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
-def _with_arguments_read(call: dict[str, Any]) -> dict[str, Any]:
-    """OpenAI's form has them as JSON text, and chat templates expect the object."""
+def _with_parsed_arguments(call: dict[str, Any]) -> dict[str, Any]:
+    """Parse a call's arguments: OpenAI sends JSON text, but templates expect an object."""
     with contextlib.suppress(ValueError, TypeError):
         arguments = json.loads(call["function"]["arguments"])
         return call | {"function": call["function"] | {"arguments": arguments}}
@@ -27,7 +27,7 @@ def _plain(message: dict[str, Any]) -> dict[str, Any]:
     if isinstance(content, list):
         content = "".join(part["text"] for part in content)
     role = "system" if message["role"] == "developer" else message["role"]
-    calls = [_with_arguments_read(call) for call in message.get("tool_calls") or []]
+    calls = [_with_parsed_arguments(call) for call in message.get("tool_calls") or []]
     return message | {"role": role, "content": content} | ({"tool_calls": calls} if calls else {})
 
 
@@ -41,7 +41,7 @@ def prompt_tokens(tokenizer: Any, request: dict[str, Any]) -> list[int]:
 
 
 def stop_tokens(tokenizer: Any, model: Any) -> list[int]:
-    """The tokenizer's own comes first."""
+    """Return the ids that end a reply, with the tokenizer's own first."""
     listed = model.generation_config.eos_token_id
     listed = listed if isinstance(listed, list) else [listed]
     return [
@@ -55,6 +55,7 @@ def stop_position(text: str, stop: str | list[str] | None) -> int | None:
 
 
 def grammar(request: dict[str, Any]) -> str | None:
+    """Return the grammar that the request constrains its reply to, or None."""
     constraint = request.get("structured_outputs") or {}
     wanted = request.get("response_format") or {}
     if constraint.get("choice"):
@@ -69,24 +70,29 @@ def grammar(request: dict[str, Any]) -> str | None:
 
 
 def constrained(logits: torch.Tensor, matcher: Any) -> torch.Tensor:
+    """Return the logits with every token that the grammar forbids masked out."""
     allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
     return logits.masked_fill(allowed[: logits.shape[-1]].to(logits.device) == 0, -torch.inf)
 
 
 def with_forced(token: int, matcher: Any, stops: list[int]) -> list[int]:
-    """A drawn token, and those after it that the grammar leaves no choice about. So fixed choices
-    cost one pass through the model wherever they part, however long they are."""
+    """Return a sampled token, followed by any tokens that the grammar then forces.
+
+    Fixed choices therefore cost one forward pass wherever they diverge, however long they are.
+    """
     if matcher is None or token in stops:
         return [token]
     matcher.consume_token(token)
     forced = matcher.compute_ff_tokens()
     matcher.consume_tokens(forced)
-    return [token, *forced, *stops[:1] * matcher.is_stopped()]
+    ending = stops[:1] if matcher.is_stopped() else []
+    return [token, *forced, *ending]
 
 
 def draw(
     logits: torch.Tensor, temperature: float | None, top_p: float | None, random: torch.Generator
 ) -> int:
+    """Sample a token, or take the likeliest one if there is no temperature."""
     if not temperature or temperature < 1e-4:
         return int(logits.numpy().argmax())
     weights = torch.softmax(logits / temperature, dim=-1)
@@ -105,34 +111,38 @@ def _by_template(
     return message.get("content") or "", [c["function"] for c in message.get("tool_calls") or []]
 
 
-def _by_custom(text: str, tools: list[Any]) -> tuple[str, list[Any]]:
-    """`<tool_call>` blocks of JSON, or Llama's way: a reply that is one object naming a tool."""
+def _by_convention(text: str, tools: list[Any]) -> tuple[str, list[Any]]:
+    """Parse `<tool_call>` blocks of JSON, or Llama's format: one object that names a tool."""
     if blocks := _TOOL_CALL.findall(text):
         return _TOOL_CALL.sub("", text).strip(), [json.loads(block) for block in blocks]
     call = json.loads(text.strip().removeprefix("<|python_tag|>"))
     offered = any(tool["function"]["name"] == call["name"] for tool in tools)
-    return "", [{"name": call["name"], "arguments": call["parameters"]}] * offered
+    calls = [{"name": call["name"], "arguments": call["parameters"]}]
+    return "", calls if offered else []
 
 
 def split_tool_calls(
     tokenizer: Any, config: Any, text: str, prompt: list[int], tools: list[Any] | None
 ) -> tuple[str, list[dict[str, Any]]]:
-    """By the model's response template, if it or transformers has one. If a call is malformed,
-    all of the reply stays text."""
+    """Split a reply into its text and its tool calls.
+
+    This uses the model's response template, if it or transformers has one. If a call is malformed,
+    the whole reply stays text.
+    """
     if not tools:
         return text, []
     from transformers.cli.serving.utils import get_response_template
 
     template = get_response_template(tokenizer, config)
     try:
-        rest, found = (
+        rest, parsed = (
             _by_template(tokenizer, template, text, prompt, tools)
             if template
-            else _by_custom(text, tools)
+            else _by_convention(text, tools)
         )
         functions = [
             {"name": str(call["name"]), "arguments": json.dumps(call["arguments"])}
-            for call in found
+            for call in parsed
         ]
     except (ValueError, KeyError, TypeError):
         return text, []

@@ -1,4 +1,4 @@
-"""Sentence embeddings from a sentence-transformers model folder.
+"""Computes sentence embeddings with a sentence-transformers model folder.
 
 This file is copied into exports, and so imports nothing from coevo.
 """
@@ -24,7 +24,7 @@ class Encoder:
 
     @torch.inference_mode()
     def __call__(self, texts: list[str]) -> Any:
-        """A float32 array with one unit-length row for each text."""
+        """Return a float32 array with one unit-length row for each text."""
         rows = []
         for start in range(0, len(texts), _BATCH):
             inputs = self._tokenizer(

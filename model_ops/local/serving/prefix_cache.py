@@ -1,4 +1,4 @@
-"""Which pool slot holds each token's keys: a trie, evicted least recently used first."""
+"""Maps token prefixes to pool slots with a trie, and evicts the least recently used first."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class PrefixCache:
         return len(self._free) + len(self._idle)
 
     def slots_needed(self, tokens: list[int]) -> int:
-        """How many available slots holding these tokens would take up."""
+        """Return how many of the available slots these tokens would take up."""
         node = self._root
         for depth, token in enumerate(tokens):
             child = node.children.get(token)

@@ -1,4 +1,4 @@
-"""One request while it is being generated."""
+"""Tracks one request while its reply is being generated."""
 
 from typing import Literal
 

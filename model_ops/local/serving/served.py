@@ -1,4 +1,4 @@
-"""A loaded model whose LoRA adapter can be switched in place."""
+"""Loads a model whose LoRA adapter can be switched in place."""
 
 from pathlib import Path
 
@@ -13,8 +13,11 @@ from model_ops.local.training import onednn
 
 
 class _Linear(torch.nn.Module):
-    """A linear layer that can carry a LoRA. Where it keeps a packed copy of its weight, the LoRA is
-    folded into that copy and costs nothing."""
+    """Wraps a linear layer so that it can carry a LoRA.
+
+    If the layer keeps a packed copy of its weight, the LoRA is folded into that copy and costs
+    nothing.
+    """
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
@@ -52,9 +55,9 @@ class ServedModel:
                 self.model.set_submodule(name, self._linears[name])
 
     def switch(self, weights: Weights) -> None:
-        """Afterwards `id` is the hash of the files that were really loaded."""
-        found = folder_id(weights.adapter) if weights.adapter else self._full_id
-        if found != weights.id:
+        """Switch to these weights' adapter. `id` becomes the hash of the files really loaded."""
+        on_disk = folder_id(weights.adapter) if weights.adapter else self._full_id
+        if on_disk != weights.id:
             raise ValueError(f"the files of checkpoint {weights.id} have changed on disk")
         loras = read_adapter(weights.adapter) if weights.adapter else {}
         if unknown := loras.keys() - self._linears.keys():
@@ -62,4 +65,4 @@ class ServedModel:
         for name, linear in self._linears.items():
             if name in loras or linear.lora is not None:
                 linear.set_lora(loras.get(name))
-        self.id = found
+        self.id = on_disk

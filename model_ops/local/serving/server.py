@@ -1,4 +1,4 @@
-"""The serving worker: generation and embeddings."""
+"""Runs the inference worker's main loop, for generation and embeddings."""
 
 import base64
 import queue
@@ -12,7 +12,7 @@ from model_ops.local.inbox import Ticket, open_inbox
 from model_ops.local.loading import best_device
 from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.encoder import Encoder
-from model_ops.local.serving.engine import Engine
+from model_ops.local.serving.scheduler import Scheduler
 
 
 @cache
@@ -35,17 +35,17 @@ def _answer_at_once(ticket: Ticket, job: EmbedTexts | Tokenise) -> None:
 
 
 def main() -> None:
-    tickets, engine = open_inbox(), Engine()
+    tickets, scheduler = open_inbox(), Scheduler()
     while True:
         try:
-            ticket = tickets.get(block=not engine.busy)
+            ticket = tickets.get(block=not scheduler.busy)
         except queue.Empty:
-            engine.step()
+            scheduler.step()
             continue
         if isinstance(ticket.job, EmbedTexts | Tokenise):
             _answer_at_once(ticket, ticket.job)
         else:
-            engine.submit(ticket)
+            scheduler.submit(ticket)
 
 
 if __name__ == "__main__":

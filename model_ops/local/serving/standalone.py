@@ -22,7 +22,10 @@ from model_ops.local.serving.dialect import (
 
 
 def with_adapter(model: Any, adapter: Path) -> Any:
-    """Kept apart in bf16, as the engine keeps it: folding would round its smaller changes away."""
+    """Apply the adapter as the inference worker does.
+
+    In bf16 it stays separate, because folding it in would round its smaller changes away.
+    """
     from peft import PeftModel
 
     adapted = PeftModel.from_pretrained(model, adapter, autocast_adapter_dtype=False)
@@ -45,7 +48,10 @@ class LocalModel:
 
     @torch.inference_mode()
     def _generate(self, prompt: list[int], request: dict[str, Any]) -> list[int]:
-        """Not with `generate`, which would apply the model's own defaults and draw differently."""
+        """Generate a reply by hand.
+
+        `generate` would use the model's defaults and sample otherwise.
+        """
         rules = grammar(request)
         matcher = llguidance.LLMatcher(self._grammar_tokenizer, rules) if rules else None
         random = torch.Generator().manual_seed(request["seed"])
@@ -57,7 +63,8 @@ class LocalModel:
             logits, cache = output.logits[0, -1].float().cpu(), output.cache
             allowed = logits if matcher is None else constrained(logits, matcher)
             drawn = draw(allowed, request.get("temperature"), request.get("top_p"), random)
-            for token in (new := with_forced(drawn, matcher, self._stops)):
+            new = with_forced(drawn, matcher, self._stops)
+            for token in new:
                 written.append(token)
                 stop = stop_position(self._text(written), request.get("stop"))
                 if (

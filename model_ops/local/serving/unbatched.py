@@ -1,4 +1,4 @@
-"""Takes a Batch's place for a model whose rows cannot be packed, such as Qwen3.5."""
+"""Replaces Batch for a model whose rows cannot be packed, such as Qwen3.5."""
 
 import time
 from typing import Any
@@ -9,7 +9,7 @@ from model_ops.local.serving.sequence import Sequence
 
 
 class Unbatched:
-    """One sequence at a time, on the model's own cache."""
+    """Decodes one sequence at a time, with the model's own cache."""
 
     def __init__(self, model: Any) -> None:
         self._model = model

@@ -1,1 +1,1 @@
-"""Training and merging, which run in the building worker."""
+"""Trains and merges checkpoints, inside the training worker."""

@@ -1,4 +1,4 @@
-"""The building worker: training and merging, one job at a time."""
+"""Runs the training worker's main loop, which trains and merges one job at a time."""
 
 from importlib import import_module
 
@@ -9,7 +9,7 @@ from model_ops.local.inbox import open_inbox
 
 
 def _build(job: BaseModel) -> BaseModel:
-    """Each job imports only what it needs, as TRL and mergekit take seconds."""
+    """Run a job. Each imports only what it needs, since TRL and mergekit take seconds to import."""
     from model_ops.local import lora
 
     if isinstance(job, Train):
@@ -41,7 +41,8 @@ def main() -> None:
         except Exception as error:
             ticket.fail(error)
             reply = None
-        release_memory()  # before the engine hears of it, and has the server load the result
+        # Do this before replying, since the inference worker then loads the result.
+        release_memory()
         if reply is not None:
             ticket.answer(reply)
 

@@ -12,7 +12,7 @@ IGNORED = -100
 
 
 def labelled(row: Sampled) -> dict[str, list[int]]:
-    """The prompt is masked. The completion ends with the stop token that was sampled."""
+    """Return the row's ids and labels, with the prompt masked and the sampled stop token kept."""
     return {
         "input_ids": row.prompt_ids + row.completion_ids,
         "labels": [IGNORED] * len(row.prompt_ids) + row.completion_ids,
@@ -20,7 +20,7 @@ def labelled(row: Sampled) -> dict[str, list[int]]:
 
 
 def collate(rows: list[dict[str, list[int]]], device: Any = "cpu") -> dict[str, Any]:
-    """One flat row, holding the prompts' common start once."""
+    """Pack the rows into one flat row that holds the prompts' common prefix once."""
     # Each row keeps at least its last prompt token, which predicts its first label.
     prompts = [row["input_ids"][: row["labels"].count(IGNORED) - 1] for row in rows]
     shared = len(os.path.commonprefix(prompts))  # noqa: RUF071
@@ -30,7 +30,7 @@ def collate(rows: list[dict[str, list[int]]], device: Any = "cpu") -> dict[str, 
 
 
 def parts_of(model: Any, rows: list[dict[str, list[int]]]) -> list[dict[str, Any]]:
-    """What to pass through the model: all of them at once, if it can take that."""
+    """Return the inputs of each forward pass: one for all rows if the model allows packing."""
     if is_packed(model):
         return [collate(rows, model.device)]
     return [{k: torch.tensor([v], device=model.device) for k, v in row.items()} for row in rows]
@@ -39,7 +39,10 @@ def parts_of(model: Any, rows: list[dict[str, list[int]]]) -> list[dict[str, Any
 def labelled_logits(
     model: Any, labels: torch.Tensor, **inputs: Any
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Only where there is a label, and those labels. On a CPU, TRL's fused head is far slower."""
-    at = (labels[0] != IGNORED).nonzero()[:, 0]
-    logits = model(**inputs, logits_to_keep=at - 1, use_cache=False).logits[0]
-    return logits.float(), labels[0, at]
+    """Return the logits at labelled positions only, and their labels.
+
+    TRL's fused head is not used, because it is far slower on a CPU.
+    """
+    positions = (labels[0] != IGNORED).nonzero()[:, 0]
+    logits = model(**inputs, logits_to_keep=positions - 1, use_cache=False).logits[0]
+    return logits.float(), labels[0, positions]

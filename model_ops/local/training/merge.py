@@ -24,7 +24,7 @@ def _full_weights(weights: Weights, scratch: Path) -> Path:
 
 
 def _reference(folder: Path) -> dict[str, Any]:
-    # Spelt out, because mergekit reads "+" and "@" in a plain string as syntax.
+    # This is the long form, because mergekit reads "+" and "@" in a plain string as syntax.
     return {"model": {"path": str(folder)}}
 
 
@@ -58,7 +58,8 @@ def merge(job: Merge) -> Done:
     try:
         run_merge(config, str(job.out), options)
     finally:
-        LoaderCache().loaders.clear()  # a singleton, holding open files that are about to go
+        # This singleton holds open files that are about to be removed.
+        LoaderCache().loaders.clear()
     AutoTokenizer.from_pretrained(job.base.model).save_pretrained(job.out)
     if (generation := job.base.model / "generation_config.json").exists():
         shutil.copyfile(generation, job.out / generation.name)

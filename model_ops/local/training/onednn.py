@@ -1,4 +1,4 @@
-"""Faster products with fixed weights on x86 CPUs, by keeping a copy in oneDNN's own layout."""
+"""Speeds up products with frozen weights on x86 CPUs, by keeping a copy in oneDNN's layout."""
 
 import platform
 from typing import Any

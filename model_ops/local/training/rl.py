@@ -1,7 +1,7 @@
-"""Makes TRL's group-relative update, on replies that were sampled and scored outside the trainer.
+"""Runs TRL's GRPO update on rollouts that were sampled and scored outside the trainer.
 
-Its own loop generates and rewards single completions. An episode is many calls, made through a
-harness, so the rows come here with their advantages, and TRL gives the clipped loss and the steps.
+TRL's own loop generates and rewards single completions. An episode is many calls, made through a
+harness, so the rows come here with their advantages, and TRL supplies the clipped loss and steps.
 """
 
 from statistics import fmean
@@ -19,17 +19,17 @@ from model_ops.jobs import PolicyGradient, Train, Trained
 from model_ops.local.training.labels import labelled, labelled_logits, parts_of
 from model_ops.local.training.trainable import Deadline, arguments, finish, trainable
 
-_RATE_SHARE = 0.1  # of SFT's
+_RATE_SHARE = 0.1  # the learning rate, as a share of SFT's
 _BATCHES_IN_AN_UPDATE = 4
 
 
 def _logprobs(model: Any, rows: list[Sampled]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Of each completion's tokens, and the entropy at each, padded on the right."""
-    found = [labelled_logits(model, **part) for part in parts_of(model, [*map(labelled, rows)])]
-    logits, tokens = (torch.cat(side) for side in zip(*found, strict=True))
-    every, lengths = logits.log_softmax(-1), [len(row.completion_ids) for row in rows]
-    chosen = every.gather(1, tokens[:, None])[:, 0]
-    entropy = -(every.detach().exp() * every.detach()).sum(-1)
+    """Return each completion token's log-probability and entropy, padded on the right."""
+    outputs = [labelled_logits(model, **part) for part in parts_of(model, [*map(labelled, rows)])]
+    logits, tokens = (torch.cat(side) for side in zip(*outputs, strict=True))
+    all_logprobs, lengths = logits.log_softmax(-1), [len(row.completion_ids) for row in rows]
+    chosen = all_logprobs.gather(1, tokens[:, None])[:, 0]
+    entropy = -(all_logprobs.detach().exp() * all_logprobs.detach()).sum(-1)
     return pad_sequence(chosen.split(lengths), True), pad_sequence(entropy.split(lengths), True)
 
 
@@ -47,7 +47,7 @@ class _Trainer(GRPOTrainer):
     batches: list[dict[str, torch.Tensor]]
 
     def get_train_dataloader(self) -> Any:
-        # In order, so that the samples of a task pull against each other in the same update.
+        # Rows stay in order, so that a task's rollouts are compared in the same update.
         return DataLoader(self.batches, batch_size=None)
 
     def _prepare_inputs(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -78,9 +78,11 @@ def train(job: Train) -> Trained:
         lr_scheduler_type="constant",
         per_device_train_batch_size=1,  # of the batches below
         gradient_accumulation_steps=_BATCHES_IN_AN_UPDATE,
-        num_generations=_BATCHES_IN_AN_UPDATE,  # which nothing generates, but it has to divide that
+        # Nothing is generated, but TRL needs this to divide the batch.
+        num_generations=_BATCHES_IN_AN_UPDATE,
         beta=0.0,
-        # A constant divisor, as dividing by a reply's own length would go easy on long failures.
+        # This has a constant divisor. Dividing by a reply's length would penalise long failures
+        # less.
         loss_type="dr_grpo",
         max_completion_length=round(fmean(len(row.completion_ids) for row in job.rows)),
     )
@@ -95,8 +97,10 @@ def train(job: Train) -> Trained:
     )
     starts = range(0, len(job.rows), size)
     trainer.batches = [
-        _batch(model.eval(), job.rows[at : at + size], job.loss.advantages[at : at + size])
-        for at in starts
+        _batch(
+            model.eval(), job.rows[start : start + size], job.loss.advantages[start : start + size]
+        )
+        for start in starts
     ]
     trainer.train()
     used = job.rows[: trainer.state.global_step * _BATCHES_IN_AN_UPDATE * size]

@@ -25,9 +25,9 @@ class _Collator:
 
 class _Trainer(SFTTrainer):
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
-        found = [labelled_logits(model, **part) for part in inputs["parts"]]
-        summed = sum(cross_entropy(logits, labels, reduction="sum") for logits, labels in found)
-        return summed / sum(len(labels) for _, labels in found)
+        outputs = [labelled_logits(model, **part) for part in inputs["parts"]]
+        summed = sum(cross_entropy(logits, labels, reduction="sum") for logits, labels in outputs)
+        return summed / sum(len(labels) for _, labels in outputs)
 
 
 def train(job: Train) -> Trained:
@@ -40,11 +40,12 @@ def train(job: Train) -> Trained:
         dataset_kwargs={"skip_prepare_dataset": True},
     )
     config._n_gpu = min(config.n_gpu, 1)  # a flat row cannot be scattered over several GPUs
+    collator = _Collator(model)
     trainer = _Trainer(
         model=model,
         args=config,
         train_dataset=Dataset.from_list([labelled(row) for row in job.rows]),
-        data_collator=(collator := _Collator(model)),
+        data_collator=collator,
         processing_class=AutoTokenizer.from_pretrained(job.parent.model),
         callbacks=[deadline],
     )

@@ -1,4 +1,4 @@
-"""What SFT and RL share: the model that is trained, TRL's settings, and saving the result."""
+"""Provides what SFT and RL share: the trainable model, TRL's settings, and saving the result."""
 
 import json
 import math
@@ -17,15 +17,17 @@ from model_ops.local.packing import use_packed_attention
 from model_ops.local.training.labels import collate, labelled
 from model_ops.local.training.onednn import speed_up_frozen_layers
 
-# 2e-3 for a 135M model, where it was tuned; and the customary 3e-4 for one of width 4096.
+# This gives 2e-3 for a 135M model, where it was tuned, and the usual 3e-4 at width 4096.
 _RATE_TIMES_WIDTH = 1.15
-_FULL_RATE_SHARE = 0.05  # of a LoRA's, which gives the customary 1e-5 or so at that width
+_FULL_RATE_SHARE = 0.05  # of a LoRA's rate, which gives the usual 1e-5 or so at that width
 # Above this many tokens x layers x width in a batch, activations are recomputed, not kept.
 # It is about 2 GB of them in fp32.
 _KEPT_ACTIVATIONS = 20_000_000
 
 
 class Deadline(TrainerCallback):
+    """Stops training after the step in which the time runs out."""
+
     def __init__(self, seconds: float | None) -> None:
         self._at = time.monotonic() + (math.inf if seconds is None else seconds)
 
@@ -56,8 +58,10 @@ def _adapted(job: Train) -> Any:
 
 
 def trainable(job: Train) -> Any:
+    """Load the parent, ready to train as a LoRA or in full."""
     set_seed(job.seed)
-    speed_up_frozen_layers(model := _adapted(job))
+    model = _adapted(job)
+    speed_up_frozen_layers(model)
     return model
 
 
@@ -69,6 +73,7 @@ def _too_large_to_keep(job: Train, model: Any) -> bool:
 
 
 def arguments(job: Train, model: Any, rate_share: float = 1.0) -> dict[str, Any]:
+    """Return the trainer arguments that SFT and RL share."""
     rate = rate_share * _RATE_TIMES_WIDTH / model.config.get_text_config().hidden_size
     rate *= _FULL_RATE_SHARE if job.settings.full else 1
     return {
@@ -102,6 +107,7 @@ def _save(model: Any, tokenizer: Any, job: Train) -> None:
 
 
 def finish(trainer: Any, job: Train, tokens: int) -> Trained:
+    """Save the trained weights and describe them. Raise ValueError if training diverged."""
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     logprobs = probe(trainer.model.eval(), job.rows[0]).logprobs
     if not all(map(math.isfinite, losses + logprobs)):

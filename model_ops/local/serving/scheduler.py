@@ -1,4 +1,4 @@
-"""The local engine: serves one checkpoint at a time, batching whatever requests are waiting."""
+"""Schedules the inference worker's jobs: one checkpoint at a time, batching waiting requests."""
 
 from collections import OrderedDict
 from typing import Protocol
@@ -20,6 +20,8 @@ _REMEMBERED_REPLIES = 5000
 
 
 class Caller(Protocol):
+    """Holds a job, and receives its reply or its error."""
+
     @property
     def job(self) -> BaseModel: ...
 
@@ -45,11 +47,13 @@ class _Loaded:
         self.batch = Batch(model) if is_packed(model) else Unbatched(model)
 
 
-class Engine:
+class Scheduler:
+    """Queues jobs, loads the checkpoint that each needs, and steps the running batch."""
+
     def __init__(self) -> None:
         self._loaded: _Loaded | None = None
         self._waiting: list[Caller] = []
-        self._next: Sequence | None = None  # of the first in line, once it has been tokenised
+        self._next: Sequence | None = None  # the first waiting job's sequence, once it is tokenised
         self._running: dict[Sequence, tuple[Caller, str]] = {}
         # A child harness often repeats its parent's requests, and those have the same reply.
         self._replies: OrderedDict[str, Generated] = OrderedDict()
@@ -70,7 +74,7 @@ class Engine:
             try:
                 if not self._start(self._waiting[0]):
                     break
-            except Exception as error:  # reported to the one caller whose job it was
+            except Exception as error:  # Only the caller whose job it was gets the error.
                 self._waiting[0].fail(error)
             self._waiting.pop(0)
             self._next = None
@@ -78,7 +82,7 @@ class Engine:
             self._advance()
 
     def _start(self, caller: Caller) -> bool:
-        """Do or begin the job. False means that it has to wait for running sequences."""
+        """Do or begin the job. Return False if it has to wait for the running sequences."""
         job = caller.job
         if isinstance(job, Unload):
             if self._running:
@@ -120,7 +124,7 @@ class Engine:
         assert self._loaded is not None
         try:
             finished = self._loaded.batch.step()
-        except Exception as error:  # the cache may now be half-written, so everything goes
+        except Exception as error:  # The cache may now be half-written, so every running job fails.
             for caller, _ in self._running.values():
                 caller.fail(error)
             self._running.clear()
