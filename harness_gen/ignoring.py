@@ -15,7 +15,7 @@ _FOLDER_GROUP = "ps_d"  # the group in pathspec's expressions for the slash afte
 
 @dataclass(frozen=True)
 class Rule:
-    """One line of gitignore syntax."""
+    """Holds one line of gitignore syntax."""
 
     base: Path  # the folder that the pattern is relative to
     expression: re.Pattern[str]
