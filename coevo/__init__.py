@@ -1,12 +1,16 @@
 """coevo evolves an LLM agent's harness and weights together, and tests the gain."""
 
 import importlib.util
+import logging
 from pathlib import Path
+
+_LOWER_PACKAGES = ("meta_agent", "harness_gen", "evaluators", "model_ops", "archive")
 
 
 def _refuse_shadowing() -> None:
+    """Raise ImportError if one of the user's modules has the name of one of coevo's packages."""
     root = Path(__file__).resolve().parent.parent
-    for name in ("meta_agent", "harness_gen", "evaluators", "model_ops", "archive"):
+    for name in _LOWER_PACKAGES:
         spec = importlib.util.find_spec(name)
         if spec and spec.origin and Path(spec.origin).resolve().parent != root / name:
             raise ImportError(
@@ -15,10 +19,16 @@ def _refuse_shadowing() -> None:
             )
 
 
+def _stay_quiet_by_default() -> None:
+    """Keep Python from printing coevo's warnings in a program that has not configured logging."""
+    for name in (__name__, *_LOWER_PACKAGES):
+        logging.getLogger(name).addHandler(logging.NullHandler())
+
+
 _refuse_shadowing()
+_stay_quiet_by_default()
 
 from archive.errors import CoevoError, InputError, Stopped  # noqa: E402
-from coevo.api import open, run  # noqa: E402
-from coevo.run_folder import Run  # noqa: E402
+from coevo.api import Run, open, run  # noqa: E402
 
 __all__ = ["CoevoError", "InputError", "Run", "Stopped", "open", "run"]

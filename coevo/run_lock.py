@@ -1,6 +1,6 @@
-"""Which folder a run may use, who is running it, and how to ask them to stop.
+"""Checks that a folder is safe to run in, locks it, and lets another process ask for a stop.
 
-No process id is stored or trusted.
+The lock is a file lock and the request is an empty file, so no process id is stored or trusted.
 """
 
 import fcntl
@@ -15,29 +15,31 @@ from archive.errors import InputError, Stopped
 from archive.records import ID_LENGTH
 from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SCRATCH, SERVING
 
-LOG = "workers.log"
+LOG = "workers.log"  # the output of worker processes
+RUN_LOG = "coevo.log"  # the engine's own log
 REPORTS, REPORT_HASHES = ("report.html", "report.md"), ".reports.sha256"
 _LOCK, _STOP, _INBOX = "lock", "stop", "inbox"
 _STORE_FILES = [FILE_NAME + suffix for suffix in ("", "-wal", "-shm", "-journal")]
-_POLL_S, _TRIES = 0.05, 10  # a reader holds the lock for an instant
+_POLL_S, _TRIES = 0.05, 10  # `is_running` holds the lock for an instant, so taking it is retried
 _STOPPING_S = 30
 
 
-def _take(descriptor: int, how: int) -> bool:
+def _try_lock(descriptor: int, mode: int) -> bool:
     try:
-        fcntl.flock(descriptor, how | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
 
 
 def is_running(run: Path) -> bool:
+    """Return whether some process holds the run lock."""
     try:
         descriptor = os.open(run / _LOCK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
         return False
     try:
-        return not _take(descriptor, fcntl.LOCK_SH)
+        return not _try_lock(descriptor, fcntl.LOCK_SH)
     finally:
         os.close(descriptor)
 
@@ -47,15 +49,18 @@ def _is_empty_file(path: Path) -> bool:
 
 
 def refuse_links(paths: Iterable[Path]) -> None:
+    """Raise InputError if any of the paths is a symbolic link."""
     for path in paths:
         if path.is_symlink():
-            raise InputError(f"{path} is a link, and would be written through. Remove it.")
+            raise InputError(
+                f"{path} is a link, and coevo does not write through links. Remove it."
+            )
 
 
 def _names_in_use(folder: Path) -> list[Path]:
-    """List what a folder that is not yet a run holds under the names that a run uses."""
+    """List the paths that a new run would write and that exist already."""
     checkpoints, inbox = folder / CHECKPOINT_FOLDER, folder / _INBOX
-    paths = [folder / name for name in (*REPORTS, REPORT_HASHES, LOG)]
+    paths = [folder / name for name in (*REPORTS, REPORT_HASHES, LOG, RUN_LOG)]
     # An older coevo, given the same folder, would empty the last two.
     paths += [checkpoints / name for name in (SCRATCH, SERVING, "building", "serving")]
     paths += sorted(checkpoints.glob("[0-9a-f]" * ID_LENGTH))
@@ -71,7 +76,7 @@ def _names_in_use(folder: Path) -> list[Path]:
 
 
 def _names_of_another_kind(folder: Path) -> list[Path]:
-    """List what has the name of one of a run's files, but cannot be the file that coevo wrote."""
+    """List the paths that have one of a run's names but the wrong type, such as a folder `lock`."""
     wrong = [folder / name for name in (_LOCK, LOG) if not (folder / name).is_file()]
     if not (folder / CHECKPOINT_FOLDER).is_dir():
         wrong.append(folder / CHECKPOINT_FOLDER)
@@ -83,10 +88,11 @@ def _names_of_another_kind(folder: Path) -> list[Path]:
 def check_run_folder(run: Path) -> None:
     """Raise InputError if running in this folder could touch a file that coevo did not write."""
     folder = Path(os.path.realpath(run))  # `new/..` names a folder as soon as `new` is made
-    written = (_LOCK, LOG, CHECKPOINT_FOLDER, _INBOX, *_STORE_FILES)
+    written = (_LOCK, LOG, RUN_LOG, CHECKPOINT_FOLDER, _INBOX, *_STORE_FILES)
     try:
         refuse_links(folder / name for name in written)
-        # Listed before the store is looked for, which a run that is just starting writes first.
+        # A run that is just starting writes its store first, so list the names before looking
+        # for the store. In the other order, its files would be taken for the user's.
         in_use = _names_in_use(folder)
         taken = _names_of_another_kind(folder) + ([] if holds_a_store(folder) else in_use)
     except OSError as error:
@@ -100,7 +106,7 @@ def check_run_folder(run: Path) -> None:
 
 
 def _withdraw_stop(run: Path) -> None:
-    """Remove the empty file that asks for a stop. One with anything in it is the user's."""
+    """Remove the empty file that asks for a stop. A file with any content is the user's."""
     with suppress(FileNotFoundError):  # the engine and `coevo stop` both do this
         if _is_empty_file(run / _STOP):
             (run / _STOP).unlink()
@@ -108,6 +114,7 @@ def _withdraw_stop(run: Path) -> None:
 
 @contextmanager
 def run_lock(run: Path) -> Iterator[None]:
+    """Create the run folder if need be, and keep other processes from running in it."""
     check_run_folder(run)
     try:
         run.mkdir(parents=True, exist_ok=True)
@@ -116,7 +123,7 @@ def run_lock(run: Path) -> Iterator[None]:
         raise InputError(f"{run} cannot be written: {error.strerror}. Choose another.") from error
     with lock:
         for _ in range(_TRIES):
-            if _take(lock.fileno(), fcntl.LOCK_EX):
+            if _try_lock(lock.fileno(), fcntl.LOCK_EX):
                 break
             time.sleep(_POLL_S)
         else:
@@ -129,6 +136,7 @@ def run_lock(run: Path) -> Iterator[None]:
 
 
 def stop_is_wanted(run: Path) -> bool:
+    """Return whether `coevo stop` has asked the run to stop."""
     return os.path.lexists(run / _STOP)
 
 

@@ -1,4 +1,4 @@
-"""How figures and stored text are written for a terminal."""
+"""Formats numbers and stored text for people to read."""
 
 import re
 from typing import Protocol
@@ -9,11 +9,12 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Tasks and models write this text, and must not be able to steer the terminal."""
+    """Remove control characters, so that text from a task or a model cannot control a terminal."""
     return _CONTROL.sub("", text)
 
 
 def one_line(text: str, most: int) -> str:
+    """Collapse text into one printable line of at most `most` characters."""
     line = " ".join(printable(text).split())
     return line if len(line) <= most else line[: most - 3] + "..."
 
@@ -27,6 +28,8 @@ def count(number: float | None) -> str:
 
 
 class Scored(Protocol):
+    """This is anything with a dev score, such as an attempt or its summary."""
+
     @property
     def dev_score(self) -> float | None: ...
     @property
@@ -34,12 +37,13 @@ class Scored(Protocol):
 
 
 def dev_score(attempt: Scored) -> str:
-    """With a tilde, if it is estimated from part of dev."""
+    """Format a dev score, with a tilde if it is estimated from only part of dev."""
     estimated = attempt.dev_score is not None and not attempt.complete
     return f"~{attempt.dev_score:.0%}" if estimated else percent(attempt.dev_score)
 
 
 def points(gain: float | None) -> str:
+    """Format a difference between scores in percentage points, with its sign."""
     return "" if gain is None else f"{100 * gain:+.1f}"
 
 
@@ -57,7 +61,10 @@ def duration(seconds: float) -> str:
 
 
 def fact_lines(facts: list[tuple[str, str]], width: int = 9) -> str:
-    """A fact's later lines are indented, so that stored text cannot pass for another fact."""
+    """Lay out names and texts in two columns.
+
+    A text's later lines are indented too, so that stored text cannot pass for another entry.
+    """
     return "\n".join(
         name.ljust(width) + text.replace("\n", "\n" + " " * width) for name, text in facts
     )

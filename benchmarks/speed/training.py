@@ -15,9 +15,9 @@ from peft import LoraConfig, PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 from trl import SFTConfig, SFTTrainer
 
-import coevo
 from archive.episodes import Sampled
 from benchmarks.planted.running import print_row
+from coevo.inspection.reader import Reader
 from meta_agent.training.filtering import targets
 from model_ops.checkpoints.hub import fetch_model
 from model_ops.jobs import CrossEntropy, SftSettings, Train, Weights
@@ -27,7 +27,7 @@ from model_ops.local.training.sft import train
 from tests.rig import SMALL_MODEL
 
 
-def _rows(run: coevo.Run) -> list[Sampled]:
+def _rows(run: Reader) -> list[Sampled]:
     attempt = next(a for a in run.attempts() if a.operator == "sft" and a.pairing)
     used = set(run.checkpoint(attempt.id).training.episodes)
     episodes = [e for e in run.episodes(attempt.parents[0], "train") if e.id in used]
@@ -83,7 +83,7 @@ def _loss(job: Train, trained: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run of the demo")
-    rows, base = _rows(coevo.open(parser.parse_args().run)), fetch_model(SMALL_MODEL)
+    rows, base = _rows(Reader(parser.parse_args().run)), fetch_model(SMALL_MODEL)
     tokens, table = sum(len(labelled(row)["labels"]) for row in rows), []
     for name, way in (("TRL", _plain), ("coevo", train)):
         with tempfile.TemporaryDirectory() as folder:

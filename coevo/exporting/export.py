@@ -10,15 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from archive.database import Database
-from archive.episode_log import EpisodeLog
 from archive.errors import InputError
 from archive.records import Harness
-from archive.results import Example, Setup
-from archive.store import Store
-from archive.vectors import stored_embeddings
+from archive.results import Setup
 from coevo.exporting.card import card
-from coevo.run_folder import Run
+from coevo.exporting.data import ExportData
 from coevo.settings.stored import relocated
 from coevo.trust.records import started_by_user
 from evaluators.sandbox.packages import imported_by
@@ -50,10 +46,11 @@ if os.environ.get("PYTHONHASHSEED") != "0":  # as in the campaign, so that sets 
 main(Path(__file__).resolve().parent)
 """
 _POOLING = "1_Pooling/config.json"
-_RECORDED = 100  # dev answers
+_MOST_RECORDED = 100  # dev answers, for `run.py --verify`
 
 
 def _write_runtime(folder: Path, setup: Setup) -> None:
+    """Copy the runtime's modules and the suite's tools, with their imports made relative."""
     folder.mkdir()
     for package, modules in _RUNTIME.items():
         for module in modules:
@@ -67,57 +64,63 @@ def _write_runtime(folder: Path, setup: Setup) -> None:
     write_harness(without_secrets(Harness(files=tools)), folder / "suite")
 
 
-def _write_weights(run: Run, store: Store, folder: Path, base: str, revision: str | None) -> None:
-    checkpoint = run.checkpoint()
-    full = store.checkpoints[checkpoint.applies_to or checkpoint.id]
-    parts = {"adapter": checkpoint} if checkpoint.applies_to else {}
-    for name, part in (parts | ({"model": full} if full.parents else {})).items():
-        source = run.path / CHECKPOINT_FOLDER / part.id
+def _write_weights(data: ExportData, folder: Path, base: str, revision: str | None) -> None:
+    """Copy the weights that the run made. The base model is only named."""
+    is_adapter, has_own_model = bool(data.checkpoint.applies_to), bool(data.full_weights.parents)
+    parts = {}
+    if is_adapter:
+        parts["adapter"] = data.checkpoint
+    if has_own_model:
+        parts["model"] = data.full_weights
+    for name, part in parts.items():
+        source = data.run_folder / CHECKPOINT_FOLDER / part.id
         if folder_id(source) != part.id:
-            remedy = "Continue the run to make it again" if part.droppable else "Restore it"
+            remedy = "Resume the run to make it again" if part.droppable else "Restore it"
             raise InputError(f"The best pairing's {source} is missing or changed. {remedy}.")
         copy_weights(source, folder / name)
-    if checkpoint.applies_to:  # so that PEFT can load it by itself
+    if is_adapter:  # Name its base model, so that PEFT can load the adapter without help.
         file = folder / "adapter" / "adapter_config.json"
         applies_to = {
-            "base_model_name_or_path": "model" if full.parents else base,
-            "revision": None if full.parents else revision,
+            "base_model_name_or_path": "model" if has_own_model else base,
+            "revision": None if has_own_model else revision,
         }
         file.write_text(json.dumps(json.loads(file.read_text()) | applies_to, indent=2))
 
 
-def _requirements(run: Run, setup: Setup, hosted: bool) -> str:
-    """At the versions that are installed here, since others may answer differently."""
+def _requirements(data: ExportData, hosted: bool) -> str:
+    """Pin each package to the installed version, since another version may change the answers."""
     needs = {"openai", "jsonschema", "numpy", "torch", "transformers"}
     needs |= {"litellm"} if hosted else {"peft", "llguidance"}
     sources = packages_distributions()
-    for module in imported_by([run.harness(), Harness(files=setup.tool_files)]):
+    for module in imported_by([data.harness, Harness(files=data.setup.tool_files)]):
         needs.update(sources.get(module.partition(".")[0], []))
     return "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in sorted(needs))
 
 
-def _recorded(run: Run) -> str:
-    answered = [episode for episode in run.episodes() if episode.outcome == "answered"]
-    if run.settings.get("simulator") or run.settings.get("mcp"):  # which an export does not have
-        answered = [episode for episode in answered if episode.environment == "programmatic"]
-    rows = (
-        run.task(episode).model_dump(include={"prompt", "later_turns", "inputs", "private"})
+def _recorded_answers(data: ExportData) -> str:
+    """Return dev tasks with the pairing's answers, as JSON Lines for `run.py --verify`."""
+    campaign = data.setup.campaign
+    # An export has neither a simulator nor a tool server, so it cannot repeat their episodes.
+    only_programmatic = campaign.get("simulator") or campaign.get("mcp")
+    rows = [
+        task.model_dump(include={"prompt", "later_turns", "inputs", "private"})
         | {"answer": episode.answer}
-        for episode in answered[:_RECORDED]
-    )
-    return "".join(json.dumps(row) + "\n" for row in rows)
+        for task, episode in data.dev_episodes
+        if episode.outcome == "answered"
+        and (episode.environment == "programmatic" or not only_programmatic)
+    ]
+    return "".join(json.dumps(row) + "\n" for row in rows[:_MOST_RECORDED])
 
 
-def _write_examples(database: Database, setup: Setup, pool: list[Example], folder: Path) -> None:
-    lines = "".join(example.model_dump_json() + "\n" for example in pool)
+def _write_examples(data: ExportData, folder: Path) -> None:
+    lines = "".join(example.model_dump_json() + "\n" for example in data.examples)
     (folder / "examples.jsonl").write_text(lines, encoding="utf-8")
-    if pool:
-        embed = stored_embeddings(database, setup.identity["search.embedder"])
-        np.save(folder / "examples.npy", embed([example.prompt for example in pool]))
+    if data.example_vectors is not None:
+        np.save(folder / "examples.npy", data.example_vectors)
 
 
 def _copy_embedder(source: Path, setup: Setup, target: Path) -> None:
-    """A hub model is named by its commit, but a folder has no name that lasts."""
+    """Copy an embedder that is a local folder. One from the hub is named by its commit instead."""
     if folder_id(source) != setup.identity["search.embedder"]:
         raise InputError(
             f"The embedder {source} is missing or has changed since the run used it. Restore it."
@@ -131,14 +134,15 @@ def _copy_embedder(source: Path, setup: Setup, target: Path) -> None:
 def _redacted(folder: Path) -> list[str]:
     """Return the exported files of code from which a secret has been removed."""
     code = [*(folder / "harness").rglob("*"), *(folder / "runtime" / "suite").rglob("*")]
-    found = (path for path in code if path.is_file() and REMOVED.encode() in path.read_bytes())
-    return sorted(str(path.relative_to(folder)) for path in found)
+    redacted = (path for path in code if path.is_file() and REMOVED.encode() in path.read_bytes())
+    return sorted(str(path.relative_to(folder)) for path in redacted)
 
 
 def _key_variable(setup: Setup) -> str | None:
     """Return the variable that holds the export's key, or None for the provider's usual one.
 
-    An address or a variable that someone else chose gets only a key that is set for the purpose.
+    If someone else's run chose the address or the variable, the user's usual keys must not be sent,
+    so the export reads a variable of its own.
     """
     policy = setup.campaign["policy"]
     variable = policy.get("api_key_env")
@@ -147,10 +151,10 @@ def _key_variable(setup: Setup) -> str | None:
     return variable
 
 
-def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None:
-    campaign = relocated(setup.campaign, Path(setup.folder), run.path.resolve())
+def _write_all(data: ExportData, folder: Path) -> None:
+    setup, train = data.setup, data.train
+    campaign = relocated(setup.campaign, Path(setup.folder), data.run_folder.resolve())
     policy, embedder = campaign["policy"], campaign["search"]["embedder"]
-    train = [task for task in EpisodeLog(database).tasks("train") if not task.made_by]
     settings = {
         "model": policy["model"] or policy["checkpoint"],
         "hosted": policy["model"] is not None,
@@ -165,21 +169,18 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
         "seed": setup.campaign["seed"],
         "inputs": [name for name in train[0].inputs if all(name in task.inputs for task in train)],
     }
-    pool = setup.example_pool
-    if pool is None:
-        pool = [Example(prompt=task.prompt, answer=task.answer) for task in train if task.answer]
-    write_harness(without_secrets(run.harness()), folder / "harness")
-    _write_weights(run, Store(database), folder, settings["model"], settings["model_revision"])
-    _write_examples(database, setup, pool, folder)
-    if pool and Path(embedder).is_absolute():
+    write_harness(without_secrets(data.harness), folder / "harness")
+    _write_weights(data, folder, settings["model"], settings["model_revision"])
+    _write_examples(data, folder)
+    if data.examples and Path(embedder).is_absolute():
         _copy_embedder(Path(embedder), setup, folder / "embedder")
     _write_runtime(folder / "runtime", setup)
     texts = {
         "run.py": _RUN_PY,
         "agent.json": json.dumps(settings, indent=2),
-        "requirements.txt": _requirements(run, setup, settings["hosted"]),
-        "recorded.jsonl": _recorded(run),
-        "README.md": card(run, bool(train[0].inputs), settings["api_key_env"], _redacted(folder)),
+        "requirements.txt": _requirements(data, settings["hosted"]),
+        "recorded.jsonl": _recorded_answers(data),
+        "README.md": card(data, settings["api_key_env"], _redacted(folder)),
     }
     if train[0].inputs:
         texts["sample_inputs.json"] = json.dumps(train[0].inputs, indent=2)
@@ -187,13 +188,14 @@ def _write_all(run: Run, database: Database, setup: Setup, folder: Path) -> None
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def export(run: Run, database: Database, setup: Setup, to: Path) -> Path:
+def export(data: ExportData, to: Path) -> Path:
+    """Write the export in a scratch folder and then rename it, so that it is never half written."""
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists already, and is not overwritten. Name a new folder.")
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=to.parent, prefix=".export-") as scratch:
-            _write_all(run, database, setup, Path(scratch, "agent"))
+            _write_all(data, Path(scratch, "agent"))
             Path(scratch, "agent").replace(to)
     except OSError as error:
         raise InputError(f"{to} cannot be written: {error.strerror}. Choose another.") from error

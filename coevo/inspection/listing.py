@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from archive.errors import InputError
-from archive.records import Attempt, OperatorName, Outcome, Spend
+from archive.records import Attempt, OperatorName, Outcome
 from coevo.reporting.fields import AttemptSummary, summarise
 from coevo.text import printable
+from coevo.views import Spend
 
 OPERATORS: tuple[str, ...] = get_args(OperatorName)
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
-# What is sorted by, and whether the highest comes first.
+# For each order: the value to sort by, and whether the highest comes first.
 SORTS: dict[str, tuple[Callable[[Attempt], float | None], bool]] = {
     "oldest": (lambda attempt: attempt.number, False),
     "newest": (lambda attempt: attempt.number, True),
@@ -28,6 +29,7 @@ COLUMNS = [
 
 
 def one_of(what: str, value: str, known: Sequence[str]) -> str:
+    """Return the value if it is known, and else raise an InputError that lists the choices."""
     if value not in known:
         raise InputError(f'There is no {what} "{value}". Use one of: {", ".join(known)}.')
     return value
@@ -39,16 +41,23 @@ def select(
     operators: Sequence[str] = (),
     outcomes: Sequence[str] = (),
 ) -> list[Attempt]:
-    """Those that lack the figure which is sorted by come last."""
-    figure, descending = SORTS[one_of("order", sort, list(SORTS))]
+    """Filter and sort attempts. Those that have no value to sort by come last."""
+    value_of, descending = SORTS[one_of("order", sort, list(SORTS))]
     operators = [one_of("operator", name, OPERATORS) for name in operators] or OPERATORS
     outcomes = [one_of("outcome", name, OUTCOMES) for name in outcomes] or OUTCOMES
-    kept = [a for a in attempts if a.operator in operators and a.outcome in outcomes]
+    kept = [
+        attempt
+        for attempt in attempts
+        if attempt.operator in operators and attempt.outcome in outcomes
+    ]
     sign = -1 if descending else 1
-    return sorted(kept, key=lambda one: (figure(one) is None, sign * (figure(one) or 0)))
+    return sorted(
+        kept, key=lambda attempt: (value_of(attempt) is None, sign * (value_of(attempt) or 0))
+    )
 
 
 def flat_rows(attempts: list[Attempt], judge: str | None) -> list[dict[str, Any]]:
+    """Return a row for each attempt, with a column for each unit of `spent`."""
     rows = [summarise(attempt, judge).model_dump() for attempt in attempts]
     for row in rows:
         row |= {f"spent_{unit}": amount for unit, amount in row.pop("spent").items()}
@@ -56,18 +65,23 @@ def flat_rows(attempts: list[Attempt], judge: str | None) -> list[dict[str, Any]
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, and read an id such as 1e234567 as
-    a number. An apostrophe keeps either as text."""
+    """Return a value as a CSV cell that a spreadsheet will not reinterpret.
+
+    A spreadsheet would run text that starts like a formula, and read an id such as 1e234567 as a
+    number. A leading apostrophe keeps either as text.
+    """
     if isinstance(value, list):
         value = " ".join(value)
     if not isinstance(value, str):
         return value
     text = printable(value)
-    numeric = text.replace("e", "", 1).isdigit()
-    return "'" * (numeric or text.lstrip().startswith(tuple("=+-@＝＋－＠"))) + text  # noqa: RUF001
+    like_a_number = text.replace("e", "", 1).isdigit()
+    like_a_formula = text.lstrip().startswith(tuple("=+-@＝＋－＠"))  # noqa: RUF001
+    return f"'{text}" if like_a_number or like_a_formula else text
 
 
 def as_csv(attempts: list[Attempt], judge: str | None) -> str:
     rows = [[_cell(row[name]) for name in COLUMNS] for row in flat_rows(attempts, judge)]
-    csv.writer(file := io.StringIO(), lineterminator="\n").writerows([COLUMNS, *rows])
+    file = io.StringIO()
+    csv.writer(file, lineterminator="\n").writerows([COLUMNS, *rows])
     return file.getvalue()

@@ -1,50 +1,127 @@
-"""A run folder, with the parts that coevo's own commands read and its users do not."""
+"""Reads the stored records of a run folder, even while its campaign is running. It never writes."""
 
-from typing import Any
+import weakref
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast, get_args
 
 from archive.database import Database
+from archive.dialogue import Dialogue
 from archive.episode_log import EpisodeLog
-from archive.episodes import Episode
+from archive.episodes import Episode, Split, Task
 from archive.errors import InputError
+from archive.records import Attempt, Checkpoint, Harness, Pairing, Turn
 from archive.results import Setup
-from archive.store import Store
-from coevo.run_folder import Run
+from archive.store import Store, baseline, leader
+from coevo.reporting.fields import Report
+from coevo.reporting.report import build_report, reported_attempts
+from coevo.run_lock import is_running
+
+_BY_ROLE = {"best": leader, "baseline": baseline}
 
 
-class Reader(Run):
-    @property
-    def database(self) -> Database:
-        return self._database
+def split_named(name: str) -> Split:
+    """Check a split's name that the user gave."""
+    if name not in get_args(Split):
+        raise InputError(f'There is no split "{name}". Use train, dev or test.')
+    return cast(Split, name)
 
-    @property
-    def store(self) -> Store:
-        return self._store
 
-    @property
-    def log(self) -> EpisodeLog:
-        return self._log
+class Reader:
+    """All of coevo's own code reads a run through this. Users get `coevo.Run`, which wraps it.
+
+    Wherever a method asks for an attempt, give its id, a prefix of the id, `best` or `baseline`.
+    """
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path)
+        self.database = Database(self.path)
+        self.store, self.log = Store(self.database), EpisodeLog(self.database)
+        weakref.finalize(self, self.database.close)
 
     @property
     def setup(self) -> Setup:
-        return self._setup
+        setup = self.store.setup
+        if setup is None:
+            raise InputError(f"{self.path} has not got past its set-up. Wait, or run it again.")
+        return setup
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Return the campaign that the run last used, with its defaults filled in."""
+        return self.setup.campaign
+
+    @property
+    def judged_by(self) -> str | None:
+        """Return the name of the judge model that gave the scores, or None if code gave them."""
+        setup = self.store.setup
+        return setup.judge if setup else None
+
+    def report(self) -> Report:
+        return build_report(self.database, self.setup, is_running(self.path))
+
+    def attempts(self) -> list[Attempt]:
+        return reported_attempts(self.database, self.store)
+
+    def attempt(self, name: str = "best") -> Attempt:
+        if name in _BY_ROLE:
+            attempt = _BY_ROLE[name](self.attempts())
+            if attempt is None:
+                raise InputError(f"{self.path} has no pairing scored on dev yet.")
+            return attempt
+        matches = self._attempts_starting_with(name)
+        if not matches:
+            raise InputError(f'{self.path} has no attempt starting with "{name}". See `coevo ls`.')
+        if len(matches) > 1:
+            examples = ", ".join(attempt.id for attempt in matches[:5])
+            raise InputError(
+                f'{self.path} has {len(matches)} attempts starting with "{name}". '
+                f"Give a longer prefix. The ids include {examples}."
+            )
+        return matches[0]
+
+    def harness(self, attempt: str = "best") -> Harness:
+        return self.store.harnesses[self._pairing(attempt).harness]
+
+    def checkpoint(self, attempt: str = "best") -> Checkpoint:
+        return self.store.checkpoints[self._pairing(attempt).checkpoint]
+
+    def episodes(self, attempt: str = "best", split: str = "dev") -> list[Episode]:
+        return self.log.of(self._pairing(attempt), split_named(split))
+
+    def dialogue(self, attempt: str = "best") -> list[Turn]:
+        """Return each request to the proposer with its reply. The first message is the brief."""
+        return Dialogue(self.store, self.attempt(attempt).id).turns
+
+    def task(self, episode: Episode) -> Task:
+        return self.log.task(episode.task)
 
     def episode(self, prefix: str) -> Episode:
-        found = self.log.starting_with(prefix, most=2)
-        if len(found) != 1:
-            problem = "several episodes" if found else "no episode"
+        """Return the one episode whose id starts with the prefix."""
+        matches = self.log.starting_with(prefix, most=2)
+        if len(matches) != 1:
+            problem = "several episodes" if matches else "no episode"
             raise InputError(f'{self.path} has {problem} starting with "{prefix}".')
-        return found[0]
+        return matches[0]
 
     def names_an_episode(self, name: str) -> bool:
-        return not self._named(name) and bool(self.log.starting_with(name, most=1))
+        """Return whether the name is a prefix of an episode's id, and matches no attempt."""
+        return not self._attempts_starting_with(name) and bool(self.log.starting_with(name, most=1))
 
-    def episode_fields(self, episode: Episode, *, steps: bool = False) -> dict[str, Any]:
-        """As JSON gives it. A task's `private` fields are the scorer's, and are left out."""
-        hidden = {"__all__": {"sampled"}}
-        fields = episode.model_dump(
-            exclude={"steps": hidden if steps else True, "judgement": {"calls": hidden}}
-        )
-        task = self.task(episode).model_dump(
-            exclude={"private"} if steps else {"private", "inputs"}
-        )
-        return fields | {"task": {"id": episode.task, **task}, "tokens": episode.tokens}
+    def _attempts_starting_with(self, prefix: str) -> list[Attempt]:
+        """Match attempt ids, or else harness and checkpoint ids, which name their first attempt."""
+        attempts = self.attempts()
+        if matches := [attempt for attempt in attempts if attempt.id.startswith(prefix)]:
+            return matches
+        first_use: dict[str, Attempt] = {}
+        for attempt in attempts:
+            if attempt.pairing:
+                first_use.setdefault(attempt.pairing.harness, attempt)
+                first_use.setdefault(attempt.pairing.checkpoint, attempt)
+        return [attempt for part, attempt in first_use.items() if part.startswith(prefix)]
+
+    def _pairing(self, name: str) -> Pairing:
+        attempt = self.attempt(name)
+        if attempt.pairing is None:
+            raise InputError(f"Attempt {attempt.id} produced no pairing. {attempt.detail}")
+        return attempt.pairing

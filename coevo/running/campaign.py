@@ -1,5 +1,6 @@
-"""A campaign from end to end: search, fix the winner on dev, open the frozen test."""
+"""Runs a campaign from end to end: search, choose the winner on dev, then run the frozen test."""
 
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from archive.store import Store, baseline, leader
 from coevo.inspection.reader import Reader
 from coevo.reporting.report import standing_result
 from coevo.run_lock import REPORTS, check_run_folder
+from coevo.run_log import logging_a_run
 from coevo.running import resume
 from coevo.running.engine import Engine, start_engine
 from coevo.running.inputs import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
@@ -32,34 +34,46 @@ from evaluators.holdout.frozen import FrozenTest
 from meta_agent.loop.graph import SearchLoop
 from model_ops.process.streams import TolerantStream
 
-_TRIED_TASKS = 8
+logger = logging.getLogger(__name__)
+
+_TRIED_TASKS = 8  # for the trial that checks a new campaign before its search
 
 
 def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
-    """Own successes are gathered once, by the first seed, so that every score has the same pool."""
+    """Fill the pool that harnesses retrieve examples from, unless it is the labelled train set.
+
+    With `examples = "own"`, it holds the first seed's correct answers. They are gathered only once,
+    so that every pairing is scored with the same pool.
+    """
     runner, train = engine.runner, engine.inputs.splits.train
     setup, kind = runner.store.setup, engine.campaign.harness.examples
     assert setup is not None
     if kind == "labelled":
         return
-    if setup.example_pool is None or not any(a.dev_n for a in runner.store.attempts.all()):
+    has_scores = any(attempt.dev_n for attempt in runner.store.attempts.all())
+    if setup.example_pool is None or not has_scores:
         solved = []
         if kind == "own" and seed is not None:
-            engine.progress.phase("gathering the seed's own successes")
+            engine.progress.phase("collecting the seed's correct answers as examples")
             harness, tasks = runner.store.add_harness(seed), train[:OWN_EXAMPLE_TASKS]
             pairing = Pairing(harness=harness, checkpoint=engine.policy.start.id)
-            played = zip(tasks, runner.run(pairing, tasks, "train"), strict=True)
-            solved = [Example(prompt=t.prompt, answer=e.answer) for t, e in played if e.score == 1]
+            for task, episode in zip(tasks, runner.run(pairing, tasks, "train"), strict=True):
+                if episode.score == 1:
+                    solved.append(Example(prompt=task.prompt, answer=episode.answer))
         setup = setup.changed(example_pool=solved)
         runner.store.set_setup(setup)
     by_prompt = {task.prompt: task for task in train}
-    pool = [by_prompt[e.prompt].changed(answer=e.answer) for e in setup.example_pool or []]
+    pool = [
+        by_prompt[example.prompt].changed(answer=example.answer)
+        for example in setup.example_pool or []
+    ]
     runner.examples = ExamplePool(pool, engine.embed)
 
 
 def _search(
     engine: Engine, seeds: dict[str, Harness], earlier_run: EarlierRun | None, test: bool
 ) -> None:
+    """Run the search until it ends, and record why it ended and under which settings."""
     store = engine.runner.store
     if earlier_run:
         inherit(earlier_run, store, engine.run, engine.policy.start.id, engine.inputs.splits)
@@ -69,7 +83,8 @@ def _search(
     if leader(store.attempts.all()) is None:
         engine.progress.say(fact_lines(trial_facts(try_campaign(engine, search, _TRIED_TASKS))))
     reason = SearchLoop(search).run()
-    if (best := leader(store.attempts.all())) is None:
+    best = leader(store.attempts.all())
+    if best is None:
         raise BudgetSpent(reason.removeprefix("budget_"))
     engine.runner.prepare(best.child.checkpoint)  # so that it can be exported
     assert store.setup is not None
@@ -81,11 +96,12 @@ def _test_was_interrupted(store: Store) -> bool:
 
 
 def _test(engine: Engine, at_any_cost: bool = False) -> None:
+    """Compare the winner with the baseline on the test. `at_any_cost` ignores the budget."""
     runner = engine.runner
     attempts = runner.store.attempts.all()
     start, winner = baseline(attempts), leader(attempts)
     assert start and winner
-    if engine.cancel.reason:  # a stop must not use up a look at the test
+    if engine.cancel.reason:  # Each opening of the test is counted, so do not waste one.
         raise engine.cancel.reason
     engine.progress.phase("testing")
     runner.store.set_state(phase="testing")
@@ -99,11 +115,12 @@ def _test(engine: Engine, at_any_cost: bool = False) -> None:
 
 
 class TestCutShort(Stopped):
-    """The budget ran out with the test open."""
+    """The budget ran out while the frozen test was running."""
 
 
 @contextmanager
 def _recording_the_end(engine: Engine) -> Iterator[None]:
+    """Store whether the run finished or stopped, and why, however the block ends."""
     store, ledger = engine.runner.store, engine.runner.ledger
     phase, reason = "stopped", "error"
     report_files.remove_reports(engine.run)  # they are about to be out of date
@@ -117,15 +134,15 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
     except BudgetSpent as unit:
         reason = f"budget_{unit}"
         if store.state.phase == "testing":
-            advice = "Raise it, or use `coevo test`, which is not held to it"
+            advice = "Raise it, or use `coevo test`, which ignores the budget"
             raise TestCutShort(f"budget.{unit} ran out during the test. {advice}.") from None
         raise Stopped(f"budget.{unit} ran out before a seed was scored. Raise it.") from None
     except Exception:
-        if engine.cancel.reason:  # such as the death of a child process that got the same signal
+        if engine.cancel.reason:  # A child process may have died of the same signal.
             reason = engine.cancel.reason.reason
         raise
     finally:
-        with suppress(Stopped):  # a full disk
+        with suppress(Stopped):  # The disk may be full.
             ledger.charge(Spend())
             if phase == "stopped" and store.state.ended_under is None:
                 store.set_state(stop_reason=reason)
@@ -133,7 +150,7 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
 
 
 def _nothing_is_left(run: Reader, campaign: Campaign, inputs: Inputs, test: bool) -> bool:
-    """Return whether a run whose search has ended can be left without starting the engine."""
+    """Return whether a run whose search has ended has no other work that needs the engine."""
     store = run.store
     tested = standing_result(store.openings.all(), leader(store.attempts.all())) is not None
     return (
@@ -144,46 +161,61 @@ def _nothing_is_left(run: Reader, campaign: Campaign, inputs: Inputs, test: bool
     )
 
 
-def _leave_reports(run: Path, progress: bool) -> None:
+def _write_reports(run: Path, progress: bool) -> None:
     for file in report_files.write_reports(run):
         if progress:
             note = (
                 f"{file} has been left as it is, because you may have written or edited it. "
-                f"`coevo report --format {file.suffix[1:]}` prints the present report."
+                f"`coevo report --format {file.suffix[1:]}` prints the current report."
             )
             print(printable(note), file=TolerantStream(sys.stderr))
 
 
-def _earlier_run(run: Path) -> Reader | None:
+def _log_result(run: Path) -> None:
+    """Log the verdict, and those of the report's warnings that were not logged as they arose."""
+    reader = Reader(run)
+    report, logged = reader.report(), reader.store.state.warnings
+    for warning in report.warnings:
+        if warning not in logged:
+            logger.warning("%s", warning)
+    if report.verdict:
+        logger.info("Verdict: %s.", report.verdict.replace("_", " "))
+
+
+def _existing_run(run: Path) -> Reader | None:
     """Open the run that the folder holds, if it got past its set-up."""
-    if holds_a_store(run) and (earlier := Reader(run)).store.setup:
-        return earlier
+    if holds_a_store(run) and (existing := Reader(run)).store.setup:
+        return existing
     return None
 
 
+@logging_a_run()
 def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
+    """Start the campaign in the folder `run`, or resume it if the folder holds it already."""
     campaign = load_campaign(file)
     check_run_folder(run)
-    earlier = _earlier_run(run)
+    existing = _existing_run(run)
+    logger.info("%s the campaign %s in %s.", "Resuming" if existing else "Starting", file, run)
     inputs = read_inputs(campaign, run)
     seeds = read_seeds(campaign, inputs)
     ended = False
-    if earlier:
-        report_files.recognise_old_reports(earlier)
-        earlier.database.close()
+    if existing:
+        report_files.recognise_old_reports(existing)
+        existing.database.close()
         if reconcile_scores(run, inputs):
             report_files.remove_reports(run)
-    if earlier := _earlier_run(run):
-        ended = resume.search_has_ended(earlier, campaign, inputs, seeds)
-        if ended and _nothing_is_left(earlier, campaign, inputs, test):
+    if existing := _existing_run(run):
+        ended = resume.search_has_ended(existing, campaign, inputs, seeds)
+        if ended and _nothing_is_left(existing, campaign, inputs, test):
             inputs.suite.close()
-            # Apart from its seeds, which a test does not read, the user has written this campaign.
-            if resume.changed_settings(earlier, campaign, inputs) <= {"harness.seeds"}:
-                record_start(earlier.setup, campaign)
+            # The stored campaign matches the user's own file, so `coevo test` may trust it. The
+            # seeds may differ, because the test does not read them.
+            if resume.changed_settings(existing, campaign, inputs) <= {"harness.seeds"}:
+                record_start(existing.setup, campaign)
             if not all((run / name).exists() for name in REPORTS):
-                _leave_reports(run, progress)
+                _write_reports(run, progress)
             return
-        earlier.database.close()  # an open reader would keep SQLite from folding in its log
+        existing.database.close()  # An open reader keeps SQLite from checkpointing its WAL file.
     other_run = campaign.search.start_from
     earlier_run = read_earlier_run(other_run, run, inputs.splits) if other_run else None
     check_budget(
@@ -201,8 +233,9 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
         store = engine.runner.store
         assert store.setup is not None
         record_start(store.setup, campaign)
-        ended = ended and store.state.ended_under is not None  # another process may have gone on
-        if ended:  # the campaign has been stored again, perhaps with keys that are new
+        # Another process may have resumed the search before this one took the lock.
+        ended = ended and store.state.ended_under is not None
+        if ended:  # The campaign has been stored again, perhaps with keys that this release adds.
             store.set_state(ended_under=resume.end_stamp(store.setup, campaign))
         elif store.state.ended_under:
             store.set_state(ended_under=resume.OTHER_SETTINGS)
@@ -213,22 +246,29 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
             _search(engine, seeds, earlier_run, test)
         if test:
             _test(engine)
-    _leave_reports(run, progress)
+    _write_reports(run, progress)
+    _log_result(run)
 
 
+@logging_a_run()
 def open_test(run: Path, *, progress: bool, trusted: Sequence[str] = ()) -> None:
-    """Test a run under its stored campaign. The four cells are billed, but not held to the budget.
+    """Run the frozen test under the run's stored campaign. It is billed, but ignores the budget.
 
     `trusted` lists the addresses and files that the user allows someone else's run to use.
     """
-    folder = Reader(run)
-    folder.attempt("best")
-    setup = folder.setup
+    logger.info("Opening the frozen test of %s.", run)
+    reader = Reader(run)
+    reader.attempt("best")  # This raises if there is nothing to test yet.
+    setup = reader.setup
     campaign = stored_campaign(setup, run)
     require_consent(setup, campaign, run, trusted)
-    report_files.recognise_old_reports(folder)
-    seeds = [folder.harness(a.id) for a in folder.attempts() if not a.parents and not a.origin]
-    folder.database.close()
+    report_files.recognise_old_reports(reader)
+    seeds = [
+        reader.harness(attempt.id)
+        for attempt in reader.attempts()
+        if not attempt.parents and not attempt.origin
+    ]
+    reader.database.close()
     inputs = read_inputs(campaign, run)
     reconcile_scores(run, inputs)
     with (
@@ -241,4 +281,5 @@ def open_test(run: Path, *, progress: bool, trusted: Sequence[str] = ()) -> None
             with ledger.lifting(*ledger.caps):
                 build_search(engine, test=True).confirmer.confirm_finalists()
         _test(engine, at_any_cost=True)
-    _leave_reports(run, progress)
+    _write_reports(run, progress)
+    _log_result(run)

@@ -1,6 +1,7 @@
-"""Assembles the parts of a running campaign around its run folder, and takes them down again."""
+"""Starts the parts of a running campaign (store, workers, models, runner) and shuts them down."""
 
 import errno
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from archive.results import Setup
 from archive.store import Store
 from archive.vectors import Embed, StoredEmbedder
 from coevo.run_lock import LOG, run_lock
+from coevo.run_log import open_log_file
 from coevo.running.gateways import Connector
 from coevo.running.inputs import Inputs
 from coevo.running.policy import Policy, hosted_policy, local_policy
@@ -37,9 +39,30 @@ from harness_gen.checks.secrets import without_secrets
 from model_ops.checkpoints.hub import PinnedModels, lasting_name, recorded_revisions
 from model_ops.embeddings import WorkerEmbedder
 
+logger = logging.getLogger(__name__)
+
+
+class _LoggedStore(Store):
+    """Logs each new warning as well as storing it."""
+
+    def warn(self, message: str) -> None:
+        if message not in self.state.warnings:
+            logger.warning("%s", message)
+        super().warn(message)
+
+
+class _LoggedProgress(Progress):
+    """Logs each phase as well as displaying it."""
+
+    def phase(self, phase: str) -> None:
+        logger.info("Phase: %s", phase)
+        super().phase(phase)
+
 
 @dataclass(frozen=True)
 class Engine:
+    """The engine holds everything that the search and the frozen test need while they run."""
+
     campaign: Campaign
     inputs: Inputs
     run: Path
@@ -55,22 +78,25 @@ class Engine:
 
 @contextmanager
 def _stopping_cleanly() -> Iterator[None]:
+    """Turn a worker's failure or a full disk into Stopped, since the run can be resumed."""
     try:
         yield
-    except AttemptFailed as error:  # of a worker outside any attempt, as when indexing or testing
+    except AttemptFailed as error:  # outside any attempt, as when indexing or testing
         raise Stopped(str(error)) from error
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise Stopped(f"A disk is full: {error}. Make room.", "disk_full") from error
+        raise Stopped(f"A disk is full: {error}. Free some space.", "disk_full") from error
 
 
 def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str, str]) -> None:
+    """Store what a new run starts with, or update the settings of a resumed one."""
     runner, splits = engine.runner, engine.inputs.splits
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
     campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
     campaign["harness"]["max_calls"] = runner.limits.max_calls
-    priced = engine.policy.gateway.priced and all(v.gateway.priced for v in engine.proposing.models)
+    priced = engine.policy.gateway.priced
+    priced &= all(model.gateway.priced for model in engine.proposing.models)
     priced &= all(gateway.priced for _, gateway in engine.services.gateways)
     folder = str(engine.run.resolve())
     if setup := store.setup:
@@ -122,15 +148,21 @@ def start_engine(
     *,
     testing: bool = False,
 ) -> Iterator[Engine]:
-    """For `testing`, the campaign is one that was read from the run, and is not stored again."""
+    """Lock the run folder and start the engine, which is shut down when the block ends.
+
+    With `testing`, the campaign was read from the run, so it is not stored again.
+    """
     with ExitStack() as stack:
         stack.enter_context(closing(inputs.suite))
         stack.enter_context(run_lock(run))
         stack.enter_context(_stopping_cleanly())
         database = stack.enter_context(closing(Database(run, writable=True)))
-        store, ledger = Store(database), Ledger(database, campaign.budget.caps)
+        log_problem = open_log_file(run)
+        store, ledger = _LoggedStore(database), Ledger(database, campaign.budget.caps)
         cancel = CancelToken(ledger.check_time)
-        display = stack.enter_context(Progress(store, ledger, visible=progress))
+        display = stack.enter_context(_LoggedProgress(store, ledger, visible=progress))
+        if log_problem:
+            display.say(log_problem)
         workers = start_workers(stack, campaign, run, imported_by(seeds), cancel.check)
         server, settings = workers.server, campaign.harness
         stack.enter_context(watched(run, ledger, cancel, timed=not testing))
@@ -149,7 +181,7 @@ def start_engine(
         services = start_services(
             stack, campaign, inputs.suite, connector, workers.helping, run / LOG
         )
-        display.scoring = " (model-judged)" * bool(campaign.judge)
+        display.scoring = " (model-judged)" if campaign.judge else ""
         limits = _limits(campaign, inputs)
         identity = identity_of(campaign, inputs, policy, limits)
         check_unchanged(database, run, identity)

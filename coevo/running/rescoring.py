@@ -1,10 +1,11 @@
 """Keeps old and new scores from mixing when a run is resumed.
 
-If the user's scorer has come to score stored answers differently, the run is refused. If a release
-has corrected a built-in scorer, the stored answers are scored again, and so is all that rests on
-them. Neither runs a harness or calls a model.
+If the user's scorer now gives stored answers different scores, the run is refused. If a release has
+corrected a built-in scorer, the stored answers are scored again, and every figure that depends on
+them is recomputed. Neither case runs a harness or calls a model.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
@@ -22,6 +23,7 @@ from archive.results import Controls, FollowUps, Setup
 from archive.store import Store
 from archive.vectors import stored_embeddings
 from coevo.run_lock import run_lock
+from coevo.run_log import open_log_file
 from coevo.running.inputs import Inputs
 from coevo.text import one_line
 from evaluators.data.examples import ExamplePool
@@ -32,12 +34,14 @@ from evaluators.scoring.regrading import Drift, can_regrade, find_drift, regrade
 from evaluators.suite import Suite
 from meta_agent.selection.ranking import Ranking
 
+logger = logging.getLogger(__name__)
+
 _MOST_SAMPLED = 1000  # distinct answers of each split
 _SPLITS: tuple[Split, ...] = ("test", "dev", "train")
 
 
 def _sample(suite: Suite, log: EpisodeLog) -> Iterator[tuple[Task, Episode]]:
-    """Yield stored answers in random order, taking the splits in turn."""
+    """Yield stored answers in random order, alternating between the splits."""
     splits = [log.distinct_answers(split) for split in _SPLITS]
     drawn = [Random(0).sample(ids, min(len(ids), _MOST_SAMPLED)) for ids in splits]
     for key in filter(None, chain(*zip_longest(*drawn))):
@@ -46,10 +50,10 @@ def _sample(suite: Suite, log: EpisodeLog) -> Iterator[tuple[Task, Episode]]:
 
 
 def _refusal(run: Path, drift: Drift) -> InputError:
-    _, episode, again = drift.changed[0]
-    now = f"scores {again.grade.score:g}" if again.grade else "makes it fail"
+    _, episode, regraded = drift.changed[0]
+    now = f"scores {regraded.grade.score:g}" if regraded.grade else "makes it fail"
     return InputError(
-        f"{run} cannot be continued, because the scorer has changed since it started: "
+        f"{run} cannot be resumed, because the scorer has changed since it started: "
         f"{len(drift.changed)} of {drift.sampled} stored answers now score differently. For "
         f'example, "{one_line(episode.answer, 60)}" in episode {episode.id} scored '
         f"{episode.score:g}, and now {now}. Restore the files and modules that the scorer reads, "
@@ -58,26 +62,31 @@ def _refusal(run: Path, drift: Drift) -> InputError:
 
 
 def _rescore_episodes(suite: Suite, log: EpisodeLog) -> list[Episode]:
-    """Store every answer's present grade, and return the episodes whose scores changed."""
+    """Store every answer's current grade, and return the episodes whose scores changed."""
     changed, task_of = [], cache(log.task)
     for episode in log.every_episode():
         if not can_regrade(suite, episode):
             continue
-        again = regrade(suite, task_of(episode.task), episode)
-        if again.grade and (updated := episode.changed(**vars(again.grade))) != episode:
+        regraded = regrade(suite, task_of(episode.task), episode)
+        if regraded.grade is None:
+            continue
+        updated = episode.changed(**vars(regraded.grade))
+        if updated != episode:
             log.add(updated)
-            if not again.scores(episode.score):
+            if not regraded.scores(episode.score):
                 changed.append(updated)
     return changed
 
 
 def _dev_scores(log: EpisodeLog, pairing: Pairing) -> dict[str, float]:
-    return {e.task: e.score for e in log.of(pairing, "dev") if e.score is not None}
+    episodes = log.of(pairing, "dev")
+    return {episode.task: episode.score for episode in episodes if episode.score is not None}
 
 
 def _with_new_scores(
     attempt: Attempt, parent: Attempt | None, log: EpisodeLog, dev_size: int
 ) -> Attempt:
+    """Recompute an attempt's dev score, gain and outcome from its rescored episodes."""
     own = _dev_scores(log, attempt.child)
     if attempt.complete:
         attempt = attempt.changed(dev_score=fmean(own.values()))
@@ -102,7 +111,8 @@ def _update_attempts(
         if attempt.child in rescored or (parent and parent.child in rescored):
             attempt = _with_new_scores(attempt, parent, log, len(dev))
         if attempt.complete:
-            scored = (e for e in log.of(attempt.child, "dev") if e.score is not None)
+            episodes = log.of(attempt.child, "dev")
+            scored = (episode for episode in episodes if episode.score is not None)
             answers = [Answered.of(suite, dev[episode.task], episode) for episode in scored]
             attempt = attempt.changed(one_answer_share=one_answer_share(answers))
         store.save(attempt)
@@ -112,17 +122,19 @@ def _update_attempts(
 
 
 def _update(database: Database, setup: Setup, inputs: Inputs) -> None:
+    """Rescore the episodes, and then the attempts, controls and verdict that depend on them."""
     store, log, suite, splits = Store(database), EpisodeLog(database), inputs.suite, inputs.splits
     changed = _rescore_episodes(suite, log) if suite.is_built_in else []
     dev = {task.id: task for task in splits.dev}
-    _update_attempts(store, log, suite, dev, {e.pairing for e in changed if e.split == "dev"})
+    rescored = {episode.pairing for episode in changed if episode.split == "dev"}
+    _update_attempts(store, log, suite, dev, rescored)
     train = [task for task in splits.train if task.answer]
     pool = ExamplePool(train, stored_embeddings(database, setup.identity["search.embedder"]))
 
     def controls(old: Controls | None, tasks: Sequence[Task]) -> Controls | None:
         return score_controls(suite, pool, tasks) if old and changed else old
 
-    # The latest opening of the test is judged again, which does not count as another opening.
+    # The latest verdict is recomputed, which does not count as another opening of the test.
     opening = next(reversed(store.openings.all()), None)
     if opening and opening.result:
         start, winner = (store.attempts[key].child for key in (opening.baseline, opening.winner))
@@ -136,16 +148,18 @@ def _update(database: Database, setup: Setup, inputs: Inputs) -> None:
             str(opening.number), opening.changed(result=result, follow_ups=follow_ups)
         )
     if changed:
-        store.warn(
+        warning = (
             f"This release corrects the scorer, so the stored answers were scored again, and "
             f"{len(changed):,} scores changed."
         )
+        logger.warning("%s", warning)
+        store.warn(warning)
     dev_controls = controls(setup.dev_controls, splits.dev)
     store.set_setup(setup.changed(scored_by=scoring_code(), dev_controls=dev_controls))
 
 
 def reconcile_scores(run: Path, inputs: Inputs) -> bool:
-    """Make sure that a run's stored scores are today's scorer's. Return whether it was updated."""
+    """Make a run's stored scores match the current scorer. Return whether the run was updated."""
     try:
         database = Database(run)
     except InputError:  # There is no run yet, or starting it will say what is wrong.
@@ -164,7 +178,8 @@ def reconcile_scores(run: Path, inputs: Inputs) -> bool:
     if not drift and setup.scored_by == scoring_code():
         return False
     with run_lock(run), closing(Database(run, writable=True)) as database, database.transaction():
-        if drift:  # Nothing has been compared yet, so the few scores can simply go.
+        open_log_file(run)  # The engine may not start after this, if the run has finished.
+        if drift:  # Nothing has been compared yet, so the few scores can be discarded.
             database.start_over()
         else:
             _update(database, setup, inputs)

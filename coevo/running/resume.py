@@ -21,12 +21,13 @@ from model_ops.checkpoints.hub import lasting_name
 
 
 def check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> None:
+    """Refuse to resume if something that scores rest on has changed. With none, start over."""
     store = Store(database)
     before = store.setup.identity if store.setup else identity
     if changed := [name for name in identity if before.get(name) != identity[name]]:
         if any(attempt.dev_n for attempt in store.attempts.all()):
             raise InputError(
-                f"{run} cannot be continued, because these have changed since it started: "
+                f"{run} cannot be resumed, because these have changed since it started: "
                 f"{', '.join(changed)}. Restore them, or start a new run with another --out."
             )
         database.start_over()
@@ -35,6 +36,7 @@ def check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> 
 def identity_of(
     campaign: Campaign, inputs: Inputs, policy: Policy, limits: Limits
 ) -> dict[str, str]:
+    """Return a fingerprint of each thing that may not change when a run is resumed, by name."""
     return inputs.identity | {
         "seed": str(campaign.seed),
         "the policy model": policy.start.id,
@@ -46,7 +48,7 @@ def identity_of(
 
 # These are paths, which change when a project is moved. What they hold is compared by content.
 _PATHS = {"suite", "harness.seeds", "policy.checkpoint", "mcp.command"}
-# For `RunState.ended_under`, from when a run is extended until its search starts again.
+# `RunState.ended_under` holds this from when a run is extended until its search starts again.
 OTHER_SETTINGS = "other/other"
 
 
@@ -56,7 +58,7 @@ def _written_id(campaign: Campaign) -> str:
 
 
 def end_stamp(setup: Setup, campaign: Campaign) -> str:
-    """Name the campaign as stored and as written, for `RunState.ended_under`.
+    """Return hashes of the campaign as stored and as written, for `RunState.ended_under`.
 
     The engine stores a changed campaign before the search starts again. If it is killed in between,
     the stamp shows that the search ended under another campaign than the stored one.
@@ -65,15 +67,15 @@ def end_stamp(setup: Setup, campaign: Campaign) -> str:
 
 
 def _differences(settings: BaseModel, stored: dict[str, Any]) -> set[str]:
-    """Name the keys that differ. One that the stored settings lack counts as today's default."""
+    """Name the keys that differ. A key that was not stored counts as today's default."""
     names, values = set(), settings.model_dump(mode="json")
     for key, value in values.items():
-        present = getattr(settings, key)
+        current = getattr(settings, key)
         if key not in stored:
-            if present != type(settings).model_fields[key].get_default(call_default_factory=True):
+            if current != type(settings).model_fields[key].get_default(call_default_factory=True):
                 names.add(key)
-        elif isinstance(present, BaseModel) and isinstance(stored[key], dict):
-            names |= {f"{key}.{inner}" for inner in _differences(present, stored[key])}
+        elif isinstance(current, BaseModel) and isinstance(stored[key], dict):
+            names |= {f"{key}.{inner}" for inner in _differences(current, stored[key])}
         elif value != stored[key]:
             names.add(key)
     return names
@@ -98,7 +100,7 @@ def _ended_under_these_settings(run: Reader, campaign: Campaign, inputs: Inputs)
     stored_id, separator, written_id = stamp.partition("/")
     if written_id == _written_id(campaign):
         return True
-    # Format 1 has a single hash, which cannot be computed again and is taken on trust.
+    # Format 1 has a single hash, which cannot be recomputed and so is trusted.
     if separator and stored_id != content_id(run.setup.campaign):
         return False
     changed = changed_settings(run, campaign, inputs)
@@ -106,16 +108,19 @@ def _ended_under_these_settings(run: Reader, campaign: Campaign, inputs: Inputs)
 
 
 def _is_known_template(name: str, store: Store) -> bool:
-    seeds = [one.hypothesis for one in store.attempts.all() if one.operator == "seed"]
+    seeds = [attempt.hypothesis for attempt in store.attempts.all() if attempt.operator == "seed"]
     return name.startswith(TEMPLATE_PREFIX) and name in seeds  # a seed's hypothesis is its name
 
 
 def _has_new_seed(store: Store, campaign: Campaign, seeds: dict[str, Harness]) -> bool:
-    """Compare templates by name, because a release may reword them, and other seeds by content."""
+    """Return whether the campaign has a seed that the run has not tried.
+
+    Templates are compared by name, because a release may reword them, and other seeds by content.
+    """
     assert store.setup is not None
     if not campaign.harness.seeds and not store.setup.campaign["harness"]["seeds"]:
         return False
-    untrained = {one.id for one in store.checkpoints.all() if not one.parents}
+    untrained = {checkpoint.id for checkpoint in store.checkpoints.all() if not checkpoint.parents}
     pairings = [attempt.pairing for attempt in store.attempts.all() if attempt.pairing]
     tried = {pairing.harness for pairing in pairings if pairing.checkpoint in untrained}
     untried = [name for name, harness in seeds.items() if harness.id not in tried]

@@ -1,92 +1,121 @@
-"""The `coevo` command."""
+"""Defines the `coevo` command, and those of its subcommands that write or run something."""
 
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import coevo
+from archive.errors import InputError, Stopped
+from coevo import views
+from coevo.inspection.reader import Reader
+from coevo.run_log import printing_log
 from coevo.running.signals import stopping_on_signals
 from coevo.terminal import commands, output
 from coevo.terminal.commands import AsJson, RunFolder, report
+from coevo.terminal.report import report_text
 from coevo.text import printable
 from model_ops.process.streams import protect_standard_streams
 
 app = typer.Typer(
-    help="Evolve an LLM agent's harness and weights together, and test the gain.",
+    help="Improve an LLM agent's harness (the code around the model) and its weights together, "
+    "and measure the gain on a frozen test set.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write, or to continue.")]
-_TASK = "A held task's id or a prefix of it, or all. It may be repeated."
+Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write, or to resume.")]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", help="Print the log to stderr, with debug messages.")
+]
+_TASK = "A held task's id, a prefix of it, or `all`. Repeat the option for several."
 _TRUST = (
-    "For a run that you did not start: an address that may be sent your key, or a file of code "
-    "that may be run. It may be repeated."
+    "For a run that someone else started: allow your key to be sent to this address, or this "
+    "file of code to be run. Repeat the option for several."
 )
 app.add_typer(commands.app)
 
 
 @contextmanager
-def _continuable() -> Iterator[None]:
-    """End with status 3 after a signal. Once the block is over, one cannot change the status."""
+def _resumable() -> Iterator[None]:
+    """Turn a signal into exit status 3. Signals that arrive after the block are ignored."""
     try:
         with stopping_on_signals(ignore_afterwards=True):
             yield
     except KeyboardInterrupt:
-        raise coevo.Stopped("Interrupted.", "interrupted") from None
+        raise Stopped("Interrupted.", "interrupted") from None
+
+
+def _printing_log_if(verbose: bool) -> AbstractContextManager[None]:
+    return printing_log() if verbose else nullcontext()
 
 
 def _show_report(folder: Path) -> None:
-    with suppress(output.OutputLost):  # the run has finished, and holds its report
+    with suppress(output.OutputLost):  # The run has finished, and its folder holds the report.
         report(folder)
 
 
 @app.command()
 def demo(
     out: Out = Path("runs/demo"),
-    seed: Annotated[int | None, typer.Option(min=0, help="Draws the tasks and the search.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="The random seed for the tasks and the search.")
+    ] = None,
+    verbose: Verbose = False,
 ) -> None:
-    """Run a whole small campaign on built-in tasks and a local model."""
-    with _continuable():
-        from coevo.running.campaign import TestCutShort, open_test
+    """Run a small campaign from start to finish, on built-in tasks and a local model."""
+    with _printing_log_if(verbose), _resumable():
+        from coevo.running.campaign import TestCutShort, open_test, run_campaign
         from coevo.terminal.demo import write_demo
 
         try:
-            coevo.run(write_demo(out, seed), out)
-        except TestCutShort:  # on a machine that has slowed down, a late verdict beats none
+            run_campaign(write_demo(out, seed), out, test=True, progress=True)
+        except TestCutShort:  # On a slow machine, finish the test even though time has run out.
             open_test(out, progress=True)
     _show_report(out)
 
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write them in.")],
     suite: Annotated[
         str,
         typer.Option(
             metavar="NAME",
-            help="table, homebench, role_sql, attribution, planner, or own for a .py file.",
+            help="The kind of tasks: table, homebench, role_sql, attribution or planner, or own "
+            "for a suite that you write in Python.",
         ),
     ] = "table",
     data: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Your tasks. Without it, samples are generated."),
+        typer.Option(metavar="FILE", help="A file of your tasks. Default: generated samples."),
     ] = None,
-    input: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: a guess.")] = None,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: a guess.")] = None,
+    input: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="The column that holds the requests. Default: guessed."
+        ),
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column that holds the answers. Default: guessed."),
+    ] = None,
     template: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Such as direct or tool_loop. Default: one that suits."),
+        typer.Option(
+            metavar="NAME",
+            help="The first harness, such as direct or tool_loop. Default: by suite.",
+        ),
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="A hosted policy. Default: a small local one."),
+        typer.Option(
+            metavar="NAME", help="A hosted model for the agent. Default: a small local model."
+        ),
     ] = None,
 ) -> None:
     """Write a starter campaign and harness, for a suite or a data file."""
@@ -99,11 +128,12 @@ def init(
 def check(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A campaign.toml.")],
     as_json: AsJson = False,
+    verbose: Verbose = False,
 ) -> None:
-    """Try every part of a campaign on a few real episodes, and estimate its cost."""
+    """Try every part of a campaign on a few real tasks, and estimate its cost."""
     from coevo.running.check import check_campaign, check_text
 
-    with stopping_on_signals():
+    with _printing_log_if(verbose), stopping_on_signals():
         result = check_campaign(file, progress=not as_json)
     if as_json:
         output.show_json(result)
@@ -115,11 +145,16 @@ def check(
 def run(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A campaign.toml.")],
     out: Out,
-    no_test: Annotated[bool, typer.Option("--no-test", help="Leave the test closed.")] = False,
+    no_test: Annotated[
+        bool, typer.Option("--no-test", help="Stop after the search, without the frozen test.")
+    ] = False,
+    verbose: Verbose = False,
 ) -> None:
-    """Search, then open the frozen test. The same command continues a run."""
-    with _continuable():
-        coevo.run(file, out, test=not no_test)
+    """Search for a better agent, then run the frozen test. The same command resumes a run."""
+    with _printing_log_if(verbose), _resumable():
+        from coevo.running.campaign import run_campaign
+
+        run_campaign(file, out, test=not no_test, progress=True)
     _show_report(out)
 
 
@@ -127,9 +162,10 @@ def run(
 def test(
     folder: RunFolder,
     trust: Annotated[list[str] | None, typer.Option(metavar="ADDRESS_OR_FILE", help=_TRUST)] = None,
+    verbose: Verbose = False,
 ) -> None:
-    """Open the frozen test for the pairing that is best on dev."""
-    with _continuable():
+    """Run the frozen test on the pairing (harness and checkpoint) that is best on dev."""
+    with _printing_log_if(verbose), _resumable():
         from coevo.running.campaign import open_test
 
         open_test(folder, progress=True, trusted=trust or [])
@@ -138,13 +174,13 @@ def test(
 
 @app.command()
 def stop(folder: RunFolder) -> None:
-    """Stop a running campaign cleanly. The command that started it continues it."""
+    """Stop a running campaign cleanly. The command that started it resumes it."""
     from coevo.run_lock import stop as stop_run
 
     if stop_run(folder):
         output.announce(f"Stopped {folder}.")
     else:
-        coevo.open(folder)
+        Reader(folder)  # This raises if the folder holds no run.
         output.announce(f"{folder} is not running.")
 
 
@@ -153,16 +189,19 @@ def review(
     folder: RunFolder,
     accept: Annotated[list[str] | None, typer.Option(metavar="ID", help=_TASK)] = None,
     reject: Annotated[list[str] | None, typer.Option(metavar="ID", help=_TASK)] = None,
-    every: Annotated[bool, typer.Option("--all", help="List the decided ones too.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Also list the tasks that have been decided.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the flywheel's tasks that are held for review, and accept or reject them."""
+    """List the generated train tasks that are held for review, and accept or reject them."""
     from coevo.terminal.review import decide, made_tasks, review_text
 
     decided = decide(folder, accept or [], reject or [])
-    shown = decided or [one for one in made_tasks(folder) if every or one.status == "held"]
+    shown = decided or [made for made in made_tasks(folder) if every or made.status == "held"]
     if as_json:
-        output.show_json([{"id": one.task.id, **one.model_dump()} for one in shown])
+        rows = [{"id": made.task.id, **dict(views.MadeTask.model_validate(made))} for made in shown]
+        output.show_json(rows)
     else:
         output.show(review_text(shown, decided=bool(accept or reject)))
 
@@ -172,20 +211,24 @@ def export(
     folder: RunFolder,
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
 ) -> None:
-    """Write the best pairing so far to a folder, from which it runs alone."""
-    readme = coevo.open(folder).export(to) / "README.md"
+    """Write the best agent so far to a folder, from which it runs without coevo."""
+    from coevo.exporting.data import read_export_data
+    from coevo.exporting.export import export as write_export
+
+    readme = write_export(read_export_data(Reader(folder), report_text), to) / "README.md"
     output.announce(f"Exported. {readme} says how to run it.")
 
 
 def main() -> None:
+    """Run the command line. The exit status is 2 for bad input, and 3 for a resumable stop."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a task's text may not fit the locale
     protect_standard_streams()
     try:
         app()
-    except coevo.InputError as error:
+    except InputError as error:
         print(printable(str(error)), file=sys.stderr)
         sys.exit(2)
-    except coevo.Stopped as error:
-        print(f"{printable(str(error))}\nThe same command continues the run.", file=sys.stderr)
+    except Stopped as error:
+        print(f"{printable(str(error))}\nThe same command resumes the run.", file=sys.stderr)
         sys.exit(3)

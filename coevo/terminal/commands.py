@@ -1,4 +1,4 @@
-"""The commands that only read a run. Each works while its campaign is running."""
+"""Defines the commands that only read a run. Each works while the campaign is running."""
 
 import contextlib
 import json
@@ -9,17 +9,18 @@ from typing import Annotated
 
 import typer
 
+from archive.episodes import Episode
 from archive.errors import InputError
 from archive.records import Attempt
 from archive.store import leader
+from coevo import views
 from coevo.inspection import graph_files, listing
 from coevo.inspection.difference import difference
 from coevo.inspection.family import family
-from coevo.inspection.reader import Reader
+from coevo.inspection.reader import Reader, split_named
 from coevo.inspection.status import status as status_of
 from coevo.reporting import wording
 from coevo.reporting.fields import summarise
-from coevo.run_folder import split_named
 from coevo.running.signals import stopping_on_signals
 from coevo.terminal import output
 from coevo.terminal.attempts import attempt_text, attempts_text, dialogue_text, difference_text
@@ -30,47 +31,62 @@ from coevo.terminal.tree import tree_text
 app = typer.Typer()
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-_ID = "An id or a prefix of one, best or baseline."
-_OF_CODE = output.by_prefix(cyan=("@@", "+++", "---"), green="+", red="-")
-_OF_FACTS = output.by_prefix(green=("Verdict: gain", "*"), red="Verdict: regr", yellow="Warning")
+_ID = "An id, a prefix of one, `best` or `baseline`."
+_DIFF_COLOURS = output.by_prefix(cyan=("@@", "+++", "---"), green="+", red="-")
+_FACT_COLOURS = output.by_prefix(
+    green=("Verdict: gain", "*"), red="Verdict: regr", yellow="Warning"
+)
 
 
 def _format(asked: str, as_json: bool, *known: str) -> str:
+    """Combine --format and --json into one format. The first of `known` is the default."""
     if as_json and asked != known[0]:
         raise InputError("Give either --json or --format, not both.")
     return "json" if as_json else listing.one_of("format", asked, [*known, "json"])
 
 
 def _show_attempts(run: Reader, text: str) -> None:
-    output.show(text + f"\n{wording.judged(run.judged_by or '')}" * bool(run.judged_by), _OF_FACTS)
+    if run.judged_by:
+        text += f"\n{wording.judged(run.judged_by)}"
+    output.show(text, _FACT_COLOURS)
 
 
 def _best(run: Reader) -> str | None:
-    return best.id if (best := leader(run.attempts())) else None
+    best = leader(run.attempts())
+    return best.id if best else None
 
 
 @app.command()
 def status(folder: RunFolder, as_json: AsJson = False) -> None:
     """Say where a run stands: its phase, best score, budget and latest attempts."""
-    found = status_of(Reader(folder))
-    output.show_json(found) if as_json else output.show(status_text(found), _OF_FACTS)
+    current = status_of(Reader(folder))
+    if as_json:
+        output.show_json(current)
+    else:
+        output.show(status_text(current), _FACT_COLOURS)
 
 
 @app.command()
 def ls(
     folder: RunFolder,
-    sort: Annotated[str, typer.Option(metavar="ORDER", help=", ".join(listing.SORTS))] = "oldest",
+    sort: Annotated[
+        str, typer.Option(metavar="ORDER", help=f"One of: {', '.join(listing.SORTS)}.")
+    ] = "oldest",
     operator: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only these. It may be repeated.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="List only this operator. Repeat it for several."),
     ] = None,
     outcome: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only these. It may be repeated.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="List only this outcome. Repeat it for several."),
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="List only the first N.")
+    ] = None,
     format: Annotated[str, typer.Option(metavar="NAME", help="text or csv.")] = "text",
     as_json: AsJson = False,
 ) -> None:
-    """List the attempts. A star marks the best."""
+    """List the attempts (the edits, training rounds and so on). The best one has a star."""
     run, format = Reader(folder), _format(format, as_json, "text", "csv")
     attempts = listing.select(run.attempts(), sort, operator or (), outcome or ())[:limit]
     if format == "json":
@@ -83,19 +99,31 @@ def ls(
 
 
 def _attempt_json(run: Reader, attempt: Attempt) -> dict[str, object]:
-    turns = run.dialogue(attempt.id)
-    return summarise(attempt, run.judged_by).model_dump() | {
-        "brief": turns[0].sent[0]["content"] if turns else None,
-        "reply": turns[-1].reply if turns else None,
-        "dialogue": turns,
+    exchanges = run.dialogue(attempt.id)
+    return dict(summarise(attempt, run.judged_by)) | {
+        "brief": exchanges[0].sent[0]["content"] if exchanges else None,
+        "reply": exchanges[-1].reply if exchanges else None,
+        "dialogue": exchanges,
         "files": run.harness(attempt.id).files if attempt.pairing else None,
     }
+
+
+def _episode_json(run: Reader, episode: Episode, *, steps: bool = False) -> dict[str, object]:
+    """Return an episode with its task, but without token ids or the task's `private` fields."""
+    token_ids = {"__all__": {"sampled"}}
+    fields = views.Episode.model_validate(episode).model_dump(
+        exclude={"steps": token_ids if steps else True, "judgement": {"calls": token_ids}}
+    )
+    task = views.Task.model_validate(run.task(episode)).model_dump(
+        exclude={"private"} if steps else {"private", "inputs"}
+    )
+    return fields | {"task": {"id": episode.task, **task}, "tokens": episode.tokens}
 
 
 def _show_episode(run: Reader, name: str, as_json: bool) -> None:
     episode = run.episode(name)
     if as_json:
-        output.show_json(run.episode_fields(episode, steps=True))
+        output.show_json(_episode_json(run, episode, steps=True))
     else:
         output.show(transcript_text(run, episode), output.by_prefix(cyan="== ", blue="-- "))
 
@@ -105,10 +133,13 @@ def show(
     folder: RunFolder,
     name: Annotated[str, typer.Argument(metavar="[ID]", help=_ID)] = "best",
     dialogue: Annotated[
-        bool, typer.Option("--dialogue", help="Print the brief and replies.")
+        bool, typer.Option("--dialogue", help="Print what the proposer was sent, and its replies.")
     ] = False,
     episodes: Annotated[
-        str | None, typer.Option(metavar="SPLIT", help="List its episodes on train, dev or test.")
+        str | None,
+        typer.Option(
+            metavar="SPLIT", help="List its episodes (runs on one task) on train, dev or test."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -118,7 +149,8 @@ def show(
         return _show_episode(run, name, as_json)
     attempt = run.attempt(name)
     if episodes and as_json:
-        output.show_json([run.episode_fields(e) for e in run.episodes(attempt.id, episodes)])
+        listed = run.episodes(attempt.id, episodes)
+        output.show_json([_episode_json(run, episode) for episode in listed])
     elif episodes:
         output.show(episodes_text(run, run.episodes(attempt.id, episodes)))
     elif as_json:
@@ -126,7 +158,7 @@ def show(
     elif dialogue:
         output.show(dialogue_text(run.dialogue(attempt.id)), output.by_prefix(cyan="======== "))
     else:
-        output.show(attempt_text(run, attempt), _OF_CODE)
+        output.show(attempt_text(run, attempt), _DIFF_COLOURS)
     return None
 
 
@@ -138,9 +170,10 @@ def diff(
     split: Annotated[str, typer.Option(metavar="NAME", help="train, dev or test.")] = "dev",
     as_json: AsJson = False,
 ) -> None:
-    """Compare two harnesses, and list the tasks that flipped.
+    """Compare two harnesses, and list the tasks whose result flipped.
 
-    One id is compared with its parent. With none, the best is compared with the baseline.
+    With one id, that attempt is compared with its parent. With none, the best attempt is compared
+    with the baseline.
     """
     run = Reader(folder)
     before, after = run.attempt(first or "baseline"), run.attempt(second or first or "best")
@@ -148,8 +181,11 @@ def diff(
         if not after.parents:
             raise InputError(f"{after.id} is a seed, and has no parent. Give a second id.")
         before = run.attempt(after.parents[0])
-    found = difference(run, before, after, split_named(split))
-    output.show_json(found) if as_json else output.show(difference_text(found), _OF_CODE)
+    compared = difference(run, before, after, split_named(split))
+    if as_json:
+        output.show_json(compared)
+    else:
+        output.show(difference_text(compared), _DIFF_COLOURS)
 
 
 @app.command()
@@ -161,7 +197,7 @@ def lineage(
     format: Annotated[str, typer.Option(metavar="NAME", help="text, graphml or dot.")] = "text",
     as_json: AsJson = False,
 ) -> None:
-    """Draw what descends from what, with the path to the best marked."""
+    """Draw the family tree of the attempts, and highlight the path to the best one."""
     writers = {"text": tree_text, "graphml": graph_files.as_graphml, "dot": graph_files.as_dot}
     format, members = _format(format, as_json, *writers), family(Reader(folder), of)
     if format == "json":
@@ -173,17 +209,22 @@ def lineage(
 @app.command()
 def search(
     folder: RunFolder,
-    words: Annotated[list[str], typer.Argument(metavar="WORDS", help="Plain words.")],
+    words: Annotated[
+        list[str], typer.Argument(metavar="WORDS", help="What to look for, in plain words.")
+    ],
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 10,
     as_json: AsJson = False,
 ) -> None:
-    """Find attempts by meaning, in their hypotheses, edits and diagnoses. The nearest is first."""
+    """Search the attempts' hypotheses, edits and diagnoses by meaning. The best match is first."""
     from coevo.inspection.finding import Finder
 
     run = Reader(folder)
     with contextlib.closing(Finder(run)) as finder:
-        found = finder.find(" ".join(words), limit)
-    output.show_json(found) if as_json else _show_attempts(run, attempts_text(found, _best(run)))
+        matches = finder.find(" ".join(words), limit)
+    if as_json:
+        output.show_json(matches)
+    else:
+        _show_attempts(run, attempts_text(matches, _best(run)))
 
 
 @app.command()
@@ -197,7 +238,7 @@ def report(
     if format == "json":
         output.show_json(run.report())
     elif format == "text":
-        output.show(report_text(run.report()), _OF_FACTS)
+        output.show(report_text(run.report()), _FACT_COLOURS)
     elif format == "md":
         from coevo.viewer.markdown import report_markdown
 
@@ -213,11 +254,14 @@ def compare(
     folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
     as_json: AsJson = False,
 ) -> None:
-    """Put runs side by side. Those with the first one's test are compared with it task by task."""
+    """Put runs side by side. Runs that share the first run's test are compared task by task."""
     from coevo.inspection.compare import compare, comparison_text
 
     entries = compare([Reader(folder) for folder in folders])
-    output.show_json(entries) if as_json else output.show(comparison_text(entries))
+    if as_json:
+        output.show_json(entries)
+    else:
+        output.show(comparison_text(entries))
 
 
 @app.command()
@@ -225,11 +269,11 @@ def view(
     folder: RunFolder,
     port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, metavar="N", help="Default: 8720, or any if that is taken."),
+        typer.Option(min=0, max=65535, metavar="N", help="Default: 8720, or a free port."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Serve a read-only web app for a run, to whoever on this machine has the printed address."""
+    """Serve a read-only web app for a run. It needs the printed address, and only works locally."""
     from coevo.viewer.server import HOST, serving
 
     token = secrets.token_hex(24)
@@ -240,5 +284,5 @@ def view(
     ):
         url = f"http://{HOST}:{server.port}/?token={token}"
         output.write(json.dumps({"url": url, "token": token}) if as_json else url)
-        print("Open that address. Ctrl-C stops the viewer, and not the run.", file=sys.stderr)
+        print("Open that address. Ctrl-C stops the viewer, but not the run.", file=sys.stderr)
         server.serve_forever()

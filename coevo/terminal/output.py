@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Sequence
 
 import typer
-from pydantic import BaseModel
 
 from archive.errors import InputError
+from coevo.report_views import public_fields
 from coevo.text import one_line, printable
 from model_ops.process.streams import TolerantStream
 
@@ -19,7 +19,7 @@ _PIPE_WIDTH, _LEAST_NOTE = 200, 30
 
 
 class OutputLost(InputError):
-    """Standard output has a destination, which did not take all that was written."""
+    """Standard output could not take all that was written, as when it goes to a full disk."""
 
 
 def width() -> int:
@@ -40,38 +40,47 @@ def write(text: str) -> None:
 
 
 def announce(text: str) -> None:
-    """Say what a command has done. That has succeeded even if this cannot be printed."""
+    """Say what a command has done. The command still succeeds if this cannot be printed."""
     with contextlib.suppress(OutputLost):
         show(text)
 
 
 def show(text: str, colouring: Colouring | None = None) -> None:
+    """Print text without its control characters, and in colour if the terminal wants that."""
     lines = printable(text).split("\n")
     if colouring and _wants_colour():
-        lines = [typer.style(line, fg=c) if (c := colouring(line)) else line for line in lines]
+        for index, line in enumerate(lines):
+            if colour := colouring(line):
+                lines[index] = typer.style(line, fg=colour)
     write("\n".join(lines))
 
 
 def show_json(value: object) -> None:
-    write(json.dumps(value, indent=2, default=BaseModel.model_dump))
+    write(json.dumps(value, indent=2, default=public_fields))
 
 
 def by_prefix(**prefixes: str | tuple[str, ...]) -> Colouring:
-    return lambda line: next((c for c, start in prefixes.items() if line.startswith(start)), None)
+    """Colour lines by how they start. Each keyword is the name of a colour."""
+
+    def colour_of(line: str) -> str | None:
+        return next((name for name, start in prefixes.items() if line.startswith(start)), None)
+
+    return colour_of
 
 
 def with_note(start: str, note: str) -> str:
-    """The note takes what is left of the line."""
+    """Append a note, shortened to fit the rest of the line."""
     return (start + one_line(note, max(width() - len(start), _LEAST_NOTE))).rstrip()
 
 
 def table(rows: Sequence[Sequence[str]], figures: range) -> str:
-    """The columns of `figures` align to the right, and the last is a note."""
+    """Lay out a table. The columns in `figures` are right-aligned, and the last is cut to fit."""
     widths = [max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]]
     lines = []
     for row in rows:
         cells = [
-            (str.rjust if at in figures else str.ljust)(row[at], w) for at, w in enumerate(widths)
+            row[column].rjust(size) if column in figures else row[column].ljust(size)
+            for column, size in enumerate(widths)
         ]
         lines.append(with_note(" ".join(cells) + "  ", row[-1]))
     return "\n".join(lines)

@@ -1,7 +1,7 @@
-"""The charts, as Plotly figures. The page fills in each `--colour` from its theme.
+"""Builds the charts as Plotly figures. The page fills in each `--colour` from its theme.
 
-No stored text goes where Plotly draws it, since it would read tags there. It goes in `customdata`,
-which the page shows as plain text: a heading, a line under it, and the address to open.
+Plotly interprets HTML tags in the text that it draws, so stored text goes only in `customdata`. The
+page shows that as plain text in a tooltip. It holds a heading, a line of text and a link's address.
 """
 
 from typing import Any, NamedTuple
@@ -19,22 +19,24 @@ _SCORE_AXIS = {"title": {"text": "Dev score"}, "tickformat": ".0%"}
 _COLOUR_BAR = {"tickformat": ".0%", "thickness": 10, "len": 0.7, "outlinewidth": 0}
 _SYMBOLS = {"seed": "square", "base": "square", "sft": "triangle-up", "select": "hexagon"}
 _SYMBOLS |= {"rl": "triangle-up", "merge": "diamond", "crossover": "diamond"}
-_LABELLED = 40  # members, beyond which labels would overlap
+_MOST_LABELLED = 40  # With more members than this, labels would overlap.
 
 
 class Point(NamedTuple):
+    """A point places an attempt on a chart, whose y axis is the dev score."""
+
     x: float
     attempt: Attempt
 
 
 def _tip(attempt: Attempt) -> list[str]:
-    gain = f" ({points(attempt.dev_gain)})" * (attempt.dev_gain is not None)
+    gain = "" if attempt.dev_gain is None else f" ({points(attempt.dev_gain)})"
     heading = f"{attempt.id} · {attempt.operator} · {dev_score(attempt)}{gain}"
     return [heading, one_line(attempt.hypothesis, 160), f"/attempts/{attempt.id}"]
 
 
 def _places(shown: list[Point]) -> Figure:
-    return {"x": [p.x for p in shown], "y": [p.attempt.dev_score for p in shown]}
+    return {"x": [point.x for point in shown], "y": [point.attempt.dev_score for point in shown]}
 
 
 def _dots(name: str, shown: list[Point], **marker: Any) -> Figure:
@@ -44,31 +46,30 @@ def _dots(name: str, shown: list[Point], **marker: Any) -> Figure:
 
 def _steps(shown: list[Point]) -> Figure:
     line = {"shape": "hv", "color": "--accent", "width": 2}
-    return {"mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False} | _places(
-        shown
-    )
+    trace = {"mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False}
+    return trace | _places(shown)
 
 
-def _scatter(shown: list[Point], line: Figure, across: str) -> Figure:
+def _scatter(shown: list[Point], line: Figure, x_title: str) -> Figure:
     best = leader([point.attempt for point in shown])
     size = 9 if len(shown) < 300 else 5
-    raced = [point for point in shown if not point.attempt.complete]
-    whole = [point for point in shown if point.attempt.complete and point.attempt != best]
+    estimated = [point for point in shown if not point.attempt.complete]
+    complete = [point for point in shown if point.attempt.complete and point.attempt != best]
     winner = [point for point in shown if point.attempt == best]
     traces = [
         line,
-        _dots("estimated", raced, color="--faint", symbol="circle-open", size=size),
-        _dots("all of dev", whole, color="--accent", size=size + 1),
+        _dots("estimated", estimated, color="--faint", symbol="circle-open", size=size),
+        _dots("all of dev", complete, color="--accent", size=size + 1),
         _dots("best", winner, color="--path", symbol="star", size=17),
     ]
-    axis = {"title": {"text": across}, "rangemode": "tozero"}
+    axis = {"title": {"text": x_title}, "rangemode": "tozero"}
     return lighten({"data": traces, "layout": {"xaxis": axis, "yaxis": _SCORE_AXIS}})
 
 
-def records(shown: list[Point]) -> list[Point]:
-    """Of those that ran all of dev, each that beats all to its left."""
+def pareto_front(shown: list[Point]) -> list[Point]:
+    """Return the points that ran all of dev and score higher than every cheaper one that did."""
     kept: list[Point] = []
-    for point in sorted(shown, key=lambda p: (p.x, -(p.attempt.dev_score or 0))):
+    for point in sorted(shown, key=lambda point: (point.x, -(point.attempt.dev_score or 0))):
         score = point.attempt.dev_score or 0.0
         if point.attempt.contends and (not kept or score > (kept[-1].attempt.dev_score or 0.0)):
             kept.append(point)
@@ -76,9 +77,14 @@ def records(shown: list[Point]) -> list[Point]:
 
 
 def score_against_cost(attempts: list[Attempt], costs: dict[str, Spend], unit: str) -> Figure:
-    """Confirming has one bill, which is shared evenly among those that were confirmed."""
+    """Plot each attempt's dev score against what the run had spent by then.
+
+    Running the rest of dev for the leading candidates is billed as one sum, "confirming", which is
+    shared evenly among them here.
+    """
     scale = 60 if unit == "seconds" else 1
-    total, confirming = (getattr(costs.get(n, Spend()), unit) for n in ("setup", "confirming"))
+    total = getattr(costs.get("setup", Spend()), unit)
+    confirming = getattr(costs.get("confirming", Spend()), unit)
     confirmed = {attempt.id for attempt in attempts if attempt.complete and attempt.parents}
     shown = []
     for attempt in attempts:
@@ -86,19 +92,24 @@ def score_against_cost(attempts: list[Attempt], costs: dict[str, Spend], unit: s
         total += confirming / len(confirmed) if attempt.id in confirmed else 0
         if attempt.dev_score is not None and attempt.outcome != "unfinished":
             shown.append(Point(total / scale, attempt))
-    line = records(shown)
+    line = pareto_front(shown)
     line += [Point(total / scale, point.attempt) for point in line[-1:]]
     return _scatter(shown, _steps(line), f"{UNITS[unit]} spent")
 
 
 def by_tokens(attempts: list[Attempt]) -> list[Point]:
-    scored = (attempt for attempt in attempts if attempt.dev_score is not None)
-    return [Point(a.tokens_per_task, a) for a in scored if a.tokens_per_task is not None]
+    """Place each scored attempt by its tokens per task."""
+    return [
+        Point(attempt.tokens_per_task, attempt)
+        for attempt in attempts
+        if attempt.dev_score is not None and attempt.tokens_per_task is not None
+    ]
 
 
 def front(attempts: list[Attempt]) -> Figure:
+    """Plot dev score against tokens per task, with the Pareto front as a line."""
     shown = by_tokens(attempts)
-    return _scatter(shown, _steps(records(shown)), "Tokens for a task")
+    return _scatter(shown, _steps(pareto_front(shown)), "Tokens per task")
 
 
 def loss_curve(losses: list[float]) -> Figure:
@@ -110,59 +121,77 @@ def loss_curve(losses: list[float]) -> Figure:
 
 
 def _edges(pairs: list[tuple[Place, Place]], name: str, **line: Any) -> Figure:
-    """One that skips a generation is bowed, or it would seem to join those that it passes."""
+    """Draw edges. One that skips a generation is curved, to miss the nodes in between."""
     x: list[float | None] = []
     y: list[float | None] = []
     for (x0, y0), (x1, y1) in pairs:
-        bowed = x1 - x0 > 1
-        x += [x0, *[(x0 + x1) / 2] * bowed, x1, None]
-        y += [y0, *[(y0 + y1) / 2 + (0.45 if y0 + y1 > 0 else -0.45)] * bowed, y1, None]
+        x.append(x0)
+        y.append(y0)
+        if x1 - x0 > 1:
+            x.append((x0 + x1) / 2)
+            y.append((y0 + y1) / 2 + (0.45 if y0 + y1 > 0 else -0.45))
+        x += [x1, None]
+        y += [y1, None]
     line |= {"shape": "spline"}
     return {"x": x, "y": y, "name": name, "mode": "lines", "line": line, "hoverinfo": "skip"}
 
 
 def address(member: Member, kind: str) -> str:
+    """Return the address of the member's page."""
     return f"/checkpoints/{member.id}" if kind == "checkpoints" else f"/attempts/{member.attempt}"
 
 
 def _nodes(
-    members: list[Member], at: dict[str, Place], kind: str, name: str, **marker: Any
+    members: list[Member], places: dict[str, Place], kind: str, name: str, **marker: Any
 ) -> Figure:
     tips = [
         [
-            " · ".join(filter(None, [m.id[:8], m.operator, dev_score(m), m.outcome])),
-            one_line(m.hypothesis, 160),
-            address(m, kind),
+            " · ".join(
+                filter(None, [member.id[:8], member.operator, dev_score(member), member.outcome])
+            ),
+            one_line(member.hypothesis, 160),
+            address(member, kind),
         ]
-        for m in members
+        for member in members
     ]
     trace = {"name": name, "mode": "markers", "marker": marker, "customdata": tips}
-    if len(at) <= _LABELLED:
-        labels = [dev_score(m) * (m.dev_score is not None) for m in members]
+    if len(places) <= _MOST_LABELLED:
+        labels = ["" if member.dev_score is None else dev_score(member) for member in members]
         trace |= {"mode": "markers+text", "text": labels, "textposition": "top center"}
-    return trace | {"x": [at[m.id][0] for m in members], "y": [at[m.id][1] for m in members]}
+    return trace | {
+        "x": [places[member.id][0] for member in members],
+        "y": [places[member.id][1] for member in members],
+    }
 
 
 def family_tree(members: list[Member], kind: str) -> Figure:
-    at = lay_out(members)
+    places = lay_out(members)
     path, plain, joined = (list[tuple[Place, Place]]() for _ in range(3))
     for member in members:
-        for order, parent in enumerate(key for key in member.parents if key in at):
-            edges = path if member.leads_to_best else joined if order else plain
-            edges.append((at[parent], at[member.id]))
-    size = 20 if len(members) <= _LABELLED else 12 if len(members) < CROWD else 6
+        for order, parent in enumerate(key for key in member.parents if key in places):
+            if member.leads_to_best:
+                edges = path
+            elif order == 0:
+                edges = plain
+            else:
+                edges = joined
+            edges.append((places[parent], places[member.id]))
+    size = 20 if len(members) <= _MOST_LABELLED else 12 if len(members) < CROWD else 6
     scores = [member.dev_score for member in members if member.dev_score is not None] or [0.0]
 
-    def scored(some: list[Member], size: int, bar: bool) -> Figure:
+    def scored(group: list[Member], size: int, bar: bool) -> Figure:
         marker = {
-            "color": [member.dev_score for member in some],
+            "color": [member.dev_score for member in group],
             "colorscale": [[n / (len(SCALE) - 1), colour] for n, colour in enumerate(SCALE)],
             "cmin": min(scores),
             "cmax": max(scores),
-            "symbol": ["star" if m.best else _SYMBOLS.get(m.operator, "circle") for m in some],
+            "symbol": [
+                "star" if member.best else _SYMBOLS.get(member.operator, "circle")
+                for member in group
+            ],
             "line": {"width": int(size > 6), "color": "--faint"},
         } | ({"colorbar": _COLOUR_BAR} if bar else {})
-        return _nodes(some, at, kind, "scored", size=size, **marker) | {"showlegend": False}
+        return _nodes(group, places, kind, "scored", size=size, **marker) | {"showlegend": False}
 
     others = [member for member in members if member.dev_score is not None and not member.best]
     failed = [member for member in members if member.dev_score is None]
@@ -170,13 +199,15 @@ def family_tree(members: list[Member], kind: str) -> Figure:
         _edges(plain, "parent", color="--rule-strong", width=1),
         _edges(joined, "second parent", color="--faint", width=1, dash="dot"),
         _edges(path, "leads to the best", color="--path", width=3),
-        _nodes(failed, at, kind, "no score", color="--bad", symbol="x", size=0.7 * size),
+        _nodes(failed, places, kind, "no score", color="--bad", symbol="x", size=0.7 * size),
         scored(others, size, bar=True),
         scored([member for member in members if member.best], size + 8, bar=False),
     ]
-    columns, rows = ([place[axis] for place in at.values()] or [0] for axis in (0, 1))
-    across = {"title": {"text": "Generation"}, "showgrid": False, "zeroline": False}
+    columns, rows = ([place[axis] for place in places.values()] or [0] for axis in (0, 1))
+    x_axis = {"title": {"text": "Generation"}, "showgrid": False, "zeroline": False}
     room = max(0.5, max(columns) / 80)
-    across |= {"range": [-room, max(columns) + room]} | ({"dtick": 1} if max(columns) < 12 else {})
-    down = {"visible": False, "range": [min(rows) - 1, max(rows) + 1]}
-    return lighten({"data": traces, "layout": {"xaxis": across, "yaxis": down, "margin": {"l": 8}}})
+    x_axis |= {"range": [-room, max(columns) + room]} | ({"dtick": 1} if max(columns) < 12 else {})
+    y_axis = {"visible": False, "range": [min(rows) - 1, max(rows) + 1]}
+    return lighten(
+        {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "margin": {"l": 8}}}
+    )

@@ -1,4 +1,4 @@
-"""What each page shows. A method gathers the values for the template of its own name."""
+"""Gathers the values that each page of the viewer shows."""
 
 import math
 from collections import Counter
@@ -14,10 +14,9 @@ from coevo.inspection import listing
 from coevo.inspection.difference import difference
 from coevo.inspection.family import KINDS, family
 from coevo.inspection.finding import Finder
-from coevo.inspection.reader import Reader
+from coevo.inspection.reader import Reader, split_named
 from coevo.inspection.status import status
 from coevo.inspection.transcript import entries
-from coevo.run_folder import split_named
 from coevo.viewer import code, figures
 from coevo.viewer.crowds import CROWD
 from coevo.viewer.grid import grid
@@ -26,25 +25,28 @@ from harness_gen.briefs import diagnosis
 from harness_gen.briefs.answer_form import AnswerForm, learn_form
 
 Values = dict[str, Any]
-_PAGE, _RESULTS, _STEPS = 100, 20, 30
+_PAGE_SIZE, _MOST_RESULTS, _MOST_STEPS = 100, 20, 30
 
 
 def _paged(items: Sequence[Any], page: str) -> Values:
-    pages = max(math.ceil(len(items) / _PAGE), 1)
+    pages = max(math.ceil(len(items) / _PAGE_SIZE), 1)
     if not (page.isdecimal() and len(page) < 9 and 1 <= int(page) <= pages):
         raise InputError(f'There is no page "{page}". The last is {pages}.')
-    shown = items[(int(page) - 1) * _PAGE :][:_PAGE]
+    shown = items[(int(page) - 1) * _PAGE_SIZE :][:_PAGE_SIZE]
     return {"shown": shown, "total": len(items), "page": int(page), "pages": pages}
 
 
 def _tags(episode: Episode, failure: str | None) -> list[str]:
-    """What was sampled for training or for voting is no part of the pairing's own score."""
+    """Return the filters under which an episode is listed."""
+    # Rollouts and votes do not count towards the pairing's score, so they are listed apart.
     if episode.temperature is not None:
         return ["extra_samples"]
     return ["failed", failure] if failure else ["solved" if episode.score else "unscored"]
 
 
 class Pages:
+    """Each public method but `close` returns the values for the template of the same name."""
+
     def __init__(self, run: Reader) -> None:
         self._run = run
 
@@ -61,14 +63,18 @@ class Pages:
         return learn_form(self._run.log.tasks("train"))
 
     def _failure(self, episode: Episode) -> str | None:
+        """Return the kind of failure, or None if the episode was solved or has no score."""
         if episode.score in (None, 1):
             return None
         return diagnosis.failure_kind(Trace(self._run.task(episode), episode), self._form)
 
     def _splits(self, *attempts: Attempt) -> dict[Split, int]:
+        """Count the first attempt's episodes in each split that all of the attempts have run."""
         counts = [self._run.log.counts(attempt.child) for attempt in attempts]
         order: tuple[Split, ...] = ("train", "dev", "test")
-        return {s: counts[0][s] for s in order if all(s in count for count in counts)}
+        return {
+            split: counts[0][split] for split in order if all(split in count for count in counts)
+        }
 
     def overview(self, unit: str = "") -> Values:
         run = self._run
@@ -84,9 +90,11 @@ class Pages:
             "units": {name: figures.UNITS[name] for name in units},
             "figure": figures.score_against_cost(attempts, report.costs, unit),
             "uses": Counter(attempt.operator for attempt in attempts),
-            "wins": Counter(a.operator for a in attempts if a.outcome == "improved"),
-            "steps": steps[-_STEPS:],
-            "earlier_steps": len(steps[:-_STEPS]),
+            "wins": Counter(
+                attempt.operator for attempt in attempts if attempt.outcome == "improved"
+            ),
+            "steps": steps[-_MOST_STEPS:],
+            "earlier_steps": len(steps[:-_MOST_STEPS]),
         }
 
     def attempts(
@@ -97,8 +105,8 @@ class Pages:
         chosen = {"sort": sort, "operator": operator, "outcome": outcome}
         choices = {
             "sort": list(listing.SORTS),
-            "operator": sorted({"", *operator.split(), *(a.operator for a in every)}),
-            "outcome": sorted({"", *outcome.split(), *(a.outcome for a in every)}),
+            "operator": sorted({"", *operator.split(), *(attempt.operator for attempt in every)}),
+            "outcome": sorted({"", *outcome.split(), *(attempt.outcome for attempt in every)}),
         }
         return _paged(kept, page) | {"kept": kept, "chosen": chosen, "choices": choices}
 
@@ -114,7 +122,11 @@ class Pages:
             return values
         harness, failures = run.harness(attempt.id), {}
         for split in ("dev", "train"):
-            episodes = [e for e in run.episodes(attempt.id, split) if e.temperature is None]
+            episodes = [
+                episode
+                for episode in run.episodes(attempt.id, split)
+                if episode.temperature is None
+            ]
             if kinds := Counter(filter(None, map(self._failure, episodes))):
                 failures[split] = len(episodes), kinds.most_common()
         values |= {
@@ -134,8 +146,10 @@ class Pages:
         attempt = run.attempt(name)
         rows = [(episode, self._failure(episode)) for episode in run.episodes(attempt.id, split)]
         tags = [_tags(*row) for row in rows]
-        counts = Counter(tag for some in tags for tag in some)
-        kept = [row for row, some in zip(rows, tags, strict=True) if not only or only in some]
+        counts = Counter(tag for row_tags in tags for tag in row_tags)
+        kept = [
+            row for row, row_tags in zip(rows, tags, strict=True) if not only or only in row_tags
+        ]
         values = {"attempt": attempt, "split": split, "only": only, "counts": counts.most_common()}
         return _paged(kept, page) | values | {"splits": self._splits(attempt)}
 
@@ -149,23 +163,23 @@ class Pages:
         this, attempts = episodes[-1], run.attempts()
         if episodes[0].task != this.task:
             raise InputError(f"Episodes {name} and {beside} are on different tasks.")
-        owners = {a.child.id: a for a in reversed(attempts) if a.pairing}
+        owners = {attempt.child.id: attempt for attempt in reversed(attempts) if attempt.pairing}
         others = [
             (key, owners.get(pairing), score)
             for key, pairing, score in run.log.on_task(this.split, this.task)
             if key != this.id
         ]
-        # Of many, the first few are the seeds', and the last are the most evolved.
-        others[_RESULTS // 2 : -_RESULTS] = []
+        # If there are many, keep the first, which are the seeds', and the most recent.
+        others[_MOST_RESULTS // 2 : -_MOST_RESULTS] = []
         order = run.log.ids(this.pairing, this.split)
-        at = order.index(this.id)
+        index = order.index(this.id)
         return {
             "task": run.task(this),
             "episode": this,
             "transcripts": [self._transcript(episode, attempts) for episode in episodes],
             "others": others,
-            "previous": order[at - 1] if at else None,
-            "next": next(iter(order[at + 1 :]), None),
+            "previous": order[index - 1] if index else None,
+            "next": next(iter(order[index + 1 :]), None),
         }
 
     def diff(self, before: str = "baseline", after: str = "best", split: str = "dev") -> Values:
@@ -179,22 +193,25 @@ class Pages:
 
     def checkpoint(self, name: str, page: str = "1") -> Values:
         run = self._run
-        found = [one for one in run.store.checkpoints.all() if one.id.startswith(name)]
-        if len(found) != 1:
-            raise InputError(f'{len(found)} checkpoints start with "{name}".')
-        training = found[0].training
-        uses = [a for a in run.attempts() if a.pairing and a.child.checkpoint == found[0].id]
+        matches = [stored for stored in run.store.checkpoints.all() if stored.id.startswith(name)]
+        if len(matches) != 1:
+            raise InputError(f'{len(matches)} checkpoints start with "{name}".')
+        (checkpoint,) = matches
+        training = checkpoint.training
+        paired = [attempt for attempt in run.attempts() if attempt.pairing]
+        uses = [attempt for attempt in paired if attempt.child.checkpoint == checkpoint.id]
         values = _paged(training.episodes if training else [], page)
+        episodes = [run.log.get(key) for key in values["shown"]]
         return values | {
-            "checkpoint": found[0],
-            "shown": [(episode, None) for key in values["shown"] if (episode := run.log.get(key))],
+            "checkpoint": checkpoint,
+            "shown": [(episode, None) for episode in episodes if episode],
             "figure": figures.loss_curve(training.losses) if training else None,
-            "uses": listing.select(uses, "score")[:_RESULTS],
+            "uses": listing.select(uses, "score")[:_MOST_RESULTS],
         }
 
     def lineage(self, of: str = "attempts", page: str = "1") -> Values:
         members = family(self._run, of)
-        path = [(m, figures.address(m, of)) for m in members if m.leads_to_best]
+        path = [(member, figures.address(member, of)) for member in members if member.leads_to_best]
         figure = figures.family_tree(members, of)
         values = {"of": of, "kinds": KINDS, "figure": figure, "crowded": len(members) > CROWD}
         return _paged(path, page) | values
@@ -205,8 +222,8 @@ class Pages:
 
     def front(self) -> Values:
         attempts = self._run.attempts()
-        on_it = [point.attempt for point in figures.records(figures.by_tokens(attempts))]
-        return {"figure": figures.front(attempts), "shown": on_it}
+        on_front = [point.attempt for point in figures.pareto_front(figures.by_tokens(attempts))]
+        return {"figure": figures.front(attempts), "shown": on_front}
 
     def search(self, q: str = "") -> Values:
-        return {"words": q, "found": self._finder.find(q, _RESULTS) if q.strip() else None}
+        return {"words": q, "found": self._finder.find(q, _MOST_RESULTS) if q.strip() else None}
