@@ -1,1 +1,1 @@
-"""What a user asks of a run, answered as records for the terminal and the viewer alike."""
+"""Answers questions about a run, as records that both the terminal and the viewer display."""

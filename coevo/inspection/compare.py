@@ -1,4 +1,4 @@
-"""`coevo compare`: runs side by side."""
+"""Puts runs side by side, for `coevo compare`."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,8 @@ from evaluators.stats import difference_interval
 
 
 class Entry(Record):
+    """An entry is one run's column of the comparison."""
+
     run: str
     policy: str
     proposer: str
@@ -25,26 +27,29 @@ class Entry(Record):
     score: Estimate | None
     gain: Estimate | None
     tokens_per_task: float | None
-    same_test: bool  # as the first run: the same tasks and scorer
-    over_first: Estimate | None  # paired by task, where both have been tested
+    same_test: bool  # whether it has the first run's test tasks and scorer
+    over_first: Estimate | None  # its lead over the first run, paired by task
 
 
 def _test_identity(run: Reader) -> list[str]:
     return [run.setup.identity[name] for name in ("the test tasks", "the scorer")]
 
 
-def _test_scores(run: Reader) -> dict[str, tuple[float, str]]:
-    """The winner's, by task, each with the task's group."""
-    placings, marks = run.log.placings("test"), run.log.task_results(run.attempt().child, "test")
-    return {task: (mark.score, placings[task][0]) for task, mark in marks.items()}
+def _test_scores(run: Reader) -> dict[str, float]:
+    """Return the winner's score on each test task."""
+    results = run.log.task_results(run.attempt().child, "test")
+    return {task: result.score for task, result in results.items()}
 
 
-def _over(run: Reader, first: Reader) -> Estimate | None:
+def _lead_over(run: Reader, first: Reader) -> Estimate | None:
+    """Estimate how far one run's winner is ahead of another's, on the test tasks that both ran."""
     ours, theirs = _test_scores(run), _test_scores(first)
-    rows = [
-        (ours[task][0] - score, group) for task, (score, group) in theirs.items() if task in ours
-    ]
-    return difference_interval([r[0] for r in rows], [r[1] for r in rows]) if rows else None
+    shared = [task for task in theirs if task in ours]
+    if not shared:
+        return None
+    placings = first.log.placings("test")
+    groups = [placings[task][0] for task in shared]
+    return difference_interval([ours[task] - theirs[task] for task in shared], groups)
 
 
 def _entry(run: Reader, first: Reader) -> Entry:
@@ -68,17 +73,18 @@ def _entry(run: Reader, first: Reader) -> Entry:
         gain=test.gain if test else None,
         tokens_per_task=best.tokens_per_task if best else None,
         same_test=same,
-        over_first=_over(run, first) if paired else None,
+        over_first=_lead_over(run, first) if paired else None,
     )
 
 
 def compare(runs: Sequence[Reader]) -> list[Entry]:
+    """Summarise each run, and compare its winner with the first run's."""
     return [_entry(run, runs[0]) for run in runs]
 
 
 def _column(entry: Entry) -> dict[str, str]:
     scores = {"test, baseline": entry.baseline, "test, winner": entry.score}
-    gains = {"gain": entry.gain, "over the first run": entry.over_first}
+    gains = {"gain": entry.gain, "lead over the first run": entry.over_first}
     spent, tokens = entry.spent, entry.tokens_per_task
     return {
         "": entry.run,
@@ -88,10 +94,13 @@ def _column(entry: Entry) -> dict[str, str]:
         "model-judged by": entry.judged_by or "",
         "verdict": (entry.verdict or "none yet").replace("_", " "),
         "dev, winner": percent(entry.dev_score),
-        **{name: score_with_interval(s).strip() if s else "" for name, s in scores.items()},
+        **{
+            name: score_with_interval(score).strip() if score else ""
+            for name, score in scores.items()
+        },
         **{name: gain_with_interval(gain) if gain else "" for name, gain in gains.items()},
         "test openings": str(entry.opened),
-        "tokens a task": "" if tokens is None else f"{tokens:,.0f}",
+        "tokens per task": "" if tokens is None else f"{tokens:,.0f}",
         "attempts": str(entry.attempts),
         "episodes": f"{spent.episodes:,}",
         "tokens": f"{spent.tokens:,}",
@@ -112,5 +121,7 @@ def comparison_text(entries: list[Entry]) -> str:
             "tasks or the scorer differ."
         )
     if any(entry.over_first for entry in entries):
-        lines.append("\nIntervals cover the draw of test tasks, and not the luck of each search.")
+        lines.append(
+            "\nIntervals cover the sampling of test tasks, but not the randomness of each search."
+        )
     return "\n".join(lines)

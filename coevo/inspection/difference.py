@@ -1,4 +1,4 @@
-"""How two pairings differ: in their code, and in the tasks that they solve."""
+"""Finds how two pairings differ, in their code and in the tasks that they solve."""
 
 from archive.episodes import Split
 from archive.index import harness_diff
@@ -8,12 +8,16 @@ from coevo.reporting.fields import AttemptSummary, summarise
 
 
 class Side(Record):
+    """A side is one pairing's result on a task whose score flipped."""
+
     episode: str
-    score: float  # over any repeats
+    score: float  # the mean, if the task was repeated
     answer: str
 
 
 class Flip(Record):
+    """A flip is a task on which the two pairings score differently."""
+
     task: str
     prompt: str
     before: Side
@@ -33,7 +37,7 @@ class Difference(Record):
 def difference(run: Reader, before: Attempt, after: Attempt, split: Split = "dev") -> Difference:
     code = harness_diff(run.harness(before.id), run.harness(after.id))
     old, new = (run.log.task_results(attempt.child, split) for attempt in (before, after))
-    old_ids, new_ids = (run.log.first_episodes(one.child, split) for one in (before, after))
+    old_ids, new_ids = (run.log.first_episodes(attempt.child, split) for attempt in (before, after))
     shared = [task for task in new if task in old]
     flips = [
         Flip(

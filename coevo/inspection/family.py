@@ -1,4 +1,4 @@
-"""The ancestry of a run's attempts, of its harnesses, or of its checkpoints."""
+"""Builds the family tree of a run's attempts, of its harnesses, or of its checkpoints."""
 
 from collections import defaultdict
 from typing import Literal, get_args
@@ -13,19 +13,22 @@ KINDS: tuple[str, ...] = get_args(Kind)
 
 
 class Member(Record):
+    """A member is one node of the tree: an attempt, a harness or a checkpoint."""
+
     id: str
     parents: list[str]
-    operator: str  # that made it
-    attempt: str | None  # that made it; None for a checkpoint from another run
+    operator: str  # the operator that made it
+    attempt: str | None  # the attempt that made it; None for a checkpoint from another run
     outcome: str | None
     hypothesis: str
-    dev_score: float | None  # for a harness or a checkpoint, in its best pairing
+    dev_score: float | None  # for a harness or a checkpoint, its best pairing's
     complete: bool
     best: bool = False
     leads_to_best: bool = False
 
 
 def _member(key: str, parents: list[str], uses: list[Attempt]) -> Member:
+    """Describe a member by the first attempt that used it, and score it by the best."""
     first = uses[0]
     best = max(uses, key=lambda use: (use.dev_score is not None, use.dev_score, use.complete))
     return Member(
@@ -58,29 +61,34 @@ def _harnesses(attempts: list[Attempt]) -> list[Member]:
 
 def _checkpoints(run: Reader, attempts: list[Attempt]) -> list[Member]:
     uses, members = _uses(attempts, "checkpoint"), []
-    for one in run.store.checkpoints.all():
+    for checkpoint in run.store.checkpoints.all():
         member = Member(
-            id=one.id,
-            parents=one.parents,
-            operator=one.operator,
+            id=checkpoint.id,
+            parents=checkpoint.parents,
+            operator=checkpoint.operator,
             attempt=None,
             outcome=None,
-            hypothesis=one.source or "",
+            hypothesis=checkpoint.source or "",
             dev_score=None,
             complete=False,
         )
-        if one.id in uses:
-            member = _member(one.id, one.parents, uses[one.id]).changed(operator=one.operator)
-        members.append(member.changed(hypothesis=one.source) if one.source else member)
+        if checkpoint.id in uses:
+            member = _member(checkpoint.id, checkpoint.parents, uses[checkpoint.id]).changed(
+                operator=checkpoint.operator
+            )
+        if checkpoint.source:
+            member = member.changed(hypothesis=checkpoint.source)
+        members.append(member)
     return members
 
 
 def family(run: Reader, kind: str = "attempts") -> list[Member]:
-    """Parents come before their children."""
+    """Return the members of one kind, with parents before their children."""
     attempts = run.attempts()
     winner = leader(attempts)
     if one_of("lineage of", kind, KINDS) == "attempts":
-        members, best = [_member(a.id, a.parents, [a]) for a in attempts], winner and winner.id
+        members = [_member(attempt.id, attempt.parents, [attempt]) for attempt in attempts]
+        best = winner and winner.id
     elif kind == "harnesses":
         members, best = _harnesses(attempts), winner and winner.child.harness
     else:
@@ -90,12 +98,13 @@ def family(run: Reader, kind: str = "attempts") -> list[Member]:
         if member.id in path:
             path.update(member.parents)
     return [
-        m.changed(best=m.id == best, leads_to_best=True) if m.id in path else m for m in members
+        member.changed(best=member.id == best, leads_to_best=True) if member.id in path else member
+        for member in members
     ]
 
 
 def trunk(members: list[Member]) -> set[str]:
-    """The best, its first parent, and so on back to a seed."""
+    """Return the ids of the best member, its first parent, and so on back to a seed."""
     line = {member.id for member in members if member.best}
     for member in reversed(members):
         if member.id in line:

@@ -18,12 +18,14 @@ from model_ops.process.worker import LocalWorker
 
 
 class Found(AttemptSummary):
+    """This is an attempt that matches a search."""
+
     similarity: float
-    inherited: bool  # from the run that this one started from
+    inherited: bool  # whether it is from the earlier run of a warm start
 
 
 class Finder:
-    """The embedder's process starts at the first search, and serves later ones too."""
+    """Searches one run. The embedder's process starts at the first search and is then reused."""
 
     def __init__(self, run: Reader) -> None:
         self._run, self._lock = run, threading.Lock()
@@ -44,16 +46,17 @@ class Finder:
             with self._lock:
                 recalled = DesignIndex(run.store, embed).recall(words, limit)
         except AttemptFailed as error:
+            # The log is in a scratch folder, which will be gone by the time that the user looks.
             cause = str(error).removesuffix(f" See {self._log}.")
             raise InputError(f"The embedder {name} failed. {cause}") from error
         own = by_id(run.attempts())
         return [
             Found(
-                **dict(summarise(own.get(one.attempt.id, one.attempt), run.judged_by)),
-                similarity=one.similarity,
-                inherited=one.attempt.id not in own,
+                **dict(summarise(own.get(match.attempt.id, match.attempt), run.judged_by)),
+                similarity=match.similarity,
+                inherited=match.attempt.id not in own,
             )
-            for one in recalled
+            for match in recalled
         ]
 
     def close(self) -> None:

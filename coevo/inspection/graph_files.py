@@ -1,4 +1,4 @@
-"""A family in the formats that graph programs read."""
+"""Writes a family tree as GraphML or DOT, for other programs to draw."""
 
 from coevo.inspection.family import Member
 from coevo.text import dev_score, printable
@@ -10,9 +10,12 @@ def as_graphml(members: list[Member]) -> str:
     graph: nx.DiGraph[str] = nx.DiGraph()
     for member in members:
         fields = member.model_dump(exclude={"id", "parents"}, exclude_none=True)
-        text = printable(member.hypothesis).translate({0xFFFE: None, 0xFFFF: None})  # not in XML
+        # XML does not allow these two characters.
+        text = printable(member.hypothesis).translate({0xFFFE: None, 0xFFFF: None})
         graph.add_node(member.id, **fields | {"hypothesis": text})
-        graph.add_edges_from(((p, member.id) for p in member.parents), operator=member.operator)
+        graph.add_edges_from(
+            ((parent, member.id) for parent in member.parents), operator=member.operator
+        )
     return "\n".join(nx.generate_graphml(graph))
 
 
@@ -27,7 +30,7 @@ def as_dot(members: list[Member]) -> str:
             member.id,
             graphviz.nohtml(r"\n".join(map(graphviz.escape, lines))),
             style="bold" if member.leads_to_best else plain,
-            peripheries=str(1 + member.best),
+            peripheries="2" if member.best else "1",
             tooltip=graphviz.escape(printable(member.hypothesis)),
         )
         graph.edges((parent, member.id) for parent in member.parents)

@@ -1,4 +1,4 @@
-"""Where a run stands. It can be asked before the run has got past its set-up."""
+"""Summarises where a run stands. It works even before the run has finished its set-up."""
 
 from collections import Counter
 
@@ -15,6 +15,8 @@ _LATEST = 5
 
 
 class Status(Record):
+    """This holds the fields of `coevo status --json`."""
+
     running: bool
     phase: str
     doing: str | None
@@ -34,6 +36,7 @@ class Status(Record):
 
 
 def status(run: Reader, report: Report | None = None) -> Status:
+    """Return the run's status. Pass `report` if it has been built already, to save time."""
     running, attempts, setup = is_running(run.path), run.attempts(), run.store.setup
     state, judge = true_state(run.store, running), run.judged_by
     start, best = baseline(attempts), leader(attempts)

@@ -1,4 +1,4 @@
-"""An episode as it is read: what each call added, in order, and then the scorer's decision."""
+"""Turns an episode into a transcript: what each call added, in order, and how it was scored."""
 
 import json
 from collections.abc import Iterator
@@ -8,16 +8,23 @@ from archive.episodes import Episode, ExamplesCall, MemoryCall, ModelCall, NextT
 from archive.finish_reasons import how_cut_off, is_cut_off
 from coevo.inspection.reader import Reader
 
-_MISHAPS = {"outage": "an outage", "reset_failed": "a failed reset", "suite_error": "a suite error"}
+_NO_SCORE_CAUSES = {
+    "outage": "an outage",
+    "reset_failed": "a failed reset",
+    "suite_error": "a suite error",
+}
 
 
 class Entry(NamedTuple):
+    """An entry is one block of a transcript. A "call" is the heading of those that follow it."""
+
     kind: Literal["call", "sent", "reasoning", "reply", "tool", "examples", "error"]
     title: str
     text: str = ""
 
 
 def as_text(value: Any) -> str:
+    """Return a string as it is, and any other value as JSON."""
     if isinstance(value, str):
         return value
     short = json.dumps(value, ensure_ascii=False)
@@ -26,10 +33,13 @@ def as_text(value: Any) -> str:
 
 def _invocations(calls: list[dict[str, Any]] | None) -> list[str]:
     functions = [call.get("function") or {} for call in calls or []]
-    return [f"{one.get('name')}({as_text(one.get('arguments', ''))})" for one in functions]
+    return [
+        f"{function.get('name')}({as_text(function.get('arguments', ''))})"
+        for function in functions
+    ]
 
 
-def _said(message: dict[str, Any]) -> tuple[str, str]:
+def _role_and_text(message: dict[str, Any]) -> tuple[str, str]:
     content = message.get("content") or ""
     if isinstance(content, list):
         content = "\n".join(part.get("text", "") for part in content)
@@ -38,41 +48,47 @@ def _said(message: dict[str, Any]) -> tuple[str, str]:
 
 
 def _reply(call: ModelCall) -> tuple[str, str]:
-    return _said({"role": "assistant", "content": call.text, "tool_calls": call.tool_calls})
+    return _role_and_text(
+        {"role": "assistant", "content": call.text, "tool_calls": call.tool_calls}
+    )
 
 
 def call_entries(call: ModelCall, title: str, earlier: ModelCall | None = None) -> Iterator[Entry]:
-    sent, known = [_said(message) for message in call.request.get("messages", [])], 0
+    """Yield a model call's entries, without the messages that it repeats from the earlier call."""
+    sent = [_role_and_text(message) for message in call.request.get("messages", [])]
+    repeated = 0
     if earlier:
-        before = [*map(_said, earlier.request.get("messages", [])), _reply(earlier)]
-        while known < min(len(before), len(sent)) and before[known] == sent[known]:
-            known += 1
+        before = [*map(_role_and_text, earlier.request.get("messages", [])), _reply(earlier)]
+        while repeated < min(len(before), len(sent)) and before[repeated] == sent[repeated]:
+            repeated += 1
     facts = [f"{call.prompt_tokens:,} tokens in, {call.completion_tokens:,} out"]
     if temperature := call.request.get("temperature"):
         facts.append(f"temperature {temperature}")
-    facts += ["constrained"] * bool(call.request.get("structured_outputs"))
-    facts += [f"after the same {known} message{'s' * (known > 1)} as before"] * bool(known)
+    if call.request.get("structured_outputs"):
+        facts.append("constrained decoding")
+    if repeated:
+        facts.append(f"{repeated} earlier {'message' if repeated == 1 else 'messages'} not shown")
     yield Entry("call", title, "; ".join(facts))
-    yield from (Entry("sent", role, text) for role, text in sent[known:])
+    yield from (Entry("sent", role, text) for role, text in sent[repeated:])
     if call.reasoning:
         yield Entry("reasoning", "reasoning", call.reasoning)
     if call.error:
         yield Entry("error", "refused", call.error)
+    elif is_cut_off(call.finish_reason):
+        yield Entry("reply", f"model, cut off {how_cut_off(call.finish_reason)}", _reply(call)[1])
     else:
-        cut = (
-            f", cut off {how_cut_off(call.finish_reason)}" if is_cut_off(call.finish_reason) else ""
-        )
-        yield Entry("reply", f"model{cut}", _reply(call)[1])
+        yield Entry("reply", "model", _reply(call)[1])
 
 
 def _tool(call: ToolCall) -> Entry:
-    title = f"tool {call.name}" + ", which failed" * call.failed
+    title = f"tool {call.name}, which failed" if call.failed else f"tool {call.name}"
     text = f"{as_text(call.arguments)}\n→ {as_text(call.result)}"
     return Entry("error" if call.failed else "tool", title, text)
 
 
 def _examples(run: Reader, call: ExamplesCall) -> Entry:
-    prompts = [task.prompt for key in call.tasks if (task := run.log.find_task(key))]
+    tasks = [run.log.find_task(key) for key in call.tasks]
+    prompts = [task.prompt for task in tasks if task]
     return Entry("examples", f"looked up {len(call.tasks)} examples", "\n".join(prompts))
 
 
@@ -82,35 +98,40 @@ def _memory(call: MemoryCall) -> Entry:
 
 
 def entries(run: Reader, episode: Episode) -> list[Entry]:
-    found: list[Entry] = []
+    """Return the transcript of an episode, followed by its judge's calls if it had a judge."""
+    transcript: list[Entry] = []
     calls: list[ModelCall] = []
     for step in episode.steps:
         if isinstance(step, ModelCall):
-            found += call_entries(
-                step, f"Model call {len(calls) + 1}", calls[-1] if calls else None
-            )
+            earlier = calls[-1] if calls else None
+            transcript += call_entries(step, f"Model call {len(calls) + 1}", earlier)
             calls.append(step)
         elif isinstance(step, NextTurn):
-            found.append(Entry("call", "Next turn", step.prompt))
+            transcript.append(Entry("call", "Next turn", step.prompt))
         elif isinstance(step, MemoryCall):
-            found.append(_memory(step))
+            transcript.append(_memory(step))
         else:
-            found.append(_tool(step) if isinstance(step, ToolCall) else _examples(run, step))
+            transcript.append(_tool(step) if isinstance(step, ToolCall) else _examples(run, step))
     if episode.judgement:
         for call in episode.judgement.calls:
-            found += call_entries(call, f"The {episode.verifier}, {episode.judgement.model}")
-    return found
+            transcript += call_entries(call, f"The {episode.verifier}, {episode.judgement.model}")
+    return transcript
 
 
 def decision(episode: Episode) -> str:
+    """Say in a few words how an episode was scored, such as "solved"."""
     if episode.score is None:
-        return f"no score, after {_MISHAPS[episode.outcome]}"
+        return f"no score, after {_NO_SCORE_CAUSES[episode.outcome]}"
     if episode.outcome != "answered":
         return f"{episode.outcome.replace('_', ' ')}, which scores 0"
-    word = {0.0: "failed", 1.0: "solved"}.get(episode.score, f"scored {episode.score:.2f}")
-    extra = ", as an extra sample" * (episode.temperature is not None)
-    return word + extra + ", model-judged" * bool(episode.judgement)
+    text = {0.0: "failed", 1.0: "solved"}.get(episode.score, f"scored {episode.score:.2f}")
+    if episode.temperature is not None:
+        text += ", as an extra sample"
+    if episode.judgement:
+        text += ", model-judged"
+    return text
 
 
 def metric_values(episode: Episode) -> dict[str, float]:
-    return {name: above / below for name, (above, below) in episode.metrics.items() if below}
+    """Return the value of each of the suite's metrics that applies to the episode."""
+    return {name: part / whole for name, (part, whole) in episode.metrics.items() if whole}

@@ -1,1 +1,1 @@
-"""The local web app, and the report files that share its pages."""
+"""Serves the local web app, and writes the report files that share its pages."""

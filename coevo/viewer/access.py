@@ -1,4 +1,4 @@
-"""Admits only requests that have the viewer's token, since any user can connect to loopback."""
+"""Allows only requests that have the viewer's token, since any user can connect to loopback."""
 
 import hmac
 from urllib.parse import urlsplit

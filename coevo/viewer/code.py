@@ -1,4 +1,4 @@
-"""Source files and diffs as highlighted lines. Templates escape them like any other text."""
+"""Turns source files and diffs into highlighted lines. Templates escape them like other text."""
 
 import re
 from pathlib import PurePosixPath
@@ -10,7 +10,7 @@ from pygments.token import Token, is_token_subtype
 from archive.index import file_diffs
 from archive.records import Harness
 
-Spans = list[tuple[str, str]]  # a class and its text
+Spans = list[tuple[str, str]]  # each a CSS class and its text
 _CLASSES = {
     Token.Comment: "comment",
     Token.Keyword: "keyword",
@@ -21,12 +21,14 @@ _CLASSES = {
     Token.Name.Class: "name",
     Token.Name.Decorator: "name",
 }
-_HIGHLIGHTED = 100_000  # characters; a lexer's patterns can be slow on more
+_MOST_HIGHLIGHTED = 100_000  # characters; a lexer's patterns can be slow on more
 _SUFFIXES = (".py", ".json", ".toml", ".yaml", ".yml", ".sql")
 _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
 
 
 class Line(NamedTuple):
+    """A line of code has a number in the old file, the new file, or both."""
+
     kind: str  # added, removed, gap, or empty
     old: int | None
     new: int | None
@@ -50,7 +52,7 @@ class FileChange(NamedTuple):
 def _highlight(name: str, text: str) -> list[Spans]:
     plain, suffix = text.splitlines(), PurePosixPath(name).suffix
     lexer = suffix in _SUFFIXES and find_lexer_class_for_filename(f"file{suffix}")
-    if not lexer or len(text) > _HIGHLIGHTED:
+    if not lexer or len(text) > _MOST_HIGHLIGHTED:
         return [[("", line)] for line in plain]
     lines: list[Spans] = [[]]
     for _, token, value in lexer().get_tokens_unprocessed("\n".join([*plain, ""])):
@@ -64,6 +66,7 @@ def _highlight(name: str, text: str) -> list[Spans]:
 
 
 def listing(name: str, text: str) -> list[Line]:
+    """Return a whole file as numbered, highlighted lines."""
     return [Line("", None, n, spans) for n, spans in enumerate(_highlight(name, text), 1)]
 
 
@@ -73,19 +76,24 @@ def _changed_lines(diff: list[str], before: list[Spans], after: list[Spans]) -> 
     for text in diff[2:]:
         if hunk := _HUNK.match(text):
             old, new = (max(int(start), 1) - 1 for start in hunk.groups())
-            lines += [Line("gap", None, None, [])] * bool(lines)
+            if lines:
+                lines.append(Line("gap", None, None, []))
         elif text[0] == "-":
-            lines.append(Line("removed", old := old + 1, None, before[old - 1]))
+            old += 1
+            lines.append(Line("removed", old, None, before[old - 1]))
         elif text[0] == "+":
-            lines.append(Line("added", None, new := new + 1, after[new - 1]))
+            new += 1
+            lines.append(Line("added", None, new, after[new - 1]))
         else:
-            lines.append(Line("", old := old + 1, new := new + 1, after[new - 1]))
+            old, new = old + 1, new + 1
+            lines.append(Line("", old, new, after[new - 1]))
     return lines
 
 
 def changes(before: Harness, after: Harness) -> list[FileChange]:
-    found = []
+    """Return the highlighted diff of each file that differs between two harnesses."""
+    changed = []
     for name, diff in file_diffs(before, after).items():
         old, new = (_highlight(name, harness.files.get(name, "")) for harness in (before, after))
-        found.append(FileChange(name, name not in before.files, _changed_lines(diff, old, new)))
-    return found
+        changed.append(FileChange(name, name not in before.files, _changed_lines(diff, old, new)))
+    return changed

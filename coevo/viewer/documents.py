@@ -1,4 +1,4 @@
-"""The report as one HTML file, which can be sent to someone."""
+"""Renders the report as one self-contained HTML file, which can be sent to someone."""
 
 from coevo.inspection.reader import Reader
 from coevo.viewer.pages import Pages

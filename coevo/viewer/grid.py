@@ -1,4 +1,4 @@
-"""Every harness against every checkpoint that it has been paired with."""
+"""Builds the table of scores that has a row for each harness and a column for each checkpoint."""
 
 from dataclasses import dataclass
 
@@ -11,13 +11,16 @@ from coevo.reporting.report import standing_result
 
 @dataclass(frozen=True)
 class Grid:
-    rows: list[Attempt]  # that first used each harness
+    """The grid's cells are keyed by the ids of a harness and a checkpoint."""
+
+    rows: list[Attempt]  # the first attempt to use each harness
     checkpoints: list[Checkpoint]
     cells: dict[tuple[str, str], Attempt]
-    tested: dict[tuple[str, str], float]
+    tested: dict[tuple[str, str], float]  # test scores
     highest: float  # the score that gets the strongest colour
 
     def columns(self, rows: list[Attempt]) -> list[Checkpoint]:
+        """Return the checkpoints that any of these rows has been paired with."""
         harnesses = {row.child.harness for row in rows}
         used = {column for row, column in [*self.cells, *self.tested] if row in harnesses}
         return [checkpoint for checkpoint in self.checkpoints if checkpoint.id in used]
@@ -28,17 +31,18 @@ def _key(pairing: Pairing) -> tuple[str, str]:
 
 
 def grid(run: Reader) -> Grid:
-    """The winner's harness comes first, then the baseline's, and then the rest by their best."""
+    """Build the grid, with the winner's row first, then the baseline's, then the rest by score."""
     attempts = run.attempts()
     start, best, tested = baseline(attempts), leader(attempts), {}
     if start and best and (result := standing_result(run.store.openings.all(), best)):
         for name, pairing in four_pairings(start.child, best.child).items():
             tested[_key(pairing)] = getattr(result.cells, name).value
     scored = [attempt for attempt in attempts if attempt.dev_score is not None]
-    makers = {attempt.child.harness: attempt for attempt in reversed(scored)}
-    order = [*filter(None, [best, start]), *sorted(scored, key=lambda a: -(a.dev_score or 0.0))]
+    first_use = {attempt.child.harness: attempt for attempt in reversed(scored)}
+    ranking = sorted(scored, key=lambda attempt: -(attempt.dev_score or 0.0))
+    order = [*filter(None, [best, start]), *ranking]
     return Grid(
-        rows=[makers[key] for key in dict.fromkeys(attempt.child.harness for attempt in order)],
+        rows=[first_use[key] for key in dict.fromkeys(attempt.child.harness for attempt in order)],
         checkpoints=run.store.checkpoints.all(),
         cells={_key(attempt.child): attempt for attempt in scored},
         tested=tested,

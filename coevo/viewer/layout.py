@@ -1,4 +1,4 @@
-"""Places a family on a grid: a column for each generation, and the winner's line straight."""
+"""Lays out a family tree: a column for each generation and the winner's ancestors in row 0."""
 
 from collections import defaultdict
 
@@ -14,7 +14,10 @@ def _descendants(members: list[Member]) -> dict[str, int]:
 
 
 def lay_out(members: list[Member]) -> dict[str, tuple[int, int]]:
-    """A branch keeps to its side of the line, and a child sits as near its parent as it can."""
+    """Return each member's column and row.
+
+    A branch stays on one side of row 0, and a child sits as near its parent as it can.
+    """
     depth: dict[str, int] = {}
     generations = defaultdict(list)
     for member in members:
@@ -27,15 +30,19 @@ def lay_out(members: list[Member]) -> dict[str, tuple[int, int]]:
 
     for column, generation in sorted(generations.items()):
         taken = {1: 0, -1: 0}  # how far out each side is filled
-        # Leaves stay near the line, which leaves room outside them for branches to go on.
-        for member in sorted(generation, key=lambda one: (abs(parents_row(one)), sizes[one.id])):
+        # Leaves go nearest to row 0, so that longer branches have room to grow outside them.
+        for member in sorted(
+            generation, key=lambda child: (abs(parents_row(child)), sizes[child.id])
+        ):
             if member.id in line:
                 row[member.id] = 0
                 continue
-            wanted, first = parents_row(member), 1 if column % 2 else -1
-            side = (
-                min(first, -first, key=taken.__getitem__) if not wanted else 1 if wanted > 0 else -1
-            )
+            wanted = parents_row(member)
+            if wanted:
+                side = 1 if wanted > 0 else -1
+            else:  # A new branch takes the emptier side. Ties alternate between columns.
+                first = 1 if column % 2 else -1
+                side = min(first, -first, key=taken.__getitem__)
             taken[side] = max(taken[side] + 1, abs(wanted))
             row[member.id] = side * taken[side]
     return {key: (column, row[key]) for key, column in depth.items()}

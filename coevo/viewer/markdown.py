@@ -1,4 +1,4 @@
-"""The report in Markdown."""
+"""Renders the report as Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,11 +11,12 @@ from coevo.reporting.fields import Report
 from coevo.text import dev_score, duration, gain_with_interval, percent, points, printable
 from harness_gen.briefs.quoting import quoted
 
-# With the marks that would make a link of an address, or a mention of a name.
+# These characters are Markdown syntax, or would turn an address into a link or a name into a ping.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
 def _plain(text: object) -> str:
+    """Escape text, so that Markdown shows it literally and on one line."""
     return _MARKUP.sub(r"\\\g<0>", " ".join(printable(str(text)).split()))
 
 
@@ -30,32 +31,37 @@ def _evidence(report: Report) -> list[str]:
         for name, score in wording.scores(report)
     ]
     split = "test" if report.test else "dev"
-    parts = [_table([f"on {split}", "score", "95% interval"], rows)] * bool(rows)
+    parts = [_table([f"on {split}", "score", "95% interval"], rows)] if rows else []
     if report.test and "weights" in report.evolves:
         parts.append(f"Interaction: {gain_with_interval(report.test.interaction)}.")
-    if report.breakdown and len(subsets := report.breakdown.subsets) > 1:
+    subsets = report.breakdown.subsets if report.breakdown else {}
+    if len(subsets) > 1:
         slices = [
             (
                 name,
-                s.n,
-                percent(s.baseline.score),
-                percent(s.best.score),
-                gain_with_interval(s.gain),
+                subset.n,
+                percent(subset.baseline.score),
+                percent(subset.best.score),
+                gain_with_interval(subset.gain),
             )
-            for name, s in subsets.items()
+            for name, subset in subsets.items()
         ]
         parts.append(_table(["subset", "n", "baseline", "best", "gain"], slices))
-    return [*parts, "\n".join(f"- **{n}:** {_plain(text)}" for n, text in wording.facts(report))]
+    facts = [f"- **{name}:** {_plain(text)}" for name, text in wording.facts(report)]
+    return [*parts, "\n".join(facts)]
 
 
 def _changes(run: Reader) -> list[str]:
     steps = [
-        (a.id, a.operator, dev_score(a), points(a.dev_gain), a.hypothesis)
-        for a in ancestry(by_id(run.attempts()), run.attempt("best"))
+        (step.id, step.operator, dev_score(step), points(step.dev_gain), step.hypothesis)
+        for step in ancestry(by_id(run.attempts()), run.attempt("best"))
     ]
     code = printable(harness_diff(run.harness("baseline"), run.harness("best")))
     table = _table(["attempt", "operator", "dev", "gain", "hypothesis"], steps)
-    return ["## What changed, and why", table, *[quoted(code, language="diff")] * bool(code)]
+    parts = ["## What changed, and why", table]
+    if code:
+        parts.append(quoted(code, language="diff"))
+    return parts
 
 
 def report_markdown(run: Reader) -> str:
@@ -63,17 +69,17 @@ def report_markdown(run: Reader) -> str:
     costs = [
         (
             name,
-            f"{c.episodes:,}",
-            f"{c.tokens:,}",
-            f"{c.usd:,.2f}" if report.priced else "unknown",
-            duration(c.seconds),
+            f"{cost.episodes:,}",
+            f"{cost.tokens:,}",
+            f"{cost.usd:,.2f}" if report.priced else "unknown",
+            duration(cost.seconds),
         )
-        for name, c in report.costs.items()
+        for name, cost in report.costs.items()
     ]
     parts = [
         f"# {_plain(run.path.resolve().name)}",
         f"**{_plain(wording.verdict(report))}**",
-        *[_plain(wording.judged(report.judged_by or ""))] * bool(report.judged_by),
+        *([_plain(wording.judged(report.judged_by))] if report.judged_by else []),
         *(f"> Warning: {_plain(warning)}" for warning in report.warnings),
         *_evidence(report),
         "## What it cost",

@@ -32,7 +32,7 @@ _FILTERS = [
 
 
 def plotly_script() -> Path:
-    """Only the JavaScript in Plotly's package is used."""
+    """Return the path of Plotly's JavaScript, which is all that coevo uses of that package."""
     spec = find_spec("plotly")
     assert spec and spec.origin
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
@@ -68,10 +68,10 @@ def refusal_page() -> str:
 
 
 def render(run: Reader, page: str, values: dict[str, Any], *, alone: bool = False) -> str:
-    """A page that stands `alone` holds its own scripts and style, and links to nothing."""
+    """Render a page. With `alone`, it embeds its scripts and style, and links to nothing."""
     attempts = run.attempts()
     best, start = leader(attempts), baseline(attempts)
-    around = {
+    common = {
         "run": run,
         "run_name": run.path.resolve().name,
         "running": is_running(run.path) and not alone,
@@ -82,5 +82,5 @@ def render(run: Reader, page: str, values: dict[str, Any], *, alone: bool = Fals
     }
     if alone:
         files = [STATIC / "style.css", plotly_script(), STATIC / "charts.js"]
-        around["inlined"] = [Markup(path.read_text(encoding="utf-8")) for path in files]
-    return _environment().get_template(f"{page}.html").render(around | values)
+        common["inlined"] = [Markup(path.read_text(encoding="utf-8")) for path in files]
+    return _environment().get_template(f"{page}.html").render(common | values)

@@ -1,6 +1,6 @@
 """Keeps report.html and report.md in the run folder, but never touches one that the user wrote.
 
-A report is coevo's own while its hash is the one that was recorded when it was written.
+A report counts as coevo's own as long as it still has the hash that was recorded on writing it.
 """
 
 import hashlib
@@ -27,6 +27,7 @@ _FORMAT_1_LAYOUTS = {
     rb"## What it cost\n\n(?:\|.*\|\n)+"
     rb"(?:\n## What changed, and why\n\n(?:\|.*\|\n)+(?:\n(`{3,})diff\n(?:(?!\1).*\n)*\1\n)?)?",
 }
+# An unedited report was written within this long of the store, and of the other report.
 _AFTER_THE_STORE_S, _AFTER_THE_OTHER_S = 30.0, 0.5
 
 
@@ -39,15 +40,15 @@ def _regular_reports(folder: Path) -> list[Path]:
     return [file for file in files if file.is_file() and not file.is_symlink()]
 
 
-def _record(folder: Path, reports: list[Path], scratch: Path) -> None:
+def _record_hashes(folder: Path, reports: list[Path], scratch: Path) -> None:
     (scratch / REPORT_HASHES).write_text("".join(map(_hash_line, reports)))
     (scratch / REPORT_HASHES).replace(folder / REPORT_HASHES)
 
 
 def _is_unedited(file: Path, run: Reader) -> bool:
-    """Judge a report that has no recorded hash, and whose wording may be an older release's.
+    """Guess whether a report that has no recorded hash is still as an older release wrote it.
 
-    Both reports were written together as the run ended, so one that is later has been edited.
+    Both reports were written together as the run ended, so one with a later time has been edited.
     """
     text, written_at = file.read_bytes(), file.stat().st_mtime
     if not re.fullmatch(_FORMAT_1_LAYOUTS[file.name], text):
@@ -62,15 +63,16 @@ def _is_unedited(file: Path, run: Reader) -> bool:
 def recognise_old_reports(run: Reader) -> None:
     """Record the hashes of a format-1 run's reports. Call it before the store is written to."""
     folder = run.path
-    if (folder / REPORT_HASHES).exists() or not (reports := _regular_reports(folder)):
+    reports = _regular_reports(folder)
+    if (folder / REPORT_HASHES).exists() or not reports:
         return
     # If the folder cannot be written, the engine is about to say so.
     with suppress(OSError), tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-        _record(folder, [file for file in reports if _is_unedited(file, run)], Path(scratch))
+        _record_hashes(folder, [file for file in reports if _is_unedited(file, run)], Path(scratch))
 
 
 def remove_reports(folder: Path) -> None:
-    """Remove the reports that are as coevo wrote them."""
+    """Remove the reports that nobody has edited since coevo wrote them."""
     if (folder / REPORT_HASHES).is_file():
         recorded = (folder / REPORT_HASHES).read_text(errors="replace")
         for file in _regular_reports(folder):
@@ -87,7 +89,7 @@ def write_reports(folder: Path) -> list[Path]:
             for draft in drafts:
                 draft.write_text(_RENDERERS[draft.name](run), encoding="utf-8")
             remove_reports(folder)
-            _record(folder, drafts, Path(scratch))
+            _record_hashes(folder, drafts, Path(scratch))
             kept = [folder / name for name in REPORTS if os.path.lexists(folder / name)]
             for draft in drafts:  # each is moved into place, so that none is ever half written
                 if folder / draft.name not in kept:

@@ -1,4 +1,4 @@
-"""The viewer's routes. It only reads, and answers only this machine, given the token."""
+"""Serves the viewer. It is read-only, listens only on loopback, and requires a token."""
 
 import inspect
 import socket
@@ -46,7 +46,7 @@ _HEADERS = {
 
 
 def _values(page: Callable[..., dict[str, Any]], **named: str) -> dict[str, Any]:
-    """A page's parameters are its query's."""
+    """Call a page's method with the query parameters that it accepts."""
     known = inspect.signature(page).parameters
     return page(
         **{key: value for key, value in request.args.items() if key in known and value} | named
@@ -63,8 +63,9 @@ def create_app(run: Reader, pages: Pages, token: str) -> Flask:
         return f"{run.database.revision()}-{is_running(run.path):d}"
 
     def show(page: str, **named: str) -> str:
-        around = {"revision": revision()}  # before the reading, so that no change is missed
-        return render(run, page, _values(getattr(pages, page), **named) | around)
+        # Take the revision before reading, so that a change during the read triggers a refresh.
+        current = {"revision": revision()}
+        return render(run, page, _values(getattr(pages, page), **named) | current)
 
     def problem(error: Exception) -> tuple[str, int]:
         message = str(error) if isinstance(error, InputError) else "There is no such page."
@@ -72,9 +73,9 @@ def create_app(run: Reader, pages: Pages, token: str) -> Flask:
 
     def table() -> Response:
         rows = as_csv(_values(pages.attempts)["kept"], run.judged_by)
-        return Response(rows.encode("utf-8-sig"), mimetype="text/csv")  # Excel needs the mark
+        return Response(rows.encode("utf-8-sig"), mimetype="text/csv")  # Excel needs the BOM.
 
-    def guarded(response: Response) -> Response:
+    def add_security_headers(response: Response) -> Response:
         response.headers.update(_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
@@ -86,7 +87,7 @@ def create_app(run: Reader, pages: Pages, token: str) -> Flask:
     app.add_url_rule("/plotly.js", "plotly", lambda: send_file(plotly_script(), max_age=3600))
     app.register_error_handler(InputError, problem)
     app.register_error_handler(NotFound, problem)
-    app.after_request(guarded)
+    app.after_request(add_security_headers)
     return app
 
 
@@ -106,6 +107,7 @@ def _listen(port: int | None) -> socket.socket:
 
 @contextmanager
 def serving(folder: Path, port: int | None, token: str) -> Iterator[BaseWSGIServer]:
+    """Yield a server that is listening. The caller starts its `serve_forever`."""
     run = Reader(folder)
     with closing(Pages(run)) as pages, _listen(port) as listener:
         app, port = create_app(run, pages, token), listener.getsockname()[1]

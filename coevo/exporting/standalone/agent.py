@@ -29,7 +29,7 @@ from model_ops.gateway.litellm_client import NO_KEY, complete, keep_litellm_offl
 
 
 class Unprepared(ValueError):
-    """The task lacks what the suite's tools are set up from."""
+    """The task lacks a field that the suite's tools need."""
 
 
 class OtherWeights(ValueError):
@@ -46,7 +46,11 @@ class _Episode:
 
 
 class Agent:
-    """While it answers, this process's working folder and chat requests are the harness's."""
+    """Runs the exported harness.
+
+    While it answers, the process's working folder is the harness's, and every chat request that the
+    process makes is routed to the agent's model.
+    """
 
     def __init__(self, folder: str | Path = Path(__file__).parent.parent) -> None:
         self._folder = Path(folder).resolve()
@@ -55,7 +59,7 @@ class Agent:
         has_tools = (self._folder / "runtime" / "suite" / "tools.py").exists()
         self._tools = importlib.import_module(".suite.tools", __package__) if has_tools else None
         self._examples = Examples(self._folder, partial(self._model_folder, "embedder"))
-        self._one_task, self._one_call = threading.Lock(), threading.Lock()
+        self._task_lock, self._call_lock = threading.Lock(), threading.Lock()
         self._calling: int | None = None  # the thread whose requests go to the real provider
         if not self._settings["hosted"]:
             self._weights = self._model_folder("model")
@@ -71,48 +75,51 @@ class Agent:
         private: dict[str, Any] | None = None,
         later_turns: Sequence[str] = (),
     ) -> str:
-        """The answer to the last turn. `private` reaches only the suite's tools."""
-        whole = SimpleNamespace(
-            prompt=prompt, inputs=inputs or {}, private=private or {}, answer=""
-        )
+        """Return the answer to the last turn. Only the suite's tools can see `private`."""
+        task = SimpleNamespace(prompt=prompt, inputs=inputs or {}, private=private or {}, answer="")
         functions, schemas = {}, []
         if tools := self._tools:
             try:
-                functions = tools.functions(whole)
+                functions = tools.functions(task)
             except KeyError as key:
                 raise Unprepared(
                     f'the tools need {key} of the task. Use --batch, with "inputs" and "private" '
                     "as in recorded.jsonl"
                 ) from None
-            schemas = tools.schemas_for(whole) if hasattr(tools, "schemas_for") else tools.SCHEMAS
+            schemas = tools.schemas_for(task) if hasattr(tools, "schemas_for") else tools.SCHEMAS
         seed = episode_seed(self._settings["seed"], prompt)
         episode = _Episode(functions, seed, itertools.count(), schemas, Memory())
-        answer = self._turn(episode, Task(prompt, whole.inputs))
+        answer = self._turn(episode, Task(prompt, task.inputs))
         for request in later_turns:
             episode.memory.next_turn()
             functions.get("_next_turn", lambda: None)()
-            answer = self._turn(episode, Task(request, whole.inputs))
+            answer = self._turn(episode, Task(request, task.inputs))
         return answer
 
     def _turn(self, episode: _Episode, task: Task) -> str:
         def ask(message: dict[str, Any]) -> Any:
-            with self._one_call:
+            with self._call_lock:
                 self._calling = threading.get_ident()
                 try:
                     return json.loads(json.dumps(self._ask(episode, message)))
                 finally:
                     self._calling = None
 
-        def wanted(request: Any) -> bool:
+        def is_from_harness(request: Any) -> bool:
             return is_chat(request) and self._calling != threading.get_ident()
 
-        with self._one_task, contextlib.chdir(self._folder / "harness"), routing(ask, wanted):
+        with (
+            self._task_lock,
+            contextlib.chdir(self._folder / "harness"),
+            routing(ask, is_from_harness),
+        ):
             random.seed(episode.seed)
             run = importlib.import_module("harness").run
             answer = run(task, self._client, Tools(episode.schemas, ask))
             return asyncio.run(answer) if asyncio.iscoroutine(answer) else answer
 
     def _ask(self, episode: _Episode, message: dict[str, Any]) -> Any:
+        """Serve one request of the harness: for examples, memory, a tool or the model."""
         if message["kind"] == "examples":
             return self._examples.nearest(message["query"], message["k"])
         if message["kind"] == "memory":
@@ -121,14 +128,14 @@ class Agent:
             name, arguments = message["name"], parsed(message["arguments"])
             problem = call_problem(episode.schemas, name, arguments)
             return {"error": problem} if problem else episode.functions[name](**arguments)
-        body, most = message["body"], self._settings["max_tokens"]
+        body, limit = message["body"], self._settings["max_tokens"]
         request = {key: body[key] for key in self._settings["request_fields"] if key in body}
         asked = body.get("max_completion_tokens") or body.get("max_tokens")
-        request["max_tokens"] = min(asked or most, most)
+        request["max_tokens"] = min(asked or limit, limit)
         model = self._hosted if self._settings["hosted"] else self._local
         try:
             return completion([model(request, episode) for _ in range(body.get("n") or 1)])
-        except Exception as error:  # the harness sees it as a provider's refusal, and may recover
+        except Exception as error:  # The harness sees it as a provider's error, and may recover.
             return {"error": {"message": str(error), "type": type(error).__name__}}
 
     def _hosted(self, request: dict[str, Any], episode: _Episode) -> dict[str, Any]:
@@ -142,7 +149,7 @@ class Agent:
         return {
             "text": choice.message.content or "",
             "tool_calls": [
-                c.model_dump(exclude_none=True) for c in choice.message.tool_calls or []
+                call.model_dump(exclude_none=True) for call in choice.message.tool_calls or []
             ],
             "finish_reason": choice.finish_reason or "stop",
             "prompt_tokens": response.usage.prompt_tokens,

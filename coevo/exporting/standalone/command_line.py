@@ -1,4 +1,4 @@
-"""The export's run.py."""
+"""Implements the command line of an export's run.py."""
 
 import argparse
 import json
@@ -14,12 +14,13 @@ def _parser() -> argparse.ArgumentParser:
     job = parser.add_mutually_exclusive_group(required=True)
     job.add_argument("request", nargs="?", help="one request to answer")
     job.add_argument("--batch", type=Path, help='JSON Lines of {"prompt": ..., "inputs": {...}}')
-    job.add_argument("--verify", action="store_true", help="compare with the recorded answers")
+    job.add_argument("--verify", action="store_true", help="check the recorded answers again")
     parser.add_argument("--inputs", type=Path, help="a JSON file that holds task.inputs")
     return parser
 
 
 def _task(place: str, task: Any, needs: list[str]) -> dict[str, Any]:
+    """Validate a task and fill in its defaults. `place` says where it is from, for errors."""
     if not isinstance(task, dict) or not isinstance(task.get("prompt"), str):
         raise ValueError(f'{place}: not an object with a "prompt"')
     inputs = task.get("inputs") or {}

@@ -1,4 +1,4 @@
-"""The exported example pool, searched as it was in the campaign."""
+"""Searches the exported examples in the same way as the campaign did."""
 
 import json
 from collections.abc import Callable

@@ -11,7 +11,7 @@ function themed(layout) {
     font: { family: getComputedStyle(document.body).fontFamily, color: colour("--faint") },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must scroll
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // On a touch screen, dragging must scroll.
     uirevision: "keep the zoom",
     ...layout,
     margin: { l: 50, r: 12, t: 30, b: 44, ...layout.margin },
@@ -45,7 +45,7 @@ class Chart {
     const readable = data.filter((trace) => trace.customdata);
     readable.forEach((trace) => (trace.hoverinfo = "none"));
     this.points = readable
-      .flatMap(({ x, y, customdata }) => x.map((_, at) => ({ x: x[at], y: y[at], customdata: customdata[at] })))
+      .flatMap(({ x, y, customdata }) => x.map((_, i) => ({ x: x[i], y: y[i], customdata: customdata[i] })))
       .sort((a, b) => a.x - b.x || b.y - a.y);
     return Plotly.react(this.plot, data, themed(layout), { responsive: true, displayModeBar: false });
   }

@@ -2,7 +2,7 @@
 "use strict";
 
 const PAUSE_MS = 1500;
-const IDLE_SHARE = 8; // it rests this many times as long as a refresh took, so as not to slow the run
+const IDLE_SHARE = 8; // Wait this many times as long as a refresh took, so as not to slow the run.
 const LINKS = "a, summary, [tabindex]";
 
 const parts = (page) => [...page.querySelectorAll("#state, main [id]")].filter((part) => !part.closest("figure div"));
@@ -17,12 +17,12 @@ function isBeingRead(part) {
 function replace(part, fresh) {
   const name = (element) => element.getAttribute("href") ?? element.textContent;
   const focused = part.contains(document.activeElement) && name(document.activeElement);
-  const folds = new Map([...part.querySelectorAll("summary")].map((one) => [name(one), one.parentElement.open]));
-  for (const one of fresh.querySelectorAll("summary")) {
-    one.parentElement.open = folds.get(name(one)) ?? one.parentElement.open;
+  const folds = new Map([...part.querySelectorAll("summary")].map((summary) => [name(summary), summary.parentElement.open]));
+  for (const summary of fresh.querySelectorAll("summary")) {
+    summary.parentElement.open = folds.get(name(summary)) ?? summary.parentElement.open;
   }
   part.replaceWith(fresh);
-  [...fresh.querySelectorAll(LINKS)].find((one) => name(one) === focused)?.focus({ preventScroll: true });
+  [...fresh.querySelectorAll(LINKS)].find((link) => name(link) === focused)?.focus({ preventScroll: true });
 }
 
 async function refresh() {
@@ -34,7 +34,7 @@ async function refresh() {
   if (!page.body.dataset.revision) return;
   const fresh = sources(page);
   if ([...fresh.keys()].join() !== [...served.keys()].join()) return location.reload();
-  let whole = true;
+  let allReplaced = true;
   for (const [id, source] of fresh) {
     const part = document.getElementById(id);
     if (source.isEqualNode(served.get(id))) continue;
@@ -42,14 +42,14 @@ async function refresh() {
       part.querySelector("script").textContent = source.querySelector("script").textContent;
       await chart.draw();
     } else if (isBeingRead(part)) {
-      whole = false;
+      allReplaced = false;
       continue;
     } else {
       replace(part, source.cloneNode(true));
     }
     served.set(id, source);
   }
-  if (whole) document.body.dataset.revision = page.body.dataset.revision;
+  if (allReplaced) document.body.dataset.revision = page.body.dataset.revision;
 }
 
 async function follow() {
