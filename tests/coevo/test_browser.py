@@ -80,8 +80,10 @@ def campaign(tmp_path_factory):
         file = write_campaign(folder, server.url)
         for path in folder.glob("*.csv"):
             heading, *rows = csv.reader(path.read_text().splitlines())
+            # Behind the markup, tickets of two splits with one number would be near-duplicates.
+            rows = [(f"{MARKUP} {a.replace('x ', f'{path.stem} ')}", b) for a, b in rows]
             with path.open("w", newline="") as table:
-                csv.writer(table).writerows([heading, *((f"{MARKUP} {a}", b) for a, b in rows)])
+                csv.writer(table).writerows([heading, *rows])
         with subprocess.Popen(command("run", file, "--out", folder / "run")) as engine:
             try:
                 while engine.poll() is None and not (folder / "run" / "workers.log").exists():

@@ -62,7 +62,7 @@ def test_a_scorer_whose_files_were_edited_is_refused_until_they_are_restored(
     with pytest.raises(coevo.InputError, match=r"scorer has changed.*scored 0, and now scores 1"):
         coevo.run(file, run, progress=False)
     with pytest.raises(coevo.InputError, match="scorer has changed"):
-        open_test(run, progress=False)
+        open_test(run, progress=False, trusted=[str(tmp_path / "mine.py")])
     assert len(server.bodies) == calls
     accept(tmp_path, [])
     assert coevo.run(file, run, progress=False).report().test.cells.baseline.value == 0
