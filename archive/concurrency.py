@@ -65,7 +65,7 @@ def wait_for(future: Future[R], check: Check, timeout_s: float = math.inf) -> R:
     return future.result()
 
 
-def check_after_a_death(check: Check) -> None:
+def check_after_child_exit(check: Check) -> None:
     """Wait for a signal that has killed a child process to reach the engine too, and then check.
 
     Otherwise a stop that is sent to every process in turn would be stored as that child's failure.

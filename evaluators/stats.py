@@ -16,7 +16,7 @@ from archive.results import Estimate
 Array = NDArray[np.float64]  # Scores are by position in dev, with NaN where there is none.
 
 POWER = 0.8  # A gain is detectable if the test shows it with this probability.
-LOST = 0.05  # the share of tasks that a better agent is assumed to lose all the same
+LOSS_RATE = 0.05  # the share of tasks that a better agent is assumed to lose all the same
 _POWER_TRIALS = 200
 
 
@@ -90,7 +90,7 @@ def _power(gain: float, groups: Sequence[Hashable], units: list[int]) -> float:
     Tasks with the same number in `units` are won or lost together.
     """
     draws = np.random.default_rng(0).random((_POWER_TRIALS, max(units) + 1))[:, units]
-    differences = (draws < gain + LOST).astype(float) - (draws > 1 - LOST)
+    differences = (draws < gain + LOSS_RATE).astype(float) - (draws > 1 - LOSS_RATE)
     return fmean(difference_interval(row, groups).low > 0 for row in differences.tolist())
 
 
@@ -102,7 +102,7 @@ def detectable_gain(groups: Sequence[Hashable], *, together: bool) -> float | No
     """
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     units = [numbers[group] for group in groups] if together else list(range(len(groups)))
-    low, high = 0, round(100 * (1 - 2 * LOST))
+    low, high = 0, round(100 * (1 - 2 * LOSS_RATE))
     if _power(high / 100, groups, units) < POWER:
         return None
     while high - low > 1:

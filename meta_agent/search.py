@@ -67,7 +67,8 @@ class Search:
     target_score: float | None = None
     protected: list[str] = field(default_factory=list)
     heuristics: Heuristics = field(default_factory=Heuristics)
-    on_phase: Callable[[str], None] = lambda phase: None
+    on_phase: Callable[[str], None] = lambda phase: None  # a long stage, such as training
+    on_step: Callable[[str], None] = lambda step: None  # a routine part of an attempt
     on_attempt: Callable[[Attempt], None] = lambda attempt: None
     on_confirmed: Callable[[Attempt], None] = lambda attempt: None
 

@@ -1,6 +1,6 @@
 """A scripted agent for some of the planner's tasks, with a switch for each way of going wrong."""
 
-from harness_gen.builtin.constants import set_constants
+from harness_gen.constants import set_constants
 
 _CAREFUL = r"""
 import re

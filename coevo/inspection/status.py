@@ -8,7 +8,7 @@ from archive.results import Estimate, Verdict
 from archive.store import baseline, leader
 from coevo.inspection.reader import Reader
 from coevo.reporting.fields import AttemptSummary, Report, summarise
-from coevo.reporting.report import standing_result, true_state
+from coevo.reporting.report import current_test_result, true_state
 from coevo.run_lock import is_running
 
 _LATEST = 5
@@ -40,7 +40,7 @@ def status(run: Reader, report: Report | None = None) -> Status:
     running, attempts, setup = is_running(run.path), run.attempts(), run.store.setup
     state, judge = true_state(run.store, running), run.judged_by
     start, best = baseline(attempts), leader(attempts)
-    result, doing = standing_result(run.store.openings.all(), best), None
+    result, doing = current_test_result(run.store.openings.all(), best), None
     if running and (step := state.under_way):
         doing = f"{step.attempt}, {run.store.attempts[step.attempt].operator}: {step.step}"
     return Status(

@@ -90,7 +90,9 @@ def break_down(
     )
 
 
-def hollow_wins(tasks: list[Compared], split: str, scores_state: bool = False) -> list[str]:
+def misleading_score_warnings(
+    tasks: list[Compared], split: str, scores_state: bool = False
+) -> list[str]:
     """Return warnings for a score that does not mean what it seems to."""
     warnings = []
     if not scores_state and (collapse := find_collapse(tasks)):

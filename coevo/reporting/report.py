@@ -18,7 +18,7 @@ from archive.results import (
     four_pairings,
 )
 from archive.store import Store, baseline, leader
-from coevo.reporting.breakdown import break_down, hollow_wins
+from coevo.reporting.breakdown import break_down, misleading_score_warnings
 from coevo.reporting.fields import (
     ControlsResult,
     FrozenTestResult,
@@ -34,12 +34,12 @@ from coevo.reporting.training import (
 from coevo.reporting.warnings import (
     collapsed_rival_warnings,
     conduct_warnings,
-    doubts,
     proposal_warnings,
     skipped_check_notes,
     specialised,
     unconfirmed_candidate_notes,
     unscored_episode_warnings,
+    verdict_warnings,
 )
 from evaluators.holdout.comparison import Compared, compare
 
@@ -134,7 +134,7 @@ def true_state(store: Store, running: bool) -> RunState:
     return state.changed(phase="stopped", stop_reason="killed")
 
 
-def standing_result(openings: list[Opening], best: Attempt | None) -> FourCells | None:
+def current_test_result(openings: list[Opening], best: Attempt | None) -> FourCells | None:
     """Return the latest test result, if the test was opened for the current winner."""
     return openings[-1].result if openings and best and openings[-1].winner == best.id else None
 
@@ -147,10 +147,10 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
     seed, best = baseline(attempts), leader(attempts)
     proposer = _proposer(store, setup, attempts)
     warnings = state.warnings + proposal_warnings(attempts, proposer.kind)
-    result, test = standing_result(openings, best), None
+    result, test = current_test_result(openings, best), None
     if result and seed and best:
         test = _test(openings[-1], result, seed, best)
-        warnings += doubts(result, openings[-1])
+        warnings += verdict_warnings(result, openings[-1])
     elif openings and best and openings[-1].winner != best.id:
         warnings.append(f"The test was opened for an earlier winner, {openings[-1].winner}.")
     warnings += [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
@@ -170,7 +170,9 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
     controls, breakdown = result.controls if result else setup.dev_controls, None
     if seed and best and (tasks := _compared(log, seed, best, split, controls)):
         breakdown = break_down(tasks, split, seed.child == best.child)
-        warnings += hollow_wins(tasks, split, setup.scores_state) + conduct_warnings(tasks, split)
+        warnings += misleading_score_warnings(tasks, split, setup.scores_state) + conduct_warnings(
+            tasks, split
+        )
     return Report(
         phase=state.phase,
         stop_reason=state.stop_reason,

@@ -111,7 +111,7 @@ def _follow_up_warnings(result: FourCells, follow_ups: FollowUps) -> list[str]:
     return warnings
 
 
-def doubts(result: FourCells, opening: Opening) -> list[str]:
+def verdict_warnings(result: FourCells, opening: Opening) -> list[str]:
     """Return the reasons to doubt the test's verdict."""
     return [
         *(_OBJECTIONS[name] for name in result.objections if name in _OBJECTIONS),

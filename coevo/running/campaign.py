@@ -12,7 +12,7 @@ from archive.records import Harness, Pairing, Spend
 from archive.results import Example
 from archive.store import Store, baseline, leader
 from coevo.inspection.reader import Reader
-from coevo.reporting.report import standing_result
+from coevo.reporting.report import current_test_result
 from coevo.run_lock import REPORTS, check_run_folder
 from coevo.run_log import logging_a_run
 from coevo.running import resume
@@ -103,7 +103,7 @@ def _test(engine: Engine, at_any_cost: bool = False) -> None:
     assert start and winner
     if engine.cancel.reason:  # Each opening of the test is counted, so do not waste one.
         raise engine.cancel.reason
-    engine.progress.phase("testing")
+    engine.progress.phase("testing", uses_the_budget_left=False)
     runner.store.set_state(phase="testing")
     runner.ledger.held_back = Spend()
     tasks = engine.inputs.splits.test
@@ -152,7 +152,7 @@ def _recording_the_end(engine: Engine) -> Iterator[None]:
 def _nothing_is_left(run: Reader, campaign: Campaign, inputs: Inputs, test: bool) -> bool:
     """Return whether a run whose search has ended has no other work that needs the engine."""
     store = run.store
-    tested = standing_result(store.openings.all(), leader(store.attempts.all())) is not None
+    tested = current_test_result(store.openings.all(), leader(store.attempts.all())) is not None
     return (
         store.state.phase == "done"
         and inputs.identity.items() <= run.setup.identity.items()

@@ -12,7 +12,7 @@ from coevo.running.searching import build_search
 from coevo.running.seeds import explaining_ignored_files, read_seeds
 from coevo.settings.campaign import load_campaign
 from coevo.text import fact_lines
-from evaluators.stats import LOST, POWER, detectable_gain
+from evaluators.stats import LOSS_RATE, POWER, detectable_gain
 
 _TRIED_TASKS = 16
 
@@ -65,7 +65,7 @@ def _power(check: Check) -> str:
         return "It is too small to detect a gain reliably. Add tasks, or raise suite.test_size."
     text = (
         f"It can detect a gain of {100 * check.detectable_gain:.0f} points or more ({POWER:.0%} "
-        f"power, if scores are 0 or 1 and the winner does worse on {LOST:.0%} of tasks)."
+        f"power, if scores are 0 or 1 and the winner does worse on {LOSS_RATE:.0%} of tasks)."
     )
     if (worst := check.detectable_gain_by_group) is None:
         return f"{text} If a group's tasks pass or fail together, there are too few groups."

@@ -51,14 +51,6 @@ class _LoggedStore(Store):
         super().warn(message)
 
 
-class _LoggedProgress(Progress):
-    """Logs each phase as well as displaying it."""
-
-    def phase(self, phase: str) -> None:
-        logger.info("Phase: %s", phase)
-        super().phase(phase)
-
-
 @dataclass(frozen=True)
 class Engine:
     """The engine holds everything that the search and the frozen test need while they run."""
@@ -160,7 +152,7 @@ def start_engine(
         log_problem = open_log_file(run)
         store, ledger = _LoggedStore(database), Ledger(database, campaign.budget.caps)
         cancel = CancelToken(ledger.check_time)
-        display = stack.enter_context(_LoggedProgress(store, ledger, visible=progress))
+        display = stack.enter_context(Progress(store, ledger, visible=progress))
         if log_problem:
             display.say(log_problem)
         workers = start_workers(stack, campaign, run, imported_by(seeds), cancel.check)

@@ -73,5 +73,5 @@ def local_policy(
         return Policy(start, facts, gateway, checkpoints, concurrency)
     server = _server(settings, cancel, run, workers.builder)
     timeouts = Timeouts(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
-    served = ServedCheckpoints(*parts, host=server, patience=timeouts, say=connector.say)
+    served = ServedCheckpoints(*parts, host=server, timeouts=timeouts, say=connector.say)
     return Policy(start, facts, served.gateway, served, concurrency, server.close)

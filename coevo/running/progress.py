@@ -1,5 +1,6 @@
 """Shows a run's progress on stderr: each attempt, the best score, and the budget left."""
 
+import logging
 import sys
 import time
 from typing import Self, TextIO, cast
@@ -13,6 +14,8 @@ from archive.records import Attempt
 from archive.store import Store, leader
 from coevo.text import dev_score, duration, one_line, percent, points, printable
 from model_ops.process.streams import TolerantStream
+
+logger = logging.getLogger(__name__)
 
 _QUIET_S = 30  # the time between status lines, where there is no terminal to redraw
 _LEGEND = """
@@ -35,7 +38,7 @@ class Progress:
         self._caps = dict(ledger.caps)  # copied, since the ledger lifts some during the test
         self._phase, self._count = "starting", ""
         self.scoring = ""  # a remark to print after the best score
-        self._legend_shown = False
+        self._legend_shown, self._estimates_time = False, True
         self._complete = {a.id: a for a in store.attempts.all() if a.complete}
         self._best = leader(list(self._complete.values()))
         store.on_save.append(self._saved)
@@ -50,9 +53,16 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def phase(self, phase: str) -> None:
-        self._phase, self._count = phase, ""
-        self._report(now=":" not in phase or "training" in phase)
+    def phase(self, name: str, *, uses_the_budget_left: bool = True) -> None:
+        """Announce a long stage. The time left is estimated only if it may use all the budget."""
+        self._estimates_time = uses_the_budget_left
+        self._enter(name)
+        self._report(now=True)
+
+    def step(self, name: str) -> None:
+        """Note a routine step, which the next status line will show."""
+        self._enter(name)
+        self._report()
 
     def say(self, text: str) -> None:
         self._console.print(Text(printable(text)))
@@ -72,6 +82,10 @@ class Progress:
     def confirmed(self, attempt: Attempt) -> None:
         self._show_legend_once()
         self.say(f"{attempt.id}  confirmed {dev_score(attempt):>6}        on all of dev")
+
+    def _enter(self, name: str) -> None:
+        logger.info("Phase: %s", name)
+        self._phase, self._count = name, ""
 
     def _show_legend_once(self) -> None:
         if not self._legend_shown:
@@ -103,6 +117,6 @@ class Progress:
                 parts.append(f"${left:,.2f} left" if unit == "usd" else f"{left:,.0f} {unit} left")
             if used and (self._best or unit == "seconds"):
                 seconds_left.append(spent.seconds * left / used)
-        if seconds_left and self._phase != "testing":  # the test need not use what the search left
+        if seconds_left and self._estimates_time:
             parts.append(f"about {duration(min(seconds_left))} left")
         return Text(f"[{duration(spent.seconds)}] " + " | ".join(parts), style="dim")

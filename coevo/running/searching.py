@@ -53,6 +53,7 @@ def build_search(engine: Engine, *, test: bool) -> Search:
         target_score=campaign.search.target_score,
         protected=campaign.harness.protect,
         on_phase=engine.progress.phase,
+        on_step=engine.progress.step,
         on_attempt=on_attempt,
         on_confirmed=engine.progress.confirmed,
     )

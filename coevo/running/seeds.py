@@ -12,7 +12,7 @@ from coevo.settings.campaign import Campaign
 from coevo.settings.sections import TEMPLATE_PREFIX
 from harness_gen.checks.needed_files import ignored_import_problem
 from harness_gen.checks.protection import marker_problem, protected_files
-from harness_gen.checks.secrets import ALLOW_MARK, secret_problem
+from harness_gen.checks.secrets import ALLOW_PRAGMA, secret_problem
 from harness_gen.checks.static import static_problem
 from harness_gen.files import Listing, list_seed, read_harness
 from harness_gen.templates import build_template, default_templates
@@ -63,7 +63,7 @@ def _read_seed(seed: Path, listing: Listing | None, campaign: Campaign) -> Harne
         raise InputError(
             f"{seed}: {problem} A seed is stored, shown to the proposer and exported, and its "
             "clients need no key. Remove the secret, or add its file to .gitignore or "
-            f'harness.ignore. If it is no secret, put "# {ALLOW_MARK}" on its line.'
+            f'harness.ignore. If it is no secret, put "# {ALLOW_PRAGMA}" on its line.'
         )
     problem = static_problem(harness) or marker_problem(harness)
     if listing and not problem:

@@ -16,7 +16,7 @@ from archive.records import Attempt, Checkpoint, Design, Harness, Note, Pairing,
 from archive.results import Provenance
 from archive.store import Store
 from evaluators.data.near_duplicates.grouping import NearDuplicates, stock_prompts
-from evaluators.data.overlap import marks
+from evaluators.data.overlap import seen_keys
 from evaluators.data.splits import Splits
 from harness_gen.checks.pasting import quotes_any
 from harness_gen.checks.secrets import without_secrets
@@ -51,7 +51,9 @@ def _among(tasks: list[Task], known: Iterable[str], stock: Collection[str]) -> s
     """
     seen = set(known)
     return {
-        task.id for task in tasks if seen & ({task.group} if task.text in stock else marks([task]))
+        task.id
+        for task in tasks
+        if seen & ({task.group} if task.text in stock else seen_keys([task]))
     }
 
 
@@ -104,9 +106,9 @@ def _read(path: Path) -> EarlierRun:
         store, log = Store(database), EpisodeLog(database)
         own = Provenance(
             runs=[str(path)],
-            trained_on=list(marks(log.tasks("train"))),
-            selected_with=list(marks(log.tasks("dev"))),
-            tested_on=list(marks(log.tasks("test"))),  # stored only once it has been opened
+            trained_on=list(seen_keys(log.tasks("train"))),
+            selected_with=list(seen_keys(log.tasks("dev"))),
+            tested_on=list(seen_keys(log.tasks("test"))),  # stored only once it has been opened
         )
         ended = [attempt for attempt in store.attempts.all() if attempt.outcome != "unfinished"]
         best = sorted((a for a in ended if a.contends), key=lambda a: -(a.dev_score or 0.0))

@@ -6,7 +6,7 @@ from archive.records import Attempt, Checkpoint, Pairing
 from archive.results import four_pairings
 from archive.store import baseline, leader
 from coevo.inspection.reader import Reader
-from coevo.reporting.report import standing_result
+from coevo.reporting.report import current_test_result
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def grid(run: Reader) -> Grid:
     """Build the grid, with the winner's row first, then the baseline's, then the rest by score."""
     attempts = run.attempts()
     start, best, tested = baseline(attempts), leader(attempts), {}
-    if start and best and (result := standing_result(run.store.openings.all(), best)):
+    if start and best and (result := current_test_result(run.store.openings.all(), best)):
         for name, pairing in four_pairings(start.child, best.child).items():
             tested[_key(pairing)] = getattr(result.cells, name).value
     scored = [attempt for attempt in attempts if attempt.dev_score is not None]

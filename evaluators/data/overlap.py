@@ -10,7 +10,7 @@ from evaluators.scoring.scorers import words
 _NEARLY_THE_SAME = 0.9  # the share of two texts' words that both have
 
 
-def marks(tasks: Iterable[Task]) -> set[str]:
+def seen_keys(tasks: Iterable[Task]) -> set[str]:
     """Return the keys by which these tasks count as seen: their words, and their groups."""
     return {key for task in tasks for key in (content_id(words(task.text)), task.group)}
 
@@ -44,12 +44,12 @@ class HeldOut:
             if task.text in stock:
                 own = {_data_key(task), task.group} - {task.text}
             else:
-                own = marks([task])
+                own = seen_keys([task])
                 self._vocabularies.append(_vocabulary(task))
             self._keys.update(map(content_id, own))
 
     def overlaps(self, task: Task) -> bool:
-        own, known_by = _vocabulary(task), [*marks([task]), _data_key(task)]
+        own, known_by = _vocabulary(task), [*seen_keys([task]), _data_key(task)]
         if any(content_id(key) in self._keys for key in known_by) or self._copies(task):
             return True
         return any(

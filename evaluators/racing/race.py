@@ -24,7 +24,7 @@ from evaluators.racing.forecast import Forecast
 
 # A child that cost at most this many episodes to make gets the shortest race. The limits below are
 # for such a child, and `race` scales them for a more expensive one.
-CHEAP = 20
+CHEAP_CHILD_EPISODES = 20
 _FIRST_BATCH = 8  # tasks
 MOST_TASKS = 64
 _GROWTH = 1.4  # the factor by which the number of tasks grows after each batch
@@ -81,7 +81,7 @@ def race(
     order = forecast.task_order(arena.dev_scores(parent), rules.flip_preference, random)
 
     # A wrong decision wastes what the child cost, so an expensive child is given more evidence.
-    scale = math.sqrt(max(cost_to_make / CHEAP, 1))
+    scale = math.sqrt(max(cost_to_make / CHEAP_CHILD_EPISODES, 1))
     accept_above = 1 - (1 - rules.confidence) / scale
     drop_below = _DROP_BELOW / scale * prior.expected_improvement
     task_limit = MOST_TASKS * scale

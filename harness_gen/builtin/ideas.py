@@ -11,7 +11,6 @@ from statistics import fmean
 
 from archive.records import Harness
 from harness_gen.briefs.brief import Brief
-from harness_gen.builtin.constants import read_constants
 from harness_gen.builtin.patching import (
     add_edit,
     change_constant,
@@ -19,6 +18,7 @@ from harness_gen.builtin.patching import (
     remove_edit,
     settings_of,
 )
+from harness_gen.constants import read_constants
 from harness_gen.templates.edits.trim_context import KEEP, pieces
 
 _WRONG_CONTENT = ("wrong", "malformed", "abstained", "compound", "side_effect", "abandoned")

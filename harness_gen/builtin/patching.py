@@ -13,7 +13,7 @@ import libcst as cst
 import libcst.matchers as m
 
 from archive.records import Harness
-from harness_gen.builtin.constants import read_constants, set_constants
+from harness_gen.constants import read_constants, set_constants
 from harness_gen.files import ENTRY
 
 FOLDER = "coevo_edits"

@@ -16,7 +16,7 @@ from archive.records import Harness
 from archive.secrets import keys
 from harness_gen.checks.secret_values import is_placeholder, is_plain_words, looks_random
 
-ALLOW_MARK = "pragma: allowlist secret"
+ALLOW_PRAGMA = "pragma: allowlist secret"
 _ALLOW_NEXT_LINE = "pragma: allowlist nextline secret"
 REMOVED = "<secret removed>"
 
@@ -180,7 +180,7 @@ def _scan(name: str, text: str) -> tuple[Secret, ...]:
     line, counted_to = 1, 0
     for offset, value, kind in sorted(_matches(name, text), key=lambda match: match[0]):
         line, counted_to = line + text.count("\n", counted_to, offset), offset
-        if ALLOW_MARK not in lines[line] and _ALLOW_NEXT_LINE not in lines[line - 1]:
+        if ALLOW_PRAGMA not in lines[line] and _ALLOW_NEXT_LINE not in lines[line - 1]:
             secrets.append(Secret(name, line, kind, value))
     return tuple(secrets)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from archive.clock import active_time
-from archive.concurrency import CancelToken, check_after_a_death
+from archive.concurrency import CancelToken, check_after_child_exit
 from archive.errors import AttemptFailed, InputError
 from archive.records import Harness, Turn
 from archive.secrets import without_keys
@@ -118,7 +118,7 @@ class CommandProposer:
             active_time() - started,
         )
         if status:
-            check_after_a_death(assignment.cancel.check)
+            check_after_child_exit(assignment.cancel.check)
             errors = redacted(self._without_keys(_tail(stderr), parent))
             output = (errors.strip() or reply.strip())[-500:]
             raise AttemptFailed(f"The proposer exited with status {status}. {output}".strip())

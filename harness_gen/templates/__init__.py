@@ -8,7 +8,7 @@ from archive.episodes import Task
 from archive.errors import InputError
 from archive.records import Harness
 from evaluators.suite import Suite
-from harness_gen.builtin.constants import read_constants, set_constants
+from harness_gen.constants import read_constants, set_constants
 from harness_gen.files import ENTRY
 from harness_gen.templates.few_shot import few_shot_source, fixed_calls
 

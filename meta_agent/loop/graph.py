@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 from langgraph.graph import END, START, StateGraph
 from langsmith import tracing_context
 
-from archive.concurrency import check_after_a_death
+from archive.concurrency import check_after_child_exit
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, BudgetSpent, InputError
 from archive.index import design_of, design_text
@@ -205,14 +205,14 @@ class SearchLoop:
 
         def node(state: State) -> State | None:
             attempt = self._attempt(state)
-            self._search.on_phase(f"{attempt.operator}: {name}")
+            self._search.on_step(f"{attempt.operator}: {name}")
             ledger = self._search.ledger
             try:
                 with ledger.account(attempt.id), crash_guard(self._store, ledger, attempt, name):
                     return step(attempt, state)
             except AttemptFailed as error:
                 if isinstance(error, WorkerError):
-                    check_after_a_death(self._search.cancel.check)
+                    check_after_child_exit(self._search.cancel.check)
                 self.fail(self._attempt(state), error)
                 return None
 

@@ -22,7 +22,7 @@ class Crossover(Operator):
 
     arena: Arena
     proposals: ProposalWriter
-    on_phase: Callable[[str], None]
+    on_step: Callable[[str], None]
 
     @property
     def reads_failures(self) -> bool:
@@ -43,7 +43,7 @@ class Crossover(Operator):
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         if self.proposals.proposer.writes_code:
-            self.on_phase("crossover: proposing")
+            self.on_step("crossover: proposing")
             return self.proposals.with_child(attempt, recalled)
         first, second = self.population.parents_of(attempt)
         harness = self.population.store.add_harness(self._merged(first, second))

@@ -14,7 +14,7 @@ from meta_agent.proposals.writing import ProposalWriter
 class Mutate(Operator):
     briefer: Briefer
     proposals: ProposalWriter
-    on_phase: Callable[[str], None]
+    on_step: Callable[[str], None]
 
     @property
     def reads_failures(self) -> bool:
@@ -30,5 +30,5 @@ class Mutate(Operator):
         return self.briefer.cost_of_diagnosis(parent) + self.budget.cost_to_win(parent)
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
-        self.on_phase("mutate: proposing")
+        self.on_step("mutate: proposing")
         return self.proposals.with_child(attempt, recalled)

@@ -71,7 +71,7 @@ class Rl(Operator):
             plans.put(key, plan)
         if plan.checkpoint:
             return pairing.changed(checkpoint=plan.checkpoint)
-        self.trainer.on_phase(f"rl: sampling, step {step + 1}")
+        self.trainer.on_step(f"rl: sampling, step {step + 1}")
         # Each attempt draws other samples, or a second from the same parent would repeat the first.
         first = 1 + settings.samples * attempt.number
         repeats, tasks = range(first, first + settings.samples), self.arena.find(plan.tasks)

@@ -27,14 +27,16 @@ def build_operators(search: Search) -> dict[str, Operator]:
     common = search.population, search.budget
     arena, seed, trusted = search.arena, search.seed, search.sampling.trusted
     operators: dict[str, Operator] = {
-        "mutate": Mutate(*common, search.briefer, search.proposals, search.on_phase),
-        "crossover": Crossover(*common, arena, search.proposals, search.on_phase),
+        "mutate": Mutate(*common, search.briefer, search.proposals, search.on_step),
+        "crossover": Crossover(*common, arena, search.proposals, search.on_step),
     }
     if checkpoints := search.checkpoints:
         adviser = (
             Adviser(search.adviser, search.population, arena, seed) if search.adviser else None
         )
-        trainer = Trainer(search.store, checkpoints, search.budget, seed, search.on_phase)
+        trainer = Trainer(
+            search.store, checkpoints, search.budget, seed, search.on_phase, search.on_step
+        )
         rollout_filter = RolloutFilter(trusted, arena.scores_state)
         sampler = RejectionSampler(arena, search.budget, search.sampling)
         imitate = ImitateSuccesses(rollout_filter, search.care, search.sampling.keep)

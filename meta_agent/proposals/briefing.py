@@ -8,7 +8,7 @@ from statistics import median_low
 from archive.index import DesignIndex, Recalled
 from archive.records import Attempt, Spend
 from evaluators.arena import Arena
-from evaluators.racing.race import CHEAP
+from evaluators.racing.race import CHEAP_CHILD_EPISODES
 from harness_gen.briefs.answer_form import AnswerForm, learn_form
 from harness_gen.briefs.brief import Brief, Mate
 from harness_gen.briefs.causes import find_causes
@@ -60,7 +60,7 @@ class Briefer:
         arena, mutations = self.arena, reversed(self.population.by_operator["mutate"])
         costs = list(islice((one.worth for one in mutations if one.worth is not None), _PRICED))
         # Evidence should not cost more than the proposals that it informs.
-        batch = _SMALL_BATCH if costs and median_low(costs) <= CHEAP else _BATCH
+        batch = _SMALL_BATCH if costs and median_low(costs) <= CHEAP_CHILD_EPISODES else _BATCH
         # The flywheel's latest tasks were aimed at failures, so they are the next place to look.
         made = arena.all_train()[len(arena.train) :][::-1][:_BATCH]
         tasks = arena.train[:_BATCH] + made + arena.train[_BATCH:_MOST_DIAGNOSED]

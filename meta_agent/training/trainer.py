@@ -22,6 +22,7 @@ class Trainer:
     budget: Budget
     seed: int
     on_phase: Callable[[str], None]
+    on_step: Callable[[str], None]
 
     def record(self, key: str, attempt: Attempt, batch: TrainingBatch) -> None:
         """Store the decision on each rollout, for the report."""

@@ -53,7 +53,7 @@ def test_checkpoints_are_served_trained_and_merged_with_no_shared_disk(nodes, tm
     with connected(ADDRESS), ExitStack() as stack:
         server, builder = (
             stack.enter_context(closing(RayWorker(f"model_ops.local.{name}", lambda: None)))
-            for name in ("server", "builder")
+            for name in ("serving.server", "training.builder")
         )
         checkpoints = Checkpoints(
             store, Ledger(database, {}), CancelToken(), tmp_path, base, server, builder

@@ -1,7 +1,7 @@
 import pytest
 
 from archive.episodes import TaskResult
-from coevo.reporting.breakdown import break_down, hollow_wins
+from coevo.reporting.breakdown import break_down, misleading_score_warnings
 from coevo.terminal.report import breakdown_lines
 from evaluators.holdout.comparison import Compared
 
@@ -42,14 +42,14 @@ SOME_CALLS = ["junk"] * 16 + RIGHT[16:]
     ],
 )
 def test_a_collapse_onto_one_answer_is_told_from_learning_when_to_give_it(best, collapses):
-    warnings = hollow_wins(compared(SOME_CALLS, best), "test")
+    warnings = misleading_score_warnings(compared(SOME_CALLS, best), "test")
     assert ['collapse onto one answer: the winner gave "no"' in w for w in warnings] == [
         True
     ] * collapses
 
 
 def test_a_winner_that_needs_no_model_is_named():
-    (warning,) = hollow_wins(compared(SOME_CALLS, RIGHT, calls=0), "dev")
+    (warning,) = misleading_score_warnings(compared(SOME_CALLS, RIGHT, calls=0), "dev")
     assert "did not call the model on 20 of 20 dev tasks" in warning
 
 

@@ -90,7 +90,7 @@ def test_secret_files_are_hidden_and_the_agents_own_are_not(probe, tmp_path, mon
     monkeypatch.setenv("CLAUDE_CODE_USE_VERTEX", "1")
     read = [*(tmp_path / name for name in hidden + needed), "~/.ssh/id", "~/.claude/login.json"]
     write = ["~/.claude.json.lock", "~/.cache/new", "~/.claude/new"]
-    monkeypatch.setattr("model_ops.weights.PinnedModels.fetch", lambda self, source: source)
+    monkeypatch.setattr("model_ops.checkpoints.hub.PinnedModels.fetch", lambda _, source: source)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     found = probe(read, write, ["CLAUDE_CODE_USE_VERTEX"])
     assert found["read"] == [*(str(tmp_path / name) for name in needed), "~/.claude/login.json"]

@@ -39,7 +39,7 @@ def test_check_tries_real_episodes_estimates_the_cost_and_warns(tmp_path, server
     said = check_text(check)
     for warning in ("context length", "fails on an empty", "rewards nonsense", "0%", "nothing to"):
         assert warning in said
-    assert 'Its first was "I do not know."' in said
+    assert 'Its first answer was "I do not know."' in said
 
 
 def test_a_proposers_bad_key_is_found_before_any_episode(tmp_path, server, embedded):

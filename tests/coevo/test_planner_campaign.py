@@ -102,7 +102,7 @@ def test_a_saving_from_skipped_checks_and_a_harmful_record_show_in_the_report(tm
     )
     text = " ".join(cli("report", run.path).stdout.split())
     assert run.attempt().operator == "mutate" and "only in simulation" not in text
-    assert "Its saving is a loss: the winner skips a prerequisite on" in text
+    assert "The winner is cheaper than the seed, but it skips a prerequisite on" in text
     assert "stale or unwanted record in memory" in text and "Conduct skips a prerequisite" in text
 
     scenario = next(e for e in run.episodes() if run.task(e).subset == "forget")

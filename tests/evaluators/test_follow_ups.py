@@ -4,7 +4,7 @@ import pytest
 
 from archive.episodes import ModelCall
 from archive.records import Checkpoint
-from coevo.reporting.warnings import doubts, specialised
+from coevo.reporting.warnings import specialised, verdict_warnings
 from tests.rig import DIRECT, task
 
 TASKS = [task(f"task {n}") for n in range(12)]
@@ -34,7 +34,11 @@ def opened(rig):
         pairing = engine.pairing(PLEASE).changed(checkpoint=checkpoint)
         winner = engine.store.next_attempt(operator="mutate", pairing=pairing, **winners)
         opening = engine.frozen_test(TASKS).open(seed, winner)
-        return opening, " ".join(doubts(opening.result, opening)), engine.ledger.spent.episodes
+        return (
+            opening,
+            " ".join(verdict_warnings(opening.result, opening)),
+            engine.ledger.spent.episodes,
+        )
 
     return open_test
 

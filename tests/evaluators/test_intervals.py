@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from evaluators.stats import LOST, detectable_gain, difference_interval, score_interval
+from evaluators.stats import LOSS_RATE, detectable_gain, difference_interval, score_interval
 
 
 def test_a_few_tasks_that_all_agree_prove_little():
@@ -46,7 +46,7 @@ def test_a_few_large_groups_that_all_agree_prove_little_too():
 def test_the_detectable_gain_is_found_four_times_in_five():
     gain, random = detectable_gain(range(100), together=False), Random(1)
     draws = [
-        random.choices([1, -1, 0], [gain + LOST, LOST, 1 - gain - 2 * LOST], k=100)
+        random.choices([1, -1, 0], [gain + LOSS_RATE, LOSS_RATE, 1 - gain - 2 * LOSS_RATE], k=100)
         for _ in range(400)
     ]
     assert 0.7 < sum(difference_interval(row, range(100)).low > 0 for row in draws) / 400 < 0.92

@@ -5,10 +5,10 @@ import pytest
 from archive.records import Harness
 from evaluators.suite import Toolbox
 from harness_gen.briefs.answer_form import learn_form
-from harness_gen.builtin.constants import read_constants, set_constants
 from harness_gen.builtin.crossover import cross
 from harness_gen.builtin.patching import ORDER, add_edit, edits_in, remove_edit
 from harness_gen.checks.static import static_problem
+from harness_gen.constants import read_constants, set_constants
 from tests.rig import DIRECT, copies_the_last_example, table, task, tickets
 
 SEED = Harness(files={"harness.py": '"""Mine."""\n\nimport json\n\n\n' + DIRECT})

@@ -123,7 +123,7 @@ def test_held_tasks_are_not_used_until_they_are_accepted_from_outside(tmp_path, 
     assert "coevo review" in turn(rig, search, agent()).detail
     first, *rest = (one.task for one in search.arena.workshop.made())
     assert search.arena.all_train() == rig.train
-    with pytest.raises(InputError, match="no made task"):
+    with pytest.raises(InputError, match="no flywheel task"):
         decide(tmp_path, ["all"], ["zz"])
     assert search.arena.all_train() == rig.train
     decide(tmp_path, ["all"], [first.id[:8]])

@@ -8,14 +8,14 @@ from werkzeug.serving import make_server
 
 from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import ChatRequest, Generate, Probe
-from model_ops.local.serving.engine import Engine
+from model_ops.local.serving.scheduler import Scheduler
 from tests.model_ops.serving import serve
 
 
 class LikeVllm:
     def __init__(self, base, make="vllm"):
         self.base, self.make, self.adapters, self.ignores_adapters = base, make, {}, False
-        self._engine, app, prefix = Engine(), Flask(__name__), "" if make == "sglang" else "/v1"
+        self._engine, app, prefix = Scheduler(), Flask(__name__), "" if make == "sglang" else "/v1"
         self.keys, self.failure = set(), None
         app.before_request(self._note_key)
         app.get("/v1/models")(self._models)

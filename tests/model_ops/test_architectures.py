@@ -9,7 +9,7 @@ from archive.records import MergeRecipe
 from model_ops.checkpoints.adapters import PREFIX, TENSORS, write_for_servers
 from model_ops.jobs import Inspect, Merge, Probe
 from model_ops.local.lora import add_up, fold
-from model_ops.local.serving.engine import Engine
+from model_ops.local.serving.scheduler import Scheduler
 from model_ops.local.training.merge import merge
 from model_ops.local.training.support import inspect
 from tests.model_ops.serving import ask, folded, greedy, serve
@@ -25,7 +25,7 @@ def base(request, tmp_path_factory):
 
 def rows_of(base, *words):
     jobs = [ask(base, f"Say {w}", structured_outputs={"choice": [w]}) for w in words]
-    return [reply.sampled for reply in serve(Engine(), *jobs)]
+    return [reply.sampled for reply in serve(Scheduler(), *jobs)]
 
 
 def assert_same(first, second):
@@ -35,7 +35,7 @@ def assert_same(first, second):
 
 def test_it_is_served_as_transformers_generates(base):
     reference = AutoModelForCausalLM.from_pretrained(base.model)
-    for reply in serve(Engine(), ask(base, "One"), ask(base, "Two or three")):
+    for reply in serve(Scheduler(), ask(base, "One"), ask(base, "Two or three")):
         assert reply.sampled.completion_ids == greedy(reference, reply.sampled.prompt_ids, 8)
 
 
@@ -45,7 +45,7 @@ def test_it_is_trained_and_merged_to_the_weighted_sum(base, train_adapter, tmp_p
         train_adapter(rows[:2], base),
         train_adapter(rows[2:], base, top_layers=1, rank=4),
     )
-    (served,) = serve(Engine(), Probe(weights=first, row=rows[0]))
+    (served,) = serve(Scheduler(), Probe(weights=first, row=rows[0]))
     assert support.untrainable is None and trained.losses[-1] < trained.losses[0]
     assert served.logprobs == pytest.approx(trained.logprobs, abs=1e-3)
 
@@ -70,7 +70,7 @@ def test_full_fine_tuning_starts_from_an_adapter_and_changes_every_weight(tiny, 
     rows = rows_of(tiny, "red", "green")
     adapter, before = train_adapter(rows, tiny)
     full, trained = train_adapter(rows, adapter, full=True)
-    (served,) = serve(Engine(), Probe(weights=full, row=rows[0]))
+    (served,) = serve(Scheduler(), Probe(weights=full, row=rows[0]))
     assert trained.losses[0] < before.losses[-1]
     assert served.logprobs == pytest.approx(trained.logprobs, abs=1e-3)
     start = folded(adapter).state_dict()

@@ -15,8 +15,8 @@ from model_ops.local.packing import pack_rows, use_packed_attention
 from model_ops.local.serving.batch import Batch
 from model_ops.local.serving.chat import ChatFormat
 from model_ops.local.serving.dialect import split_tool_calls
-from model_ops.local.serving.engine import Engine
 from model_ops.local.serving.prefix_cache import PrefixCache
+from model_ops.local.serving.scheduler import Scheduler
 from model_ops.local.serving.sequence import Sequence
 from model_ops.local.serving.served import ServedModel
 from model_ops.local.serving.standalone import LocalModel
@@ -29,7 +29,7 @@ def test_the_real_model_batched_gives_the_tokens_of_plain_generate(in_fp32):
     folder = fetch_model(SMALL_MODEL)
     weights = Weights(id=folder_id(folder), model=folder)
     questions = ["What is the capital of France?", "What is two and two?", "Hi"]
-    replies = serve(Engine(), *(ask(weights, question) for question in questions))
+    replies = serve(Scheduler(), *(ask(weights, question) for question in questions))
     reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     for reply in replies:
         assert reply.sampled.completion_ids == greedy(reference, reply.sampled.prompt_ids, 8)
@@ -39,7 +39,7 @@ def test_the_real_model_batched_gives_the_tokens_of_plain_generate(in_fp32):
 def test_an_export_samples_the_replies_that_the_engine_did(tiny, in_fp32):
     letters = {"structured_outputs": {"regex": "[a-z ]+"}}
     jobs = [ask(tiny, "Hi", temperature=1.0, top_p=0.9, seed=seed, **letters) for seed in range(3)]
-    served = [reply.text for reply in serve(Engine(), *jobs)]
+    served = [reply.text for reply in serve(Scheduler(), *jobs)]
     alone = LocalModel(tiny.model, None)
     assert [alone(job.request.model_dump())["text"] for job in jobs] == served
     assert len(set(served)) == 3
@@ -94,8 +94,8 @@ def test_a_slot_that_the_cache_calls_known_holds_that_very_prefix(prompts):
 
 def test_sampling_depends_on_the_seed_and_not_on_the_batch(tiny, in_fp32):
     one, other = (ask(tiny, "Go", temperature=1, top_p=0.9, seed=seed) for seed in (1, 2))
-    together = serve(Engine(), other, ask(tiny, "Something else"), one)
-    assert serve(Engine(), one)[0].text == together[2].text != together[0].text
+    together = serve(Scheduler(), other, ask(tiny, "Something else"), one)
+    assert serve(Scheduler(), one)[0].text == together[2].text != together[0].text
 
 
 def test_constraints_hold_even_for_a_random_model(tiny):
@@ -108,7 +108,7 @@ def test_constraints_hold_even_for_a_random_model(tiny):
         },
     }
     choice, pattern, structured = serve(
-        Engine(),
+        Scheduler(),
         ask(tiny, "Pick", structured_outputs={"choice": ['say "hi"', "café"]}, max_tokens=20),
         ask(tiny, "Shape", structured_outputs={"regex": r"\{[ab]{3}\}"}),
         ask(tiny, "JSON", response_format=as_json, max_tokens=20),
@@ -120,14 +120,14 @@ def test_constraints_hold_even_for_a_random_model(tiny):
 
 def test_a_stop_string_ends_the_reply_and_is_left_out(tiny):
     (reply,) = serve(
-        Engine(), ask(tiny, "Go", structured_outputs={"regex": "one two"}, stop=[" t"])
+        Scheduler(), ask(tiny, "Go", structured_outputs={"regex": "one two"}, stop=[" t"])
     )
     assert (reply.text, reply.finish_reason) == ("one", "stop")
 
 
 def test_a_bad_request_fails_alone(tiny):
     long, broken, fine = serve(
-        Engine(),
+        Scheduler(),
         ask(tiny, "word " * 300),
         ask(tiny, "Go", structured_outputs={"regex": "("}),
         ask(tiny, "Go"),

@@ -36,7 +36,7 @@ def call(tmp_path):
         call.ledger = Ledger(call.database, caps or {})
         with ModelServer(reply) as server:
             provider = HostedProvider("openai/scripted", server.url, Price(0.01, 0.1))
-            call.gateway = hasty_gateway(provider, call.ledger, patience=Timeouts(timeout_s, 120))
+            call.gateway = hasty_gateway(provider, call.ledger, timeouts=Timeouts(timeout_s, 120))
             return call.gateway.complete("c", REQUEST)
 
     call = through_litellm

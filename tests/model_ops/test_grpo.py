@@ -7,7 +7,7 @@ from model_ops.jobs import PolicyGradient, Probe, SftSettings, Train, Weights
 from model_ops.local.loading import load_model
 from model_ops.local.logprobs import probe
 from model_ops.local.packing import use_packed_attention
-from model_ops.local.serving.engine import Engine
+from model_ops.local.serving.scheduler import Scheduler
 from model_ops.local.training import rl
 from tests.model_ops.serving import serve
 
@@ -48,5 +48,5 @@ def test_an_update_moves_each_reply_the_way_of_its_advantage(tiny, in_fp32, tmp_
     assert rl.train(job).tokens == 12
     child = Weights(id=folder_id(job.out), model=tiny.model, adapter=job.out)
     for row, advantage in zip(job.rows, job.loss.advantages, strict=True):
-        before, after = (serve(Engine(), Probe(weights=w, row=row))[0] for w in (tiny, child))
+        before, after = (serve(Scheduler(), Probe(weights=w, row=row))[0] for w in (tiny, child))
         assert advantage * (sum(after.logprobs) - sum(before.logprobs)) > 0

@@ -29,7 +29,9 @@ SERVE += ["--port", "{port}", "--host", "127.0.0.1", "--dtype", "float32"]
 @pytest.fixture(scope="module")
 def workers(tmp_path_factory):
     log = tmp_path_factory.mktemp("workers") / "log"
-    server, builder = (LocalWorker(f"model_ops.local.{n}", log) for n in ("server", "builder"))
+    server, builder = (
+        LocalWorker(f"model_ops.local.{n}", log) for n in ("serving.server", "training.builder")
+    )
     with closing(server), closing(builder):
         yield Workers(server, builder, server, None)
 

@@ -10,7 +10,7 @@ from archive.records import MergeRecipe
 from model_ops.jobs import Merge, Probe
 from model_ops.local.loading import load_model
 from model_ops.local.packing import pack_rows, use_packed_attention
-from model_ops.local.serving.engine import Engine
+from model_ops.local.serving.scheduler import Scheduler
 from model_ops.local.serving.served import ServedModel
 from model_ops.local.serving.standalone import with_adapter
 from model_ops.local.training.labels import IGNORED, collate, labelled
@@ -22,7 +22,7 @@ from tests.model_ops.serving import ask, folded, serve
 @pytest.fixture(scope="module")
 def replies(tiny):
     jobs = [ask(tiny, f"Say {w}", structured_outputs={"choice": [w]}, max_tokens=30) for w in WORDS]
-    return serve(Engine(), *jobs)
+    return serve(Scheduler(), *jobs)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,9 @@ def test_a_packed_batch_has_the_loss_and_gradient_of_its_rows_run_apart(tiny, ro
 def test_each_adapter_is_served_as_it_was_trained_whatever_came_before(tiny, rows, adapters):
     (first, one), (second, two) = adapters
     order = [(tiny, 0), (first, 0), (second, 2), (first, 0), (tiny, 0)]
-    base, *served, base_again = serve(Engine(), *(Probe(weights=w, row=rows[r]) for w, r in order))
+    base, *served, base_again = serve(
+        Scheduler(), *(Probe(weights=w, row=rows[r]) for w, r in order)
+    )
     for probed, trained in zip(served, (one, two, one), strict=True):
         assert probed.logprobs == pytest.approx(trained.logprobs, abs=1e-4)
     assert base == base_again
@@ -98,8 +100,8 @@ def test_in_bf16_an_export_applies_an_adapter_as_the_engine_does(tiny, rows, ada
 
 def test_no_cached_prefix_or_reply_crosses_from_one_checkpoint_to_another(tiny, adapters):
     adapter = adapters[0][0]
-    before, after = serve(Engine(), ask(tiny, "Say red"), ask(adapter, "Say red"))
-    (alone,) = serve(Engine(), ask(adapter, "Say red"))
+    before, after = serve(Scheduler(), ask(tiny, "Say red"), ask(adapter, "Say red"))
+    (alone,) = serve(Scheduler(), ask(adapter, "Say red"))
     assert after.text == alone.text != before.text
     assert after.sampled.logprob == pytest.approx(alone.sampled.logprob, abs=1e-4)
     assert (before.served_by, after.served_by) == (tiny.id, adapter.id)
@@ -119,7 +121,7 @@ def test_files_that_changed_on_disk_are_not_served(adapters, tmp_path):
         weights=adapters[0][0].changed(adapter=swapped),
         row=Sampled(prompt_ids=[5], completion_ids=[6]),
     )
-    assert "have changed on disk" in str(serve(Engine(), job)[0])
+    assert "have changed on disk" in str(serve(Scheduler(), job)[0])
 
 
 @pytest.mark.parametrize("with_base", [False, True])
