@@ -50,7 +50,7 @@ def _failed_calls(episode: Episode) -> set[int]:
         for position, call, effects in _calls_with_effects(episode)
         if call.error
         or is_cut_off(call.finish_reason)
-        or any(step.kind == "tool" and step.failed for step in effects)
+        or any(step.kind == "tool" and _went_wrong(step) for step in effects)
     }
 
 

@@ -187,3 +187,43 @@ def test_a_gain_on_simulated_tasks_alone_is_no_gain(tmp_path, server, embedded):
     report = coevo.run(tmp_path / "campaign.toml", tmp_path / "run", progress=False).report()
     assert report.test.gain.low > 0 and report.verdict == "no_demonstrated_gain"
     assert report.test.objections == ["only_in_simulation"]
+
+
+LAMP = """
+def tasks():
+    return [
+        {"prompt": f"Lamp {n} should be {'on' if n % 2 else 'off'}", "private": {"on": n % 2}}
+        for n in range(200)
+    ]
+
+class Tools:
+    def __init__(self, task):
+        self.on = 0
+
+    def switch(self, level: int):
+        "Set the lamp's level."
+        self.on = level
+
+def score(task, answer, tools): return tools.on == task.private["on"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "objections"),
+    [("pass", ["does_nothing"]), ("tools.call('switch', {'level': int('on' in task.prompt)})", [])],
+)
+def test_a_winner_that_gains_by_doing_nothing_has_no_gain(
+    tmp_path, server, embedded, body, objections
+):
+    code = "def run(task, client, tools):\n    {}\n    return 'Done'"
+    (tmp_path / "suite.py").write_text(LAMP)
+    (tmp_path / "agent.py").write_text(code.format("tools.call('switch', {'level': 9})"))
+    proposer = [sys.executable, "-c", f"open('harness.py', 'w').write({code.format(body)!r})"]
+    rest = HOSTED[HOSTED.index("[policy]") :].format(url=server.url, episodes=300)
+    (tmp_path / "campaign.toml").write_text(
+        f'[suite]\nname = "suite.py"\n{rest}[search]\npatience = 1\n'
+        f'[proposer]\nkind = "command"\ncommand = {json.dumps(proposer)}'
+    )
+    report = coevo.run(tmp_path / "campaign.toml", tmp_path / "run", progress=False).report()
+    assert report.test.gain.low > 0 and report.test.objections == objections
+    assert report.verdict == ("no_demonstrated_gain" if objections else "gain")

@@ -5,8 +5,8 @@ from meta_agent.training.filtering import targets
 from tests.meta_agent.samples import episode, said
 
 
-def kept(answer, *steps):
-    return [call.text for call in targets(episode(answer, *steps)).values()]
+def kept(answer, *steps, scores_state=False):
+    return [call.text for call in targets(episode(answer, *steps), scores_state).values()]
 
 
 @pytest.mark.parametrize(
@@ -58,3 +58,4 @@ def test_a_tool_call_with_a_negative_answer_is_a_target(result):
 def test_a_tool_call_that_reports_an_error_is_no_target(result):
     looked = ToolCall(name="find", arguments={}, result=result)
     assert kept("no", said("find x"), looked, said("no", "find x")) == ["no"]
+    assert kept("no", said("find x"), looked, said("no", "find x"), scores_state=True) == ["no"]
