@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from copy import copy
 from pathlib import Path
 
 from archive.errors import InputError, Stopped
@@ -27,18 +28,19 @@ logger = logging.getLogger(__name__)
 PACKAGES = ("coevo", "meta_agent", "harness_gen", "evaluators", "model_ops", "archive")
 # A file that does not start with this line is the user's. Later releases must still recognise it.
 _FIRST_LINE = b"# This log is written by coevo.\n"
+_FORMAT = logging.Formatter(
+    "%(asctime)s %(levelname)-7s %(name)s: %(message)s", "%Y-%m-%d %H:%M:%S"
+)
 _MOST_BUFFERED = 1000  # records from before the file is open
 
 
-class _SafeFormatter(logging.Formatter):
-    """Removes keys and control characters, from tracebacks too."""
-
-    def __init__(self) -> None:
-        super().__init__("%(asctime)s %(levelname)-7s %(name)s: %(message)s", "%Y-%m-%d %H:%M:%S")
-
-    def format(self, record: logging.LogRecord) -> str:
-        text = without_keys(printable(super().format(record)))
-        return text.replace("\n", "\n    ")  # so that quoted text cannot pass for another record
+def _redacted(record: logging.LogRecord) -> logging.LogRecord:
+    """Return a copy whose message, traceback included, has no keys or control characters."""
+    text = without_keys(printable(logging.Formatter().format(copy(record))))
+    text = text.replace("\n", "\n    ")  # so that quoted text cannot pass for another record
+    message = text.encode(errors="backslashreplace").decode()
+    cleared = dict.fromkeys(("args", "exc_info", "exc_text", "stack_info"))
+    return logging.makeLogRecord(vars(record) | cleared | {"msg": message})
 
 
 class _StderrHandler(logging.Handler):
@@ -46,11 +48,8 @@ class _StderrHandler(logging.Handler):
         # The live progress line replaces sys.stderr with a stream that prints above that line, so
         # the stream is looked up for each record.
         stream = TolerantStream(sys.stderr)
-        try:
-            stream.write(self.format(record) + "\n")
-            stream.flush()
-        except Exception:  # A faulty log call must not end the run.
-            self.handleError(record)
+        stream.write(self.format(record) + "\n")
+        stream.flush()
 
 
 def _open_own_log(path: Path) -> int | None:
@@ -99,12 +98,8 @@ class _FileHandler(logging.Handler):
             if self._descriptor is None:
                 self._buffered.append(record)
                 return
-            try:
-                line = f"{self.format(record)}\n".encode(errors="backslashreplace")
-                with suppress(OSError):  # The watchdog reports a full disk, and stops the run.
-                    os.write(self._descriptor, line)
-            except Exception:  # A faulty log call must not end the run.
-                self.handleError(record)
+            with suppress(OSError):  # The watchdog reports a full disk, and stops the run.
+                os.write(self._descriptor, f"{self.format(record)}\n".encode())
 
     def close(self) -> None:
         with self._file_lock:
@@ -132,7 +127,7 @@ class _Router(logging.Handler):
 
     @contextmanager
     def sending_to(self, handler: logging.Handler) -> Iterator[None]:
-        handler.setFormatter(_SafeFormatter())
+        handler.setFormatter(_FORMAT)
         try:
             with self._change_lock:
                 self._set_handlers((*self._handlers, handler))
@@ -160,9 +155,14 @@ class _Router(logging.Handler):
         self._handlers = handlers
 
     def handle(self, record: logging.LogRecord) -> bool:
+        try:
+            redacted = _redacted(record)
+        except Exception:  # A faulty log call must not end the run.
+            self.handleError(record)
+            return True
         for handler in [*self._own_handlers(), *self._callers_handlers(record)]:
             if record.levelno >= handler.level:
-                handler.handle(record)
+                handler.handle(redacted)
         return True
 
     def _own_handlers(self) -> list[logging.Handler]:

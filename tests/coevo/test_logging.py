@@ -70,7 +70,9 @@ def test_the_log_has_phases_warnings_and_the_end_and_grows_on_resume(run, log, m
     assert "DEV 7" not in text and "TEST 7" not in text
 
 
-def test_an_unexpected_error_is_logged_without_keys_or_control_characters(run, log, monkeypatch):
+def test_an_unexpected_error_is_logged_without_keys_or_control_characters(
+    run, log, monkeypatch, caplog
+):
     def fails(loop):
         raise RuntimeError(f"\x1b[2J{KEY} \udc80\n2030-01-01 forged")
 
@@ -82,6 +84,7 @@ def test_an_unexpected_error_is_logged_without_keys_or_control_characters(run, l
     text = log.read_text()
     assert "Traceback" in text and "<SOME_API_KEY>" in text and configuration() == before
     assert KEY not in text and "\x1b" not in text and "\n2030" not in text
+    assert "<SOME_API_KEY>" in caplog.text and KEY not in caplog.text  # the caller's own handler
 
 
 def test_a_stop_is_logged_with_its_cause(run, log, server):
