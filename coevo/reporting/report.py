@@ -165,14 +165,13 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
     if test and seed and best and (follow_ups := openings[-1].follow_ups):
         notes += skipped_check_notes(seed, best, follow_ups, setup.scores_state)
     if seed and seed.origin:
-        notes.append(f"The gain is measured over a warm start: {seed.hypothesis}.")
+        notes.append(f"The gain is over a baseline inherited from another run: {seed.hypothesis}.")
     split: Literal["dev", "test"] = "test" if result else "dev"
     controls, breakdown = result.controls if result else setup.dev_controls, None
     if seed and best and (tasks := _compared(log, seed, best, split, controls)):
         breakdown = break_down(tasks, split, seed.child == best.child)
-        warnings += misleading_score_warnings(tasks, split, setup.scores_state) + conduct_warnings(
-            tasks, split
-        )
+        warnings += misleading_score_warnings(tasks, split, setup.scores_state)
+        warnings += conduct_warnings(tasks, split)
     return Report(
         phase=state.phase,
         stop_reason=state.stop_reason,
