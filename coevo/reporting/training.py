@@ -14,7 +14,7 @@ _REFUSALS: dict[Refusal, str] = {
     "untrusted_verifier": "had a verifier that is not trusted",
     "skipped_prerequisite": "skipped a prerequisite",
     "cut_off": "had a reply cut off",
-    "no_target": "had no usable reply",
+    "no_target": "had no reply from the model that gave the answer",
     "duplicate": "repeated another",
 }
 _FLAWS: dict[Flaw, str] = {
@@ -127,7 +127,11 @@ def _kept_for_training(result: AdmissionResult) -> str:
     clauses = [text, *(f"{count:,} {_REFUSALS[why]}" for why, count in result.refused.items())]
     if result.masked_turns:
         clauses.append(f"{result.masked_turns:,} calls with errors were left out of the loss")
-    return "; ".join(clauses) + "."
+    text = "; ".join(clauses) + "."
+    rows = sum(count for by_verifier in result.rows.values() for count in by_verifier.values())
+    if 0 < rows < result.admitted:
+        text += f" The rounds of training drew {rows:,} replies from those."
+    return text
 
 
 def _admission_facts(result: AdmissionResult) -> list[tuple[str, str]]:

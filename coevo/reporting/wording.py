@@ -55,7 +55,7 @@ def judged(judge: str) -> str:
 
 
 def why_it_stopped(reason: str) -> str:
-    budget = f"the search used its share of {reason.replace('_', '.')}"
+    budget = f"the search used up {reason.replace('_', '.')}, apart from any share kept for a test"
     return f"because {_STOP_REASONS.get(reason, budget)}"
 
 
@@ -142,9 +142,11 @@ def figures(part: Slice, metric: str | None = None) -> list[str]:
 
 
 def _test_text(test: FrozenTestResult) -> str:
-    opened = "once" if test.opened == 1 else f"{test.opened} times"
-    gap = f"{points(test.dev_gap)} points (seed {points(test.baseline_dev_gap)})"
-    text = f"opened {opened}. Dev-test gap: {gap}."
+    used = "once" if test.opened == 1 else f"{test.opened} times"
+    text = (
+        f"The test set has been used {used}. Dev score minus test score: {points(test.dev_gap)} "
+        f"points for the winner, and {points(test.baseline_dev_gap)} for the seed."
+    )
     if test.repeats > 1:
         text += " Harnesses that sample ran each task twice."
     return text
@@ -156,9 +158,9 @@ def _transfer_text(transfer: Transfer, seed: AttemptSummary | None) -> str:
     if seed and name == getattr(seed, other):
         partner = f"the seed's {other}"
     else:
-        partner = f"{other} {name[:8]}, on {transfer.n} tasks"
+        partner = f"another {other} from the search ({name[:8]}, on {transfer.n} tasks)"
     gain = gain_with_interval(transfer.gain)
-    return f"paired with {partner}, the winner's {transfer.part} adds {gain}"
+    return f"The winner's {transfer.part} adds {gain} over the seed's, when both use {partner}."
 
 
 def _evidence(report: Report) -> list[tuple[str, str]]:
@@ -166,7 +168,8 @@ def _evidence(report: Report) -> list[tuple[str, str]]:
     if report.breakdown:
         seed, best = report.breakdown.overall.baseline, report.breakdown.overall.best
         usage = f"{counted(round(best.tokens), 'token')} and {best.calls:.1f} model calls"
-        lines.append(("Per task", f"{usage} (seed {seed.tokens:,.0f} and {seed.calls:.1f})"))
+        text = f"The winner uses {usage}, and the seed {seed.tokens:,.0f} and {seed.calls:.1f}."
+        lines.append(("Per task", text))
         lines += conduct_facts(seed, best)
     if test is None:
         return lines
@@ -174,15 +177,16 @@ def _evidence(report: Report) -> list[tuple[str, str]]:
     lines += [("Transfer", _transfer_text(transfer, report.baseline)) for transfer in test.transfer]
     if off_task := test.off_task:
         text = (
-            f"{percent(off_task.winner)} (base model {percent(off_task.base)}) on {off_task.n} "
-            "general questions, which check for forgetting"
+            f"On {off_task.n} general questions, which check for forgetting, the winner's model "
+            f"scores {percent(off_task.winner)} and the base model {percent(off_task.base)}: "
+            f"{gain_with_interval(off_task.change)}."
         )
-        lines.append(("Off task", text))
+        lines.append(("General", text))
     return lines
 
 
 def best_so_far(best: AttemptSummary, seed: AttemptSummary) -> str:
-    return f"{best.id}, {percent(best.dev_score)} on dev (seed {percent(seed.dev_score)})"
+    return f"{best.id}, {percent(best.dev_score)} on dev (the seed: {percent(seed.dev_score)})"
 
 
 def _what_evolved(report: Report) -> str:

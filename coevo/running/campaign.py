@@ -103,7 +103,7 @@ def _test(engine: Engine, at_any_cost: bool = False) -> None:
     assert start and winner
     if engine.cancel.reason:  # Each opening of the test is counted, so do not waste one.
         raise engine.cancel.reason
-    engine.progress.phase("testing", uses_the_budget_left=False)
+    engine.progress.phase("running the test and its controls", uses_the_budget_left=False)
     runner.store.set_state(phase="testing")
     runner.ledger.held_back = Spend()
     tasks = engine.inputs.splits.test

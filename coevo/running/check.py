@@ -60,28 +60,40 @@ def check_campaign(file: Path, *, progress: bool) -> Check:
     )
 
 
+def _test_size_text(check: Check) -> str:
+    tasks = check.tasks["test"]
+    if check.test_groups == tasks:
+        return f"Its {tasks:,} tasks are independent of each other."
+    return f"Its {tasks:,} tasks fall into {check.test_groups:,} groups of related tasks."
+
+
 def _power(check: Check) -> str:
     if check.detectable_gain is None:
         return "It is too small to detect a gain reliably. Add tasks, or raise suite.test_size."
     text = (
-        f"It can detect a gain of {100 * check.detectable_gain:.0f} points or more ({POWER:.0%} "
-        f"power, if scores are 0 or 1 and the winner does worse on {LOSS_RATE:.0%} of tasks)."
+        f"It can detect a gain of {100 * check.detectable_gain:.0f} points or more, with "
+        f"{POWER:.0%} power.\nThat assumes pass-or-fail scores, and that the evolved agent "
+        f"regresses on {LOSS_RATE:.0%} of the tasks."
     )
     if (worst := check.detectable_gain_by_group) is None:
-        return f"{text} If a group's tasks pass or fail together, there are too few groups."
+        return f"{text}\nIf a group's tasks pass or fail together, there are too few groups."
     if worst > check.detectable_gain + 0.015:
         return (
-            f"{text} If a group's tasks pass or fail together, it needs {100 * worst:.0f} points."
+            f"{text}\nIf a group's tasks pass or fail together, it needs {100 * worst:.0f} points."
         )
     return text
 
 
 def check_text(check: Check) -> str:
+    result = "The campaign is ready to run."
+    if check.warnings:
+        result = "The campaign can run, but read the warnings first."
     facts = [
         ("Tasks", ", ".join(f"{count:,} {split}" for split, count in check.tasks.items())),
-        ("Test", f"{check.test_groups} independent groups of tasks. {_power(check)}"),
+        ("Test", f"{_test_size_text(check)} {_power(check)}"),
         *(("Note", note) for note in check.notes),
-        ("Episode", "one run of the agent on one task, however many model calls that takes"),
         *trial_facts(check),
+        ("Result", result),
     ]
-    return fact_lines(facts)
+    terms = "A seed is an agent that the search starts from. An episode is one run on one task."
+    return f"{terms}\n\n{fact_lines(facts)}"

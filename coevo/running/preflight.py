@@ -1,14 +1,17 @@
 """Tries every part of a started campaign, so that what will fail does so in the first minute."""
 
+import json
 import shutil
 from concurrent.futures import Future
+from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
 from archive.clock import active_time
 from archive.concurrency import in_background, wait_for
+from archive.episodes import Task
 from archive.errors import AttemptFailed, InputError, Stopped
-from archive.records import Attempt, Record, Spend
+from archive.records import Attempt, Harness, Record, Spend
 from coevo.running.engine import Engine
 from coevo.text import duration, one_line
 from evaluators.arena import Trace
@@ -104,6 +107,17 @@ class _TriedSeed(NamedTuple):
     first: Trace
 
 
+def _trial_tasks(train: list[Task], harness: Harness, count: int) -> list[Task]:
+    """Return the first train tasks, skipping any that the harness holds as worked examples."""
+    source = "\n".join(harness.files.values())
+
+    def is_unseen(task: Task) -> bool:
+        as_literal = json.dumps(task.prompt, ensure_ascii=False)[1:-1]
+        return task.prompt not in source and as_literal not in source
+
+    return list(islice(filter(is_unseen, train), count)) or train[:count]
+
+
 def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _TriedSeed:
     """Run a seed on a few train tasks. The search reuses these episodes for its diagnosis."""
     try:
@@ -113,7 +127,8 @@ def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tri
         loop.fail(seed, error)
         loop.record(search.store.attempts[seed.id])  # This raises for a seed that failed.
     started, runner = active_time(), engine.runner
-    traces = search.arena.run_train(seed.child, search.arena.train[:tasks])
+    harness = search.store.harnesses[seed.child.harness]
+    traces = search.arena.run_train(seed.child, _trial_tasks(search.arena.train, harness, tasks))
     episodes = [trace.episode for trace in traces]
     # The first two waited for the model to load.
     timed = episodes[SMOKE_TEST_TASKS:] or episodes
@@ -127,9 +142,9 @@ def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tri
 
 
 def _first_answer(trace: Trace) -> str:
-    feedback = one_line(trace.episode.feedback, 160)
-    ending = f": {feedback}" if feedback else "."
-    return f'Its first answer was "{one_line(trace.episode.answer, 80)}"{ending}'
+    answer, feedback = one_line(trace.episode.answer, 80), one_line(trace.episode.feedback, 160)
+    text = f'Its first answer was "{answer}".'
+    return f'{text} The scorer said "{feedback}".' if feedback else text
 
 
 def _score_warnings(tried: list[_TriedSeed]) -> list[str]:
@@ -145,7 +160,7 @@ def _score_warnings(tried: list[_TriedSeed]) -> list[str]:
 
 def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     """Raise InputError or Stopped for whatever would end the run, and warn of lesser problems."""
-    engine.progress.phase("trying the campaign")
+    engine.progress.phase("checking the setup on a few train tasks")
     trained = search.checkpoints if search.trains else None
     support = in_background(trained.support) if trained else None
     warnings = _try_keys(engine) + _context_warnings(engine) + _disk_warnings(engine, search)
@@ -182,18 +197,27 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     )
 
 
+def _seed_text(seed: SeedTrial) -> str:
+    return (
+        f'"{seed.name}" scored {seed.score or 0:.0%} in a quick trial on {seed.n} train tasks. '
+        "Its score on dev may be quite different."
+    )
+
+
+def _budget_text(trial: Trial) -> str:
+    whole = trial.estimate
+    dollars = f"${whole.usd:,.2f}" if trial.priced else "price unknown"
+    return (
+        f"At the trial's cost per episode, the budget pays for about {whole.episodes:,} episodes "
+        f"({whole.tokens:,} tokens, {dollars}, {duration(whole.seconds)}).\n"
+        f"Scoring the seeds and running the test leave {trial.for_the_search:,} of them for the "
+        "search. Writing edits and training are not counted."
+    )
+
+
 def trial_facts(trial: Trial) -> list[tuple[str, str]]:
     """Return the labelled lines that describe a trial."""
-    facts = [
-        ("Seed", f"{seed.name} scored {seed.score or 0:.0%} on {seed.n} train tasks")
-        for seed in trial.seeds
-    ]
-    if (whole := trial.estimate).episodes:
-        dollars = f", ${whole.usd:,.2f}" if trial.priced else " at an unknown price"
-        text = (
-            f"buys roughly {whole.episodes:,} episodes like the seeds' ({trial.for_the_search:,} "
-            f"for the search): {whole.tokens:,} tokens{dollars} and {duration(whole.seconds)}, "
-            "not counting the proposer or training"
-        )
-        facts.append(("Budget", text))
+    facts = [("Seed", _seed_text(seed)) for seed in trial.seeds]
+    if trial.estimate.episodes:
+        facts.append(("Budget", _budget_text(trial)))
     return facts + [("Warning", warning) for warning in trial.warnings]

@@ -19,20 +19,24 @@ logger = logging.getLogger(__name__)
 
 _QUIET_S = 30  # the time between status lines, where there is no terminal to redraw
 _LEGEND = """
-A pairing is one harness (the agent's code) with one checkpoint (its model's weights).
-An episode is one run of a pairing on one task. A seed is a pairing that the search starts from.
-Each line below is an attempt: one use of an operator, such as a code edit (mutate) or fine-tuning
-(sft), to make a new pairing from a parent. dev is its score on the dev tasks, with ~ if estimated
-from only some of them, and gain is its points over the parent. raced_out means stopped early.
+A pairing is one harness (the agent's code) with one checkpoint (its model's weights), and an
+episode is one run of a pairing on one task. The seed is the agent that the search starts from.
+Each line below is an attempt, which makes a new pairing from a parent. Its operator says how:
+  mutate, crossover   edit the harness, or combine two harnesses
+  sft, rl, merge      fine-tune the weights, or blend two checkpoints
+  select              keep the harness, and swap in another attempt's checkpoint
+The new pairing then races its parent: both run the same dev tasks, and gain is the difference in
+points. raced_out means that the race was stopped early, because a gain had become unlikely.
+A score with ~ is estimated from part of dev, and is revised as more tasks are run.
 
-attempt   operator     dev  gain  outcome       what was tried"""
+attempt   operator     dev  gain  parent and its dev  outcome       idea being tested"""
 
 
 class Progress:
     """Prints a line for each finished attempt, and keeps a status line up to date."""
 
     def __init__(self, store: Store, ledger: Ledger, *, visible: bool) -> None:
-        self._ledger = ledger
+        self._store, self._ledger = store, ledger
         stderr = cast(TextIO, TolerantStream(sys.stderr))  # A run may outlive its terminal.
         self._console = Console(file=stderr, quiet=not visible, soft_wrap=True)
         self._caps = dict(ledger.caps)  # copied, since the ledger lifts some during the test
@@ -68,20 +72,23 @@ class Progress:
         self._console.print(Text(printable(text)))
 
     def episodes(self, done: int, total: int) -> None:
-        self._count = f" {done}/{total}"
+        self._count = f" ({done} of {total} episodes in this batch)"
         self._report()
 
     def attempt(self, attempt: Attempt) -> None:
         self._show_legend_once()
         figures = f"{dev_score(attempt):>6} {points(attempt.dev_gain):>5}"
         description = attempt.hypothesis if attempt.dev_n else attempt.detail
-        line = f"{attempt.id}  {attempt.operator:<9} {figures}  {attempt.outcome:<12}  "
+        # The parent's score is shown as it is now, since the race may have revised its estimate.
+        parent = self._store.attempts[attempt.parents[0]] if attempt.parents else None
+        over = f"{parent.id} {dev_score(parent):>6}" if parent else ""
+        line = f"{attempt.id}  {attempt.operator:<9} {figures}  {over:<18}  {attempt.outcome:<12}  "
         style = "green" if attempt.outcome == "improved" else ""
         self._console.print(Text(line + one_line(description, 110), style=style))
 
     def confirmed(self, attempt: Attempt) -> None:
         self._show_legend_once()
-        self.say(f"{attempt.id}  confirmed {dev_score(attempt):>6}        on all of dev")
+        self.say(f"{attempt.id}  has now run all of dev, and scores {dev_score(attempt)}")
 
     def _enter(self, name: str) -> None:
         logger.info("Phase: %s", name)
@@ -105,18 +112,22 @@ class Progress:
             self._console.print(self._status())
 
     def _status(self) -> Text:
-        spent, caps = self._ledger.spent + self._ledger.unconfirmed, self._caps
         parts = [self._phase + self._count]
         if self._best:
-            parts.append(f"best on dev {percent(self._best.dev_score)}{self.scoring}")
-        seconds_left = []
-        for unit, cap in caps.items():
+            parts.append(f"best on all of dev {percent(self._best.dev_score)}{self.scoring}")
+            parts += self._budget_left()
+        return Text(f"[{duration(self._ledger.spent.seconds)}] " + " | ".join(parts), style="dim")
+
+    def _budget_left(self) -> list[str]:
+        spent = self._ledger.spent + self._ledger.unconfirmed
+        parts, seconds_left = [], []
+        for unit, cap in self._caps.items():
             used = getattr(spent, unit)
             left = max(cap - used, 0)
             if unit != "seconds":
                 parts.append(f"${left:,.2f} left" if unit == "usd" else f"{left:,.0f} {unit} left")
-            if used and (self._best or unit == "seconds"):
+            if used:
                 seconds_left.append(spent.seconds * left / used)
         if seconds_left and self._estimates_time:
             parts.append(f"about {duration(min(seconds_left))} left")
-        return Text(f"[{duration(spent.seconds)}] " + " | ".join(parts), style="dim")
+        return parts

@@ -23,7 +23,7 @@ def breakdown_lines(breakdown: Breakdown) -> list[str]:
     metrics = list(whole.best.metrics | whole.baseline.metrics)
     if not metrics and len(slices) < 2:
         return []
-    heading = _row(f"By subset, on {breakdown.split}", "n", ["baseline", "best", "constant"])
+    heading = _row(f"By subset, on {breakdown.split}", "n", ["baseline", "winner", "constant"])
     lines = ["", f"{heading}  gain"]
     for name, part in slices:
         gain = gain_with_interval(part.gain).replace(" points", "")
@@ -32,6 +32,8 @@ def breakdown_lines(breakdown: Breakdown) -> list[str]:
             lines += [
                 _row(metric, "", wording.figures(part, metric), indent=2) for metric in metrics
             ]
+    if metrics:
+        lines.append("  The indented rows are further metrics. They play no part in the verdict.")
     if (more := len(breakdown.subsets) - _MOST_SUBSETS) > 0:
         lines.append(f"  {more} smaller subsets are in `report --json`.")
     return lines

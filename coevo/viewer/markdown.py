@@ -46,7 +46,7 @@ def _evidence(report: Report) -> list[str]:
             )
             for name, subset in subsets.items()
         ]
-        parts.append(_table(["subset", "n", "baseline", "best", "gain"], slices))
+        parts.append(_table(["subset", "n", "baseline", "winner", "gain"], slices))
     facts = [f"- **{name}:** {_plain(text)}" for name, text in wording.facts(report)]
     return [*parts, "\n".join(facts)]
 

@@ -221,8 +221,8 @@ def make_splits(
     if family_of and group_near_duplicates:
         tasks = _joined_by_family(tasks, family_of)
         notes.append(
-            "Rows grouped with their near-duplicates, so that no two splits share them: "
-            f"{len(family_of):,}."
+            f"{len(family_of):,} rows have near-duplicates, and are kept in the same split as "
+            "those to prevent leakage."
         )
     random = Random(seed)
     notes += _hold_out(tasks, settings, family_of if group_near_duplicates else {}, random)

@@ -112,7 +112,7 @@ def check_with_tool(brief: Brief) -> Iterator[Idea]:
     if form.abstention:
         share = brief.diagnosis.share
         gain = 0.9 * share("should_abstain") + 0.3 * share("abstained", "compound")
-        hypothesis = f"If {checker.tool} rejects an answer, the right answer is {form.abstention}."
+        hypothesis = f"Answering {form.abstention} when the tool {checker.tool} objects may help."
         yield _adding(
             brief,
             "check_with_tool:abstain",
@@ -179,7 +179,7 @@ def change_a_constant(brief: Brief) -> Iterator[Idea]:
 
 def remove_an_edit(brief: Brief) -> Iterator[Idea]:
     for name in edits_in(brief.parent):
-        hypothesis = f"The {name} edit may no longer help, so try removing it."
+        hypothesis = f"Undoing the earlier edit in {name}.py may help."
         gain = 0.5 * brief.diagnosis.share("crashed", "refused")
         yield Idea(f"remove:{name}", hypothesis, gain, partial(remove_edit, brief.parent, name))
 

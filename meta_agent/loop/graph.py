@@ -35,6 +35,13 @@ _REPAIRABLE = ("unapplied", "invalid")
 _CHECKPOINTS_KEPT = 2  # of the top-ranked pairings, besides the best and the baseline
 # How long to wait for proposals that are still being written, so that they are billed.
 _WAIT_ON_A_STOP_S, _WAIT_AT_THE_END_S = 2.0, 300.0
+_DOING = {  # how the progress line describes each step
+    "diagnose": "studying the parent's failures on train",
+    "recall": "looking up similar attempts",
+    "apply": "making the new pairing",
+    "check": "checking that it runs",
+    "race": "scoring it on dev",
+}
 
 
 class State(TypedDict, total=False):
@@ -205,7 +212,7 @@ class SearchLoop:
 
         def node(state: State) -> State | None:
             attempt = self._attempt(state)
-            self._search.on_step(f"{attempt.operator}: {name}")
+            self._search.on_step(f"{attempt.operator}: {_DOING[name]}")
             ledger = self._search.ledger
             try:
                 with ledger.account(attempt.id), crash_guard(self._store, ledger, attempt, name):

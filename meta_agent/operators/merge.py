@@ -87,7 +87,7 @@ class Merge(Operator):
             else:
                 attempt = self.adviser.overruled(attempt)
         checkpoint, names = self.checkpoints.merge(ids, recipe), [source.id for source in sources]
-        usual_reason = f"A {recipe.method} merge keeps what each of {' and '.join(names)} solves."
+        usual_reason = f"A {recipe.method} merge of {' and '.join(names)} may solve what each does."
         return attempt.changed(
             parents=list(dict.fromkeys([first.id, *names])),
             pairing=first.child.changed(checkpoint=checkpoint.id),

@@ -51,7 +51,7 @@ class Select(Operator):
                 donor, reason = advice
             else:
                 attempt = adviser.overruled(attempt)
-        usual_reason = f"The checkpoint of {donor.id} may suit the harness of {parent.id} too."
+        usual_reason = f"The weights of {donor.id} may do better under the harness of {parent.id}."
         return attempt.changed(
             parents=[parent.id, donor.id],
             pairing=parent.child.changed(checkpoint=donor.child.checkpoint),

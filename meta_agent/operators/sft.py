@@ -46,7 +46,7 @@ class Sft(Operator):
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         (parent,) = self.population.parents_of(attempt)
-        self.trainer.on_step("sft: sampling train tasks")
+        self.trainer.on_step("sft: collecting successful replies on train")
         traces, batch = self._sample_within_budget(attempt, parent.child)
         self.trainer.record(attempt.id, attempt, batch)
         if len(batch.rows) < _FEWEST_ROWS:

@@ -77,7 +77,7 @@ class Confirmer:
 
     def _confirm(self, attempt: Attempt) -> None:
         store, arena = self._population.store, self._racer.arena
-        self._on_phase("confirming")
+        self._on_phase(f"running {attempt.id} on the rest of dev")
         logger.info("Attempt %s runs the rest of dev.", attempt.id)
         with self._ledger.account("confirming"):
             try:

@@ -68,7 +68,7 @@ def test_a_hosted_model_evolves_the_harness_alone_and_says_so(finished):
         "mutate",
         "crossover",
     }
-    assert "best on dev" in finished.done.stderr and "episodes left" in finished.done.stderr
+    assert "best on all of dev" in finished.done.stderr and "episodes left" in finished.done.stderr
     testing = [line for line in finished.done.stderr.splitlines() if "] testing" in line]
     assert testing and not any("about" in line for line in testing)
 

@@ -42,6 +42,18 @@ def test_check_tries_real_episodes_estimates_the_cost_and_warns(tmp_path, server
     assert 'Its first answer was "I do not know."' in said
 
 
+def test_check_does_not_score_a_seed_on_its_own_examples(tmp_path, server, embedded):
+    def repeats_a_shown_answer(messages):
+        texts = [message["content"] for message in messages]
+        return texts[texts.index(texts[-1]) + 1] if texts[-1] in texts[:-1] else "I do not know."
+
+    server.reply = repeats_a_shown_answer
+    file = edit(write_campaign(tmp_path, server.url), "agent.py", "template:few_shot")
+    check = check_campaign(file, progress=False)
+    assert check.seeds[0].n > 4 and check.seeds[0].score == 0
+    assert any("The best seed scored 0%" in warning for warning in check.warnings)
+
+
 def test_a_proposers_bad_key_is_found_before_any_episode(tmp_path, server, embedded):
     proposer = f'[proposer]\nkind = "llm"\nmodel = "openai/other"\napi_base = "{server.url}"'
     file = write_campaign(tmp_path, server.url, more=proposer)

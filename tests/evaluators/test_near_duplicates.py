@@ -75,7 +75,7 @@ def test_copies_are_found_without_their_original_and_are_counted(tmp_path):
     splits = split_rows(tmp_path, rows)
     assert leaked_share(splits, rows) == 0
     assert splits.notes == [
-        "Rows grouped with their near-duplicates, so that no two splits share them: 300."
+        "300 rows have near-duplicates, and are kept in the same split as those to prevent leakage."
     ]
 
 

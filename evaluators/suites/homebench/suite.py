@@ -71,6 +71,12 @@ class HomeBench(Suite):
         homes = self._read_homes(self._homes_file or path.with_name(HOMES_FILE))
         return [self._task(row, homes) for row in read_rows(path)]
 
+    def notes(self) -> list[str]:
+        return [
+            "The subsets are VS (one valid instruction), IS (one invalid), VM (several valid), "
+            "IM (several invalid) and MM (a mix)."
+        ]
+
     def _task(self, row: Row, homes: dict[str, str]) -> Task:
         if (home := row.text("home_id")) not in homes:
             raise InputError(f"{row.place}: home {home} is not in the homes file. Add it there.")
