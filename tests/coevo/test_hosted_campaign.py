@@ -69,7 +69,7 @@ def test_a_hosted_model_evolves_the_harness_alone_and_says_so(finished):
         "crossover",
     }
     assert "best on all of dev" in finished.done.stderr and "episodes left" in finished.done.stderr
-    testing = [line for line in finished.done.stderr.splitlines() if "] testing" in line]
+    testing = [line for line in finished.done.stderr.splitlines() if "] running the test" in line]
     assert testing and not any("about" in line for line in testing)
 
 
