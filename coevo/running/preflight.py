@@ -26,6 +26,7 @@ from model_ops.jobs import Support
 _STORE_ROOM = 200e6  # bytes
 _LEAST_EPISODE_S = 0.03
 _EXTREME = 0.03
+_TELLING_TASKS = 16  # On fewer, a weak seed often scores zero by chance.
 
 
 class SeedTrial(Record):
@@ -105,6 +106,7 @@ class _TriedSeed(NamedTuple):
     seed: SeedTrial
     hundred: Spend  # the cost of 100 episodes
     first: Trace
+    well_formed: bool  # The scorer says that it understood most of the answers.
 
 
 def _trial_tasks(train: list[Task], harness: Harness, count: int) -> list[Task]:
@@ -138,7 +140,9 @@ def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tri
     cost = sum((episode.cost for episode in episodes), Spend()) * (100 / len(episodes))
     scores = [episode.score for episode in episodes if episode.score is not None]
     tried = SeedTrial(name=seed.hypothesis, n=len(scores), score=fmean(scores) if scores else None)
-    return _TriedSeed(tried, cost.changed(episodes=100, seconds=100 * seconds), traces[0])
+    understood = sum(bool(episode.read_as) and not episode.malformed for episode in episodes)
+    hundred = cost.changed(episodes=100, seconds=100 * seconds)
+    return _TriedSeed(tried, hundred, traces[0], well_formed=understood > len(episodes) / 2)
 
 
 def _first_answer(trace: Trace) -> str:
@@ -148,9 +152,11 @@ def _first_answer(trace: Trace) -> str:
 
 
 def _score_warnings(tried: list[_TriedSeed]) -> list[str]:
-    best, _, first = max(tried, key=lambda trial: trial.seed.score or 0.0)
+    best, _, first, well_formed = max(tried, key=lambda trial: trial.seed.score or 0.0)
     start = f"The best seed scored {best.score or 0:.0%} on {best.n} train tasks."
     if (best.score or 0.0) < _EXTREME:
+        if well_formed and best.n < _TELLING_TASKS:
+            return []
         advice = "If that holds, check that its answers have the form the scorer wants."
         return [f"{start} {advice} {_first_answer(first)}"]
     if (best.score or 0.0) > 1 - _EXTREME:

@@ -79,9 +79,7 @@ class Progress:
         self._show_legend_once()
         figures = f"{dev_score(attempt):>6} {points(attempt.dev_gain):>5}"
         description = attempt.hypothesis if attempt.dev_n else attempt.detail
-        # The parent's score is shown as it is now, since the race may have revised its estimate.
-        parent = self._store.attempts[attempt.parents[0]] if attempt.parents else None
-        over = f"{parent.id} {dev_score(parent):>6}" if parent else ""
+        over = self._parent_and_its_score(attempt)
         line = f"{attempt.id}  {attempt.operator:<9} {figures}  {over:<18}  {attempt.outcome:<12}  "
         style = "green" if attempt.outcome == "improved" else ""
         self._console.print(Text(line + one_line(description, 110), style=style))
@@ -89,6 +87,16 @@ class Progress:
     def confirmed(self, attempt: Attempt) -> None:
         self._show_legend_once()
         self.say(f"{attempt.id}  has now run all of dev, and scores {dev_score(attempt)}")
+
+    def _parent_and_its_score(self, attempt: Attempt) -> str:
+        if not attempt.parents:
+            return ""
+        parent = self._store.attempts[attempt.parents[0]]
+        score = dev_score(parent)
+        if attempt.complete and attempt.dev_score is not None and attempt.dev_gain is not None:
+            # The race ran both on all of dev, so its figure is better than a stored estimate.
+            score = percent(attempt.dev_score - attempt.dev_gain)
+        return f"{parent.id} {score:>6}"
 
     def _enter(self, name: str) -> None:
         logger.info("Phase: %s", name)

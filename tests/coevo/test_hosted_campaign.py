@@ -1,5 +1,6 @@
 """Whole campaigns against a scripted model on a loopback port."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -55,6 +56,14 @@ def finished(tmp_path_factory):
             run=folder / "run", server=server, done=done, live=live, second=second,
             interrupted=interrupted, status=process.returncode,
         )  # fmt: skip
+
+
+def test_a_progress_line_shows_a_gain_that_adds_up_with_its_parents_score(finished):
+    figures = r"(?m)^\w{8}  \w+ +~?([\d.]+)% +([-+][\d.]+)  \w{8} +~?([\d.]+)%"
+    lines = re.findall(figures, finished.done.stderr)
+    assert lines
+    for child, gain, parent in lines:
+        assert float(child) == pytest.approx(min(max(float(parent) + float(gain), 0), 100), abs=1.1)
 
 
 def test_a_hosted_model_evolves_the_harness_alone_and_says_so(finished):

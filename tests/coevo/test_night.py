@@ -54,6 +54,21 @@ def test_check_does_not_score_a_seed_on_its_own_examples(tmp_path, server, embed
     assert any("The best seed scored 0%" in warning for warning in check.warnings)
 
 
+@pytest.mark.parametrize(("reply", "warns"), [("It is 77.", False), ("I cannot say.", True)])
+def test_a_short_trial_blames_the_format_only_if_the_scorer_cannot_read_the_answers(
+    tmp_path, server, embedded, reply, warns
+):
+    server.reply = lambda _: reply
+    file = edit(
+        write_campaign(tmp_path, server.url, 80), "[policy]", 'scorer = "numeric"\n[policy]'
+    )
+    for split in ("train", "dev", "test"):
+        edit(tmp_path / f"{split}.csv", "team_", "")
+    check = check_campaign(file, progress=False)
+    assert check.seeds[0].n < 16 and check.seeds[0].score == 0
+    assert any("form the scorer wants" in warning for warning in check.warnings) == warns
+
+
 def test_a_proposers_bad_key_is_found_before_any_episode(tmp_path, server, embedded):
     proposer = f'[proposer]\nkind = "llm"\nmodel = "openai/other"\napi_base = "{server.url}"'
     file = write_campaign(tmp_path, server.url, more=proposer)
