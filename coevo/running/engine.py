@@ -34,7 +34,9 @@ from evaluators.episodes.player import SandboxPlayer
 from evaluators.episodes.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
+from evaluators.sandbox.pool import Sandboxes
 from evaluators.scoring.regrading import scoring_code
+from evaluators.suite import Suite
 from harness_gen.checks.secrets import without_secrets
 from model_ops.checkpoints.hub import PinnedModels, lasting_name, recorded_revisions
 from model_ops.embeddings import WorkerEmbedder
@@ -130,6 +132,58 @@ def _limits(campaign: Campaign, inputs: Inputs) -> Limits:
     )
 
 
+@dataclass(frozen=True)
+class _OpenRun:
+    """Holds what a locked run folder provides before any worker or model has started."""
+
+    database: Database
+    store: Store
+    ledger: Ledger
+    cancel: CancelToken
+    display: Progress
+
+
+def _open_run(stack: ExitStack, campaign: Campaign, run: Path, progress: bool) -> _OpenRun:
+    """Lock the run folder, and open its database, its log and the progress display."""
+    stack.enter_context(run_lock(run))
+    stack.enter_context(_stopping_cleanly())
+    database = stack.enter_context(closing(Database(run, writable=True)))
+    log_problem = open_log_file(run)
+    store, ledger = _LoggedStore(database), Ledger(database, campaign.budget.caps)
+    display = stack.enter_context(Progress(store, ledger, visible=progress))
+    if log_problem:
+        display.say(log_problem)
+    return _OpenRun(database, store, ledger, CancelToken(ledger.check_time), display)
+
+
+def _runner(
+    campaign: Campaign,
+    opened: _OpenRun,
+    suite: Suite,
+    policy: Policy,
+    sandbox: Sandboxes,
+    examples: ExamplePool,
+    limits: Limits,
+) -> Runner:
+    """Return the runner that plays episodes in the sandbox and stores them in the run."""
+    runner = Runner(
+        suite=suite,
+        store=opened.store,
+        log=EpisodeLog(opened.database),
+        ledger=opened.ledger,
+        player=SandboxPlayer(suite, opened.store, sandbox, policy.gateway, opened.cancel),
+        examples=examples,
+        limits=limits,
+        concurrency=policy.concurrency,
+        seed=campaign.seed,
+        swaps_weights=not (campaign.policy.model or campaign.policy.api_base),
+        on_episode=opened.display.episodes,
+    )
+    if policy.checkpoints:
+        runner.prepare = policy.checkpoints.prepare
+    return runner
+
+
 @contextmanager
 def start_engine(
     campaign: Campaign,
@@ -146,24 +200,17 @@ def start_engine(
     """
     with ExitStack() as stack:
         stack.enter_context(closing(inputs.suite))
-        stack.enter_context(run_lock(run))
-        stack.enter_context(_stopping_cleanly())
-        database = stack.enter_context(closing(Database(run, writable=True)))
-        log_problem = open_log_file(run)
-        store, ledger = _LoggedStore(database), Ledger(database, campaign.budget.caps)
-        cancel = CancelToken(ledger.check_time)
-        display = stack.enter_context(Progress(store, ledger, visible=progress))
-        if log_problem:
-            display.say(log_problem)
+        opened = _open_run(stack, campaign, run, progress)
+        store, ledger, cancel, display = opened.store, opened.ledger, opened.cancel, opened.display
         workers = start_workers(stack, campaign, run, imported_by(seeds), cancel.check)
-        server, settings = workers.server, campaign.harness
+        server = workers.server
         stack.enter_context(watched(run, ledger, cancel, timed=not testing))
         server.start()
 
         display.phase("loading models")
         models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
         encoder = WorkerEmbedder(server, models.fetch(campaign.search.embedder))
-        embed = StoredEmbedder(database, lasting_name(campaign.search.embedder), encoder)
+        embed = StoredEmbedder(opened.database, lasting_name(campaign.search.embedder), encoder)
         connector = Connector(ledger, cancel, models, display.say)
         if campaign.policy.model:
             policy = hosted_policy(campaign.policy, connector)
@@ -176,24 +223,11 @@ def start_engine(
         display.scoring = " (model-judged)" if campaign.judge else ""
         limits = _limits(campaign, inputs)
         identity = identity_of(campaign, inputs, policy, limits)
-        check_unchanged(database, run, identity)
+        check_unchanged(opened.database, run, identity)
 
         labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)
-        runner = Runner(
-            suite=services.suite,
-            store=store,
-            log=EpisodeLog(database),
-            ledger=ledger,
-            player=SandboxPlayer(services.suite, store, workers.sandbox, policy.gateway, cancel),
-            examples=labelled if settings.examples == "labelled" else ExamplePool([], embed),
-            limits=limits,
-            concurrency=policy.concurrency,
-            seed=campaign.seed,
-            swaps_weights=not (campaign.policy.model or campaign.policy.api_base),
-            on_episode=display.episodes,
-        )
-        if policy.checkpoints:
-            runner.prepare = policy.checkpoints.prepare
+        shown = labelled if campaign.harness.examples == "labelled" else ExamplePool([], embed)
+        runner = _runner(campaign, opened, services.suite, policy, workers.sandbox, shown, limits)
         proposing = build_proposer(campaign, inputs.suite, run, store, connector, server)
         engine = Engine(
             campaign,
