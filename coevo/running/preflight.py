@@ -1,9 +1,8 @@
 """Tries every part of a started campaign, so that what will fail does so in the first minute."""
 
-import json
 import shutil
 from concurrent.futures import Future
-from itertools import islice
+from itertools import filterfalse, islice
 from statistics import fmean
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from coevo.text import duration, one_line
 from evaluators.arena import Trace
 from evaluators.scoring.junk_answers import scorer_warnings
 from harness_gen.briefs.fitting import estimated_tokens
+from harness_gen.checks.pasting import quoted_in
 from meta_agent.budget import test_episodes
 from meta_agent.loop.graph import SearchLoop
 from meta_agent.proposals.checks import SMOKE_TEST_TASKS
@@ -111,13 +111,8 @@ class _TriedSeed(NamedTuple):
 
 def _trial_tasks(train: list[Task], harness: Harness, count: int) -> list[Task]:
     """Return the first train tasks, skipping any that the harness holds as worked examples."""
-    source = "\n".join(harness.files.values())
-
-    def is_unseen(task: Task) -> bool:
-        as_literal = json.dumps(task.prompt, ensure_ascii=False)[1:-1]
-        return task.prompt not in source and as_literal not in source
-
-    return list(islice(filter(is_unseen, train), count)) or train[:count]
+    is_example = quoted_in(" ".join(harness.files.values()))
+    return list(islice(filterfalse(is_example, train), count)) or train[:count]
 
 
 def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _TriedSeed:

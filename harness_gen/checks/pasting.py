@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from archive.episodes import Task
@@ -26,10 +26,15 @@ def _plain(text: str) -> str:
     return f" {' '.join(words(unescaped))} "
 
 
-def quotes_any(text: str, tasks: Sequence[Task]) -> bool:
-    """Return whether the text contains any task's prompt, ignoring case and punctuation."""
+def quoted_in(text: str) -> Callable[[Task], bool]:
+    """Return a test of whether the text contains a task's prompt, ignoring case and punctuation."""
     plain = _plain(text)
-    return any(_plain(task.prompt) in plain for task in tasks)
+    return lambda task: _plain(task.prompt) in plain
+
+
+def quotes_any(text: str, tasks: Sequence[Task]) -> bool:
+    """Return whether the text contains any task's prompt."""
+    return any(map(quoted_in(text), tasks))
 
 
 def answered_in(harness: Harness, tasks: Sequence[Task], train: Sequence[Task]) -> list[Task]:
