@@ -30,6 +30,11 @@ def _task_result(
     )
 
 
+def _filed_under(episode: Episode) -> str:
+    """Keep replays out of every query by split, since their scores are not the pairing's."""
+    return "replay" if episode.replayed else episode.split
+
+
 class EpisodeLog:
     """Reads and writes a run's tasks and episodes."""
 
@@ -72,7 +77,10 @@ class EpisodeLog:
     def add(self, *episodes: Episode) -> None:
         self._database.write(
             "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?)",
-            [(e.id, e.pairing.id, e.split, e.task, e.score, e.model_dump_json()) for e in episodes],
+            [
+                (e.id, e.pairing.id, _filed_under(e), e.task, e.score, e.model_dump_json())
+                for e in episodes
+            ],
         )
 
     def remove(self, pairing: Pairing) -> None:
@@ -105,7 +113,10 @@ class EpisodeLog:
         return [key for (key,) in self._database.rows(sql, pairing.id, split)]
 
     def counts(self, pairing: Pairing) -> dict[Split, int]:
-        sql = "SELECT split, count(*) FROM episodes WHERE pairing = ? GROUP BY split"
+        sql = (
+            "SELECT split, count(*) FROM episodes "
+            "WHERE pairing = ? AND split != 'replay' GROUP BY split"
+        )
         return dict(self._database.rows(sql, pairing.id))
 
     def first_episodes(self, pairing: Pairing, split: Split) -> dict[str, str]:
@@ -180,7 +191,7 @@ class EpisodeLog:
         """Count the episodes that have no score, by outcome."""
         sql = (
             "SELECT json_extract(record, '$.outcome'), count(*) FROM episodes "
-            "WHERE score IS NULL GROUP BY 1"
+            "WHERE score IS NULL AND split != 'replay' GROUP BY 1"
         )
         return dict(self._database.rows(sql))
 

@@ -4,7 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from archive.records import EnvironmentKind, Pairing, Record, Spend, Verifier, content_id
+from archive.records import (
+    EnvironmentKind,
+    Pairing,
+    Record,
+    ReplySource,
+    Spend,
+    Verifier,
+    content_id,
+)
 
 Split = Literal["train", "dev", "test"]
 # Each metric is a numerator and a denominator, which are summed over tasks before they are divided.
@@ -91,6 +99,7 @@ class ModelCall(Record):
     compute_s: float = 0.0  # its share of the inference worker's time
     served_by: str | None = None  # the checkpoint that the inference worker says it used
     sampled: Sampled | None = None
+    source: ReplySource = "own"  # In a replay, the reply may not be the policy's.
 
 
 class ToolCall(Record):
@@ -163,6 +172,7 @@ class Episode(Record):
     split: Split
     repeat: int = 0
     temperature: float | None = None  # set when the engine overrode it, to sample for training
+    replayed: bool = False  # Replies were given in advance, so it says nothing of the pairing.
     outcome: EpisodeOutcome
     answer: str = ""
     score: float | None
@@ -193,7 +203,7 @@ class Episode(Record):
     def cost(self) -> Spend:
         calls = self.model_calls + (self.judgement.calls if self.judgement else [])
         return self.simulated + Spend(
-            episodes=1,
+            episodes=int(not self.replayed or self.tokens > 0),
             tokens=sum(call.prompt_tokens + call.completion_tokens for call in calls),
             usd=sum(call.usd for call in calls),
             seconds=self.seconds,

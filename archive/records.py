@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+from collections import Counter
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-OperatorName = Literal["seed", "mutate", "crossover", "select", "merge", "sft", "rl", "flywheel"]
-EDITS, TRAINERS = ("mutate", "crossover"), ("sft", "rl")
+OperatorName = Literal[
+    "seed", "mutate", "crossover", "select", "merge", "sft", "adapt", "rl", "flywheel"
+]
+EDITS, TRAINERS = ("mutate", "crossover"), ("sft", "adapt", "rl")
 MergeMethod = Literal["linear", "slerp", "ties", "dare_ties"]
 Outcome = Literal[
     "unfinished",  # under way, or cut short by the budget or a stop; it resumes with the run
@@ -29,6 +32,10 @@ Outcome = Literal[
 EnvironmentKind = Literal["programmatic", "simulated", "real"]
 # What scored an episode: the suite's code, a model judge, the simulator or the real server's check.
 Verifier = Literal["program", "judge", "simulator", "server"]
+# Who wrote a reply: the policy itself, the task's reference answer, or a stronger model.
+ReplySource = Literal["own", "reference", "teacher"]
+# A rehearsal row is the base model's reply to a general request, and belongs to no episode.
+RowKind = Literal[ReplySource, "rehearsal"]
 ID_LENGTH = 16
 
 
@@ -80,6 +87,7 @@ class RowSource(Record):
 
     episode: str
     step: int  # the model call's place among the episode's steps
+    source: RowKind = "own"
     environment: EnvironmentKind = "programmatic"
     verifier: Verifier = "program"
     advantage: float | None = None  # in RL
@@ -91,16 +99,24 @@ class Training(Record):
     method: Literal["sft", "rl"] = "sft"
     rows: list[RowSource]
     losses: list[float]
+    seconds_per_token: float | None = None  # not counting a prefix that a batch's rows share
 
     @property
     def episodes(self) -> list[str]:
-        return list(dict.fromkeys(row.episode for row in self.rows))
+        return list(dict.fromkeys(row.episode for row in self.rows if row.episode))
+
+    @property
+    def rows_text(self) -> str:
+        """Return the number of rows from each source, as in "40 rows (8 own, 32 reference)"."""
+        counts = Counter(row.source for row in self.rows).most_common()
+        return f"{len(self.rows):,} rows ({', '.join(f'{n:,} {name}' for name, n in counts)})"
 
 
 class Plan(Record):
     """Lists the train tasks that a round of SFT or a step of RL samples, in order."""
 
     tasks: list[str]
+    taken: int = 0  # how many of them a round has gathered rows from
     checkpoint: str | None = None  # what a step of RL ended with
 
 
@@ -108,6 +124,7 @@ class MergeRecipe(Record):
     method: MergeMethod
     weights: list[float]  # one for each parent, in order
     density: float = 1.0
+    base: str | None = None  # the checkpoint that TIES and DARE measure changes from, if trained
     seed: int = 0
 
 

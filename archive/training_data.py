@@ -3,9 +3,16 @@
 from typing import Literal
 
 from archive.episodes import Task
-from archive.records import EnvironmentKind, Record, Verifier
+from archive.records import EnvironmentKind, Record, ReplySource, Verifier
 
-Refusal = Literal["untrusted_verifier", "skipped_prerequisite", "cut_off", "no_target", "duplicate"]
+Refusal = Literal[
+    "untrusted_verifier",
+    "skipped_prerequisite",
+    "cut_off",
+    "answer_in_prompt",
+    "no_target",
+    "duplicate",
+]
 Regime = Literal["learning", "consolidating", "mastered"]
 Flaw = Literal["unreadable", "duplicate", "overlaps_held_out", "not_passable", "already_true"]
 ReviewStatus = Literal["accepted", "held", "rejected"]
@@ -15,6 +22,7 @@ class Admission(Record):
     """Records whether one scored episode was kept for training, and if not, why."""
 
     episode: str
+    source: ReplySource = "own"
     environment: EnvironmentKind
     verifier: Verifier
     verified: bool

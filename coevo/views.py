@@ -10,7 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from archive import episodes, records
 from archive.episodes import EpisodeOutcome, Metrics, Split
-from archive.records import EnvironmentKind, MergeMethod, OperatorName, Outcome, Verifier
+from archive.records import (
+    EnvironmentKind,
+    MergeMethod,
+    OperatorName,
+    Outcome,
+    ReplySource,
+    RowKind,
+    Verifier,
+)
 
 
 class View(BaseModel):
@@ -55,8 +63,9 @@ class Harness(View):
 class RowSource(View):
     """A row source says which model call one training row came from."""
 
-    episode: str  # the episode's id
+    episode: str  # the episode's id; empty for a rehearsal row
     step: int  # the call's index in the episode's steps
+    source: RowKind = "own"  # own, reference, teacher or rehearsal
     environment: EnvironmentKind = "programmatic"  # what answered the episode's tool calls
     verifier: Verifier = "program"  # what scored the episode
     advantage: float | None = None  # the row's advantage in RL; None in SFT
@@ -72,7 +81,7 @@ class Training(View):
     @property
     def episodes(self) -> list[str]:
         """Return the ids of the episodes that were trained on, each once."""
-        return list(dict.fromkeys(row.episode for row in self.rows))
+        return list(dict.fromkeys(row.episode for row in self.rows if row.episode))
 
 
 class MergeRecipe(View):
@@ -81,6 +90,7 @@ class MergeRecipe(View):
     method: MergeMethod  # the merge algorithm
     weights: list[float]  # one for each parent, in order
     density: float = 1.0  # the share of each parent's changes that TIES and DARE keep
+    base: str | None = None  # the trained checkpoint that those changes are measured from, if any
     seed: int = 0  # for the changes that DARE drops at random
 
 
@@ -242,6 +252,7 @@ class ModelCall(View):
     compute_s: float = 0.0  # its share of the inference worker's time
     served_by: str | None = None  # the checkpoint that the inference worker used
     sampled: Sampled | None = None  # the exact tokens, for a local model
+    source: ReplySource = "own"  # in a replay, "reference" or "teacher" if that gave the reply
 
 
 class ToolCall(View):
@@ -307,6 +318,7 @@ class Episode(View):
     split: Split  # train, dev or test
     repeat: int = 0  # numbers several runs on the same task, from 0
     temperature: float | None = None  # set if coevo overrode it, to sample rollouts or votes
+    replayed: bool = False  # whether replies were given in advance, to make training rows
     outcome: EpisodeOutcome  # "answered", or what went wrong
     answer: str = ""  # what the harness returned
     score: float | None  # from 0 to 1; None after a failure that was not the harness's
@@ -341,7 +353,7 @@ class Episode(View):
         """Return the whole cost, including the judge's and the simulator's calls."""
         calls = self.model_calls + (self.judgement.calls if self.judgement else [])
         return self.simulated + Spend(
-            episodes=1,
+            episodes=int(not self.replayed or self.tokens > 0),
             tokens=sum(call.prompt_tokens + call.completion_tokens for call in calls),
             usd=sum(call.usd for call in calls),
             seconds=self.seconds,

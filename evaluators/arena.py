@@ -5,6 +5,7 @@ The search names a dev task by its position in dev, and never sees its text.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from evaluators.data.overlap import HeldOut
 from evaluators.data.workshop import Workshop
 from evaluators.episodes.broker import Limits
 from evaluators.episodes.runner import Runner
+from evaluators.episodes.script import Script
 from evaluators.scoring.collapse import Answered, one_answer_share
 from evaluators.scoring.mismatch import mismatches
 from evaluators.stats import Array
 from evaluators.suite import Toolbox
 
 _EFFICIENT_BATCH = 24
+_STORED_SAMPLE = 32
 
 
 class _DevRecord:
@@ -82,6 +85,7 @@ class Arena:
         self.dev_size = len(dev)
         self._runner, self._dev = runner, list(dev)
         self._positions = {task.id: position for position, task in enumerate(dev)}
+        self._train_by_id: dict[str, Task] = {}
         self._records: dict[Pairing, _DevRecord] = {}
 
     @property
@@ -133,8 +137,9 @@ class Arena:
 
     def find(self, ids: Sequence[str]) -> list[Task]:
         """Return the train tasks with these ids."""
-        by_id = {task.id: task for task in self.all_train()}
-        return [by_id[key] for key in ids]
+        if not self._train_by_id.keys() >= set(ids):
+            self._train_by_id = {task.id: task for task in self.all_train()}
+        return [self._train_by_id[key] for key in ids]
 
     def run_train(
         self,
@@ -148,6 +153,22 @@ class Arena:
         return [
             Trace(tasks[index // len(repeats)], episode) for index, episode in enumerate(episodes)
         ]
+
+    def replay(self, pairing: Pairing, scripted: Sequence[tuple[Task, Script]]) -> list[Trace]:
+        """Play train tasks with replies that are given in advance, and score the results."""
+        episodes = self._runner.replay(pairing, scripted)
+        return [Trace(task, episode) for (task, _), episode in zip(scripted, episodes, strict=True)]
+
+    def what_if(self, episode: Episode, script: Script) -> Episode:
+        """Return what the harness would have done in a train episode, given other replies."""
+        return self._runner.what_if(episode, self.task_of(episode), script)
+
+    def task_of(self, episode: Episode) -> Task:
+        return self.find([episode.task])[0]
+
+    def trained_on(self, episodes: Sequence[str]) -> set[str]:
+        """Return the ids of the tasks of these train episodes."""
+        return self._runner.log.tasks_of(episodes)
 
     def _record(self, pairing: Pairing) -> _DevRecord:
         if pairing not in self._records:
@@ -203,6 +224,12 @@ class Arena:
     def has_unscored_episodes(self, pairing: Pairing) -> bool:
         on_train = self._runner.log.of(pairing, "train")
         return bool(self.unscored(pairing)) or any(episode.score is None for episode in on_train)
+
+    def stored_on_train(self, pairing: Pairing) -> list[Trace]:
+        """Return some of the pairing's first tries on train tasks, without running any."""
+        log = self._runner.log
+        first_tries = islice(log.first_episodes(pairing, "train").values(), _STORED_SAMPLE)
+        return [Trace(self.task_of(one), one) for one in filter(None, map(log.get, first_tries))]
 
     def solved_on_train(self, pairing: Pairing) -> dict[str, bool]:
         """Return, by task id, whether the pairing solved each train task that it has run."""

@@ -24,7 +24,7 @@ _LEAST_TRAINING_SHARE, _MOST_TRAINING_SHARE = 0.35, 0.75  # of what is left, for
 # Two rounds teach more than one of twice the size. Time has no such limit, since a fifth of a short
 # campaign buys so few rows that a round does harm as often as good.
 _TRAINING_SHARE_OF_EPISODES = 0.2
-_TRAINING_LOADING = Spend(seconds=60)
+_TRAINING_LOADING = Spend(seconds=15)
 
 
 def test_episodes(tasks: int, weights_may_change: bool) -> int:
@@ -99,15 +99,15 @@ class Budget:
         dev = self.arena.dev_size
         return self.arena.cost(pairing, dev + min(dev, MOST_TASKS)) * 1.2 + _TRAINING_LOADING
 
-    def for_training(self, pairing: Pairing, already_spent: Spend) -> Caps:
+    def for_training(
+        self, pairing: Pairing, already_spent: Spend, most_share: float = _MOST_TRAINING_SHARE
+    ) -> Caps:
         """Return the most that one round of sampling and training may cost."""
         afterwards, caps = self.after_training(pairing), {}
         for unit, left in self.ledger.left().items():
             whole = left + getattr(already_spent, unit)
             spare = whole - getattr(afterwards, unit)
-            caps[unit] = min(
-                max(spare, _LEAST_TRAINING_SHARE * whole), _MOST_TRAINING_SHARE * whole
-            )
+            caps[unit] = min(max(spare, _LEAST_TRAINING_SHARE * whole), most_share * whole)
         if "episodes" in caps:
             most = _TRAINING_SHARE_OF_EPISODES * self.ledger.caps["episodes"]
             caps["episodes"] = min(caps["episodes"], most)

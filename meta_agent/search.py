@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from archive.concurrency import CancelToken
 from archive.index import DesignIndex
 from archive.ledger import Ledger
-from archive.records import Attempt, Harness, Pairing
+from archive.records import Attempt, Harness, Pairing, ReplySource
 from archive.store import Store
 from evaluators.arena import Arena
 from evaluators.racing.race import RaceRules
@@ -20,11 +20,14 @@ from meta_agent.racing.confirmation import Confirmer
 from meta_agent.racing.racer import Racer
 from meta_agent.selection.population import Population
 from meta_agent.training.care import Care
+from meta_agent.training.references import has_a_reference
 from meta_agent.training.rollouts import TaskOrder, most_informative_first
 from meta_agent.training.settings import FlywheelSettings, RlSettings, SamplingSettings
 from meta_agent.training.task_writer import TaskWriter
+from meta_agent.training.teacher import Teacher
 from model_ops.checkpoints.facts import ModelFacts
 from model_ops.checkpoints.manager import Checkpoints
+from model_ops.gateway.gateway import Gateway
 from model_ops.jobs import SftSettings
 
 
@@ -60,6 +63,9 @@ class Search:
     rl: RlSettings = field(default_factory=RlSettings)
     flywheel: FlywheelSettings = field(default_factory=FlywheelSettings)
     task_writer: TaskWriter | None = None  # for the flywheel, in place of the suite's generator
+    teacher: Teacher | None = None
+    gateway: Gateway | None = None  # to the policy, for the rows that guard its general ability
+    shows_labels: bool = False  # whether harnesses may see train's reference answers
     adviser: ProposerModel | None = None  # chooses checkpoints to try or merge
     parallel_proposals: int = 1  # for one parent
     racing: bool = True  # or else every child runs the whole of dev
@@ -76,6 +82,9 @@ class Search:
         population, arena = Population(self.store), self.arena
         self.population = population
         self.trains = self.checkpoints is not None and "sft" in self.operators
+        self.sources = self._sources()
+        if self.trains and "mutate" in self.operators and "reference" in self.sources:
+            self.operators = [*self.operators, "adapt"]
         self.budget = Budget(self.ledger, arena, population, self.test_size, self.trains)
         race_rules = self.heuristics.race if self.racing else None
         self.racer = Racer(population, arena, self.budget, race_rules, self.seed)
@@ -85,6 +94,16 @@ class Search:
             self.proposer, self.briefer, population, self.ledger, self.cancel, self.seed
         )
         self.checks = ChildChecks(population, arena, self.policy, self.protected)
+
+    def _sources(self) -> set[ReplySource]:
+        """Return the sources of training rows that are allowed, and that have any to give."""
+        usual: list[ReplySource] = ["own", "teacher"]
+        allowed = set(self.sampling.sources or usual)
+        if self.sampling.sources is None and self.shows_labels:
+            allowed.add("reference")
+        if not any(has_a_reference(self.arena, task) for task in self.arena.train):
+            allowed.discard("reference")
+        return allowed
 
     def add_seeds(self, seeds: dict[str, Harness], checkpoint: str) -> None:
         """Queue each named seed harness for scoring, unless it has been scored already."""

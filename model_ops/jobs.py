@@ -67,11 +67,12 @@ class Probed(Record):
 
 
 class Tokenise(Record):
-    """Asks for a call's tokens, for when the server that answered it does not give them."""
+    """Asks for the tokens of a call whose reply was not sampled here."""
 
     model: Path
     request: ChatRequest
     text: str
+    tool_calls: list[dict[str, Any]] = []
 
 
 class EmbedTexts(Record):
@@ -97,7 +98,7 @@ class SftSettings(Record):
     # None chooses it from the model's width.
     learning_rate: float | None = Field(default=None, gt=0)
     top_layers: float = Field(default=0.5, gt=0, le=1)  # the share of layers that get a LoRA
-    epochs: int = Field(default=1, gt=0)
+    epochs: int | None = Field(default=None, gt=0)  # None chooses it from the number of rows.
     batch_size: int = Field(default=5, gt=0)
 
 
@@ -132,13 +133,15 @@ class Train(Record):
 
 class Trained(Record):
     losses: list[float]
+    rows: int  # over all epochs; fewer than were given if the time ran out
     tokens: int
+    seconds_per_token: float | None = None
     logprobs: list[float]  # for the first row, under the weights in the trainer's memory
 
 
 class Merge(Record):
     parents: list[Weights]
-    base: Weights
+    base: Weights  # what TIES and DARE measure changes from
     recipe: MergeRecipe
     out: Path
 

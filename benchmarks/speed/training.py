@@ -18,7 +18,7 @@ from trl import SFTConfig, SFTTrainer
 from archive.episodes import Sampled
 from benchmarks.planted.running import print_row
 from coevo.inspection.reader import Reader
-from meta_agent.training.filtering import targets
+from meta_agent.training.credit import targets
 from model_ops.checkpoints.hub import fetch_model
 from model_ops.jobs import CrossEntropy, SftSettings, Train, Weights
 from model_ops.local.logprobs import probe
@@ -48,7 +48,7 @@ def _plain(job: Train) -> None:
     )
     config = SFTConfig(
         output_dir=str(job.out),
-        num_train_epochs=job.settings.epochs,
+        num_train_epochs=1,
         per_device_train_batch_size=job.settings.batch_size,
         learning_rate=job.settings.learning_rate,
         seed=job.seed,

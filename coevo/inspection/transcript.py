@@ -104,7 +104,10 @@ def entries(run: Reader, episode: Episode) -> list[Entry]:
     for step in episode.steps:
         if isinstance(step, ModelCall):
             earlier = calls[-1] if calls else None
-            transcript += call_entries(step, f"Model call {len(calls) + 1}", earlier)
+            title = f"Model call {len(calls) + 1}"
+            if step.source != "own":
+                title += f", answered by the {step.source}"
+            transcript += call_entries(step, title, earlier)
             calls.append(step)
         elif isinstance(step, NextTurn):
             transcript.append(Entry("call", "Next turn", step.prompt))
@@ -127,6 +130,8 @@ def decision(episode: Episode) -> str:
     text = {0.0: "failed", 1.0: "solved"}.get(episode.score, f"scored {episode.score:.2f}")
     if episode.temperature is not None:
         text += ", as an extra sample"
+    if episode.replayed:
+        text += ", as a replay with given replies"
     if episode.judgement:
         text += ", model-judged"
     return text

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from archive.episode_log import EpisodeLog
-from archive.records import EnvironmentKind, Harness, Record, Verifier
+from archive.records import EnvironmentKind, Harness, Record, RowKind, Verifier
 from archive.store import Store
 from archive.training_data import Flaw, Refusal, Regime, ReviewStatus
 
@@ -14,8 +14,15 @@ _REFUSALS: dict[Refusal, str] = {
     "untrusted_verifier": "had a verifier that is not trusted",
     "skipped_prerequisite": "skipped a prerequisite",
     "cut_off": "had a reply cut off",
-    "no_target": "had no reply from the model that gave the answer",
+    "answer_in_prompt": "showed their own answer as an example",
+    "no_target": "had no reply from the model that the answer rests on",
     "duplicate": "repeated another",
+}
+_SOURCES: dict[RowKind, str] = {
+    "own": "of the model's own replies",
+    "reference": "reference answers",
+    "teacher": "corrections by the teacher",
+    "rehearsal": "general replies of the base model, to keep its general ability",
 }
 _FLAWS: dict[Flaw, str] = {
     "unreadable": "could not be read",
@@ -27,7 +34,7 @@ _FLAWS: dict[Flaw, str] = {
 
 
 class AdmissionResult(Record):
-    """Counts the rollouts that were kept for training or left out, over all rounds.
+    """Counts the rollouts and replays that were kept for training or left out, over all rounds.
 
     RL also learns from failed rollouts, which count in every field but `verified`.
     """
@@ -40,6 +47,7 @@ class AdmissionResult(Record):
     regimes: dict[Regime, int]
     passed_over: int
     rows: dict[EnvironmentKind, dict[Verifier, int]]
+    sources: dict[RowKind, int]  # the rows that were trained on, by who wrote their replies
 
 
 class FlywheelResult(Record):
@@ -83,9 +91,13 @@ def admission_result(store: Store) -> AdmissionResult | None:
         return None
     rows: dict[EnvironmentKind, Counter[Verifier]] = {}
     kept = {decision.episode for decision in decisions if not decision.refused}
-    for checkpoint in store.checkpoints.all():
-        for row in checkpoint.training.rows if checkpoint.training else []:
-            if row.episode in kept:  # An inherited checkpoint's rows belong to another run.
+    sources = Counter[RowKind]()
+    for training in filter(None, (one.training for one in store.checkpoints.all())):
+        if kept.isdisjoint(training.episodes):
+            continue  # An inherited checkpoint's rows belong to another run.
+        for row in training.rows:
+            sources[row.source] += 1
+            if row.episode:
                 rows.setdefault(row.environment, Counter())[row.verifier] += 1
     return AdmissionResult(
         decided=len(decisions),
@@ -96,6 +108,7 @@ def admission_result(store: Store) -> AdmissionResult | None:
         regimes=Counter(decision.regime for decision in decisions if decision.regime),
         passed_over=sum(decision.passed_over for decision in decisions),
         rows={kind: dict(counts) for kind, counts in rows.items()},
+        sources=dict(sources.most_common()),
     )
 
 
@@ -128,9 +141,9 @@ def _kept_for_training(result: AdmissionResult) -> str:
     if result.masked_turns:
         clauses.append(f"{result.masked_turns:,} calls with errors were left out of the loss")
     text = "; ".join(clauses) + "."
-    rows = sum(count for by_verifier in result.rows.values() for count in by_verifier.values())
-    if 0 < rows < result.admitted:
-        text += f" The rounds of training drew {rows:,} replies from those."
+    if result.sources:
+        by_source = (f"{count:,} {_SOURCES[name]}" for name, count in result.sources.items())
+        text += f" The rows trained on were {', '.join(by_source)}."
     return text
 
 

@@ -262,7 +262,7 @@ def provenance(checkpoint: Checkpoint) -> str:
     parents = " and ".join(checkpoint.parents)
     if training := checkpoint.training:
         losses = f"loss {training.losses[0]:.3f} to {training.losses[-1]:.3f}"
-        how_much = f"{training.method.upper()} on {len(training.rows)} replies, {losses}"
+        how_much = f"{training.method.upper()} on {training.rows_text}, {losses}"
         how = "a LoRA trained" if checkpoint.applies_to else "fine-tuned in full"
         return f"{checkpoint.id}, {how} from {parents} by {how_much}"
     if recipe := checkpoint.recipe:

@@ -23,7 +23,8 @@ A pairing is one harness (the agent's code) with one checkpoint (its model's wei
 episode is one run of a pairing on one task. The seed is the agent that the search starts from.
 Each line below is an attempt, which makes a new pairing from a parent. Its operator says how:
   mutate, crossover   edit the harness, or combine two harnesses
-  sft, rl, merge      fine-tune the weights, or blend two checkpoints
+  sft, rl, merge      fine-tune the weights, or blend checkpoints
+  adapt               edit the harness, and fine-tune the weights under it
   select              keep the harness, and swap in another attempt's checkpoint
 The new pairing then races its parent: both run the same dev tasks, and gain is the difference in
 points. raced_out means that the race was stopped early, because a gain had become unlikely.

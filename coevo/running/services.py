@@ -1,4 +1,4 @@
-"""Connects a campaign's judge, simulator, MCP server and task-writing model."""
+"""Connects a campaign's judge, simulator, MCP server, teacher and task-writing model."""
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -12,12 +12,18 @@ from evaluators.environments.simulated import Simulator
 from evaluators.scoring.judge import Judge
 from evaluators.suite import StandIn, Suite
 from meta_agent.training.task_writer import TaskWriter
+from meta_agent.training.teacher import Teacher
 from model_ops.gateway.gateway import Gateway
 from model_ops.process.worker import Worker
 
 _TIMEOUT_S = 300
 # The default max_tokens for a local model, and for a hosted one, which may reason first.
-_TOKENS = {"judge": (400, 2048), "simulator": (1024, 2048), "flywheel": (1024, 8192)}
+_TOKENS = {
+    "judge": (400, 2048),
+    "simulator": (1024, 2048),
+    "flywheel": (1024, 8192),
+    "teacher": (512, 4096),
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Services:
     suite: Suite  # with its judge, its simulator and its server
     gateways: list[tuple[HelperSettings, Gateway]]
     writer: TaskWriter | None
+    teacher: Teacher | None
 
 
 def start_services(
@@ -67,4 +74,7 @@ def start_services(
     writer = None
     if campaign.flywheel.name and "flywheel" in campaign.search.operators:
         writer = TaskWriter(*model("flywheel"), suite.instruction, suite.scoring)
-    return Services(suite.changed(stand_ins=stand_ins), gateways, writer)
+    teacher = None
+    if campaign.teacher and "teacher" in (campaign.sft.sources or ["teacher"]):
+        teacher = Teacher(*model("teacher"))
+    return Services(suite.changed(stand_ins=stand_ins), gateways, writer, teacher)

@@ -22,7 +22,7 @@ class Workers:
 
     server: Worker
     builder: Worker
-    helping: Worker  # for a local judge or simulator, which would keep evicting the policy
+    helping: Worker  # for a local judge or teacher, which would keep evicting the policy
     sandbox: Sandboxes
 
 
@@ -31,7 +31,7 @@ def start_workers(
 ) -> Workers:
     log, memory_mb, hidden = run / LOG, campaign.harness.memory_mb, campaign.secrets(run)
     if campaign.ray is None:
-        helpers = filter(None, [campaign.judge, campaign.simulator])
+        helpers = filter(None, [campaign.judge, campaign.simulator, campaign.teacher])
         shared = bool(campaign.policy.checkpoint) and any(helper.checkpoint for helper in helpers)
         server, helping = (LocalWorker(_SERVER, log, shares_cores=shared) for _ in range(2))
         builder = LocalWorker(_BUILDER, log)

@@ -21,6 +21,7 @@ from coevo.settings.sections import (
     BudgetSettings,
     FlywheelSection,
     HarnessSettings,
+    HelperSettings,
     JudgeSettings,
     McpSettings,
     ModelSettings,
@@ -54,6 +55,7 @@ class Campaign(Record):
     policy: PolicySettings
     judge: JudgeSettings | None = None
     simulator: SimulatorSettings | None = None
+    teacher: HelperSettings | None = None
     mcp: McpSettings | None = None
     proposer: ProposerSettings = ProposerSettings()
     harness: HarnessSettings = HarnessSettings()
@@ -87,6 +89,19 @@ class Campaign(Record):
             raise ValueError(
                 "a running server can load only adapters. Remove sft.full, or set policy.command "
                 "in place of policy.api_base"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _uses_its_teacher(self) -> Self:
+        sources = self.sft.sources
+        if sources == ["teacher"] and not self.teacher:
+            raise ValueError('sft.sources has only "teacher". Add a [teacher] section')
+        if not self.teacher:
+            return self
+        if self.policy.model:
+            raise ValueError(
+                "[teacher] gives rows to train on. Set policy.checkpoint, or remove it"
             )
         return self
 

@@ -17,8 +17,16 @@ Place = tuple[int, int]
 UNITS = {"episodes": "Episodes", "tokens": "Tokens", "usd": "Dollars", "seconds": "Minutes"}
 _SCORE_AXIS = {"title": {"text": "Dev score"}, "tickformat": ".0%"}
 _COLOUR_BAR = {"tickformat": ".0%", "thickness": 10, "len": 0.7, "outlinewidth": 0}
-_SYMBOLS = {"seed": "square", "base": "square", "sft": "triangle-up", "select": "hexagon"}
-_SYMBOLS |= {"rl": "triangle-up", "merge": "diamond", "crossover": "diamond"}
+_SYMBOLS = {
+    "seed": "square",
+    "base": "square",
+    "sft": "triangle-up",
+    "adapt": "triangle-up",
+    "select": "hexagon",
+    "rl": "triangle-up",
+    "merge": "diamond",
+    "crossover": "diamond",
+}
 _MOST_LABELLED = 40  # With more members than this, labels would overlap.
 
 

@@ -56,11 +56,14 @@ class Workshop:
     def check_flaw(self, task: Task) -> Flaw | None:
         return check_flaw(self._suite, task)
 
-    def passes(self, task: Task, answer: str) -> bool:
+    def score(self, task: Task, answer: str) -> float:
         try:
-            return self._suite.grade(task, answer).score == 1
+            return self._suite.grade(task, answer).score
         except SuiteError:
-            return False
+            return 0.0
+
+    def passes(self, task: Task, answer: str) -> bool:
+        return self.score(task, answer) == 1
 
     def made(self) -> list[MadeTask]:
         """Return the generated tasks, read afresh because `coevo review` may have changed them."""

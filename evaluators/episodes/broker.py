@@ -20,6 +20,7 @@ from archive.episodes import (
 from archive.records import Harness, Record
 from evaluators.data.examples import ExamplePool
 from evaluators.episodes.requests import read_request
+from evaluators.episodes.script import Script
 from evaluators.runtime.proxies import completion
 from evaluators.runtime.seeds import call_seed
 from evaluators.runtime.tool_calls import parsed
@@ -92,6 +93,7 @@ class Broker:
     seeds_sampling: bool  # a hosted model gets a seed only if the harness gives one
     check: Check
     temperature: float | None = None
+    script: Script | None = None
     steps: list[Step] = field(default_factory=list)
     process_died: bool = False  # It sent no error, so something else may have killed it.
     _harness_s: float = 0.0
@@ -188,7 +190,10 @@ class Broker:
             request = None
             try:
                 request = self._request(body, calls_made)
-                call = self.gateway.complete(self.checkpoint, request)
+                if self.script and (reply := self.script.reply(calls_made)):
+                    call = reply.to(request)
+                else:
+                    call = self.gateway.complete(self.checkpoint, request)
             except RequestRefused as error:
                 sent = {"messages": request.messages if request else []}
                 self.steps.append(ModelCall(request=sent, error=str(error)))

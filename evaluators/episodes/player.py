@@ -12,6 +12,7 @@ from archive.records import Harness, Pairing
 from archive.store import Store
 from evaluators.data.examples import ExamplePool
 from evaluators.episodes.broker import Broker, Limits
+from evaluators.episodes.script import Script
 from evaluators.runtime.seeds import episode_seed
 from evaluators.sandbox.pool import Sandboxes, SandboxLost
 from evaluators.suite import Grade, ResetFailed, Suite, SuiteError
@@ -36,6 +37,11 @@ class Job:
     examples: ExamplePool
     limits: Limits
     seed: int
+    script: Script | None = None  # for a replay
+
+    @property
+    def asks_the_model(self) -> bool:
+        return self.script is None or self.script.asks_the_model
 
 
 class Player(Protocol):
@@ -106,6 +112,7 @@ class SandboxPlayer:
             seeds_sampling=self.store.checkpoints[job.pairing.checkpoint].kind != "hosted",
             check=self.cancel.check,
             temperature=job.temperature,
+            script=job.script,
         )
         episode = Episode(
             id=job.id,
@@ -114,6 +121,7 @@ class SandboxPlayer:
             split=job.split,
             repeat=job.repeat,
             temperature=job.temperature,
+            replayed=job.script is not None,
             outcome="answered",
             score=None,
             environment=job.task.environment,
@@ -124,6 +132,8 @@ class SandboxPlayer:
                 outcome, text = self._play_turn(broker, job.harness, retry_if_killed)
                 while outcome == "answered" and broker.next_turn(text):
                     outcome, text = self._play_turn(broker, job.harness, retry_if_killed)
+                if job.script and not job.script.scored:
+                    return episode.changed(outcome=outcome, answer=text, steps=broker.steps)
                 if outcome == "answered":
                     episode = episode.changed(answer=text)
                     grade = self.suite.grade(job.task, text, broker.tools)

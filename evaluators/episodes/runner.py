@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from archive.clock import active_time
 from archive.concurrency import as_finished
@@ -17,6 +17,7 @@ from archive.store import Store
 from evaluators.data.examples import ExamplePool
 from evaluators.episodes.broker import Limits
 from evaluators.episodes.player import Job, Player
+from evaluators.episodes.script import Script
 from evaluators.suite import Suite
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,23 @@ class Runner:
         return self._episodes(
             [self._job(pairing, harness, task, split, n, temperature) for task, n in wanted]
         )
+
+    def replay(self, pairing: Pairing, scripted: Sequence[tuple[Task, Script]]) -> list[Episode]:
+        """Play each train task with its script. Only a replay that asks the model is billed."""
+        harness, jobs = self.store.harnesses[pairing.harness], []
+        for task, script in scripted:
+            # If every reply is given, the result is the same under any checkpoint.
+            played_by = pairing if script.asks_the_model else pairing.changed(checkpoint="")
+            job = self._job(played_by, harness, task, "train", 0, None)
+            key = content_id(job.id, script.model_dump())
+            jobs.append(replace(job, id=key, pairing=pairing, script=script))
+        return self._episodes(jobs)
+
+    def what_if(self, episode: Episode, task: Task, script: Script) -> Episode:
+        """Play the episode again with other replies. The result is neither scored nor stored."""
+        harness = self.store.harnesses[episode.pairing.harness]
+        job = self._job(episode.pairing, harness, task, "train", episode.repeat, None)
+        return self.player.play(replace(job, script=script.changed(scored=False)))
 
     def run_interleaved(
         self, repeats: Mapping[Pairing, int], tasks: Sequence[Task], split: Split
@@ -130,8 +148,9 @@ class Runner:
             raise Stopped(f"The {what} keeps failing: {episode.feedback}", episode.outcome)
 
     def _run_all(self, jobs: list[Job]) -> list[Episode]:
-        self.ledger.require(Spend(episodes=len(jobs)))
-        for checkpoint in dict.fromkeys(job.pairing.checkpoint for job in jobs):
+        asking = [job for job in jobs if job.asks_the_model]
+        self.ledger.require(Spend(episodes=len(asking)))
+        for checkpoint in dict.fromkeys(job.pairing.checkpoint for job in asking):
             self.prepare(checkpoint)
         finished: list[Episode] = []
         last = active_time()
@@ -139,7 +158,9 @@ class Runner:
             now = active_time()
             finished.append(episode.changed(seconds=now - last))
             last = now
-            self.ledger.charge(Spend(episodes=1), lambda: self._commit(finished[-1]))
+            self.ledger.charge(
+                Spend(episodes=episode.cost.episodes), lambda: self._commit(finished[-1])
+            )
             self.on_episode(len(finished), len(jobs))
             if episode.score is None:
                 logger.debug("Episode %s was left unscored: %s.", episode.id, episode.outcome)

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from archive.episodes import Task
 from evaluators.data.labels import closed_set
+from harness_gen.briefs.field_form import FieldForm, learn_fields
 from harness_gen.templates.edits.lists import ListForm
 from harness_gen.templates.edits.split_request import parts
 
@@ -33,6 +34,7 @@ class AnswerForm:
     abstention: str | None  # an item far more frequent than any other, taken to mean "no answer"
     splitter: str | None  # a regex that splits a request into as many parts as its answer has items
     compound_share: float  # the share of train answers that have several items
+    fields: FieldForm | None = None  # set if answers are named fields, copied from the request
 
     @property
     def any_item(self) -> str | None:
@@ -151,4 +153,5 @@ def learn_form(train: Sequence[Task]) -> AnswerForm:
         abstention=abstention,
         splitter=_splitter(train, lists) if lists.separator else None,
         compound_share=fmean(len(lists.items(answer)) > 1 for answer in answers),
+        fields=None if labels else learn_fields(train),
     )

@@ -46,11 +46,12 @@ class Brief:
     recalled: list[Recalled]
     failed: list[Recalled]  # the latest proposals that gained nothing
     children: list[Attempt]  # the attempts that have been made from the parent so far
-    tried: frozenset[str]  # the ids of harnesses that are already in the archive
+    tried: frozenset[str]  # the ids of the harnesses that have been tried with these weights
     protected: list[str] = field(default_factory=list)
     scores_state: bool = False
     demonstrations: list[Demonstration] = field(default_factory=list)
     mate: Mate | None = None
+    will_be_trained: bool = False  # whether the weights are trained under the child before its race
     seat: int = 0  # this proposal's index among those being written in parallel
     seats: int = 1  # the number of proposals being written in parallel
     withheld: frozenset[str] = frozenset()  # secrets that transcripts or past edits may quote

@@ -47,6 +47,14 @@ def job(brief: Brief) -> str:
             "fails. Change the first so that it gains what makes the second work, and keeps its "
             "own strengths. It is then scored on held-out tasks of the same kind."
         )
+    if brief.will_be_trained:
+        text += (
+            "\n\nBefore it is scored, the model will be fine-tuned under your harness, with each "
+            "train task's reference answer as its reply. So write the harness that will do best "
+            "after training. The harness must return a right answer when the model's last reply is "
+            "the reference. Training time goes with prompt length, and a trained model needs no "
+            "worked examples or long instructions. It can learn to use short hints."
+        )
     if brief.seats > 1:
         areas = _focus_areas(brief)
         others = "".join(f"\n- {area}" for area in areas if area != areas[brief.seat])
@@ -163,7 +171,7 @@ def suite_tools(brief: Brief, longest: int) -> str:
 def policy(brief: Brief) -> str:
     model, cost = brief.policy, brief.cost_of_100
     size = f", {model.parameters / 1e6:,.0f}M parameters" if model.parameters else ""
-    tuned = ", fine-tuned on its own successes at these tasks" if brief.fine_tuned else ""
+    tuned = ", fine-tuned on these tasks" if brief.fine_tuned else ""
     context = f"holds {model.context_tokens:,} tokens" if model.context_tokens else "is not known"
     lines = [f"{model.name}{size}{tuned}. Its context {context}."]
     if model.parameters and model.parameters < _SMALL_MODEL:

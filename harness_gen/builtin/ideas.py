@@ -15,6 +15,7 @@ from harness_gen.builtin.patching import (
     add_edit,
     change_constant,
     edits_in,
+    path_of,
     remove_edit,
     settings_of,
 )
@@ -23,6 +24,10 @@ from harness_gen.templates.edits.trim_context import KEEP, pieces
 
 _WRONG_CONTENT = ("wrong", "malformed", "abstained", "compound", "side_effect", "abandoned")
 _LONG_PROMPT = 500  # tokens
+_TRAINED_UNDER = ("short_prompt", "hints")  # edits that are made only together with training
+_MEASURED = (*_TRAINED_UNDER, "copied_fields")  # edits whose constants are not worth varying
+# What is left of a new prompt's gain, if the model was trained on another.
+_UNFAMILIAR_PROMPT = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ def nearest_examples(brief: Brief) -> Iterator[Idea]:
     if brief.has_examples and "nearest_examples" not in edits_in(brief.parent):
         count = 5 if brief.hosted else 1  # On a local model, prompt length sets the cost.
         gain = 0.5 * brief.diagnosis.share(*_WRONG_CONTENT, "buried", "cut_off")
+        if brief.fine_tuned:
+            gain *= _UNFAMILIAR_PROMPT
         hypothesis = "Showing the nearest solved train tasks gives the model a pattern to follow."
         yield _adding(brief, "nearest_examples", hypothesis, gain, COUNT=count)
 
@@ -69,12 +76,25 @@ def learned_shape(brief: Brief) -> Iterator[Idea]:
         single="split_request" in applied,
         abstain=not settings_of(brief.parent, "check_with_tool").get("ABSTENTION"),
     )
-    if pattern and not brief.hosted:
+    if pattern and not brief.hosted and "copied_fields" not in applied:
         share = brief.diagnosis.share
         # An abstention may be a malformed reply that a tool check replaced.
         gain = 0.4 * share("malformed", "buried", "cut_off", "abstained") + 0.1 * share("compound")
         hypothesis = "Constraining replies to the train answers' format stops malformed answers."
         yield _adding(brief, "learned_shape", hypothesis, gain, PATTERN=pattern)
+
+
+def copied_fields(brief: Brief) -> Iterator[Idea]:
+    if (fields := brief.form.fields) and not brief.hosted:
+        yield _adding(
+            brief,
+            "copied_fields",
+            "Allowing only known fields, with values from the request, stops the model inventing.",
+            0.4 * brief.diagnosis.share(*_WRONG_CONTENT, "buried", "cut_off"),
+            MARKERS=fields.markers,
+            OTHER_VALUES=fields.other_values,
+            ENDINGS=fields.endings,
+        )
 
 
 def trim_context(brief: Brief) -> Iterator[Idea]:
@@ -160,7 +180,8 @@ def _nearby(name: str, value: float) -> list[float]:
 def change_a_constant(brief: Brief) -> Iterator[Idea]:
     share = brief.diagnosis.share
     for path, source in brief.parent.files.items():
-        constants = read_constants(source) if path.endswith(".py") else {}
+        is_tunable = path.endswith(".py") and path not in map(path_of, _MEASURED)
+        constants = read_constants(source) if is_tunable else {}
         for name, old in constants.items():
             for new in _nearby(name, old) if type(old) in (int, float) else []:
                 if "token" in name.casefold():
@@ -181,9 +202,21 @@ def remove_an_edit(brief: Brief) -> Iterator[Idea]:
     for name in edits_in(brief.parent):
         hypothesis = f"Undoing the earlier edit in {name}.py may help."
         gain = 0.5 * brief.diagnosis.share("crashed", "refused")
+        if name in _TRAINED_UNDER:
+            gain -= 0.1
+        elif brief.fine_tuned:
+            gain += 0.01  # Training may have made it needless.
         yield Idea(f"remove:{name}", hypothesis, gain, partial(remove_edit, brief.parent, name))
 
 
 # These rerun the harness or rework its answer, so they do not suit tasks scored on its actions.
-FOR_ANSWERS = (known_choices, learned_shape, split_request, check_with_tool, vote, clean_up)
+FOR_ANSWERS = (
+    known_choices,
+    learned_shape,
+    copied_fields,
+    split_request,
+    check_with_tool,
+    vote,
+    clean_up,
+)
 FOR_ALL = (nearest_examples, trim_context, change_a_constant, remove_an_edit)

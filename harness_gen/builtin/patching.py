@@ -29,10 +29,13 @@ ORDER = (
     "known_choices",
     "clean_up",
     "learned_shape",
+    "copied_fields",
+    "hints",
     "nearest_examples",
     "skills",
+    "short_prompt",
 )
-_SUPPORT = ("__init__", "wrapping", "lists", "wording")
+_SUPPORT = ("__init__", "wrapping", "fields", "lists", "wording")
 _OUR_IMPORT = m.SimpleStatementLine(
     body=[m.ImportFrom(module=m.Attribute(value=m.Name(FOLDER), attr=m.OneOf(*map(m.Name, ORDER))))]
 )

@@ -1,7 +1,8 @@
 """Chooses the next operator and its parents, or says why the search is over.
 
 The choice of operator is a bandit. Each is tried once, and is then drawn by its yield: how far it
-has lately raised the best score for each unit of budget.
+has lately raised the best score for each unit of budget. Rounds of SFT on references are the
+exception for as long as they pay (see meta_agent/training/pacing.py).
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from meta_agent.randomness import seeded_random
 from meta_agent.search import Heuristics
 from meta_agent.selection.parents import pick_parent
 from meta_agent.selection.population import Population
+from meta_agent.training.pacing import ROUNDS, Pacing
 
 _MOST_UNSCORED_IN_A_ROW = 10  # attempts
 _OPTIMISM = 0.02  # the gain that an operator is credited with before it has earned any
@@ -40,6 +42,7 @@ class Scheduler:
     seed: int
     patience: int | None = None
     target_score: float | None = None
+    pacing: Pacing | None = None
 
     def choose(self) -> tuple[str, list[Attempt]]:
         """Return the first operator in the drawn order that applies and can be paid for."""
@@ -67,6 +70,12 @@ class Scheduler:
             if name not in untried
         }
         order = untried + sorted(waits, key=waits.__getitem__)
+        if self.pacing and self.pacing.pays():
+            rounds, others = (
+                [n for n in ROUNDS if n in order],
+                [n for n in order if n not in ROUNDS],
+            )
+            order = rounds + others if self.pacing.is_due() else others + rounds
         # An operator that only makes tasks has no yield, so it goes just before training.
         place = next((at for at, name in enumerate(order) if self.operators[name].trains), 0)
         order[place:place] = [name for name in self.operators if name not in drawn]

@@ -1,4 +1,8 @@
-"""Merges the parent's checkpoint with the one that best makes up for its failures."""
+"""Merges the parent's checkpoint with its siblings: others that were trained apart from it.
+
+Siblings differ in their shard of train or in their harness. A checkpoint is not merged with its own
+ancestor, which would only undo part of its training.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -14,34 +18,26 @@ from meta_agent.proposals.adviser import Adviser
 from meta_agent.selection.parents import complement
 from model_ops.checkpoints.manager import Checkpoints
 
-# TIES and DARE settle conflicts between two sets of changes to the base, so they need two.
-_WITH_BASE = (
-    MergeRecipe(method="linear", weights=[0.75, 0.25]),
-    MergeRecipe(method="slerp", weights=[0.5, 0.5]),
-)
-_BOTH_TRAINED = (
-    MergeRecipe(method="linear", weights=[0.5, 0.5]),
-    MergeRecipe(method="dare_ties", weights=[0.6, 0.6], density=0.7),
-    MergeRecipe(method="ties", weights=[0.6, 0.4], density=0.5),
-    MergeRecipe(method="slerp", weights=[0.7, 0.3]),
-)
-_AS_MUCH = 0.7  # A partner must add this share of what the parent would add to it.
+_MOST_PARENTS = 4
+# The methods, in the order in which they are tried, each with its density.
+_METHODS: dict[MergeMethod, float] = {"linear": 1.0, "dare_ties": 0.7, "ties": 0.5, "slerp": 1.0}
+_SPARSE = ("ties", "dare_ties")
+_DARE_WEIGHT = 1.2  # in all; DARE adds the changes up, and siblings' changes partly cancel
+_AS_MUCH = 0.4  # A partner must add this share of what the parent would add to it.
 _QUESTION = """\
-Choose two checkpoints to merge, and how. The merge is scored under the parent's harness, so it
-should keep what the parent solves and add what it fails. The methods are linear (a weighted mean),
-slerp, ties and dare_ties. The last two need two trained checkpoints, and keep the share `density`
-of each one's changes. Reply with JSON only:
+Choose two to four checkpoints to merge, and how. The merge is scored under the parent's harness, so
+it should keep what the parent solves and add what it fails. The methods are linear (a weighted
+mean), slerp (for two), ties and dare_ties. The last two need trained checkpoints, and keep the
+share `density` of each one's changes. Reply with JSON only:
 
 {"checkpoints": ["ID", "ID"], "method": "linear", "weights": [0.5, 0.5], "density": 1.0,
  "reason": "one sentence"}"""
 
 
 class _Choice(BaseModel):
-    checkpoints: tuple[str, str]
+    checkpoints: Annotated[list[str], Field(min_length=2, max_length=_MOST_PARENTS)]
     method: MergeMethod
-    weights: Annotated[
-        list[Annotated[float, Field(gt=0, le=1.5)]], Field(min_length=2, max_length=2)
-    ]
+    weights: list[Annotated[float, Field(gt=0, le=1.5)]]
     density: float = Field(default=1.0, gt=0, le=1)
     reason: str = ""
 
@@ -53,40 +49,37 @@ class Merge(Operator):
     adviser: Adviser | None
     seed: int
 
-    top_parents = 1
+    top_parents = 2  # If the top-ranked pairing is a merge, its best parent may be merged anew.
 
     def parents(self, parent: Attempt) -> list[Attempt] | None:
+        population, adds = self.population, partial(complement, self.arena)
         # A merge that gained nothing holds nothing that its parents lack.
-        merges = {one.id for one in self.population.store.checkpoints.all() if one.kind == "merge"}
-        candidates = self.population.ranking.best_by_checkpoint(
+        merges = {one.id for one in population.store.checkpoints.all() if one.kind == "merge"}
+        candidates = population.ranking.best_by_checkpoint(
             lambda attempt: attempt.outcome == "improved" or attempt.child.checkpoint not in merges
         )
         if parent not in candidates.values():
             return None
-        others = [
-            other
-            for checkpoint, other in candidates.items()
-            if checkpoint != parent.child.checkpoint and self._next_recipe(parent, other)
-        ]
-        adds = partial(complement, self.arena)
-        if self.population.by_operator["merge"]:
+        group = [parent]
+        for other in candidates.values():
             # Merging in a checkpoint that is simply worse only dilutes the parent.
-            others = [one for one in others if adds(parent, one) > _AS_MUCH * adds(one, parent)]
-        return [parent, max(others, key=partial(adds, parent))] if others else None
+            complements = adds(parent, other) > _AS_MUCH * adds(other, parent)
+            if len(group) < _MOST_PARENTS and complements and self._is_a_sibling(other, group):
+                group.append(other)
+        return group if len(group) > 1 and self._next_recipe(group) else None
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
-        first, second = sources = self.population.parents_of(attempt)
-        chosen = self._next_recipe(first, second)
-        assert chosen is not None
-        (ids, recipe), reason = chosen, ""
+        sources = self.population.parents_of(attempt)
+        first, recipe, reason = sources[0], self._next_recipe(sources), ""
+        assert recipe is not None
         if self.adviser:
             validate = partial(self._validated, self.adviser)
             if advice := self.adviser.consult(attempt, _QUESTION, _Choice, validate):
                 sources, recipe, reason = advice
-                ids = [source.child.checkpoint for source in sources]
             else:
                 attempt = self.adviser.overruled(attempt)
-        checkpoint, names = self.checkpoints.merge(ids, recipe), [source.id for source in sources]
+        checkpoint = self.checkpoints.merge(_checkpoints(sources), recipe)
+        names = [source.id for source in sources]
         usual_reason = f"A {recipe.method} merge of {' and '.join(names)} may solve what each does."
         return attempt.changed(
             parents=list(dict.fromkeys([first.id, *names])),
@@ -95,43 +88,68 @@ class Merge(Operator):
             hypothesis=reason or usual_reason,
         )
 
+    def _is_a_sibling(self, other: Attempt, group: list[Attempt]) -> bool:
+        theirs, ancestors = other.child.checkpoint, self.population.ancestors
+        return not any(
+            ours == theirs or ours in ancestors(theirs) or theirs in ancestors(ours)
+            for ours in _checkpoints(group)
+        )
+
     def _can_merge(self, ids: list[str], method: MergeMethod) -> bool:
+        if method == "slerp" and len(ids) > 2:
+            return False
         return method == "linear" or not self.checkpoints.adds_adapters(ids)
 
-    def _next_recipe(self, first: Attempt, second: Attempt) -> tuple[list[str], MergeRecipe] | None:
-        """Return the two checkpoints, a trained one first, and an untried way to merge them."""
-        population, stored = self.population, self.population.store.checkpoints
-        pair = [stored[first.child.checkpoint], stored[second.child.checkpoint]]
-        if any(
-            one.kind == "merge" and other.id in one.parents for one, other in (pair, pair[::-1])
-        ):
-            return None  # One of them holds the other already.
-        ids = [checkpoint.id for checkpoint in sorted(pair, key=lambda one: one.kind == "base")]
-        uses = sum(
-            {parent.child.checkpoint for parent in population.parents_of(attempt)} >= set(ids)
+    def _recipe(
+        self, ids: list[str], method: MergeMethod, weights: list[float], density: float
+    ) -> MergeRecipe:
+        """TIES and DARE work on each parent's changes since the latest ancestor that all share."""
+        shared = set.intersection(*map(self.population.ancestors, ids))
+        stored = self.population.store.checkpoints.all()
+        trained = [one.id for one in stored if one.id in shared and one.parents]
+        base = trained[-1] if trained and method in _SPARSE else None
+        return MergeRecipe(
+            method=method, weights=weights, density=density, base=base, seed=self.seed
+        )
+
+    def _next_recipe(self, group: list[Attempt]) -> MergeRecipe | None:
+        """Return an untried way to merge the group, unless a merge of it has lost."""
+        population, ids = self.population, _checkpoints(group)
+        earlier = [
+            attempt
             for attempt in population.by_operator["merge"]
             if attempt.outcome != "unfinished"
-        )
-        usual = _WITH_BASE if any(one.kind == "base" for one in pair) else _BOTH_TRAINED
-        recipes = [recipe for recipe in usual if self._can_merge(ids, recipe.method)]
-        return (ids, recipes[uses].changed(seed=self.seed)) if uses < len(recipes) else None
+            and set(_checkpoints(population.parents_of(attempt))) >= set(ids)
+        ]
+        untried = [method for method in _METHODS if self._can_merge(ids, method)][len(earlier) :]
+        if not untried or any(attempt.outcome == "raced_out" for attempt in earlier):
+            return None
+        weight = (_DARE_WEIGHT if untried[0] == "dare_ties" else 1.0) / len(ids)
+        return self._recipe(ids, untried[0], [weight] * len(ids), _METHODS[untried[0]])
 
     def _validated(
         self, adviser: Adviser, choice: _Choice
     ) -> tuple[list[Attempt], MergeRecipe, str]:
         """Turn the model's choice into a recipe, or raise ValueError to say what is wrong."""
         sources = [adviser.named(name) for name in choice.checkpoints]
-        ids, stored = [one.child.checkpoint for one in sources], self.population.store.checkpoints
-        if ids[0] == ids[1]:
-            raise ValueError("the two checkpoints are the same")
+        ids, stored = _checkpoints(sources), self.population.store.checkpoints
+        if len(set(ids)) < len(ids):
+            raise ValueError("two checkpoints are the same")
+        if len(choice.weights) != len(ids):
+            raise ValueError("weights needs one number for each checkpoint")
+        if choice.method == "slerp" and len(ids) > 2:
+            raise ValueError("slerp takes two checkpoints")
         if not self._can_merge(ids, choice.method):
             raise ValueError("this model's checkpoints can be merged only by the linear method")
-        sparse = choice.method in ("ties", "dare_ties")
+        sparse = choice.method in _SPARSE
         if sparse and any(stored[key].kind == "base" for key in ids):
-            raise ValueError(f"{choice.method} needs two trained checkpoints")
+            raise ValueError(f"{choice.method} needs trained checkpoints")
         weights = choice.weights if sparse else [w / sum(choice.weights) for w in choice.weights]
-        density = choice.density if sparse else 1.0
-        recipe = MergeRecipe(method=choice.method, weights=weights, density=density, seed=self.seed)
+        recipe = self._recipe(ids, choice.method, weights, choice.density if sparse else 1.0)
         if any((made.parents, made.recipe) == (ids, recipe) for made in stored.all()):
             raise ValueError("that merge has been made already")
         return sources, recipe, choice.reason[:600]
+
+
+def _checkpoints(attempts: list[Attempt]) -> list[str]:
+    return [attempt.child.checkpoint for attempt in attempts]

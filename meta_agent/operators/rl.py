@@ -76,10 +76,12 @@ class Rl(Operator):
         first = 1 + settings.samples * attempt.number
         repeats, tasks = range(first, first + settings.samples), self.arena.find(plan.tasks)
         traces = self.arena.run_train(pairing, tasks, repeats, settings.temperature)
-        batch = self.objective.batch(trace.episode for trace in traces)
+        batch = self.objective.batch([trace.episode for trace in traces])
         self.trainer.record(key, attempt, batch)
         if batch.rows:
             lora = self.lora.changed(learning_rate=settings.learning_rate, epochs=1)
-            pairing = self.trainer.train(attempt, pairing, batch, lora)
+            parent = self.population.parents_of(attempt)[0]
+            seconds = self.budget.for_training(parent.child, Spend()).get("seconds")
+            pairing = self.trainer.train(attempt, pairing, batch, lora, seconds)
         plans.put(key, plan.changed(checkpoint=pairing.checkpoint))
         return pairing

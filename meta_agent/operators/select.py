@@ -25,10 +25,13 @@ class _Choice(BaseModel):
 @dataclass(frozen=True)
 class Select(Operator):
     adviser: Adviser | None
+    trains_on_references: bool = False
 
     top_parents = 3
 
     def parents(self, parent: Attempt) -> list[Attempt] | None:
+        if self.trains_on_references and parent != self.population.ranking.ranked[0]:
+            return None  # The other harnesses are mostly those that suited untrained weights.
         # A checkpoint that lost under the harness that it was made for is unlikely to suit another.
         used = self.population.by_operator["select"]
         donors = self._untried(parent, ("raced_out", "not_improved") if used else ("raced_out",))
@@ -61,5 +64,7 @@ class Select(Operator):
     def _untried(self, parent: Attempt, skipped: tuple[str, ...] = ()) -> list[Attempt]:
         """Return the best attempt of each checkpoint that the parent's harness has not run with."""
         tried = {one.child.checkpoint for one in self.population.by_harness[parent.child.harness]}
+        if self.trains_on_references:  # Such a round all but never leaves the weights worse.
+            tried |= self.population.ancestors(parent.child.checkpoint)
         donors = self.population.ranking.best_by_checkpoint(lambda one: one.outcome not in skipped)
         return [donor for checkpoint, donor in donors.items() if checkpoint not in tried]

@@ -3,6 +3,7 @@
 from typing import get_args
 
 from archive.records import OperatorName
+from meta_agent.operators.adapt import Adapt
 from meta_agent.operators.base import Operator
 from meta_agent.operators.crossover import Crossover
 from meta_agent.operators.flywheel import Flywheel
@@ -15,11 +16,54 @@ from meta_agent.proposals.adviser import Adviser
 from meta_agent.search import Search
 from meta_agent.training.filtering import RolloutFilter
 from meta_agent.training.objectives import GroupRelative, ImitateSuccesses
+from meta_agent.training.pacing import Pacing
+from meta_agent.training.references import References
+from meta_agent.training.rehearsal import Rehearsal
 from meta_agent.training.rollouts import RejectionSampler
+from meta_agent.training.rounds import Rounds
+from meta_agent.training.sources import Sources
 from meta_agent.training.trainer import Trainer
+from model_ops.checkpoints.manager import Checkpoints
 
-OPERATORS = [name for name in get_args(OperatorName) if name != "seed"]
+# A campaign does not name `adapt`, which is on whenever `mutate` and `sft` both are.
+OPERATORS = [name for name in get_args(OperatorName) if name not in ("seed", "adapt")]
 USUAL_OPERATORS = ["mutate", "crossover", "sft", "select", "merge", "flywheel"]
+
+
+def pacing_of(search: Search) -> Pacing | None:
+    """Rounds are paced if they can use references. Otherwise the bandit chooses them."""
+    if search.trains and "reference" in search.sources:
+        return Pacing(search.population, search.ledger, search.arena.dev_size)
+    return None
+
+
+def _rounds(
+    search: Search, checkpoints: Checkpoints, trainer: Trainer, rollout_filter: RolloutFilter
+) -> Rounds:
+    arena, sampling, allowed = search.arena, search.sampling, search.sources
+    sources = Sources(
+        arena=arena,
+        sampler=RejectionSampler(arena, search.budget, sampling) if "own" in allowed else None,
+        references=References(arena, search.briefer.form) if "reference" in allowed else None,
+        teacher=search.teacher if "teacher" in allowed else None,
+        tokenise=checkpoints.tokenise,
+        context_tokens=search.policy.context_tokens,
+    )
+    rehearsal = None
+    if sources.fill_in and search.gateway:
+        rehearsal = Rehearsal(search.gateway, checkpoints.base.id, sampling.rehearsal)
+    return Rounds(
+        population=search.population,
+        arena=arena,
+        budget=search.budget,
+        order_tasks=search.heuristics.order_sft_tasks,
+        sources=sources,
+        objective=ImitateSuccesses(rollout_filter, search.care, sampling.keep),
+        rehearsal=rehearsal,
+        trainer=trainer,
+        sampling=sampling,
+        settings=search.sft,
+    )
 
 
 def build_operators(search: Search) -> dict[str, Operator]:
@@ -34,18 +78,15 @@ def build_operators(search: Search) -> dict[str, Operator]:
         adviser = (
             Adviser(search.adviser, search.population, arena, seed) if search.adviser else None
         )
-        trainer = Trainer(
-            search.store, checkpoints, search.budget, seed, search.on_phase, search.on_step
-        )
-        rollout_filter = RolloutFilter(trusted, arena.scores_state)
-        sampler = RejectionSampler(arena, search.budget, search.sampling)
-        imitate = ImitateSuccesses(rollout_filter, search.care, search.sampling.keep)
+        trainer = Trainer(search.store, checkpoints, seed, search.on_phase, search.on_step)
+        rollout_filter = RolloutFilter(trusted, arena.scores_state, arena.task_of, arena.what_if)
+        sft = Sft(*common, _rounds(search, checkpoints, trainer, rollout_filter), pacing_of(search))
         reinforce = GroupRelative(rollout_filter, search.care)
-        order = search.heuristics.order_sft_tasks
         operators |= {
-            "sft": Sft(*common, arena, order, sampler, imitate, trainer, search.sft),
+            "adapt": Adapt(*common, sft, search.briefer, search.proposals, search.checks),
+            "sft": sft,
             "rl": Rl(*common, arena, trusted, reinforce, trainer, search.rl, search.sft),
-            "select": Select(*common, adviser),
+            "select": Select(*common, adviser, bool(sft.pacing)),
             "merge": Merge(*common, arena, checkpoints, adviser, seed),
         }
     training = operators["sft"] if search.trains else None

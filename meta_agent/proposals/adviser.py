@@ -30,7 +30,7 @@ def _origin(checkpoint: Checkpoint) -> str:
     if recipe := checkpoint.recipe:
         return f"a {recipe.method} merge of {checkpoint.parents} with weights {recipe.weights}"
     if training := checkpoint.training:
-        return f"trained from {checkpoint.parents[0]} on {len(training.rows)} of its own replies"
+        return f"trained from {checkpoint.parents[0]} on {training.rows_text}"
     return "the base model"
 
 

@@ -40,7 +40,7 @@ class Briefer:
     protected: list[str]
 
     @cached_property
-    def _form(self) -> AnswerForm:
+    def form(self) -> AnswerForm:
         return learn_form(self.arena.train)
 
     @cached_property
@@ -68,7 +68,7 @@ class Briefer:
             traces = arena.run_train(parent.child, tasks[:size])
             if sum(not trace.solved for trace in traces) >= _FAILURES_WANTED:
                 break
-        return diagnose(traces, self._form, arena.tools)
+        return diagnose(traces, self.form, arena.tools)
 
     def brief(self, parent: Attempt, recalled: list[Recalled]) -> Brief:
         arena, population, store = self.arena, self.population, self.population.store
@@ -94,14 +94,16 @@ class Briefer:
             train=arena.train,
             has_examples=arena.has_examples,
             tool_schemas=arena.schemas(arena.train),
-            tool_samples=sample_calls(diagnosis, self._form, arena.tools),
-            form=self._form,
+            tool_samples=sample_calls(diagnosis, self.form, arena.tools),
+            form=self.form,
             diagnosis=diagnosis,
             causes=find_causes(diagnosis, harness, arena, others[::-1]),
             recalled=recalled,
             failed=[self.index.recalled(one.id, 0.0) for one in islice(failed, _FAILED_EDITS)],
             children=list(children),
-            tried=frozenset(population.by_harness.keys()),
+            tried=frozenset(
+                a.child.harness for a in population.by_checkpoint[parent.child.checkpoint]
+            ),
             protected=self.protected,
             scores_state=arena.scores_state,
             demonstrations=demonstrations,

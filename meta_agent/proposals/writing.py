@@ -35,7 +35,9 @@ class ProposalWriter:
         parent, *others = self._population.parents_of(attempt)
         if attempt.id not in self._under_way:
             brief = self._briefer.brief(parent, recalled)
-            if others:
+            if attempt.operator == "adapt":
+                brief = replace(brief, will_be_trained=True)
+            elif others:
                 brief = replace(brief, mate=self._briefer.mate(others[0], brief.diagnosis))
             siblings = self._begun_together(attempt)
             for seat, sibling in enumerate(siblings):

@@ -92,5 +92,14 @@ class Population:
     def baseline(self) -> Attempt | None:
         return baseline(self.by_operator["seed"])
 
+    def ancestors(self, checkpoint: str) -> set[str]:
+        """Return the checkpoints that this one was trained or merged from, however indirectly."""
+        found, waiting = set[str](), [checkpoint]
+        while waiting:
+            parents = set(self.store.checkpoints[waiting.pop()].parents) - found
+            found |= parents
+            waiting += parents
+        return found
+
     def parents_of(self, attempt: Attempt) -> list[Attempt]:
         return [self.by_id[parent] for parent in attempt.parents]

@@ -20,7 +20,8 @@ Weight = Annotated[float, Field(ge=0, lt=1, strict=True)]
 
 
 def _success(episode: Episode) -> float:
-    return float(episode.score == 1)
+    """Return the score. With a graded scorer, a better answer counts for more."""
+    return episode.score or 0.0
 
 
 def _progress(episode: Episode) -> float:

@@ -1,113 +1,67 @@
-"""Decides which rollouts may be trained on, and which of their model calls become rows."""
+"""Decides which episodes may be trained on, and turns their model calls into rows."""
 
-import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice, takewhile
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from archive.episodes import SKIPPED, Episode, ModelCall, Sampled, Step, ToolCall
+from archive.episodes import SKIPPED, Episode, ModelCall, Sampled, Task
 from archive.finish_reasons import is_cut_off
 from archive.records import RowSource, Verifier
 from archive.training_data import Admission, Refusal, Regime
+from meta_agent.training.credit import Counterfactuals, WhatIf, failed_calls, targets
 
 Row = tuple[RowSource, Sampled]
 Tokens = tuple[int, ...]  # a row's prompt and completion, by which repeats are recognised
 
-_WRAPPING = " \t\r\n{}[]\"'`*."
-_BOUNDARY = r"[,;|\n{}\[\]]"
+
+def _shows_as_an_example(call: ModelCall, task: Task) -> bool:
+    """Return whether the prompt has the task's request followed by its answer, and then goes on."""
+    messages = call.request["messages"]
+    texts = [str(message.get("content") or "") for message in messages]
+    for (asked, _), (answered, message) in pairwise(zip(texts, messages, strict=True)):
+        is_a_reply = message.get("role") == "assistant" and answered.strip() == task.answer
+        if is_a_reply and task.prompt in asked:
+            return True
+    # Otherwise the example may be inside one message, in which case the request comes again.
+    *earlier, _ = "\n".join(texts).split(task.prompt)
+    return any(task.answer in after.strip().partition("\n\n")[0][:300] for after in earlier[1:])
 
 
-def _gives_the_answer(reply: str, answer: str) -> bool:
-    """Return whether the reply is the answer, a whole item of it, reasoning that concludes with
-    it, or JSON that holds it."""
-    reply, answer = (
-        re.sub(r", +", ",", text.casefold()).strip(_WRAPPING) for text in (reply, answer)
-    )
-    if not reply or not answer:
-        return False
-    if re.search(rf"(?:^|{_BOUNDARY})\s*{re.escape(reply)}\s*(?:$|{_BOUNDARY})", answer):
-        return True
-    concludes = rf"(?:[:=\n]|\bis|\bare)[\s*`\"'{{\[]*{re.escape(answer)}$"
-    return bool(re.search(concludes, reply)) or f'": "{answer}"' in f'{reply}"'
+def shows_its_answer(episode: Episode, task: Task) -> bool:
+    """Return whether the harness showed the model this very task as a worked example.
 
-
-def _calls_with_effects(episode: Episode) -> Iterator[tuple[int, ModelCall, list[Step]]]:
-    """Yield each model call, with its position and the steps up to the next call or request."""
-    for position, step in enumerate(episode.steps):
-        if isinstance(step, ModelCall):
-            rest = islice(episode.steps, position + 1, None)
-            effects = takewhile(lambda one: one.kind not in ("model", "turn"), rest)
-            yield position, step, list(effects)
-
-
-def _failed_calls(episode: Episode) -> set[int]:
-    """Return the positions of the calls that were refused, cut off, or made a failing tool call.
-
-    They get no row, but stay in the later calls' prompts, so the recovery is still learned.
+    Once the model has given the answer, a later prompt may quote that, so those are not checked.
     """
-    return {
-        position
-        for position, call, effects in _calls_with_effects(episode)
-        if call.error
-        or is_cut_off(call.finish_reason)
-        or any(step.kind == "tool" and _went_wrong(step) for step in effects)
-    }
-
-
-def _went_wrong(tool: ToolCall) -> bool:
-    """Return whether the tool reported an error. A negative answer, such as False, is not one."""
-    says_so = isinstance(tool.result, str) and tool.result.startswith(("Error:", "error:"))
-    return tool.failed or says_so
-
-
-def _was_acted_on(call: ModelCall, effects: list[Step], later: Iterable[ModelCall]) -> bool:
-    """Return whether the call led to working tool calls, and stayed in a kept call's prompt."""
-    tools = [step for step in effects if step.kind == "tool"]
-    if not tools or any(map(_went_wrong, tools)):
-        return False
-    if not call.tool_calls and not all(tool.name in call.text for tool in tools):
-        return False  # The harness checked a draft, and the model did not ask for the tool.
-    return any(
-        message.get("role") == "assistant" and (message.get("content") or "") == call.text
-        for kept in later
-        for message in kept.request["messages"]
-    )
-
-
-def targets(episode: Episode, scores_state: bool = False) -> dict[int, ModelCall]:
-    """Return the model calls that the outcome rests on, by their positions in the episode.
-
-    A reply that was thrown away or overruled is not one. Where state is scored, they are the
-    replies that acted, or that ended the agent's answer to a request.
-    """
-    kept: dict[int, ModelCall] = {}
-    failed = _failed_calls(episode)
-    for position, call, effects in reversed(list(_calls_with_effects(episode))):
-        if scores_state or episode.verifier == "server":
-            acted = any(step.kind in ("tool", "memory") for step in effects)
-            following = episode.steps[position + 1 + len(effects) :][:1]
-            counts = acted or all(step.kind == "turn" for step in following)
-        else:
-            answers = not call.tool_calls and _gives_the_answer(call.text, episode.answer)
-            counts = answers or _was_acted_on(call, effects, kept.values())
-        if counts and position not in failed:
-            kept[position] = call
-    return dict(reversed(kept.items()))
+    for call in episode.model_calls if task.answer and task.prompt else []:
+        if _shows_as_an_example(call, task):
+            return True
+        if task.answer in call.text:
+            break
+    return False
 
 
 @dataclass(frozen=True)
 class RolloutFilter:
     trusted: Collection[Verifier]
     scores_state: bool
+    task_of: Callable[[Episode], Task] | None = None
+    what_if: WhatIf | None = None
+    _others: Sequence[Episode] = ()
+
+    def among(self, episodes: Sequence[Episode]) -> "RolloutFilter":
+        """Return the filter for one batch, whose replies it uses in its counterfactuals."""
+        return replace(self, _others=[one for one in episodes if not one.replayed])
 
     def rows(self, episode: Episode) -> dict[Tokens, Row]:
         """Return a row for each of the episode's targets, with its tokens exactly as served."""
+        counterfactuals = self.what_if and Counterfactuals(self.what_if, self._others)
         rows = {}
-        for position, call in targets(episode, self.scores_state).items():
-            if tokens := call.sampled:
+        for position, call in targets(episode, self.scores_state, counterfactuals).items():
+            if (tokens := call.sampled) and tokens.completion_ids:
                 source = RowSource(
                     episode=episode.id,
                     step=position,
+                    source=call.source,
                     environment=episode.environment,
                     verifier=episode.verifier,
                 )
@@ -121,24 +75,31 @@ class RolloutFilter:
         if episode.metric(SKIPPED):
             return "skipped_prerequisite"
         stopped_short = any(is_cut_off(call.finish_reason) for call in episode.model_calls)
-        return "cut_off" if stopped_short or episode.outcome != "answered" else None
+        if stopped_short or episode.outcome != "answered":
+            return "cut_off"
+        if self.task_of and shows_its_answer(episode, self.task_of(episode)):
+            return "answer_in_prompt"
+        return None
 
     def admit(
         self, episode: Episode, regime: Regime | None, seen: set[Tokens]
     ) -> tuple[Admission, dict[Tokens, Row]]:
         """Return the decision on an episode, and its rows. Admitted rows are added to `seen`."""
-        rows, refused = self.rows(episode), self.flaw(episode)
+        refused = self.flaw(episode)
+        rows = {} if refused else self.rows(episode)
         if not refused and rows.keys() <= seen:
             refused = "duplicate" if rows else "no_target"
         if not refused:
             seen.update(rows)
+        given = (call.source for call in episode.model_calls if call.source != "own")
         admission = Admission(
             episode=episode.id,
+            source=next(given, "own"),
             environment=episode.environment,
             verifier=episode.verifier,
             verified=episode.score == 1,
             refused=refused,
-            masked=0 if refused else len(_failed_calls(episode)),
+            masked=0 if refused else len(failed_calls(episode)),
             regime=regime,
         )
         return admission, rows

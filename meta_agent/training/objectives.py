@@ -6,8 +6,9 @@ model_ops/jobs.py and a trainer in model_ops/local/training/.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Protocol
 
 from archive.episodes import Episode
@@ -27,7 +28,7 @@ class TrainingBatch:
 
 
 class Objective(Protocol):
-    def batch(self, episodes: Iterable[Episode]) -> TrainingBatch: ...
+    def batch(self, episodes: Sequence[Episode]) -> TrainingBatch: ...
 
 
 def _by_task(episodes: Iterable[Episode]) -> list[list[Episode]]:
@@ -38,24 +39,40 @@ def _by_task(episodes: Iterable[Episode]) -> list[list[Episode]]:
     return list(groups.values())
 
 
+def _mean_score(episodes: Iterable[Episode]) -> float:
+    return fmean([episode.score or 0.0 for episode in episodes] or [0.0])
+
+
+def _worth_imitating(episodes: list[Episode], usual: float) -> list[Episode]:
+    """Return a task's best episodes, if they beat its others or reach the round's usual score.
+
+    With a pass-or-fail scorer, those are its successes.
+    """
+    best = max(episode.score or 0.0 for episode in episodes)
+    is_good = best > 0 and (best >= usual - 1e-9 or best > _mean_score(episodes) + 1e-9)
+    return [one for one in episodes if one.score == best and (is_good or one.replayed)]
+
+
 @dataclass(frozen=True)
 class ImitateSuccesses:
-    """SFT on the successful rollouts. Of a mastered task, only the cheapest are used.
+    """SFT on each task's best episodes. Of a mastered task, only the cheapest are used.
 
-    Only the share `keep` of the rows that the model was least sure of is trained on. A reply that
-    it would give anyway costs as much to train on as any other, and teaches it almost nothing.
+    Of the model's own replies, only the share `keep` that it was least sure of is trained on. One
+    that it would give anyway costs as much to train on as any other, and teaches it almost nothing.
     """
 
     filter: RolloutFilter
     care: Care
     keep: float = 1.0
 
-    def batch(self, episodes: Iterable[Episode]) -> TrainingBatch:
+    def batch(self, episodes: Sequence[Episode]) -> TrainingBatch:
         admissions, rows, seen = list[Admission](), dict[Tokens, Row](), set[Tokens]()
-        for rollouts in _by_task(episodes):
-            regime = self.care.regime(rollouts)
-            solved = [episode for episode in rollouts if episode.score == 1]
-            decided = [(episode, *self.filter.admit(episode, regime, seen)) for episode in solved]
+        admit = self.filter.among(episodes).admit
+        usual = _mean_score(one for one in episodes if not one.replayed and not one.repeat)
+        for group in _by_task(episodes):
+            rollouts = [episode for episode in group if not episode.replayed]
+            regime = self.care.regime(rollouts) if rollouts else None
+            decided = [(one, *admit(one, regime, seen)) for one in _worth_imitating(group, usual)]
             cheapest = min((one.tokens for one, said, _ in decided if not said.refused), default=0)
             prefers_cheap = regime == "mastered" and self.care.cost_weight > 0
             for episode, admission, its_rows in decided:
@@ -63,9 +80,11 @@ class ImitateSuccesses:
                 admissions.append(admission.changed(passed_over=passed_over))
                 if not admission.refused and not passed_over:
                     rows |= {tokens: row for tokens, row in its_rows.items() if tokens not in rows}
-        least_sure_first = sorted(rows.values(), key=lambda row: row[1].logprob)
-        count = max(math.ceil(self.keep * len(rows)), _ALWAYS_KEPT)
-        return TrainingBatch(admissions, least_sure_first[:count], CrossEntropy())
+        own = [row for row in rows.values() if row[0].source == "own"]
+        given = [row for row in rows.values() if row[0].source != "own"]
+        least_sure_first = sorted(own, key=lambda row: row[1].logprob)
+        count = max(math.ceil(self.keep * len(own)), _ALWAYS_KEPT)
+        return TrainingBatch(admissions, least_sure_first[:count] + given, CrossEntropy())
 
 
 @dataclass(frozen=True)
@@ -80,13 +99,14 @@ class GroupRelative:
     filter: RolloutFilter
     care: Care
 
-    def batch(self, episodes: Iterable[Episode]) -> TrainingBatch:
+    def batch(self, episodes: Sequence[Episode]) -> TrainingBatch:
         admissions, rows, seen = list[Admission](), dict[Tokens, Row](), set[Tokens]()
         advantages: dict[Tokens, float] = defaultdict(float)
+        admit = self.filter.among(episodes).admit
         for rollouts in _by_task(episodes):
             regime, sound = self.care.regime(rollouts), []
             for episode in rollouts:
-                admission, its_rows = self.filter.admit(episode, regime, seen)
+                admission, its_rows = admit(episode, regime, seen)
                 admissions.append(admission)
                 if not self.filter.flaw(episode):
                     sound.append((episode, its_rows))

@@ -9,6 +9,7 @@ from random import Random
 from archive.episodes import Task
 from archive.records import Pairing, Spend, Verifier
 from evaluators.arena import Arena, Trace
+from evaluators.data.labels import closed_set
 from meta_agent.budget import Budget
 from meta_agent.training.settings import SamplingSettings
 
@@ -20,6 +21,27 @@ _RETRIES_AT_ONCE = 3
 _SHORT_ANSWER = 100  # tokens
 
 
+def _balanced(tasks: list[Task], random: Random, tier: Callable[[Task], int]) -> list[Task]:
+    """Sort the tasks by tier, and interleave the subsets and labels within each.
+
+    Each is drawn in proportion to the square root of its size, so small ones get more than their
+    share. Its own tasks stay in their order.
+    """
+    has_labels = closed_set([task.answer for task in tasks]) is not None
+
+    def stratum(task: Task) -> tuple[str | None, str]:
+        return task.subset, task.answer if has_labels else ""
+
+    sizes, taken = Counter(map(stratum, tasks)), Counter[object]()
+
+    def rank(task: Task) -> tuple[int, float]:
+        place = tier(task), stratum(task)
+        taken[place] += 1
+        return place[0], (taken[place] - random.random()) / math.sqrt(sizes[stratum(task)])
+
+    return sorted(tasks, key=rank)
+
+
 def most_informative_first(
     arena: Arena, pairing: Pairing, trusted: Collection[Verifier], random: Random
 ) -> list[Task]:
@@ -27,22 +49,27 @@ def most_informative_first(
 
     First come those that the pairing has already solved, that are solved only sometimes, or that
     the flywheel has just made; then the untried; and last those that are always or never solved.
-    Small subsets get more than their share. A task with an untrusted verifier is left out.
+    A task with an untrusted verifier is left out.
     """
     already_run, rates = arena.solved_on_train(pairing), arena.train_rates()
     tasks = [t for t in arena.all_train() if t.id in already_run or arena.verifier(t) in trusted]
-    sizes, taken = Counter(task.subset for task in tasks), Counter[object]()
 
-    def rank(task: Task) -> tuple[int, float]:
+    def tier(task: Task) -> int:
         rate, count = rates.get(task.id, (0.0, 0))
         if already_run.get(task.id) or 0 < rate < 1 or (task.made_by and count < _SETTLED):
-            tier = 0
-        else:
-            tier = 2 if count >= _SETTLED else int(task.id not in already_run)
-        taken[tier, task.subset] += 1
-        return tier, (taken[tier, task.subset] - random.random()) / math.sqrt(sizes[task.subset])
+            return 0
+        return 2 if count >= _SETTLED else int(task.id not in already_run)
 
-    return sorted(random.sample(tasks, len(tasks)), key=rank)
+    return _balanced(random.sample(tasks, len(tasks)), random, tier)
+
+
+def least_trained_first(tasks: list[Task], rounds: Counter[str], random: Random) -> list[Task]:
+    """Order the tasks so that each subset and label offers its least trained tasks first.
+
+    `rounds` counts, by task id, the earlier rounds that trained on each.
+    """
+    shuffled = random.sample(tasks, len(tasks))
+    return _balanced(sorted(shuffled, key=lambda task: rounds[task.id]), random, lambda task: 0)
 
 
 def mixed_results_first(arena: Arena, trusted: Collection[Verifier], random: Random) -> list[Task]:

@@ -4,16 +4,19 @@ from typing import Annotated
 
 from pydantic import Field
 
-from archive.records import Record, Verifier
+from archive.records import Record, ReplySource, Verifier
 from evaluators.settings import Count, OneOrMore, Positive
 
 Temperature = Annotated[float, Field(gt=0, le=2)]
 
 
 class SamplingSettings(Record):
-    """The keys of [sft] that control rejection sampling."""
+    """The keys of [sft] that control where rows come from."""
 
-    max_tasks: int = Field(default=512, gt=0)
+    # None allows every source that the campaign has.
+    sources: Annotated[list[ReplySource], OneOrMore, Field(min_length=1)] | None = None
+    max_tasks: int = Field(default=4096, gt=0)
+    rehearsal: float = Field(default=0.04, ge=0, le=1)  # general rows, as a share of the others
     retries: int = Field(default=6, ge=0)  # further rollouts of a task that it failed
     temperature: Temperature = 1.5
     keep: float = Field(default=0.4, gt=0, le=1)  # the share of usable replies to train on

@@ -4,10 +4,9 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from archive.records import Attempt, Pairing, Spend
+from archive.records import Attempt, Pairing
 from archive.store import Store
 from archive.training_data import Intake
-from meta_agent.budget import Budget
 from meta_agent.training.objectives import TrainingBatch
 from model_ops.checkpoints.manager import Checkpoints
 from model_ops.jobs import SftSettings
@@ -19,7 +18,6 @@ logger = logging.getLogger(__name__)
 class Trainer:
     store: Store
     checkpoints: Checkpoints
-    budget: Budget
     seed: int
     on_phase: Callable[[str], None]
     on_step: Callable[[str], None]
@@ -29,10 +27,15 @@ class Trainer:
         self.store.intakes.put(key, Intake(attempt=attempt.id, admissions=batch.admissions))
 
     def train(
-        self, attempt: Attempt, pairing: Pairing, batch: TrainingBatch, settings: SftSettings
+        self,
+        attempt: Attempt,
+        pairing: Pairing,
+        batch: TrainingBatch,
+        settings: SftSettings,
+        max_seconds: float | None,
     ) -> Pairing:
         """Return the pairing with its checkpoint trained on the batch."""
-        self.on_phase(f"{attempt.operator}: training on {len(batch.rows)} replies")
+        self.on_phase(f"{attempt.operator}: training on {len(batch.rows):,} rows")
         logger.info("Attempt %s trains on %d rows.", attempt.id, len(batch.rows))
         checkpoint = self.checkpoints.train(
             pairing.checkpoint,
@@ -40,6 +43,6 @@ class Trainer:
             batch.loss,
             settings,
             seed=self.seed + attempt.number,
-            max_seconds=self.budget.for_training(pairing, Spend()).get("seconds"),
+            max_seconds=max_seconds,
         )
         return pairing.changed(checkpoint=checkpoint.id)

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from archive.concurrency import CancelToken
-from archive.episodes import Sampled
+from archive.episodes import ModelCall, Sampled
 from archive.errors import AttemptFailed
 from archive.ledger import Ledger
 from archive.records import Checkpoint, MergeRecipe, RowSource, Spend, Training
@@ -17,6 +17,7 @@ from model_ops.checkpoints.facts import count_parameters
 from model_ops.checkpoints.model_files import folder_id, model_files
 from model_ops.jobs import (
     AddUp,
+    ChatRequest,
     Done,
     Inspect,
     Loss,
@@ -25,6 +26,7 @@ from model_ops.jobs import (
     Probed,
     SftSettings,
     Support,
+    Tokenise,
     Train,
     Trained,
     Unload,
@@ -119,7 +121,8 @@ class Checkpoints:
         weights = self.restored(parent)
         sources, rows = [source for source, _ in sourced], [row for _, row in sourced]
         before = self._probe(weights, rows[0])
-        tokens = settings.epochs * sum(len(r.prompt_ids) + len(r.completion_ids) for r in rows)
+        epoch = sum(len(row.prompt_ids) + len(row.completion_ids) for row in rows)
+        tokens = (settings.epochs or 1) * epoch
         with self._building(_FULL_ROOM if settings.full else _ADAPTER_ROOM) as out:
             job = Train(
                 parent=weights,
@@ -146,7 +149,12 @@ class Checkpoints:
                 kind="full" if settings.full else "adapter",
                 parents=[parent],
                 applies_to=None if settings.full else self._full(parent).id,
-                training=Training(method=loss.method, rows=sources, losses=trained.losses),
+                training=Training(
+                    method=loss.method,
+                    rows=sources[: trained.rows],
+                    losses=trained.losses,
+                    seconds_per_token=trained.seconds_per_token,
+                ),
             )
         served = self._probe(self.weights(checkpoint), rows[0])
         if _gap(served, before) < _SAME:
@@ -198,8 +206,9 @@ class Checkpoints:
 
     def _merged(self, parents: list[str], recipe: MergeRecipe) -> str:
         sources = [self.restored(parent) for parent in parents]
-        with self._building(_MERGE_ROOM) as out:
-            job = Merge(parents=sources, base=self.base, recipe=recipe, out=out)
+        base = self.restored(recipe.base) if recipe.base else self.base
+        with self._building(_MERGE_ROOM + len(parents) + bool(recipe.base) - 2) as out:
+            job = Merge(parents=sources, base=base, recipe=recipe, out=out)
             self._builder.call_alone(job, Done, self._cancel.check)
             return self._keep(out)
 
@@ -233,6 +242,16 @@ class Checkpoints:
                 reason = "its recipe can rebuild it" if key in stored else "it failed its checks"
                 logger.info("Dropped the files of checkpoint %s, because %s.", key, reason)
         shutil.rmtree(self._folder / SCRATCH, ignore_errors=True)
+
+    def tokenise(self, call: ModelCall) -> Sampled:
+        """Return the tokens that the policy would read and write, if it gave this call's reply."""
+        job = Tokenise(
+            model=self.base.model,
+            request=ChatRequest.model_validate(call.request),
+            text=call.text,
+            tool_calls=call.tool_calls,
+        )
+        return self._server.call(job, Sampled)
 
     def _probe(self, weights: Weights, row: Sampled) -> list[float]:
         return self._server.call(Probe(weights=weights, row=row), Probed).logprobs

@@ -26,10 +26,10 @@ def test_verified_is_not_admitted_and_each_refusal_has_its_reason():
         sample(1, "hasty", **SKIPPING),
         episode("x", said("long", finish_reason="length"), said("x")),
         episode("by code alone"),
-        sample(0.9, "nearly"),
+        sample(0.1, "poor"),
         sample(None, "unscored"),
     ]
-    batch = SFT.batch(one.changed(task=one.id) for one in episodes)
+    batch = SFT.batch([one.changed(task=one.id) for one in episodes])
     assert [one.refused for one in batch.admissions] == [
         None, "duplicate", "untrusted_verifier", "skipped_prerequisite", "cut_off", "no_target",
     ]  # fmt: skip
@@ -94,3 +94,14 @@ def test_the_replies_that_the_model_was_least_sure_of_are_kept():
 def test_a_reply_with_any_abnormal_ending_is_not_trained_on(reason):
     batch = SFT.batch([episode("x", said("x", finish_reason=reason))])
     assert [one.refused for one in batch.admissions] == ["cut_off"] and not batch.rows
+
+
+def test_with_graded_scores_a_tasks_better_samples_are_kept():
+    scores = {"nearly": [0.99], "mixed": [0.2, 0.6, 0.1], "poor": [0.1, 0.1], "wrong": [0]}
+    episodes = [sample(s, f"{name} {s}", task=name) for name, some in scores.items() for s in some]
+    assert texts(SFT.batch(episodes)) == ["nearly 0.99", "mixed 0.6"]
+
+
+def test_rl_sees_graded_scores():
+    batch = RL.batch([sample(0.9, "better"), sample(0.5, "worse")])
+    assert [source.advantage for source, _ in batch.rows] == pytest.approx([1, -1])

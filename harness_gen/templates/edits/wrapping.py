@@ -51,6 +51,15 @@ def with_examples(
     return request | {"messages": messages}
 
 
+def with_note(request: Request, prompt: str, note: str) -> Request:
+    """Add a line to the end of the message that holds the prompt."""
+    messages = list(request["messages"])
+    at = place_of(prompt, messages)
+    if note and at is not None and isinstance(messages[at]["content"], str):
+        messages[at] = messages[at] | {"content": f"{messages[at]['content']}\n{note}"}
+    return request | {"messages": messages}
+
+
 def held_to(request: Request, **constraint: Any) -> Request:
     """Constrain the reply, unless the request already has tools or a response format."""
     if request.get("tools") or request.get("response_format"):

@@ -55,11 +55,34 @@ class ChatFormat:
 _tokenizer = cache(AutoTokenizer.from_pretrained)
 
 
+def _as_the_template_writes_it(tokenizer: Any, job: Tokenise) -> list[int]:
+    """Return the reply's tokens as the chat template shows it, up to the one that ends its turn.
+
+    They are empty if the template does not begin a past reply as it begins a new one.
+    """
+    request = job.request.model_dump()
+    calls = {"tool_calls": job.tool_calls} if job.tool_calls else {}
+    reply = {"role": "assistant", "content": job.text} | calls
+    asked = dialect.chat_text(tokenizer, request["messages"], request["tools"], ask=True)
+    whole = dialect.chat_text(tokenizer, [*request["messages"], reply], request["tools"], ask=False)
+    written = whole.removeprefix(asked).rstrip() if whole.startswith(asked) else ""
+    return tokenizer.encode(written, add_special_tokens=False)
+
+
 def tokenise(job: Tokenise) -> Sampled:
-    """Tokenise a call. The completion ends with the stop token, whether or not the reply did."""
+    """Tokenise a call. The completion ends with the stop token, whether or not the reply did.
+
+    It is empty if the reply has tool calls that the model's template cannot write.
+    """
     tokenizer = _tokenizer(job.model)
-    written = tokenizer.encode(job.text, add_special_tokens=False)
-    return Sampled(
-        prompt_ids=dialect.prompt_tokens(tokenizer, job.request.model_dump()),
-        completion_ids=[*written, tokenizer.eos_token_id],
-    )
+    templated = _as_the_template_writes_it(tokenizer, job)
+    # A turn may end with another token than a document does.
+    ends_a_turn = templated and templated[-1] in tokenizer.added_tokens_decoder
+    stop = templated[-1] if ends_a_turn else tokenizer.eos_token_id
+    if job.tool_calls:
+        name = job.tool_calls[0]["function"]["name"]
+        written = templated if name in tokenizer.decode(templated) else []
+    else:
+        written = [*tokenizer.encode(job.text, add_special_tokens=False), stop]
+    prompt = dialect.prompt_tokens(tokenizer, job.request.model_dump())
+    return Sampled(prompt_ids=prompt, completion_ids=written)

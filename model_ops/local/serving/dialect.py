@@ -31,13 +31,17 @@ def _plain(message: dict[str, Any]) -> dict[str, Any]:
     return message | {"role": role, "content": content} | ({"tool_calls": calls} if calls else {})
 
 
-def prompt_tokens(tokenizer: Any, request: dict[str, Any]) -> list[int]:
+def chat_text(tokenizer: Any, messages: list[Any], tools: list[Any] | None, *, ask: bool) -> str:
+    """Apply the chat template. With `ask`, the text ends where the model's reply begins."""
+    plain = [_plain(message) for message in messages]
     return tokenizer.apply_chat_template(
-        [_plain(message) for message in request["messages"]],
-        tools=request.get("tools"),
-        add_generation_prompt=True,
-        return_dict=False,
+        plain, tools=tools, add_generation_prompt=ask, tokenize=False
     )
+
+
+def prompt_tokens(tokenizer: Any, request: dict[str, Any]) -> list[int]:
+    text = chat_text(tokenizer, request["messages"], request.get("tools"), ask=True)
+    return tokenizer.encode(text, add_special_tokens=False)
 
 
 def stop_tokens(tokenizer: Any, model: Any) -> list[int]:

@@ -47,7 +47,8 @@ def _configuration(recipe: MergeRecipe, parents: list[Path], base: Path) -> dict
 
 def merge(job: Merge) -> Done:
     parents = [_full_weights(parent, job.out.parent) for parent in job.parents]
-    config = MergeConfiguration.model_validate(_configuration(job.recipe, parents, job.base.model))
+    base = _full_weights(job.base, job.out.parent)
+    config = MergeConfiguration.model_validate(_configuration(job.recipe, parents, base))
     options = MergeOptions(
         random_seed=job.recipe.seed,
         cuda=torch.cuda.is_available(),

@@ -104,4 +104,4 @@ def train(job: Train) -> Trained:
     ]
     trainer.train()
     used = job.rows[: trainer.state.global_step * _BATCHES_IN_AN_UPDATE * size]
-    return finish(trainer, job, sum(len(row.prompt_ids) + len(row.completion_ids) for row in used))
+    return finish(trainer, job, used)

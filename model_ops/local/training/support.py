@@ -1,5 +1,7 @@
 """Says whether a model's architecture can be trained and merged, from its configuration alone."""
 
+from importlib import import_module
+
 import torch
 from mergekit.architecture import arch_info_for_config
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -19,6 +21,8 @@ def _untrainable(config: AutoConfig) -> str | None:
 
 
 def inspect(job: Inspect) -> Support:
+    # A campaign asks this while it tries its seeds, so the first round finds the trainer warm.
+    import_module("model_ops.local.training.sft")
     config = AutoConfig.from_pretrained(job.model)
     described = len(config.architectures or []) == 1 and arch_info_for_config(config)
     return Support(untrainable=_untrainable(config), known_to_mergekit=bool(described))

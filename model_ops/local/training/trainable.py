@@ -9,6 +9,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import TrainerCallback, set_seed
 
+from archive.episodes import Sampled
 from model_ops.checkpoints.adapters import CONFIG
 from model_ops.jobs import Train, Trained
 from model_ops.local.loading import best_dtype, load_model
@@ -29,7 +30,15 @@ class Deadline(TrainerCallback):
     """Stops training after the step in which the time runs out."""
 
     def __init__(self, seconds: float | None) -> None:
-        self._at = time.monotonic() + (math.inf if seconds is None else seconds)
+        self._from = time.monotonic()
+        self._at = self._from + (math.inf if seconds is None else seconds)
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._from = time.monotonic()
+
+    def share_used(self) -> float:
+        """Return the share of the time for training that has passed."""
+        return (time.monotonic() - self._from) / max(self._at - self._from, 1e-9)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         control.should_training_stop |= time.monotonic() > self._at
@@ -78,7 +87,7 @@ def arguments(job: Train, model: Any, rate_share: float = 1.0) -> dict[str, Any]
     rate *= _FULL_RATE_SHARE if job.settings.full else 1
     return {
         "output_dir": str(job.out.parent / "trainer"),
-        "num_train_epochs": job.settings.epochs,
+        "num_train_epochs": 1,
         "learning_rate": job.settings.learning_rate or rate,
         "seed": job.seed,
         "bf16": best_dtype() == torch.bfloat16,
@@ -106,12 +115,13 @@ def _save(model: Any, tokenizer: Any, job: Train) -> None:
     path.write_text(json.dumps(config, indent=2, sort_keys=True))
 
 
-def finish(trainer: Any, job: Train, tokens: int) -> Trained:
-    """Save the trained weights and describe them. Raise ValueError if training diverged."""
+def finish(trainer: Any, job: Train, used: list[Sampled]) -> Trained:
+    """Save the weights that were trained on these rows. Raise ValueError if training diverged."""
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     logprobs = probe(trainer.model.eval(), job.rows[0]).logprobs
     if not all(map(math.isfinite, losses + logprobs)):
         section = job.loss.method
         raise ValueError(f"training diverged. Lower {section}.learning_rate.")
     _save(trainer.model, trainer.processing_class, job)
-    return Trained(losses=losses, tokens=tokens, logprobs=logprobs)
+    tokens = sum(len(row.prompt_ids) + len(row.completion_ids) for row in used)
+    return Trained(losses=losses, rows=len(used), tokens=tokens, logprobs=logprobs)

@@ -1,7 +1,7 @@
 import pytest
 
 from archive.episodes import ToolCall
-from meta_agent.training.filtering import targets
+from meta_agent.training.credit import targets
 from tests.meta_agent.samples import episode, said
 
 

@@ -1,0 +1,55 @@
+"""Makes a harness better to train under: a short prompt, with hints in place of examples."""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+
+from archive.records import Harness
+from evaluators.arena import Trace
+from harness_gen.briefs.answer_form import AnswerForm
+from harness_gen.builtin.patching import add_edit, edits_in, remove_edit
+from harness_gen.proposal import Proposal
+
+_LONGEST_OPENING = 100  # characters
+_WORTH_CUTTING = 100  # characters
+_EXAMPLES_FOR_FIELDS, _EXAMPLES_FOR_LABELS = 200, 10
+
+
+def _with_a_short_prompt(harness: Harness, traces: Sequence[Trace]) -> Harness | None:
+    """Cut the messages that start every task's prompt, if the harness asks in just one way."""
+    prompts = [call.request["messages"] for t in traces for call in t.episode.model_calls[:1]]
+    one_step = all(len(trace.episode.model_calls) <= 1 for trace in traces)
+    if len(prompts) < 2 or not (one_step or edits_in(harness)):
+        return None
+    alike = takewhile(lambda ones: all(one == ones[0] for one in ones), zip(*prompts, strict=False))
+    fixed = [messages[0].get("content") for messages in alike]
+    if not fixed or not all(isinstance(text, str) for text in fixed):
+        return None
+    opening = re.split(r"(?<=[.!?])\s|\n", fixed[0])[0][:_LONGEST_OPENING]
+    if sum(map(len, fixed)) - len(opening) < _WORTH_CUTTING:
+        return None
+    return add_edit(harness, "short_prompt", OPENING=opening, FIXED_MESSAGES=len(fixed))
+
+
+def harness_to_train_under(
+    harness: Harness, traces: Sequence[Trace], form: AnswerForm, has_examples: bool
+) -> Proposal | None:
+    """Return the edited harness, or None if it has all of the edits that apply.
+
+    `traces` are the harness's episodes on different train tasks.
+    """
+    applied, edits, reasons = edits_in(harness), [], []
+    if "short_prompt" not in applied and (short := _with_a_short_prompt(harness, traces)):
+        harness = short
+        edits.append("short_prompt")
+        reasons.append("A short prompt makes rows cheaper, so that more can be trained on.")
+    if "hints" not in applied and has_examples and (form.fields or form.labels):
+        harness = add_edit(
+            remove_edit(harness, "nearest_examples"),
+            "hints",
+            NAMES=form.fields.names if form.fields else [],
+            EXAMPLES=_EXAMPLES_FOR_FIELDS if form.fields else _EXAMPLES_FOR_LABELS,
+        )
+        edits.append("hints")
+        reasons.append("The model can learn to use a line of hints from similar train tasks.")
+    return Proposal(harness, " ".join(reasons), "+".join(edits)) if edits else None

@@ -1,0 +1,186 @@
+"""Makes one round of SFT: chooses its tasks, gathers as many rows as it can pay for, and trains."""
+
+import math
+import os
+from collections import Counter
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from archive.episodes import Episode, Task
+from archive.errors import AttemptFailed
+from archive.ledger import Caps
+from archive.records import Attempt, Pairing, Plan, Spend
+from evaluators.arena import Arena
+from meta_agent.budget import Budget, exceeds
+from meta_agent.randomness import seeded_random
+from meta_agent.selection.population import Population
+from meta_agent.training.filtering import Row
+from meta_agent.training.objectives import Objective, TrainingBatch
+from meta_agent.training.pacing import ROUNDS
+from meta_agent.training.rehearsal import Rehearsal
+from meta_agent.training.rollouts import TaskOrder, least_trained_first
+from meta_agent.training.settings import SamplingSettings
+from meta_agent.training.sources import Approach, Sources
+from meta_agent.training.trainer import Trainer
+from model_ops.jobs import SftSettings
+
+TASKS_AT_ONCE = 32
+_REPLAYS_AT_ONCE = 128
+_FEWEST_ROWS = 4
+# The first round is small, so that the harness is soon edited under trained weights.
+_FIRST_ROUND_TASKS, _GROWTH = 512, 4
+_FIRST_ROUND_SHARE, _LATER_ROUND_SHARE = 0.3, 0.9  # of the budget that is left
+# A round on references makes several passes over a small train set, to take enough steps.
+_ENOUGH_ROWS, _MOST_EPOCHS = 512, 4
+_TRAINING_OVER_SERVING = 2.6  # the time to train on a call, against the time to serve it
+
+
+def _length(row: Row) -> int:
+    return len(row[1].prompt_ids) + len(row[1].completion_ids)
+
+
+@dataclass(frozen=True)
+class Rounds:
+    population: Population
+    arena: Arena
+    budget: Budget
+    order_tasks: TaskOrder
+    sources: Sources
+    objective: Objective
+    rehearsal: Rehearsal | None
+    trainer: Trainer
+    sampling: SamplingSettings
+    settings: SftSettings
+
+    def train(self, attempt: Attempt, start: Pairing, piloted: Pairing) -> Attempt:
+        """Return the attempt with `start` trained. The pairing `piloted` shows how it replies."""
+        parent = self.population.parents_of(attempt)[0]
+        self.trainer.on_step(f"{attempt.operator}: collecting rows on train")
+        caps = self._caps(attempt, parent)
+        approach = self.sources.pilot(parent, piloted)
+        episodes = self._gather(attempt, start, approach, caps)
+        batch = self.objective.batch(episodes)
+        self.trainer.record(attempt.id, attempt, batch)
+        if len(batch.rows) < _FEWEST_ROWS:
+            raise AttemptFailed(
+                f"{len(episodes)} train episodes gave only {len(batch.rows)} replies to train on."
+            )
+        random = seeded_random(self.trainer.seed, "rows", attempt.number)
+        rows = batch.rows + (self.rehearsal.rows(len(batch.rows), random) if self.rehearsal else [])
+        trained = self.trainer.train(
+            attempt,
+            start,
+            replace(batch, rows=random.sample(rows, len(rows))),
+            self.settings.changed(epochs=self._epochs(rows, self._left(attempt, caps))),
+            self._left(attempt, caps).get("seconds"),
+        )
+        training = self.population.store.checkpoints[trained.checkpoint].training
+        rows_text = training.rows_text if training else f"{len(rows):,} rows"
+        return attempt.changed(
+            pairing=trained,
+            hypothesis=f"Fine-tuning on {rows_text}.",
+            detail=_what_was_kept(episodes, batch),
+        )
+
+    def _earlier_rounds(self, attempt: Attempt) -> int:
+        rounds = (one for name in ROUNDS for one in self.population.by_operator[name])
+        return sum(bool(one.dev_n) and one.number < attempt.number for one in rounds)
+
+    def _caps(self, attempt: Attempt, parent: Attempt) -> Caps:
+        """Return the most that the attempt may cost before its race, counted from its start."""
+        spent = self.budget.ledger.account(attempt.id).total()
+        if not self.sources.references:
+            return self.budget.for_training(parent.child, spent)
+        share = _LATER_ROUND_SHARE if self._earlier_rounds(attempt) else _FIRST_ROUND_SHARE
+        return self.budget.for_training(parent.child, spent, share)
+
+    def _left(self, attempt: Attempt, caps: Caps) -> Caps:
+        spent = self.budget.ledger.account(attempt.id).total()
+        return {unit: cap - getattr(spent, unit) for unit, cap in caps.items()}
+
+    def _gather(
+        self, attempt: Attempt, pairing: Pairing, approach: Approach, caps: Caps
+    ) -> list[Episode]:
+        """Take the planned tasks a group at a time, until no more can be paid for."""
+        plan, episodes = self._plan(attempt, pairing, approach), list[Episode]()
+        tasks, account = self.arena.find(plan.tasks), self.budget.ledger.account(attempt.id)
+        size = TASKS_AT_ONCE if approach.samples_first else _REPLAYS_AT_ONCE
+        for done, start in enumerate(range(0, len(tasks), size), start=1):
+            episodes += self.sources.gather(pairing, tasks[start : start + size], approach)
+            if start + size < plan.taken:
+                continue  # A resumed run takes at least the tasks that it has paid for.
+            self.population.store.plans.put(attempt.id, plan.changed(taken=start + size))
+            training = self._training_cost(episodes)
+            cost = account.total() + training
+            if not training.tokens or exceeds(cost * ((done + 0.5) / done), caps):
+                break
+        return episodes
+
+    def _plan(self, attempt: Attempt, pairing: Pairing, approach: Approach) -> Plan:
+        """Choose the tasks and their order, and store them, since sampling would change them."""
+        plans, most = self.population.store.plans, self.sampling.max_tasks
+        if plan := plans.get(attempt.id):
+            return plan
+        random = seeded_random(self.trainer.seed, "sft", attempt.number)
+        if approach.samples_first:
+            tasks = self.order_tasks(self.arena, pairing, self.sampling.trusted, random)
+        else:
+            tasks = least_trained_first(self._trusted_tasks(), self._rounds_by_task(), random)
+        most = min(most, _FIRST_ROUND_TASKS * _GROWTH ** self._earlier_rounds(attempt))
+        plan = Plan(tasks=[task.id for task in tasks[:most]])
+        plans.put(attempt.id, plan)
+        return plan
+
+    def _trusted_tasks(self) -> list[Task]:
+        return [
+            t for t in self.arena.all_train() if self.arena.verifier(t) in self.sampling.trusted
+        ]
+
+    def _rounds_by_task(self) -> Counter[str]:
+        """Count every checkpoint, so that rounds from one parent train on different shards."""
+        trainings = filter(None, (one.training for one in self.population.store.checkpoints.all()))
+        return Counter(task for one in trainings for task in self.arena.trained_on(one.episodes))
+
+    def _training_cost(self, episodes: list[Episode]) -> Spend:
+        """Estimate the cost of one pass over the rows, before the filter has been applied."""
+        given = [c for one in episodes for c in one.model_calls if c.source != "own" and c.text]
+        best = {one.task: one for one in sorted(episodes, key=lambda one: one.score or 0.0)}
+        own = [
+            c for one in best.values() if one.score and not one.replayed for c in one.model_calls
+        ]
+        own = own[: math.ceil(self.sampling.keep * len(own))]
+        rows = [call.sampled for call in given + own if call.sampled]
+        tokens = sum(len(row.prompt_ids) + len(row.completion_ids) for row in rows)
+        trainings = [one.training for one in self.population.store.checkpoints.all()]
+        if speeds := [one.seconds_per_token for one in trainings if one and one.seconds_per_token]:
+            prefix = len(os.path.commonprefix([row.prompt_ids for row in rows]))  # noqa: RUF071
+            shared = prefix * len(rows) * (1 - 1 / self.settings.batch_size)
+            seconds = speeds[-1] * (tokens - shared)
+        else:
+            # Only first tries are timed, because a retry finds its prompt in the cache.
+            first_tries = [one for one in episodes if not one.repeat and not one.replayed]
+            serving = [call.compute_s for one in first_tries for call in one.model_calls]
+            seconds = _TRAINING_OVER_SERVING * fmean(serving or [0.0]) * len(rows)
+        return Spend(tokens=tokens, seconds=seconds) * (self.settings.epochs or 1)
+
+    def _epochs(self, rows: list[Row], left: Caps) -> int:
+        if self.settings.epochs or all(source.source == "own" for source, _ in rows):
+            return self.settings.epochs or 1
+        affordable = left.get("tokens", math.inf) / sum(map(_length, rows))
+        return max(int(min(round(_ENOUGH_ROWS / len(rows)), _MOST_EPOCHS, affordable)), 1)
+
+
+def _what_was_kept(episodes: list[Episode], batch: TrainingBatch) -> str:
+    kept = Counter(one.source for one in batch.admissions if not one.refused)
+    rollouts = [episode for episode in episodes if not episode.replayed]
+    clauses = []
+    if rollouts:
+        solved = sum(episode.score == 1 for episode in rollouts)
+        clauses.append(
+            f"{solved} of {len(rollouts)} rollouts succeeded, and {kept['own']} were kept"
+        )
+    if kept["reference"]:
+        clauses.append(f"{kept['reference']:,} tasks gave rows from their references")
+    if kept["teacher"]:
+        clauses.append(f"{kept['teacher']:,} were corrected by the teacher")
+    return "; ".join(clauses) + "."

@@ -1,0 +1,73 @@
+"""The edits for answers that are named fields, in several syntaxes."""
+
+import json
+import re
+from itertools import product
+
+import pytest
+
+from harness_gen.briefs.answer_form import learn_form
+from harness_gen.templates.edits import copied_fields
+from harness_gen.templates.edits.fields import read_fields
+from harness_gen.templates.edits.hints import known_phrases, likely_labels
+from tests.rig import task, tickets
+
+SYNTAXES = {
+    "semicolons": lambda kind, slots: "; ".join([kind, *(f"{k}={v}" for k, v in slots.items())]),
+    "json": lambda kind, slots: json.dumps({"kind": kind, "slots": slots}, ensure_ascii=False),
+    "lines": lambda kind, slots: "\n".join([kind, *(f"{k}: {v}" for k, v in slots.items())]),
+    "call": lambda kind, slots: f"{kind}({', '.join(f'{k}={v}' for k, v in slots.items())})",
+    "brackets": lambda kind, slots: " ".join([kind, *(f"[{k} : {v}]" for k, v in slots.items())]),
+}
+CITIES = [f"{first} {second}" for first, second in product(["New", "Old", "São"], "ABCDEFGHIJ")]
+
+
+def trips(write):
+    flights = [
+        task(f"Fly to {city} at {n}:30", write("Fly", {"to.city": city, "time": f"{n}:30"}))
+        for n, city in enumerate(CITIES)
+    ]
+    return flights + [task(f"Is {c} dry?", write("Weather", {"place": c})) for c in CITIES]
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_replies_are_held_to_known_fields_and_the_requests_own_words(syntax, monkeypatch):
+    write = SYNTAXES[syntax]
+    form = learn_form(trips(write)).fields
+    for name in ("markers", "other_values", "endings"):
+        monkeypatch.setattr(copied_fields, name.upper(), getattr(form, name))
+    allowed = re.compile(copied_fields.pattern("Fly to St. John's (Nfld) at 9:15"))
+    assert allowed.fullmatch(write("Fly", {"to.city": "St. John's (Nfld)", "time": "9:15"}))
+    assert allowed.fullmatch(write("Fly", {"to.city": "st. john's"}))
+    assert not allowed.fullmatch(write("Fly", {"to.city": "Boston"}))
+    assert not allowed.fullmatch(write("Fly", {"to.city": "John", "seat": "9"}))
+    assert not allowed.fullmatch(write("Drive", {"to.city": "John"}))
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_an_answers_parts_join_to_the_answer(syntax):
+    for one in trips(SYNTAXES[syntax]):
+        head, fields, ending = read_fields(one.answer)
+        assert head + "".join(f.marker + f.value for f in fields) + ending == one.answer
+        assert any(field.value in CITIES for field in fields)
+
+
+def test_labels_prose_and_invented_values_are_not_copied_fields():
+    prose = [task(f"Why {c}?", f"Because {c} is far. Note: it rains.") for c in CITIES]
+    invented = [task(f"Code for {c}", f"code={n * 37}x") for n, c in enumerate(CITIES)]
+    assert [learn_form(train).fields for train in (tickets(60), prose, invented)] == [None] * 3
+
+
+def test_a_hint_has_the_longest_known_phrases_that_are_usually_values():
+    examples = [
+        task("play New York now", "Play; song=New York"),
+        task("go to York", "Go; city=York"),
+        task("play Now", "Play; song=Now"),
+        task("stop now at noon", "Stop; time=noon"),
+    ]
+    found = known_phrases("At noon, play new york now", examples, ["song", "city", "time"])
+    assert found == [("time", "noon"), ("song", "new york")]
+
+
+def test_a_hint_for_labels_puts_the_nearest_and_most_frequent_first():
+    assert likely_labels([task("x", label) for label in "abbbcd"]) == ["b", "a", "c"]

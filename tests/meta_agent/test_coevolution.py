@@ -1,0 +1,103 @@
+"""Whole searches in which harness and weights change together, with a stand-in for the model."""
+
+from itertools import pairwise
+
+from archive.records import Harness
+from archive.store import leader
+from harness_gen.builtin.patching import edits_in
+from harness_gen.proposal import Proposal
+from harness_gen.templates.few_shot import few_shot_source
+from meta_agent.loop.graph import SearchLoop
+from tests.meta_agent.learner import Learner
+from tests.rig import DIRECT, TOPICS, task, tickets
+
+INSTRUCTION = "Name the team. " + "Think of who would know the most about it. " * 5
+
+
+def topic_of(messages):
+    return next((t for t in TOPICS if f" on {t}" in messages[-1]["content"]), None)
+
+
+def repeats_its_training(messages, rows):
+    """It is right on the topics that it was trained on, under the same prompt."""
+    known = (r for m, r in rows if (m[:-1], topic_of(m)) == (messages[:-1], topic_of(messages)))
+    return next(known, "no idea")
+
+
+def searched(rig, seed=None, train=None, caps=None, **fields):
+    train = train or tickets(48)
+    model = Learner(rig(train=train, caps=caps or {"episodes": 400}), repeats_its_training)
+    dev = [*tickets(18, "case"), task("beyond anyone", "team_9")]
+    search = model.search(dev, **fields)
+    source = seed or few_shot_source(INSTRUCTION, train, 32, with_context=False)
+    search.add_seeds({"seed": Harness(files={"harness.py": source})}, "hosted")
+    SearchLoop(search).run()
+    return model, search.store.attempts.all()
+
+
+def test_training_starts_at_once_under_a_cheap_harness_though_the_seed_solves_nothing(rig):
+    model, attempts = searched(rig)
+    seed, first = attempts[:2]
+    assert (seed.dev_score, first.operator, first.edit) == (0, "adapt", "short_prompt+hints")
+    assert leader(attempts).dev_score == 18 / 19
+    assert {"short_prompt", "hints"} <= edits_in(
+        model.rig.store.harnesses[first.child.harness]
+    ).keys()
+    assert len(model.rounds[0]) == 48
+    for _, (system, user), _ in model.rounds[0]:
+        assert system["content"] == "Name the team." and "\nHint: team_" in user["content"]
+
+
+def test_edits_and_rounds_take_turns_until_training_stops_paying(rig):
+    _, attempts = searched(rig, caps={"episodes": 600})
+    rounds = [a for a in attempts if a.operator in ("adapt", "sft")][:3]
+    assert len(rounds) == 3
+    for earlier, later in pairwise(rounds):
+        assert "mutate" in [a.operator for a in attempts[earlier.number : later.number]]
+    # The second round gained nothing on dev, but did no harm, so its weights are not thrown away.
+    assert rounds[1].outcome != "improved" and rounds[2].parents[-1] == rounds[1].id
+
+
+def test_the_harness_is_left_alone_if_mutate_is_off_or_it_is_protected(rig):
+    for settings in ({"operators": ["sft"]}, {"protected": ["harness.py"]}):
+        _, attempts = searched(rig, caps={"episodes": 150}, **settings)
+        assert len({a.child.harness for a in attempts if a.dev_n}) == 1
+        assert leader(attempts).dev_score == 18 / 19
+
+
+class Rewords:
+    tries, writes_code, metered = 1, True, True
+
+    def __init__(self):
+        self.briefs = []
+
+    def propose(self, assignment):
+        self.briefs.append(assignment.brief)
+        system = f'[{{"role": "system", "content": "Version {len(self.briefs)}"}}] + [{{'
+        return Proposal(Harness(files={"harness.py": DIRECT.replace("[{", system)}), "Reworded.")
+
+
+def test_a_proposers_edit_that_would_lose_at_once_is_raced_only_after_training(rig):
+    proposer = Rewords()
+    _, attempts = searched(rig, seed=DIRECT, proposer=proposer, caps={"episodes": 200})
+    adapted, edited = attempts[1:3]
+    assert [brief.will_be_trained for brief in proposer.briefs[:2]] == [True, False]
+    assert (adapted.operator, adapted.dev_score) == ("adapt", 18 / 19)
+    assert edited.operator == "mutate" and edited.dev_gain < 0
+
+
+def test_siblings_are_merged_more_than_two_at_once_and_never_with_an_ancestor(rig):
+    model = Learner(rig(train=tickets(6), caps={"episodes": 200}), repeats_its_training)
+    search = model.search(tickets(18, "case"), operators=["merge"])
+    search.add_seeds({"seed": Harness(files={"harness.py": DIRECT})}, "hosted")
+    seed = search.store.attempts.all()[0]
+    for shard in range(3):
+        rows = [([{"role": "user", "content": t.prompt}], t.answer) for t in tickets(6)[shard::3]]
+        made = model._made(rows, kind="adapter", parents=["hosted"])
+        pairing = seed.child.changed(checkpoint=made.id)
+        search.store.next_attempt(operator="sft", parents=[seed.id], pairing=pairing)
+    SearchLoop(search).run()
+    best = leader(search.store.attempts.all())
+    merged = search.store.checkpoints[best.child.checkpoint]
+    assert (best.operator, best.dev_score, len(merged.parents)) == ("merge", 1, 3)
+    assert "hosted" not in merged.parents
