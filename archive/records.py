@@ -34,8 +34,6 @@ EnvironmentKind = Literal["programmatic", "simulated", "real"]
 Verifier = Literal["program", "judge", "simulator", "server"]
 # Who wrote a reply: the policy itself, the task's reference answer, or a stronger model.
 ReplySource = Literal["own", "reference", "teacher"]
-# A rehearsal row is the base model's reply to a general request, and belongs to no episode.
-RowKind = Literal[ReplySource, "rehearsal"]
 ID_LENGTH = 16
 
 
@@ -87,7 +85,7 @@ class RowSource(Record):
 
     episode: str
     step: int  # the model call's place among the episode's steps
-    source: RowKind = "own"
+    source: ReplySource = "own"
     environment: EnvironmentKind = "programmatic"
     verifier: Verifier = "program"
     advantage: float | None = None  # in RL
@@ -103,7 +101,7 @@ class Training(Record):
 
     @property
     def episodes(self) -> list[str]:
-        return list(dict.fromkeys(row.episode for row in self.rows if row.episode))
+        return list(dict.fromkeys(row.episode for row in self.rows))
 
     @property
     def rows_text(self) -> str:

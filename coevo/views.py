@@ -16,7 +16,6 @@ from archive.records import (
     OperatorName,
     Outcome,
     ReplySource,
-    RowKind,
     Verifier,
 )
 
@@ -63,9 +62,9 @@ class Harness(View):
 class RowSource(View):
     """A row source says which model call one training row came from."""
 
-    episode: str  # the episode's id; empty for a rehearsal row
+    episode: str  # the episode's id
     step: int  # the call's index in the episode's steps
-    source: RowKind = "own"  # own, reference, teacher or rehearsal
+    source: ReplySource = "own"  # who wrote the reply: own, reference or teacher
     environment: EnvironmentKind = "programmatic"  # what answered the episode's tool calls
     verifier: Verifier = "program"  # what scored the episode
     advantage: float | None = None  # the row's advantage in RL; None in SFT
@@ -81,7 +80,7 @@ class Training(View):
     @property
     def episodes(self) -> list[str]:
         """Return the ids of the episodes that were trained on, each once."""
-        return list(dict.fromkeys(row.episode for row in self.rows if row.episode))
+        return list(dict.fromkeys(row.episode for row in self.rows))
 
 
 class MergeRecipe(View):

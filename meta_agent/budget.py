@@ -24,7 +24,7 @@ _LEAST_TRAINING_SHARE, _MOST_TRAINING_SHARE = 0.35, 0.75  # of what is left, for
 # Two rounds teach more than one of twice the size. Time has no such limit, since a fifth of a short
 # campaign buys so few rows that a round does harm as often as good.
 _TRAINING_SHARE_OF_EPISODES = 0.2
-_TRAINING_LOADING = Spend(seconds=15)
+_TRAINING_LOADING = Spend(seconds=10)
 
 
 def test_episodes(tasks: int, weights_may_change: bool) -> int:
@@ -95,9 +95,9 @@ class Budget:
                 )
 
     def after_training(self, pairing: Pairing) -> Spend:
-        """Estimate the cost of scoring a trained child, and of racing one more that uses it."""
+        """Estimate the cost of scoring a trained child, and of a short race for one more."""
         dev = self.arena.dev_size
-        return self.arena.cost(pairing, dev + min(dev, MOST_TASKS)) * 1.2 + _TRAINING_LOADING
+        return self.arena.cost(pairing, dev + min(dev, MOST_TASKS) // 2) * 1.2 + _TRAINING_LOADING
 
     def for_training(
         self, pairing: Pairing, already_spent: Spend, most_share: float = _MOST_TRAINING_SHARE

@@ -27,7 +27,6 @@ from meta_agent.training.task_writer import TaskWriter
 from meta_agent.training.teacher import Teacher
 from model_ops.checkpoints.facts import ModelFacts
 from model_ops.checkpoints.manager import Checkpoints
-from model_ops.gateway.gateway import Gateway
 from model_ops.jobs import SftSettings
 
 
@@ -64,7 +63,6 @@ class Search:
     flywheel: FlywheelSettings = field(default_factory=FlywheelSettings)
     task_writer: TaskWriter | None = None  # for the flywheel, in place of the suite's generator
     teacher: Teacher | None = None
-    gateway: Gateway | None = None  # to the policy, for the rows that guard its general ability
     shows_labels: bool = False  # whether harnesses may see train's reference answers
     adviser: ProposerModel | None = None  # chooses checkpoints to try or merge
     parallel_proposals: int = 1  # for one parent

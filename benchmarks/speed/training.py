@@ -87,7 +87,10 @@ def main() -> None:
     tokens, table = sum(len(labelled(row)["labels"]) for row in rows), []
     for name, way in (("TRL", _plain), ("coevo", train)):
         with tempfile.TemporaryDirectory() as folder:
-            settings, parent = SftSettings(learning_rate=0.002), Weights(id="base", model=base)
+            settings, parent = (
+                SftSettings(learning_rate=0.002, rehearsal=0),
+                Weights(id="base", model=base),
+            )
             job = Train(
                 loss=CrossEntropy(),
                 parent=parent,

@@ -1,7 +1,7 @@
 """The baseline that a user with labels would otherwise try: one LoRA, on a bare prompt.
 
 It uses coevo's own trainer, so it has the same speed, rank and optimiser. All of its minutes go on
-training, over which its learning rate decays to zero.
+the labels, with no rehearsal, and its learning rate decays to zero over them.
 """
 
 import re
@@ -38,7 +38,7 @@ def train_plain_lora(engine: Engine, minutes: float, learning_rate: float | None
         tokens = checkpoints.tokenise(ModelCall(request={"messages": messages}, text=task.answer))
         rows.append((RowSource(episode="", step=0, source="reference"), tokens))
     checkpoints.support()  # This loads the trainer's libraries before the clock starts.
-    settings = SftSettings(epochs=_MOST_EPOCHS, learning_rate=learning_rate)
+    settings = SftSettings(epochs=_MOST_EPOCHS, learning_rate=learning_rate, rehearsal=0)
     with engine.runner.ledger.lifting("seconds"):
         checkpoint = checkpoints.train(
             engine.policy.start.id,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from archive.episode_log import EpisodeLog
-from archive.records import EnvironmentKind, Harness, Record, RowKind, Verifier
+from archive.records import EnvironmentKind, Harness, Record, ReplySource, Verifier
 from archive.store import Store
 from archive.training_data import Flaw, Refusal, Regime, ReviewStatus
 
@@ -18,11 +18,10 @@ _REFUSALS: dict[Refusal, str] = {
     "no_target": "had no reply from the model that the answer rests on",
     "duplicate": "repeated another",
 }
-_SOURCES: dict[RowKind, str] = {
+_SOURCES: dict[ReplySource, str] = {
     "own": "of the model's own replies",
     "reference": "reference answers",
     "teacher": "corrections by the teacher",
-    "rehearsal": "general replies of the base model, to keep its general ability",
 }
 _FLAWS: dict[Flaw, str] = {
     "unreadable": "could not be read",
@@ -47,7 +46,7 @@ class AdmissionResult(Record):
     regimes: dict[Regime, int]
     passed_over: int
     rows: dict[EnvironmentKind, dict[Verifier, int]]
-    sources: dict[RowKind, int]  # the rows that were trained on, by who wrote their replies
+    sources: dict[ReplySource, int]  # the rows that were trained on, by who wrote their replies
 
 
 class FlywheelResult(Record):
@@ -91,13 +90,11 @@ def admission_result(store: Store) -> AdmissionResult | None:
         return None
     rows: dict[EnvironmentKind, Counter[Verifier]] = {}
     kept = {decision.episode for decision in decisions if not decision.refused}
-    sources = Counter[RowKind]()
-    for training in filter(None, (one.training for one in store.checkpoints.all())):
-        if kept.isdisjoint(training.episodes):
-            continue  # An inherited checkpoint's rows belong to another run.
-        for row in training.rows:
-            sources[row.source] += 1
-            if row.episode:
+    sources = Counter[ReplySource]()
+    for checkpoint in store.checkpoints.all():
+        for row in checkpoint.training.rows if checkpoint.training else []:
+            if row.episode in kept:  # An inherited checkpoint's rows belong to another run.
+                sources[row.source] += 1
                 rows.setdefault(row.environment, Counter())[row.verifier] += 1
     return AdmissionResult(
         decided=len(decisions),

@@ -47,7 +47,6 @@ def build_search(engine: Engine, *, test: bool) -> Search:
         flywheel=campaign.flywheel,
         task_writer=engine.services.writer,
         teacher=engine.services.teacher,
-        gateway=engine.policy.gateway,
         shows_labels=campaign.harness.examples == "labelled",
         adviser=engine.proposing.adviser,
         parallel_proposals=campaign.proposer.parallel,

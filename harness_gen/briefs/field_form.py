@@ -23,6 +23,12 @@ class FieldForm:
     markers: dict[str, list[str]]
     other_values: dict[str, list[str] | None]
     endings: list[str]
+    lower_case: bool
+
+    @property
+    def constants(self) -> dict[str, object]:
+        """Return the settings of the `copied_fields` edit."""
+        return {name.upper(): value for name, value in vars(self).items() if name != "names"}
 
 
 def _is_copied(value: str, request: str) -> bool:
@@ -51,11 +57,13 @@ def learn_fields(train: Sequence[Task]) -> FieldForm | None:
     if not closed_set([answer.head for answer in answers]):
         return None
     markers: dict[str, set[str]] = defaultdict(set)
-    values = defaultdict(list)
+    values, recased = defaultdict(list), 0
     for task, answer in zip(train, answers, strict=True):
         markers[answer.head] |= {field.marker for field in answer.fields}
         for field in answer.fields:
-            values[field.marker].append((field.value, _is_copied(field.value, task.prompt)))
+            is_copied = _is_copied(field.value, task.prompt)
+            values[field.marker].append((field.value, is_copied))
+            recased += is_copied and field.value not in task.prompt
     copied = [value for seen in values.values() for value, is_copied in seen if is_copied]
     others = {marker: _other_values(seen) for marker, seen in sorted(values.items())}
     from_a_list = sum(len(values[marker]) for marker, listed in others.items() if listed)
@@ -66,4 +74,5 @@ def learn_fields(train: Sequence[Task]) -> FieldForm | None:
         markers={head: sorted(markers[head]) for head in sorted(markers)},
         other_values={marker: listed for marker, listed in others.items() if listed != []},
         endings=sorted({answer.ending for answer in answers}),
+        lower_case=recased > 0.005 * len(copied),
     )

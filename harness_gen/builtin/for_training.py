@@ -51,5 +51,10 @@ def harness_to_train_under(
             EXAMPLES=_EXAMPLES_FOR_FIELDS if form.fields else _EXAMPLES_FOR_LABELS,
         )
         edits.append("hints")
-        reasons.append("The model can learn to use a line of hints from similar train tasks.")
+        reasons.append("The model can learn to use hints from similar train tasks.")
+    # Its gain is too small for a race to show, so it comes along with the others.
+    if edits and form.fields and "copied_fields" not in applied:
+        harness = add_edit(harness, "copied_fields", **form.fields.constants)
+        edits.append("copied_fields")
+        reasons.append("Its fields are held to the known names and the request's words.")
     return Proposal(harness, " ".join(reasons), "+".join(edits)) if edits else None

@@ -24,8 +24,8 @@ from harness_gen.templates.edits.trim_context import KEEP, pieces
 
 _WRONG_CONTENT = ("wrong", "malformed", "abstained", "compound", "side_effect", "abandoned")
 _LONG_PROMPT = 500  # tokens
-_TRAINED_UNDER = ("short_prompt", "hints")  # edits that are made only together with training
-_MEASURED = (*_TRAINED_UNDER, "copied_fields")  # edits whose constants are not worth varying
+# These edits suit a trained model. Their constants come from train, and are not worth varying.
+_FOR_TRAINING = ("short_prompt", "hints", "copied_fields")
 # What is left of a new prompt's gain, if the model was trained on another.
 _UNFAMILIAR_PROMPT = 0.05
 
@@ -91,9 +91,7 @@ def copied_fields(brief: Brief) -> Iterator[Idea]:
             "copied_fields",
             "Allowing only known fields, with values from the request, stops the model inventing.",
             0.4 * brief.diagnosis.share(*_WRONG_CONTENT, "buried", "cut_off"),
-            MARKERS=fields.markers,
-            OTHER_VALUES=fields.other_values,
-            ENDINGS=fields.endings,
+            **fields.constants,
         )
 
 
@@ -180,7 +178,7 @@ def _nearby(name: str, value: float) -> list[float]:
 def change_a_constant(brief: Brief) -> Iterator[Idea]:
     share = brief.diagnosis.share
     for path, source in brief.parent.files.items():
-        is_tunable = path.endswith(".py") and path not in map(path_of, _MEASURED)
+        is_tunable = path.endswith(".py") and path not in map(path_of, _FOR_TRAINING)
         constants = read_constants(source) if is_tunable else {}
         for name, old in constants.items():
             for new in _nearby(name, old) if type(old) in (int, float) else []:
@@ -202,8 +200,8 @@ def remove_an_edit(brief: Brief) -> Iterator[Idea]:
     for name in edits_in(brief.parent):
         hypothesis = f"Undoing the earlier edit in {name}.py may help."
         gain = 0.5 * brief.diagnosis.share("crashed", "refused")
-        if name in _TRAINED_UNDER:
-            gain -= 0.1
+        if name in _FOR_TRAINING:
+            gain -= 0.1  # It was made for trained weights.
         elif brief.fine_tuned:
             gain += 0.01  # Training may have made it needless.
         yield Idea(f"remove:{name}", hypothesis, gain, partial(remove_edit, brief.parent, name))

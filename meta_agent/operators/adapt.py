@@ -54,6 +54,7 @@ class Adapt(Operator):
         if self.proposals.proposer.writes_code:
             edited = self.proposals.with_child(attempt, recalled)
             edited = edited.changed(pairing=start.changed(harness=edited.child.harness))
+            self.checks.check_harness(edited)
             piloted = edited.child
         else:
             proposal = self._builtin_edit(parent)
@@ -67,7 +68,6 @@ class Adapt(Operator):
             piloted = parent.child  # The builtin edits leave the form of a reply as it is.
             # If the round fails, this shows that the edit has been tried.
             self.population.store.save(attempt.changed(edit=proposal.edit))
-        self.checks.check_harness(edited)
         trained = self.sft.rounds.train(edited, edited.child, piloted)
         return trained.changed(hypothesis=f"{edited.hypothesis} {trained.hypothesis}")
 

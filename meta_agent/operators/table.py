@@ -18,7 +18,6 @@ from meta_agent.training.filtering import RolloutFilter
 from meta_agent.training.objectives import GroupRelative, ImitateSuccesses
 from meta_agent.training.pacing import Pacing
 from meta_agent.training.references import References
-from meta_agent.training.rehearsal import Rehearsal
 from meta_agent.training.rollouts import RejectionSampler
 from meta_agent.training.rounds import Rounds
 from meta_agent.training.sources import Sources
@@ -49,9 +48,6 @@ def _rounds(
         tokenise=checkpoints.tokenise,
         context_tokens=search.policy.context_tokens,
     )
-    rehearsal = None
-    if sources.fill_in and search.gateway:
-        rehearsal = Rehearsal(search.gateway, checkpoints.base.id, sampling.rehearsal)
     return Rounds(
         population=search.population,
         arena=arena,
@@ -59,10 +55,9 @@ def _rounds(
         order_tasks=search.heuristics.order_sft_tasks,
         sources=sources,
         objective=ImitateSuccesses(rollout_filter, search.care, sampling.keep),
-        rehearsal=rehearsal,
         trainer=trainer,
         sampling=sampling,
-        settings=search.sft,
+        settings=search.sft.changed(rehearsal=0) if sampling.sources == ["own"] else search.sft,
     )
 
 

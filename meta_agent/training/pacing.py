@@ -17,7 +17,7 @@ ROUNDS = ("adapt", "sft")  # the operators that make a round, in the order of pr
 _IDLE_ROUNDS = 2  # Training has stopped paying after this many rounds in a row gained nothing.
 # The other operators' turn ends after this many attempts in a row gained nothing, or once they have
 # made a few attempts and cost this share of the round before them.
-_IDLE_ATTEMPTS, _FEWEST_BETWEEN, _SHARE_BETWEEN_ROUNDS = 3, 2, 0.5
+_IDLE_ATTEMPTS, _FEWEST_BETWEEN, _SHARE_BETWEEN_ROUNDS = 2, 2, 0.5
 
 
 @dataclass(frozen=True)

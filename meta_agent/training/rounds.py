@@ -17,7 +17,6 @@ from meta_agent.selection.population import Population
 from meta_agent.training.filtering import Row
 from meta_agent.training.objectives import Objective, TrainingBatch
 from meta_agent.training.pacing import ROUNDS
-from meta_agent.training.rehearsal import Rehearsal
 from meta_agent.training.rollouts import TaskOrder, least_trained_first
 from meta_agent.training.settings import SamplingSettings
 from meta_agent.training.sources import Approach, Sources
@@ -47,7 +46,6 @@ class Rounds:
     order_tasks: TaskOrder
     sources: Sources
     objective: Objective
-    rehearsal: Rehearsal | None
     trainer: Trainer
     sampling: SamplingSettings
     settings: SftSettings
@@ -66,7 +64,7 @@ class Rounds:
                 f"{len(episodes)} train episodes gave only {len(batch.rows)} replies to train on."
             )
         random = seeded_random(self.trainer.seed, "rows", attempt.number)
-        rows = batch.rows + (self.rehearsal.rows(len(batch.rows), random) if self.rehearsal else [])
+        rows = batch.rows
         trained = self.trainer.train(
             attempt,
             start,
@@ -105,6 +103,8 @@ class Rounds:
         plan, episodes = self._plan(attempt, pairing, approach), list[Episode]()
         tasks, account = self.arena.find(plan.tasks), self.budget.ledger.account(attempt.id)
         size = TASKS_AT_ONCE if approach.samples_first else _REPLAYS_AT_ONCE
+        # Replays are cheap, so time is filled to the end, and the deadline drops the last rows.
+        margin = 0.0 if not approach.samples_first and caps.keys() <= {"seconds", "episodes"} else 1
         for done, start in enumerate(range(0, len(tasks), size), start=1):
             episodes += self.sources.gather(pairing, tasks[start : start + size], approach)
             if start + size < plan.taken:
@@ -112,7 +112,7 @@ class Rounds:
             self.population.store.plans.put(attempt.id, plan.changed(taken=start + size))
             training = self._training_cost(episodes)
             cost = account.total() + training
-            if not training.tokens or exceeds(cost * ((done + 0.5) / done), caps):
+            if not training.tokens or exceeds(cost * ((done + margin) / done), caps):
                 break
         return episodes
 

@@ -16,7 +16,6 @@ class SamplingSettings(Record):
     # None allows every source that the campaign has.
     sources: Annotated[list[ReplySource], OneOrMore, Field(min_length=1)] | None = None
     max_tasks: int = Field(default=4096, gt=0)
-    rehearsal: float = Field(default=0.04, ge=0, le=1)  # general rows, as a share of the others
     retries: int = Field(default=6, ge=0)  # further rollouts of a task that it failed
     temperature: Temperature = 1.5
     keep: float = Field(default=0.4, gt=0, le=1)  # the share of usable replies to train on

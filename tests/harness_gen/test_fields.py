@@ -9,7 +9,7 @@ import pytest
 from harness_gen.briefs.answer_form import learn_form
 from harness_gen.templates.edits import copied_fields
 from harness_gen.templates.edits.fields import read_fields
-from harness_gen.templates.edits.hints import known_phrases, likely_labels
+from harness_gen.templates.edits.hints import likely_labels, with_known_phrases
 from tests.rig import task, tickets
 
 SYNTAXES = {
@@ -34,11 +34,11 @@ def trips(write):
 def test_replies_are_held_to_known_fields_and_the_requests_own_words(syntax, monkeypatch):
     write = SYNTAXES[syntax]
     form = learn_form(trips(write)).fields
-    for name in ("markers", "other_values", "endings"):
+    for name in ("markers", "other_values", "endings", "lower_case"):
         monkeypatch.setattr(copied_fields, name.upper(), getattr(form, name))
     allowed = re.compile(copied_fields.pattern("Fly to St. John's (Nfld) at 9:15"))
     assert allowed.fullmatch(write("Fly", {"to.city": "St. John's (Nfld)", "time": "9:15"}))
-    assert allowed.fullmatch(write("Fly", {"to.city": "st. john's"}))
+    assert not allowed.fullmatch(write("Fly", {"to.city": "st. john's"}))
     assert not allowed.fullmatch(write("Fly", {"to.city": "Boston"}))
     assert not allowed.fullmatch(write("Fly", {"to.city": "John", "seat": "9"}))
     assert not allowed.fullmatch(write("Drive", {"to.city": "John"}))
@@ -50,6 +50,12 @@ def test_an_answers_parts_join_to_the_answer(syntax):
         head, fields, ending = read_fields(one.answer)
         assert head + "".join(f.marker + f.value for f in fields) + ending == one.answer
         assert any(field.value in CITIES for field in fields)
+
+
+def test_values_may_be_in_lower_case_only_if_those_in_train_are():
+    write = SYNTAXES["semicolons"]
+    assert learn_form(trips(lambda kind, slots: write(kind, slots).lower())).fields.lower_case
+    assert not learn_form(trips(write)).fields.lower_case
 
 
 def test_labels_prose_and_invented_values_are_not_copied_fields():
@@ -65,8 +71,8 @@ def test_a_hint_has_the_longest_known_phrases_that_are_usually_values():
         task("play Now", "Play; song=Now"),
         task("stop now at noon", "Stop; time=noon"),
     ]
-    found = known_phrases("At noon, play new york now", examples, ["song", "city", "time"])
-    assert found == [("time", "noon"), ("song", "new york")]
+    hinted = with_known_phrases("At noon, play new york now", examples, ["song", "city", "time"])
+    assert hinted == "At [time=noon], play [song=new york] now"
 
 
 def test_a_hint_for_labels_puts_the_nearest_and_most_frequent_first():

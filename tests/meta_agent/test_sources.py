@@ -232,13 +232,6 @@ def test_a_teacher_corrects_one_turn_and_only_its_verified_replies_are_kept(lear
     assert all(reply.startswith("I should take") for _, _, reply in rows)
 
 
-def test_general_replies_of_the_base_model_are_mixed_in(learner):
-    model = learner(tickets(100), lambda messages: f"On: {last(messages)}")
-    rows = model.one_round(PLAIN, dev_score=0.0, gateway=model.rig.gateway)
-    assert sources(rows) == {"reference": 100, "rehearsal": 4}
-    assert all(reply == f"On: {last(m)}" for source, m, reply in rows if source == "rehearsal")
-
-
 def test_a_round_favours_rare_labels_and_the_least_trained_tasks_of_each():
     train = [task(f"t{n}", "rare" if n < 20 else "usual") for n in range(200)]
     trained = Counter(t.id for t in train[::2])

@@ -7,15 +7,17 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from archive.episodes import Sampled
 from archive.records import MergeRecipe
-from model_ops.jobs import Merge, Probe
+from model_ops.jobs import CrossEntropy, Merge, Probe, SftSettings, Tokenise, Train
 from model_ops.local.loading import load_model
 from model_ops.local.packing import pack_rows, use_packed_attention
+from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.scheduler import Scheduler
 from model_ops.local.serving.served import ServedModel
 from model_ops.local.serving.standalone import with_adapter
 from model_ops.local.training.labels import IGNORED, collate, labelled
 from model_ops.local.training.merge import merge
 from model_ops.local.training.onednn import speed_up_frozen_layers
+from model_ops.local.training.sft import train
 from tests.model_ops.serving import ask, folded, serve
 
 
@@ -151,3 +153,37 @@ def test_other_merges_are_new_weights_and_repeatable(tiny, adapters, tmp_path, m
     assert torch.equal(*results)
     for weights in (*parents, tiny):
         assert not torch.allclose(results[0], folded(weights).state_dict()[name], atol=1e-4)
+
+
+def test_rehearsal_keeps_the_model_nearer_to_its_old_general_replies(tiny, train_adapter, rows):
+    (general,) = serve(Scheduler(), ask(tiny, "Name a lake in Canada.", max_tokens=12))
+
+    def drift(rehearsal):
+        weights, _ = train_adapter(rows * 10, rehearsal=rehearsal)
+        ids = torch.tensor([general.sampled.prompt_ids + general.sampled.completion_ids])
+        with torch.no_grad():
+            old, new = (folded(w)(ids).logits[0, -12:].log_softmax(-1) for w in (tiny, weights))
+        return (old.exp() * (old - new)).sum(-1).mean()
+
+    assert drift(0.2) < 0.8 * drift(0)
+
+
+def test_a_deadline_leaves_out_the_last_rows_and_says_how_many_were_used(tiny, rows, tmp_path):
+    settings = SftSettings(batch_size=2, epochs=3)
+    job = Train(
+        parent=tiny, rows=rows, loss=CrossEntropy(), settings=settings, seed=0, max_seconds=0,
+        out=tmp_path / "out",
+    )  # fmt: skip
+    trained = train(job)
+    assert trained.rows == 2
+    assert trained.tokens == sum(len(labelled(row)["labels"]) for row in rows[:2])
+
+
+def test_a_given_reply_has_the_tokens_that_the_model_would_have_written(tiny, rows):
+    for word, row in zip(WORDS, rows, strict=True):
+        given = tokenise(
+            Tokenise(model=tiny.model, request=ask(tiny, f"Say {word}").request, text=word)
+        )
+        tokenizer = AutoTokenizer.from_pretrained(tiny.model)
+        assert given.prompt_ids == row.prompt_ids
+        assert tokenizer.decode(given.completion_ids) == f"{word}<|im_end|>"

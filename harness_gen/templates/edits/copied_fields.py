@@ -10,6 +10,7 @@ MARKERS: dict[str, list[str]] = {}
 # By marker, the values that need not be in the request. None allows any text.
 OTHER_VALUES: dict[str, list[str] | None] = {}
 ENDINGS: list[str] = []
+LOWER_CASE = False  # whether a value may be the request's words in lower case
 _LONGEST_VALUE = 24  # words and punctuation marks
 _ANY_TEXT = r'[^;|"\n]*'
 _LONGEST_REQUEST = 200  # words; the pattern for a longer one would be slow to compile
@@ -24,13 +25,13 @@ def _any_of(texts: list[str]) -> str:
 
 
 def spans(request: str) -> str:
-    """Return a regex for any run of the request's words, as they are written or in lower case."""
-    pieces = re.findall(r"\s*(?:[A-Za-z]+|\d+|\S)", request)
+    """Return a regex for any run of the request's words."""
+    pieces = re.findall(r"\s*(?:[A-Za-zÀ-ɏ]+|\d+|\S)", request)
     if not 0 < len(pieces) <= _LONGEST_REQUEST:
         return _ANY_TEXT
 
     def piece(text: str) -> str:
-        return _escape(text) if text == text.lower() else _any_of([text, text.lower()])
+        return _any_of(sorted({text, text.lower()})) if LOWER_CASE else _escape(text)
 
     starts = []
     for start, first in enumerate(pieces):

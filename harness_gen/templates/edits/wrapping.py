@@ -51,12 +51,13 @@ def with_examples(
     return request | {"messages": messages}
 
 
-def with_note(request: Request, prompt: str, note: str) -> Request:
-    """Add a line to the end of the message that holds the prompt."""
+def with_prompt(request: Request, prompt: str, other: str) -> Request:
+    """Put other text in the prompt's place, where it last occurs."""
     messages = list(request["messages"])
     at = place_of(prompt, messages)
-    if note and at is not None and isinstance(messages[at]["content"], str):
-        messages[at] = messages[at] | {"content": f"{messages[at]['content']}\n{note}"}
+    if at is not None and isinstance(messages[at]["content"], str):
+        before, _, after = messages[at]["content"].rpartition(prompt)
+        messages[at] = messages[at] | {"content": before + other + after}
     return request | {"messages": messages}
 
 

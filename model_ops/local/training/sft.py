@@ -1,5 +1,6 @@
 """Trains a LoRA or all the weights with TRL, on tokens exactly as they were served and sampled."""
 
+import math
 import time
 from random import Random
 from typing import Any
@@ -15,6 +16,7 @@ from trl import SFTConfig, SFTTrainer
 from archive.episodes import Sampled
 from model_ops.jobs import Train, Trained
 from model_ops.local.training.labels import labelled, labelled_logits, parts_of
+from model_ops.local.training.rehearsal import Rehearsal
 from model_ops.local.training.trainable import Deadline, arguments, finish, trainable
 
 _WARM_UP_STEPS = 5
@@ -22,6 +24,8 @@ _WARM_UP_STEPS = 5
 
 class _Trainer(SFTTrainer):
     deadline: Deadline
+    rehearsal: Rehearsal
+    rehearsals_per_step: float
     computed_tokens = 0
 
     def _get_train_sampler(self, *_: Any) -> Any:
@@ -42,7 +46,11 @@ class _Trainer(SFTTrainer):
         self.computed_tokens += sum(part["input_ids"].numel() for part in inputs["parts"])
         outputs = [labelled_logits(model, **part) for part in inputs["parts"]]
         summed = sum(cross_entropy(logits, labels, reduction="sum") for logits, labels in outputs)
-        return summed / sum(len(labels) for _, labels in outputs)
+        loss = summed / sum(len(labels) for _, labels in outputs)
+        if self.rehearsal.used < int((self.state.global_step + 1) * self.rehearsals_per_step):
+            drift = self.rehearsal.next_loss()
+            loss = loss + drift - drift.detach()  # The loss that is reported stays the rows' own.
+        return loss
 
 
 def _every_epoch(job: Train) -> list[Sampled]:
@@ -70,6 +78,10 @@ def train(job: Train) -> Trained:
         processing_class=AutoTokenizer.from_pretrained(job.parent.model),
         callbacks=[deadline],
     )
+    share, size = job.settings.rehearsal, job.settings.batch_size
+    count = math.ceil(share * (len(rows) + size))
+    trainer.rehearsal = Rehearsal(model, trainer.processing_class, count, job.seed)
+    trainer.rehearsals_per_step = share * size
     trainer.deadline, started = deadline, time.monotonic()
     trainer.train()
     seconds_per_token = (time.monotonic() - started) / trainer.computed_tokens
