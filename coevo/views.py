@@ -64,10 +64,10 @@ class RowSource(View):
 
     episode: str  # the episode's id
     step: int  # the call's index in the episode's steps
-    source: ReplySource = "own"  # who wrote the reply: own, reference or teacher
     environment: EnvironmentKind = "programmatic"  # what answered the episode's tool calls
     verifier: Verifier = "program"  # what scored the episode
     advantage: float | None = None  # the row's advantage in RL; None in SFT
+    source: ReplySource = "own"  # who wrote the reply: own, reference or teacher
 
 
 class Training(View):
@@ -89,8 +89,10 @@ class MergeRecipe(View):
     method: MergeMethod  # the merge algorithm
     weights: list[float]  # one for each parent, in order
     density: float = 1.0  # the share of each parent's changes that TIES and DARE keep
-    base: str | None = None  # the trained checkpoint that those changes are measured from, if any
     seed: int = 0  # for the changes that DARE drops at random
+    base: str | None = (
+        None  # the trained checkpoint that TIES and DARE measure changes from, if any
+    )
 
 
 class Checkpoint(View):
@@ -317,7 +319,6 @@ class Episode(View):
     split: Split  # train, dev or test
     repeat: int = 0  # numbers several runs on the same task, from 0
     temperature: float | None = None  # set if coevo overrode it, to sample rollouts or votes
-    replayed: bool = False  # whether replies were given in advance, to make training rows
     outcome: EpisodeOutcome  # "answered", or what went wrong
     answer: str = ""  # what the harness returned
     score: float | None  # from 0 to 1; None after a failure that was not the harness's
@@ -331,6 +332,7 @@ class Episode(View):
     simulated: Spend = Spend()  # what the simulator's calls cost
     steps: list[Step] = []  # all that the harness did, in order
     seconds: float = 0.0  # its share of its batch's wall time
+    replayed: bool = False  # whether replies were given in advance, to make training rows
 
     @property
     def model_calls(self) -> list[ModelCall]:

@@ -101,9 +101,6 @@ class World:
     def keep_only(self, wanted: Any) -> None:
         """Its checkpoints take no room."""
 
-    def tokenise(self, call: ModelCall) -> Sampled:
-        raise AssertionError("A landscape is trained only on its own replies.")
-
     def adds_adapters(self, parents: list[str]) -> bool:
         return False
 

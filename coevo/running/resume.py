@@ -66,6 +66,10 @@ def end_stamp(setup: Setup, campaign: Campaign) -> str:
     return f"{content_id(setup.campaign)}/{_written_id(campaign)}"
 
 
+# Format 1 stored these defaults of [sft] as if the user had written them.
+_FORMER_DEFAULTS = {"max_tasks": 512, "epochs": 1}
+
+
 def _differences(settings: BaseModel, stored: dict[str, Any]) -> set[str]:
     """Name the keys that differ. A key that was not stored counts as today's default."""
     names, values = set(), settings.model_dump(mode="json")
@@ -90,7 +94,12 @@ def changed_settings(run: Reader, campaign: Campaign, inputs: Inputs) -> set[str
     )
     campaign, setup = campaign.changed(harness=harness), run.setup
     moved = relocated(setup.campaign, Path(setup.folder), run.path.resolve())
-    return _differences(campaign, setup.campaign) & _differences(campaign, moved)
+    changed = _differences(campaign, setup.campaign) & _differences(campaign, moved)
+    return changed - {
+        f"sft.{key}"
+        for key, former in _FORMER_DEFAULTS.items()
+        if key not in campaign.sft.model_fields_set and setup.campaign["sft"].get(key) == former
+    }
 
 
 def _ended_under_these_settings(run: Reader, campaign: Campaign, inputs: Inputs) -> bool:

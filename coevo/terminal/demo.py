@@ -33,7 +33,7 @@ checkpoint = "{model}"
 
 [budget]
 episodes = 2400
-minutes = 10
+minutes = 7.5
 """
 
 

@@ -171,7 +171,7 @@ class Pages:
         ]
         # If there are many, keep the first, which are the seeds', and the most recent.
         others[_MOST_RESULTS // 2 : -_MOST_RESULTS] = []
-        order = run.log.ids(this.pairing, this.split)
+        order = [this.id] if this.replayed else run.log.ids(this.pairing, this.split)
         index = order.index(this.id)
         return {
             "task": run.task(this),

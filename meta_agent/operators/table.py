@@ -45,7 +45,7 @@ def _rounds(
         sampler=RejectionSampler(arena, search.budget, sampling) if "own" in allowed else None,
         references=References(arena, search.briefer.form) if "reference" in allowed else None,
         teacher=search.teacher if "teacher" in allowed else None,
-        tokenise=checkpoints.tokenise,
+        checkpoints=checkpoints,
         context_tokens=search.policy.context_tokens,
     )
     return Rounds(

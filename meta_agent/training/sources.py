@@ -1,9 +1,8 @@
 """Gathers the episodes for a round of SFT from its sources: rollouts, references and a teacher."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from archive.episodes import Episode, ModelCall, Sampled, Task
+from archive.episodes import Episode, ModelCall, Task
 from archive.records import Attempt, Pairing
 from evaluators.arena import Arena, Trace
 from meta_agent.training.references import (
@@ -15,6 +14,7 @@ from meta_agent.training.references import (
 )
 from meta_agent.training.rollouts import RejectionSampler
 from meta_agent.training.teacher import Teacher
+from model_ops.checkpoints.manager import Checkpoints
 
 _PILOT_BATCH, _LARGEST_PILOT, _PILOT_SUCCESSES = 8, 32, 3
 _RARELY = 0.05  # Below this dev score, a larger pilot would hardly find a success.
@@ -36,7 +36,7 @@ class Sources:
     sampler: RejectionSampler | None
     references: References | None
     teacher: Teacher | None
-    tokenise: Callable[[ModelCall], Sampled]
+    checkpoints: Checkpoints  # for their tokenizer
     context_tokens: int | None
 
     @property
@@ -86,7 +86,7 @@ class Sources:
         steps = list(replay.steps)
         for position, call in enumerate(steps):
             if isinstance(call, ModelCall) and call.source != "own":
-                tokens = self.tokenise(call)
+                tokens = self.checkpoints.tokenise(call)
                 room = call.request["max_tokens"]
                 if self.context_tokens:
                     room = min(room, self.context_tokens - len(tokens.prompt_ids))

@@ -2,17 +2,19 @@
 
 import csv
 import itertools
+import re
 import shutil
 from contextlib import closing
-from unittest.mock import Mock
 
 import pytest
 
 import coevo
 from archive.concurrency import CancelToken
 from archive.database import Database
+from archive.episode_log import EpisodeLog
 from archive.ledger import Ledger
 from archive.lineage import lineage
+from archive.records import MergeRecipe
 from archive.store import Store
 from coevo.running.warm_start import inherit, read_earlier_run
 from evaluators.data.splits import Splits
@@ -22,6 +24,7 @@ from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import Weights
 from model_ops.process.worker import LocalWorker
 from tests.coevo.campaigns import cli, run_exported
+from tests.coevo.test_viewer import client_of
 from tests.rig import SMALL_MODEL
 
 SHADES = ["ochre", "mauve", "taupe", "cerise", "umber", "puce", "ecru", "sepia", "fawn"]
@@ -39,14 +42,14 @@ test_size = 4
 checkpoint = "{SMALL_MODEL}"
 
 [search]
-operators = ["sft", "merge", "select"]
+operators = ["mutate", "sft"]
 
 [sft]
 max_tasks = 10
-retries = 1
+epochs = 1
 
 [budget]
-episodes = 58
+episodes = 110
 """
 
 
@@ -64,32 +67,43 @@ def run(tmp_path_factory):
     return coevo.open(folder / "run")
 
 
-def test_a_trained_and_a_merged_checkpoint_are_the_ones_that_are_scored(run):
-    attempts = [attempt for attempt in run.attempts() if attempt.dev_n]
-    assert [attempt.operator for attempt in attempts[:3]] == ["seed", "sft", "merge"]
-    assert len({attempt.child.checkpoint for attempt in attempts}) == len(attempts)
-    for attempt in attempts:
+def trained(run):
+    return [
+        attempt
+        for attempt in run.attempts()
+        if attempt.operator in ("adapt", "sft") and attempt.dev_n
+    ]
+
+
+def test_the_trained_checkpoints_are_the_ones_that_are_scored(run):
+    assert [attempt.operator for attempt in trained(run)[:2]] == ["adapt", "sft"]
+    for attempt in trained(run):
         served = {call.served_by for e in run.episodes(attempt.id) for call in e.model_calls}
         assert served == {attempt.child.checkpoint}
-    assert run.report().test.n == 4 and run.report().spent.episodes <= 58
+    assert run.report().test.n == 4 and run.report().spent.episodes <= 110
 
 
-def test_training_used_only_the_parents_own_verified_train_episodes(run):
-    from tokenizers import Tokenizer
+def test_training_used_only_verified_train_episodes(run):
+    log, training = EpisodeLog(Database(run.path)), run.checkpoint(trained(run)[0].id).training
+    used = [log.get(key) for key in training.episodes]
+    assert len(used) >= 4 and all((one.score, one.split) == (1, "train") for one in used)
+    assert "reference" in {row.source for row in training.rows}
 
-    seed, trained = run.attempts()[:2]
-    own = {episode.id: episode for episode in run.episodes(seed.id, "train")}
-    used = [own[key] for key in run.checkpoint(trained.id).training.episodes]
-    assert len(used) >= 4 and all(episode.score == 1 for episode in used)
-
-    tokenizer = Tokenizer.from_file(str(fetch_model(SMALL_MODEL) / "tokenizer.json"))
-    rows = [call.sampled for episode in used for call in episode.model_calls]
-    text = "".join(tokenizer.decode(row.prompt_ids + row.completion_ids) for row in rows)
+    text = "".join(str(call.request) for episode in used for call in episode.model_calls)
+    seed = run.attempts()[0]
     held_out = [
         run.task(e).prompt for split in ("dev", "test") for e in run.episodes(seed.id, split)
     ]
-    assert len(held_out) == 10 and run.task(used[0]).prompt in text
-    assert not [prompt for prompt in held_out if prompt in text]
+    assert len(held_out) == 10 and log.task(used[0].task).prompt in text
+    assert not [prompt for prompt in held_out if re.search(rf"{prompt}\b", text)]
+
+
+def test_the_viewer_shows_a_checkpoints_rows_and_their_replays(run):
+    made = run.checkpoint(trained(run)[0].id)
+    client = client_of(run.path)
+    assert "reference)" in client.get(f"/checkpoints/{made.id}").text
+    replay = next(row.episode for row in made.training.rows if row.source == "reference")
+    assert "answered by the reference" in client.get(f"/episodes/{replay}").text
 
 
 def test_another_run_can_start_from_its_checkpoints(run, tmp_path):
@@ -108,16 +122,21 @@ def test_the_export_reproduces_its_recorded_answers(run, tmp_path):
     assert run.attempt("best").id in (folder / "README.md").read_text().partition("## Lineage")[2]
 
 
-def test_a_dropped_merge_is_made_again_to_the_byte(run, tmp_path):
+def test_a_merge_of_three_is_served_and_once_dropped_is_made_again_to_the_byte(run, tmp_path):
     copy = shutil.copytree(run.path, tmp_path / "run")
     database, base = Database(copy, writable=True), fetch_model(SMALL_MODEL)
-    trained, merged = (attempt.child.checkpoint for attempt in run.attempts()[1:3])
-    with closing(LocalWorker("model_ops.local.training.builder", tmp_path / "log")) as builder:
+    adapters = [attempt.child.checkpoint for attempt in trained(run)]
+    with (
+        closing(LocalWorker("model_ops.local.serving.server", tmp_path / "log")) as server,
+        closing(LocalWorker("model_ops.local.training.builder", tmp_path / "log")) as builder,
+    ):
         checkpoints = Checkpoints(
             Store(database), Ledger(database, {}), CancelToken(), copy,
-            Weights(id="base", model=base),
-            Mock(), builder,
+            Weights(id=folder_id(base), model=base), server, builder,
         )  # fmt: skip
+        recipe = MergeRecipe(method="dare_ties", weights=[0.4] * 3, density=0.7, base=adapters[0])
+        merged = checkpoints.merge([*adapters[:2], checkpoints.base.id], recipe).id
         checkpoints.keep_only([])
-        assert [path.name for path in (copy / "checkpoints").iterdir()] == [trained]
+        assert not (copy / "checkpoints" / merged).exists()
+        assert all((copy / "checkpoints" / key).exists() for key in adapters)
         assert folder_id(checkpoints.restored(merged).model) == merged

@@ -21,9 +21,9 @@ STORED = Path(__file__).parents[1] / "archive" / "stored"
 RELEASED = {
     "Spend": "episodes tokens usd seconds |",
     "Harness": "files | id",
-    "RowSource": "episode step environment verifier advantage |",
+    "RowSource": "episode step environment verifier advantage source |",
     "Training": "method rows losses | episodes",
-    "MergeRecipe": "method weights density seed |",
+    "MergeRecipe": "method weights density seed base |",
     "Checkpoint": "id kind source parents applies_to training recipe | operator droppable",
     "Pairing": "harness checkpoint | id",
     "Attempt": "id number operator parents outcome pairing hypothesis edit detail author resembles "
@@ -35,14 +35,14 @@ RELEASED = {
     "| id requests text",
     "Sampled": "prompt_ids completion_ids logprob |",
     "ModelCall": "kind request text reasoning tool_calls finish_reason error prompt_tokens "
-    "completion_tokens usd compute_s served_by sampled |",
+    "completion_tokens usd compute_s served_by sampled source |",
     "ToolCall": "kind name arguments result error | failed",
     "ExamplesCall": "kind query tasks |",
     "MemoryCall": "kind action key value source scope |",
     "NextTurn": "kind answered prompt |",
     "Judgement": "model calls |",
     "Episode": "id pairing task split repeat temperature outcome answer score feedback malformed "
-    "read_as metrics judgement environment verifier simulated steps seconds "
+    "read_as metrics judgement environment verifier simulated steps seconds replayed "
     "| model_calls tokens metric cost",
     "MadeTask": "task attempt author like status |",
     "Estimate": "value low high |",

@@ -1,7 +1,6 @@
 """A stand-in for a local model and its trainer, whose tokens are the bytes of its text."""
 
 import json
-from types import SimpleNamespace
 
 from archive.episodes import Sampled
 from archive.records import Checkpoint, Harness, Pairing, Training, content_id
@@ -21,8 +20,6 @@ def as_text(row):
 class Learner:
     """It keeps the rows that each checkpoint was trained on, as messages and a reply."""
 
-    base = SimpleNamespace(id="hosted")
-
     def __init__(self, rig, reply):
         """`reply` takes the messages, and the rows that the checkpoint has been trained on."""
         self.rig, self.rows, self.rounds = rig, {"hosted": []}, []
@@ -38,7 +35,7 @@ class Learner:
     def tokenise(self, call):
         return tokens(call.request["messages"], call.text)
 
-    def _made(self, rows, **fields):
+    def made(self, rows, **fields):
         checkpoint = Checkpoint(id=content_id(len(self.rows)), **fields)
         self.rows[checkpoint.id] = rows
         self.rig.store.checkpoints.put(checkpoint.id, checkpoint)
@@ -48,11 +45,11 @@ class Learner:
         self.rounds.append([(source.source, *as_text(row)) for source, row in rows])
         training = Training(rows=[source for source, _ in rows], losses=[1.0])
         known = self.rows[parent] + [as_text(row) for _, row in rows]
-        return self._made(known, kind="adapter", parents=[parent], training=training)
+        return self.made(known, kind="adapter", parents=[parent], training=training)
 
     def merge(self, parents, recipe):
         known = [row for parent in parents for row in self.rows[parent]]
-        return self._made(known, kind="merge", parents=parents, recipe=recipe)
+        return self.made(known, kind="merge", parents=parents, recipe=recipe)
 
     def keep_only(self, wanted):
         pass

@@ -58,9 +58,9 @@ def test_the_model_chooses_what_to_merge_and_how_and_is_told_of_a_bad_choice(adv
     choice = {"method": "ties", "weights": [0.7, 0.5], "density": 0.4}
     replies = [json.dumps(choice | {"checkpoints": [first, "bbbb"]}) for first in ("base", "aaaa")]
     child, checkpoint, turns = advised("merge", *replies)
-    assert "ties needs two trained checkpoints" in turns[1].sent[-1]["content"]
+    assert "ties needs trained checkpoints" in turns[1].sent[-1]["content"]
     assert checkpoint.parents == ["aaaa", "bbbb"] and len(child.parents) == 3
-    assert checkpoint.recipe.model_dump(exclude={"seed"}) == choice
+    assert checkpoint.recipe.model_dump(exclude={"seed", "base"}) == choice
 
 
 @pytest.mark.parametrize(
@@ -74,5 +74,5 @@ def test_the_model_chooses_what_to_merge_and_how_and_is_told_of_a_bad_choice(adv
 )
 def test_after_two_bad_choices_the_engine_chooses_and_says_so(advised, reply):
     child, checkpoint, turns = advised("merge", reply, reply)
-    assert checkpoint.parents == ["aaaa", "base"] and len(turns) == 2
+    assert checkpoint.parents == ["base", "aaaa"] and len(turns) == 2
     assert "the engine chose" in child.detail

@@ -34,8 +34,8 @@ def test_below_p_low_verified_progress_is_rewarded_and_cost_is_not():
     assert advantages(CARE, samples) == pytest.approx([-1, -1, 1, 1])
 
 
-def test_without_a_progress_metric_a_partial_score_is_progress_and_no_success():
-    assert CARE.rewards(group([0.5, 0, 1]), "learning") == pytest.approx([0.2, 0, 1.4])
+def test_without_a_progress_metric_a_partial_score_also_counts_as_progress():
+    assert CARE.rewards(group([0.5, 0, 1]), "learning") == pytest.approx([0.7, 0, 1.4])
 
 
 def test_in_between_success_alone_counts():

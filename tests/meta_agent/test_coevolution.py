@@ -93,7 +93,7 @@ def test_siblings_are_merged_more_than_two_at_once_and_never_with_an_ancestor(ri
     seed = search.store.attempts.all()[0]
     for shard in range(3):
         rows = [([{"role": "user", "content": t.prompt}], t.answer) for t in tickets(6)[shard::3]]
-        made = model._made(rows, kind="adapter", parents=["hosted"])
+        made = model.made(rows, kind="adapter", parents=["hosted"])
         pairing = seed.child.changed(checkpoint=made.id)
         search.store.next_attempt(operator="sft", parents=[seed.id], pairing=pairing)
     SearchLoop(search).run()

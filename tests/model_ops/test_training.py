@@ -156,13 +156,14 @@ def test_other_merges_are_new_weights_and_repeatable(tiny, adapters, tmp_path, m
 
 
 def test_rehearsal_keeps_the_model_nearer_to_its_old_general_replies(tiny, train_adapter, rows):
-    (general,) = serve(Scheduler(), ask(tiny, "Name a lake in Canada.", max_tokens=12))
+    request = ask(tiny, "Name a lake in Canada.").request
+    general = tokenise(Tokenise(model=tiny.model, request=request, text="Lake Huron is in Canada."))
 
     def drift(rehearsal):
-        weights, _ = train_adapter(rows * 10, rehearsal=rehearsal)
-        ids = torch.tensor([general.sampled.prompt_ids + general.sampled.completion_ids])
+        weights, _ = train_adapter(rows * 20, rehearsal=rehearsal)
+        ids = torch.tensor([general.prompt_ids + general.completion_ids])
         with torch.no_grad():
-            old, new = (folded(w)(ids).logits[0, -12:].log_softmax(-1) for w in (tiny, weights))
+            old, new = (folded(w)(ids).logits[0, -8:].log_softmax(-1) for w in (tiny, weights))
         return (old.exp() * (old - new)).sum(-1).mean()
 
     assert drift(0.2) < 0.8 * drift(0)

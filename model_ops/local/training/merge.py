@@ -20,7 +20,8 @@ def _full_weights(weights: Weights, scratch: Path) -> Path:
     """Fold the adapter in here, in fp32: mergekit would cache its own folding by path."""
     if weights.adapter is None:
         return weights.model
-    return fold(weights.model, weights.adapter, scratch / weights.id)
+    folded = scratch / weights.id
+    return folded if folded.exists() else fold(weights.model, weights.adapter, folded)
 
 
 def _reference(folder: Path) -> dict[str, Any]:

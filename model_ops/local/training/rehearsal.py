@@ -18,7 +18,7 @@ from archive.episodes import Sampled
 from model_ops.local.serving.dialect import prompt_tokens
 from model_ops.local.training.labels import labelled, labelled_logits, parts_of
 
-_WEIGHT = 0.5  # against the loss of the batch that it joins
+_WEIGHT = 1.0  # against the loss of the batch that it joins
 _EXCHANGES = (
     ("Hello! How are you today?", "Hello! I'm doing well, thank you. How can I help?"),
     ("Why do leaves turn brown?", "Leaves turn brown in the cold because their chlorophyll fades."),
