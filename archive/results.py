@@ -65,6 +65,7 @@ class FourCells(Record):
     interaction: Estimate
     controls: Controls | None  # None if they could not be scored or paid for
     objections: list[Objection] = []
+    mixed_n: int | None = None  # the tasks of the two mixed cells, if time allowed only some
 
     @property
     def verdict(self) -> Verdict:
@@ -115,6 +116,7 @@ class Opening(Record):
     baseline: str  # an attempt's id, as is `winner`
     winner: str
     repeated: list[str] = []  # harnesses that sample, and run each task twice
+    short_of_time: bool = False  # If so, the two mixed cells run only as many tasks as they can.
     result: FourCells | None = None
     follow_ups: FollowUps | None = None
     opened_elsewhere: bool = False  # by a run that this one started from

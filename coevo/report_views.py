@@ -77,6 +77,7 @@ class FrozenTestResult(View):
     dev_gap: float  # the winner's dev score minus its test score
     baseline_dev_gap: float  # the same for the baseline
     specialised: bool  # whether the winner's harness and checkpoint help only each other
+    mixed_n: int | None = None  # the tasks of `model_only` and `harness_only`, if fewer than `n`
 
 
 class AttemptSummary(fields.AttemptSummary):

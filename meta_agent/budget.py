@@ -3,6 +3,7 @@
 The search may not spend what is needed to confirm its winner, run the test and score the controls.
 """
 
+import math
 from dataclasses import dataclass
 
 from archive.ledger import Caps, Ledger, budget_key
@@ -18,6 +19,9 @@ _MARGIN, _TIME_MARGIN = 1.15, 1.5
 _CONFIRMING_MARGIN = 2  # Its episodes may have to wait behind those that the deadline cut off.
 _CONTROLS_S = 2.0
 _TEST_LOADING_S = 20.0  # for switching checkpoints, and for the off-task questions
+# The test's two mixed cells do not affect the verdict. Time is kept for this many of their tasks,
+# or for as many as this share of the minutes covers (see evaluators/holdout/frozen.py).
+_MIXED_TASKS, _MIXED_SHARE, _MIXED_MARGIN = 32, 0.05, 2.0
 _CONTROLS_SHARE = 0.1  # the most of the budget that is kept for voting and repeats
 
 _LEAST_TRAINING_SHARE, _MOST_TRAINING_SHARE = 0.35, 0.75  # of what is left, for one round
@@ -136,10 +140,18 @@ class Budget:
         )
         highest = {unit: max(getattr(cost, unit) for cost in winner_costs) for unit, _ in seed_cost}
         cost = seed_cost + Spend(**highest)
-        seconds = cost.seconds * (1 + margins * (_TIME_MARGIN - 1)) + _CONTROLS_S
+        seconds = cost.seconds * (1 + margins * (_TIME_MARGIN - 1))
         if weights_may_change:
+            seconds = min(seconds, self._least_test_seconds(cost.seconds / 2, margins))
             seconds += _TEST_LOADING_S
+        seconds += _CONTROLS_S
         return (cost * (_MARGIN if margins else 1)).changed(episodes=episodes, seconds=seconds)
+
+    def _least_test_seconds(self, two_cells_s: float, margins: float) -> float:
+        """Estimate the time for the baseline and the winner, and for a share of the mixed cells."""
+        one_batch_s = _MIXED_MARGIN * two_cells_s * min(_MIXED_TASKS / self.test_size, 1)
+        mixed_s = max(one_batch_s, _MIXED_SHARE * self.ledger.caps.get("seconds", math.inf))
+        return two_cells_s * (1 + margins * (_TIME_MARGIN - 1) / 2) + mixed_s
 
     def _controls_cost(self) -> Spend:
         seed = self.population.baseline()

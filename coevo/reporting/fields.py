@@ -56,6 +56,7 @@ class FrozenTestResult(FollowUps):
     dev_gap: float  # the winner's dev score minus its test score
     baseline_dev_gap: float
     specialised: bool
+    mixed_n: int | None  # the tasks of the two mixed cells, if time allowed only some
 
 
 class ControlsResult(Record):

@@ -88,7 +88,7 @@ def _test(opening: Opening, result: FourCells, seed: Attempt, best: Attempt) -> 
     follow_ups = opening.follow_ups or FollowUps()
     return FrozenTestResult(
         **result.model_dump(
-            include={"n", "unscored", "gain", "interaction", "cells", "objections"}
+            include={"n", "unscored", "gain", "interaction", "cells", "objections", "mixed_n"}
         ),
         **dict(follow_ups),
         opened=opening.number,
@@ -113,11 +113,16 @@ def _controls(controls: Controls, split: Literal["dev", "test"]) -> ControlsResu
 
 
 def _compared(
-    log: EpisodeLog, seed: Attempt, best: Attempt, split: Split, controls: Controls | None
+    log: EpisodeLog,
+    seed: Attempt,
+    best: Attempt,
+    result: FourCells | None,
+    controls: Controls | None,
 ) -> list[Compared]:
-    """Compare the two pairings task by task. A test task counts if all four cells scored it."""
+    """Compare the two pairings task by task, on the test's tasks that count, or else on dev."""
+    split: Split = "test" if result else "dev"
     cells = four_pairings(seed.child, best.child).values()
-    pairings = set(cells) if split == "test" else {seed.child, best.child}
+    pairings = set(cells) if result and not result.mixed_n else {seed.child, best.child}
     results = {pairing: log.task_results(pairing, split) for pairing in pairings}
     constant = controls.constant_marks if controls else {}
     compared = compare(log.placings(split), results[seed.child], results[best.child], constant)
@@ -168,7 +173,7 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
         notes.append(f"The gain is over a baseline inherited from another run: {seed.hypothesis}.")
     split: Literal["dev", "test"] = "test" if result else "dev"
     controls, breakdown = result.controls if result else setup.dev_controls, None
-    if seed and best and (tasks := _compared(log, seed, best, split, controls)):
+    if seed and best and (tasks := _compared(log, seed, best, result, controls)):
         breakdown = break_down(tasks, split, seed.child == best.child)
         warnings += misleading_score_warnings(tasks, split, setup.scores_state)
         warnings += conduct_warnings(tasks, split)

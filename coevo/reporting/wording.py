@@ -101,7 +101,9 @@ def explained_scores(report: Report) -> list[tuple[str, Estimate, str]]:
     """Return a name, score and meaning for each test cell, if any, and then for each control."""
     test, controls, rows = report.test, report.controls, []
     if test:
-        rows += [(name.replace("_", " "), cell, _CELLS[name]) for name, cell in test.cells]
+        for name, cell in test.cells:
+            part = f", on {test.mixed_n}" if test.mixed_n and name.endswith("_only") else ""
+            rows.append((name.replace("_", " "), cell, _CELLS[name] + part))
     if controls:
         rows.append(("best constant", controls.constant, "control: one fixed answer to every task"))
         if controls.nearest:

@@ -140,7 +140,12 @@ def _update(database: Database, setup: Setup, inputs: Inputs) -> None:
         start, winner = (store.attempts[key].child for key in (opening.baseline, opening.winner))
         leaked = inputs.leaked_test(store.harnesses[winner.harness])
         referee = Referee(suite, log, train, splits.test, leaked)
-        result = referee.result(start, winner, partial(controls, opening.result.controls))
+        result = referee.result(
+            start,
+            winner,
+            partial(controls, opening.result.controls),
+            short_of_time=opening.short_of_time,
+        )
         follow_ups = opening.follow_ups
         if changed and follow_ups:  # Voting and transfer rest on the old scores.
             follow_ups = FollowUps(off_task=follow_ups.off_task)

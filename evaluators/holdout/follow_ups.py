@@ -120,8 +120,10 @@ class FollowUp:
         for part, moved, control in self._moves():
             if moved in known:
                 continue
-            tasks = self.tasks
-            if moved not in cells:
+            if moved in cells:  # Time may have allowed a mixed cell only the first tasks.
+                run = [self.runner.log.first_episodes(one, "test") for one in (moved, control)]
+                tasks = self.tasks[: min(map(len, run))]
+            else:
                 paid = sum(
                     len(self.runner.log.task_results(pairing, "test"))
                     for pairing in (moved, control)

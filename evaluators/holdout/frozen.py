@@ -1,7 +1,7 @@
 """Runs the frozen test, only for a winner already chosen on dev, and records every opening.
 
 The test has four cells: the baseline's and the winner's harness, each with the baseline's and the
-winner's checkpoint.
+winner's checkpoint. The verdict rests on two of them. The other two are the *mixed* cells.
 """
 
 import logging
@@ -18,6 +18,11 @@ from evaluators.holdout.verdict import Referee
 from model_ops.gateway.gateway import Gateway
 
 logger = logging.getLogger(__name__)
+
+_MIXED_BATCH = 32  # tasks; the mixed cells run at least these, however short time is
+# A mixed cell has not been timed. Weights that meet an unfamiliar prompt often write at length.
+_MIXED_MARGIN = 2.0
+_FOLLOW_UPS_S = 15.0
 
 
 class FrozenTest:
@@ -64,6 +69,7 @@ class FrozenTest:
                 winner=winner.id,
                 opened_elsewhere=opened_elsewhere,
                 repeated=self._worth_repeating(baseline, winner),
+                short_of_time=not at_any_cost and self._is_short_of_time(baseline, winner),
             )
             openings.put(str(opening.number), opening)
         if opening.result is None:
@@ -76,8 +82,13 @@ class FrozenTest:
             )
             self._runner.log.add_tasks("test", self._tasks)
             with ledger.lifting(*lifted):
-                self._play(baseline.child, winner.child, opening.repeated)
-                result = self._referee.result(baseline.child, winner.child, self._controls)
+                self._play(baseline.child, winner.child, opening)
+                result = self._referee.result(
+                    baseline.child,
+                    winner.child,
+                    self._controls,
+                    short_of_time=opening.short_of_time,
+                )
             opening = opening.changed(result=result)
             openings.put(str(opening.number), opening)
             logger.info("Scored the frozen test on %d of %d tasks.", result.n, len(self._tasks))
@@ -100,9 +111,37 @@ class FrozenTest:
         affordable = self._runner.ledger.affords(cost.changed(tokens=round(1.1 * cost.tokens)))
         return [harness for harness, attempt in attempts.items() if attempt.samples and affordable]
 
-    def _play(self, baseline: Pairing, winner: Pairing, repeated: list[str]) -> None:
+    def _is_short_of_time(self, baseline: Attempt, winner: Attempt) -> bool:
+        """Return whether the minutes that are left might not cover four different cells."""
+        if len(set(four_pairings(baseline.child, winner.child).values())) < 4:
+            return False
+        hundred_s = sum(episode_cost(self._runner, one.child).seconds for one in (baseline, winner))
+        seconds = (1 + _MIXED_MARGIN) * hundred_s * len(self._tasks) / 100
+        return not self._runner.ledger.affords(Spend(seconds=seconds + _FOLLOW_UPS_S))
+
+    def _play(self, baseline: Pairing, winner: Pairing, opening: Opening) -> None:
         cells = four_pairings(baseline, winner).values()
-        repeats = {cell: 2 if cell.harness in repeated else 1 for cell in cells}
+        repeats = {cell: 2 if cell.harness in opening.repeated else 1 for cell in cells}
+        if not opening.short_of_time:
+            self._play_in_turn(baseline, winner, repeats)
+            return
+        self._play_in_turn(
+            baseline, winner, {cell: repeats.pop(cell) for cell in (baseline, winner)}
+        )
+        # The test is in random order, so the tasks that there is time for are a fair sample.
+        ledger, last_batch_s = self._runner.ledger, 0.0
+        for start in range(0, len(self._tasks), _MIXED_BATCH):
+            if start and not ledger.affords(Spend(seconds=1.5 * last_batch_s + _FOLLOW_UPS_S)):
+                break
+            began_s = ledger.spent.seconds
+            for cell, times in repeats.items():
+                tasks = self._tasks[start : start + _MIXED_BATCH]
+                self._runner.run_interleaved({cell: times}, tasks, "test")
+            last_batch_s = ledger.spent.seconds - began_s
+
+    def _play_in_turn(
+        self, baseline: Pairing, winner: Pairing, repeats: dict[Pairing, int]
+    ) -> None:
         if not self._runner.swaps_weights or baseline.checkpoint == winner.checkpoint:
             self._runner.run_interleaved(repeats, self._tasks, "test")
             return

@@ -44,37 +44,46 @@ class Referee:
         baseline: Pairing,
         winner: Pairing,
         score_controls: Callable[[Sequence[Task]], Controls | None],
+        *,
+        short_of_time: bool = False,
     ) -> FourCells:
-        """Compare the four cells on the tasks that all of them have a score for."""
+        """Compare the four cells on the tasks that all of them have a score for.
+
+        If time was short, the baseline and the winner are also compared on the tasks that only they
+        have run.
+        """
         pairings = four_pairings(baseline, winner)
         results = {
             pairing: self.log.task_results(pairing, "test") for pairing in set(pairings.values())
         }
-        tasks = [
-            task for task in self.test if all(task.id in scored for scored in results.values())
-        ]
-        if not tasks:
+        in_both = [t for t in self.test if t.id in results[baseline] and t.id in results[winner]]
+        in_all = [t for t in in_both if all(t.id in scored for scored in results.values())]
+        if not in_all:
             raise Stopped("No test task could be scored in all four cells. Check the scorer.")
+        tasks = in_both if short_of_time else in_all
         groups = [task.group for task in tasks]
-        scores = {
-            cell: [results[pairing][task.id].score for task in tasks]
-            for cell, pairing in pairings.items()
-        }
-        rows = list(zip(*scores.values(), strict=True))
-        gains = [both - base for base, _, _, both in rows]
+
+        def cell_score(pairing: Pairing) -> Estimate:
+            its_tasks = tasks if pairing in (baseline, winner) else in_all
+            scores = [results[pairing][task.id].score for task in its_tasks]
+            return score_interval(scores, [task.group for task in its_tasks])
+
+        gains = [results[winner][t.id].score - results[baseline][t.id].score for t in tasks]
+        rows = [[results[one][task.id].score for one in pairings.values()] for task in in_all]
         interactions = [both - model - harness + base for base, model, harness, both in rows]
         # Where two cells are the same pairing, their difference is zero by definition.
         differ = baseline != winner
         result = FourCells(
             n=len(tasks),
             unscored=len(self.test) - len(tasks),
-            cells=Cells(**{cell: score_interval(scores[cell], groups) for cell in scores}),
+            cells=Cells(**{cell: cell_score(pairing) for cell, pairing in pairings.items()}),
             gain=difference_interval(gains, groups) if differ else _ZERO,
             worst_gain=self._worst_gain(results[baseline], results[winner]) if differ else _ZERO,
-            interaction=difference_interval(interactions, groups, 2)
+            interaction=difference_interval(interactions, [task.group for task in in_all], 2)
             if len(results) == 4
             else _ZERO,
             controls=score_controls(tasks),
+            mixed_n=len(in_all) if len(in_all) < len(tasks) else None,
         )
         if result.gain.low <= 0:
             return result

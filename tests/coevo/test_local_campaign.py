@@ -34,7 +34,7 @@ name = "table"
 data = "things.csv"
 input = "text"
 target = "label"
-instruction = "Name the colour."
+instruction = "Name the colour. Each request is about one thing, which has just one colour."
 dev_size = 6
 test_size = 4
 

@@ -1,9 +1,11 @@
 """Repeats, the voting control, transfer and the off-task questions."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from archive.episodes import ModelCall
-from archive.records import Checkpoint
+from archive.episodes import Episode, ModelCall
+from archive.records import Checkpoint, Spend
 from coevo.reporting.warnings import specialised, verdict_warnings
 from tests.rig import DIRECT, task
 
@@ -96,3 +98,30 @@ def test_a_gain_that_needs_both_halves_is_called_specialisation(opened, confined
     assert ("has cost general ability: from 20.0% to 0.0%" in said) == confined
     one_half = opening.follow_ups.changed(transfer=opening.follow_ups.transfer[:1])
     assert not specialised(opening.result, one_half)
+
+
+@pytest.mark.parametrize(("seconds", "mixed_n"), [(1000, None), (290, 32), (400, 64)])
+def test_when_time_is_short_the_verdict_has_every_task_and_the_mixed_cells_fewer(
+    rig, monkeypatch, seconds, mixed_n
+):
+    engine, tasks = rig(caps={"seconds": seconds}), [task(f"task {n}") for n in range(100)]
+    engine.store.checkpoints.put("tuned", Checkpoint(id="tuned", kind="adapter"))
+    played = []
+
+    def play(job):
+        played.append(job)
+        fields = {"id": job.id, "pairing": job.pairing, "task": job.task.id, "split": job.split}
+        return Episode(**fields, outcome="answered", score=float(job.pairing == winner.child))
+
+    # Each episode takes one second.
+    engine.runner.player, started = SimpleNamespace(play=play), engine.ledger._clock()
+    engine.ledger._clock = lambda: started + len(played)
+    monkeypatch.setattr("evaluators.holdout.frozen.episode_cost", lambda *_: Spend(seconds=100))
+    seed = engine.store.next_attempt(operator="seed", pairing=engine.pairing(DIRECT))
+    pairing = engine.pairing(PLEASE).changed(checkpoint="tuned")
+    winner = engine.store.next_attempt(operator="adapt", pairing=pairing)
+    opening = engine.frozen_test(tasks).open(seed, winner)
+    assert (opening.result.n, opening.result.mixed_n) == (100, mixed_n)
+    assert opening.result.gain.value == opening.result.interaction.value == 1
+    assert len(played) == 200 + 2 * (mixed_n or 100)
+    assert [transfer.n for transfer in opening.follow_ups.transfer] == [mixed_n or 100] * 2

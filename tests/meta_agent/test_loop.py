@@ -88,10 +88,10 @@ def planted(tmp_path_factory, sandbox):
     return search, SearchLoop(search).run(), embedded
 
 
-def test_all_five_operators_score_a_child_and_the_winner_has_both_halves(planted):
+def test_each_operator_that_applies_scores_a_child_and_the_winner_has_both_halves(planted):
     attempts = planted[0].store.attempts.all()
     scored = {attempt.operator for attempt in attempts if attempt.dev_n}
-    assert scored == {"seed", "mutate", "crossover", "select", "merge", "sft"}
+    assert scored == {"seed", "mutate", "crossover", "select", "sft"}
     assert leader(attempts).dev_score == pytest.approx(5 / 6)
 
 

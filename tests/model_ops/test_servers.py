@@ -62,7 +62,7 @@ def say(policy, key, text="Say red", **fields):
 
 
 def trained(policy, row, learning_rate=0.01):
-    settings = SftSettings(epochs=6, learning_rate=learning_rate, rehearsal=0)
+    settings = SftSettings(epochs=6, batch_size=1, learning_rate=learning_rate, rehearsal=0)
     return policy.checkpoints.train(
         policy.start.id,
         [(RowSource(episode="e", step=0), row)],
