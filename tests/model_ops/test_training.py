@@ -9,6 +9,7 @@ from archive.episodes import Sampled
 from archive.records import MergeRecipe
 from model_ops.jobs import CrossEntropy, Merge, Probe, SftSettings, Tokenise, Train
 from model_ops.local.loading import load_model
+from model_ops.local.onednn import speed_up_frozen_layers
 from model_ops.local.packing import pack_rows, use_packed_attention
 from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.scheduler import Scheduler
@@ -16,7 +17,6 @@ from model_ops.local.serving.served import ServedModel
 from model_ops.local.serving.standalone import with_adapter
 from model_ops.local.training.labels import IGNORED, collate, labelled
 from model_ops.local.training.merge import merge
-from model_ops.local.training.onednn import speed_up_frozen_layers
 from model_ops.local.training.sft import train
 from tests.model_ops.serving import ask, folded, serve
 

@@ -6,10 +6,10 @@ import torch
 
 from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import Weights
+from model_ops.local import onednn
 from model_ops.local.loading import load_model
 from model_ops.local.lora import Lora, read_adapter
 from model_ops.local.packing import use_packed_attention
-from model_ops.local.training import onednn
 
 
 class _Linear(torch.nn.Module):

@@ -14,9 +14,9 @@ from model_ops.checkpoints.adapters import CONFIG
 from model_ops.jobs import Train, Trained
 from model_ops.local.loading import best_dtype, load_model
 from model_ops.local.logprobs import probe
+from model_ops.local.onednn import speed_up_frozen_layers
 from model_ops.local.packing import use_packed_attention
 from model_ops.local.training.labels import collate, labelled
-from model_ops.local.training.onednn import speed_up_frozen_layers
 
 # This gives 2e-3 for a 135M model, where it was tuned, and the usual 3e-4 at width 4096.
 _RATE_TIMES_WIDTH = 1.15
