@@ -8,6 +8,7 @@ from archive.records import Harness
 from evaluators.arena import Trace
 from harness_gen.briefs.answer_form import AnswerForm
 from harness_gen.builtin.patching import add_edit, edits_in, remove_edit
+from harness_gen.checks.protection import protected_regions
 from harness_gen.proposal import Proposal
 
 _LONGEST_OPENING = 100  # characters
@@ -32,14 +33,24 @@ def _with_a_short_prompt(harness: Harness, traces: Sequence[Trace]) -> Harness |
 
 
 def harness_to_train_under(
-    harness: Harness, traces: Sequence[Trace], form: AnswerForm, has_examples: bool
+    harness: Harness,
+    traces: Sequence[Trace],
+    form: AnswerForm,
+    has_examples: bool,
+    protected: list[str],
 ) -> Proposal | None:
     """Return the edited harness, or None if it has all of the edits that apply.
 
     `traces` are the harness's episodes on different train tasks.
     """
     applied, edits, reasons = edits_in(harness), [], []
-    if "short_prompt" not in applied and (short := _with_a_short_prompt(harness, traces)):
+    # Protected text may be in the prompt, and leaving it out would be as bad as deleting it.
+    may_cut = not protected and not any(map(protected_regions, harness.files.values()))
+    if (
+        may_cut
+        and "short_prompt" not in applied
+        and (short := _with_a_short_prompt(harness, traces))
+    ):
         harness = short
         edits.append("short_prompt")
         reasons.append("A short prompt makes rows cheaper, so that more can be trained on.")

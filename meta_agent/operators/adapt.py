@@ -72,12 +72,12 @@ class Adapt(Operator):
         return trained.changed(hypothesis=f"{edited.hypothesis} {trained.hypothesis}")
 
     def _builtin_edit(self, parent: Attempt) -> Proposal | None:
-        arena, form = self.briefer.arena, self.briefer.form
+        arena, form, protected = self.briefer.arena, self.briefer.form, self.briefer.protected
         harness = self.population.store.harnesses[parent.child.harness]
         traces = self.checks.smoke_tested(parent.child.harness)
         if shows_working(traces, form):
             return None  # Its prompt may be what makes the model reason or call tools.
-        proposal = harness_to_train_under(harness, traces, form, arena.has_examples)
-        if proposal and protection_problem(harness, proposal.harness, self.briefer.protected):
+        proposal = harness_to_train_under(harness, traces, form, arena.has_examples, protected)
+        if proposal and protection_problem(harness, proposal.harness, protected):
             return None
         return proposal

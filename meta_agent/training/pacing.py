@@ -75,10 +75,9 @@ class Pacing:
         latest_at_its_best = ranking.best_by_checkpoint()[latest.child.checkpoint]
         if best.number <= latest.number:
             return [latest_at_its_best]
-        # The best is newer. If it is an edit under older weights, it is combined with the latest.
-        is_an_edit = best.child.checkpoint == self.population.parents_of(best)[0].child.checkpoint
+        # The best is newer. If it has older weights, its harness is combined with the latest.
         older = best.child.checkpoint in self.population.ancestors(latest.child.checkpoint)
-        return [best, latest] if is_an_edit and older and latest.operator == "sft" else [best]
+        return [best, latest] if older and latest.operator == "sft" else [best]
 
     def _holds_up(self, made: Attempt) -> bool:
         """Return whether the round is within a standard error of the best before it."""

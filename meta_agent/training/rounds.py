@@ -2,8 +2,10 @@
 
 import math
 import os
+from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from statistics import fmean
 
 from archive.episodes import Episode, Task
@@ -28,7 +30,7 @@ _REPLAYS_AT_ONCE = 128
 _FEWEST_ROWS = 4
 # The first round is small, so that the harness is soon edited under trained weights.
 _FIRST_ROUND_TASKS, _GROWTH = 512, 4
-_FIRST_ROUND_SHARE, _LATER_ROUND_SHARE = 0.3, 0.9  # of the budget that is left
+_FIRST_ROUND_SHARE, _LATER_ROUND_SHARE, _LEAST_SHARE = 0.3, 0.9, 0.2  # of the budget that is left
 # A round on references makes several passes over a small train set, to take enough steps.
 _ENOUGH_ROWS, _MOST_EPOCHS = 512, 4
 _TRAINING_OVER_SERVING = 2.6  # the time to train on a call, against the time to serve it
@@ -59,18 +61,16 @@ class Rounds:
         episodes = self._gather(attempt, start, approach, caps)
         batch = self.objective.batch(episodes)
         self.trainer.record(attempt.id, attempt, batch)
-        if len(batch.rows) < _FEWEST_ROWS:
-            raise AttemptFailed(
-                f"{len(episodes)} train episodes gave only {len(batch.rows)} replies to train on."
-            )
+        left = self._left_for_training(attempt, parent, caps)
         random = seeded_random(self.trainer.seed, "rows", attempt.number)
-        rows = batch.rows
+        rows = self._affordable(random.sample(batch.rows, len(batch.rows)), left)
+        if len(rows) < _FEWEST_ROWS:
+            raise AttemptFailed(
+                f"{len(episodes)} train episodes gave only {len(rows)} replies to train on."
+            )
+        settings = self.settings.changed(epochs=self._epochs(rows, left))
         trained = self.trainer.train(
-            attempt,
-            start,
-            replace(batch, rows=random.sample(rows, len(rows))),
-            self.settings.changed(epochs=self._epochs(rows, self._left(attempt, caps))),
-            self._left(attempt, caps).get("seconds"),
+            attempt, start, replace(batch, rows=rows), settings, left.get("seconds")
         )
         training = self.population.store.checkpoints[trained.checkpoint].training
         rows_text = training.rows_text if training else f"{len(rows):,} rows"
@@ -92,9 +92,15 @@ class Rounds:
         share = _LATER_ROUND_SHARE if self._earlier_rounds(attempt) else _FIRST_ROUND_SHARE
         return self.budget.for_training(parent.child, spent, share)
 
-    def _left(self, attempt: Attempt, caps: Caps) -> Caps:
+    def _left_for_training(self, attempt: Attempt, parent: Attempt, caps: Caps) -> Caps:
+        """Rows are worth training on even if gathering them, or a restart, has used up the caps."""
         spent = self.budget.ledger.account(attempt.id).total()
-        return {unit: cap - getattr(spent, unit) for unit, cap in caps.items()}
+        least = self.budget.for_training(parent.child, Spend(), _LEAST_SHARE)
+        return {unit: max(cap - getattr(spent, unit), least[unit]) for unit, cap in caps.items()}
+
+    def _affordable(self, rows: list[Row], left: Caps) -> list[Row]:
+        most = left.get("tokens", math.inf) / (self.settings.epochs or 1)
+        return rows[: bisect_right(list(accumulate(map(_length, rows))), most)]
 
     def _gather(
         self, attempt: Attempt, pairing: Pairing, approach: Approach, caps: Caps
@@ -118,7 +124,7 @@ class Rounds:
 
     def _plan(self, attempt: Attempt, pairing: Pairing, approach: Approach) -> Plan:
         """Choose the tasks and their order, and store them, since sampling would change them."""
-        plans, most = self.population.store.plans, self.sampling.max_tasks
+        plans = self.population.store.plans
         if plan := plans.get(attempt.id):
             return plan
         random = seeded_random(self.trainer.seed, "sft", attempt.number)
@@ -126,10 +132,24 @@ class Rounds:
             tasks = self.order_tasks(self.arena, pairing, self.sampling.trusted, random)
         else:
             tasks = least_trained_first(self._trusted_tasks(), self._rounds_by_task(), random)
-        most = min(most, _FIRST_ROUND_TASKS * _GROWTH ** self._earlier_rounds(attempt))
-        plan = Plan(tasks=[task.id for task in tasks[:most]])
+        plan = Plan(tasks=[task.id for task in tasks[: self._most_tasks(attempt, approach)]])
         plans.put(attempt.id, plan)
         return plan
+
+    def _most_tasks(self, attempt: Attempt, approach: Approach) -> int:
+        most, caps = (
+            _FIRST_ROUND_TASKS * _GROWTH ** self._earlier_rounds(attempt),
+            self.budget.ledger.caps,
+        )
+        if (
+            not approach.samples_first
+            and "episodes" in caps
+            and not caps.keys() & {"seconds", "tokens"}
+        ):
+            # Replays are not billed as episodes, so nothing else would limit the time spent training.
+            unused = int(caps["episodes"]) - self._rounds_by_task().total()
+            most = min(most, max(unused, TASKS_AT_ONCE))
+        return min(most, self.sampling.max_tasks)
 
     def _trusted_tasks(self) -> list[Task]:
         return [

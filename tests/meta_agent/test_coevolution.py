@@ -5,6 +5,7 @@ from itertools import pairwise
 from archive.records import Harness
 from archive.store import leader
 from harness_gen.builtin.patching import edits_in
+from harness_gen.checks.protection import END, START
 from harness_gen.proposal import Proposal
 from harness_gen.templates.few_shot import few_shot_source
 from meta_agent.loop.graph import SearchLoop
@@ -63,6 +64,15 @@ def test_the_harness_is_left_alone_if_mutate_is_off_or_it_is_protected(rig):
         _, attempts = searched(rig, caps={"episodes": 150}, **settings)
         assert len({a.child.harness for a in attempts if a.dev_n}) == 1
         assert leader(attempts).dev_score == 18 / 19
+
+
+def test_a_prompt_is_not_cut_if_any_of_the_harness_is_protected(rig):
+    source = few_shot_source(INSTRUCTION, tickets(48), 32, with_context=False)
+    model, attempts = searched(
+        rig, seed=f"# {START}\nRULE = 1\n# {END}\n{source}", caps={"episodes": 150}
+    )
+    assert attempts[1].edit == "hints"
+    assert all(messages[0]["content"] == INSTRUCTION for _, messages, _ in model.rounds[0])
 
 
 class Rewords:

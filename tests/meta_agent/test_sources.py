@@ -232,6 +232,16 @@ def test_a_teacher_corrects_one_turn_and_only_its_verified_replies_are_kept(lear
     assert all(reply.startswith("I should take") for _, _, reply in rows)
 
 
+def test_a_round_on_references_stays_within_a_budget_in_tokens(learner):
+    rows = learner(tickets(100), lambda _: "?", caps={"tokens": 10_000}).one_round(PLAIN, 0.0)
+    assert 2000 < sum(len(json.dumps(messages) + reply) for _, messages, reply in rows) <= 3000
+
+
+def test_a_budget_in_episodes_alone_also_limits_the_rows_from_references(learner):
+    rows = learner(tickets(100), lambda _: "?", caps={"episodes": 70}).one_round(PLAIN, 0.0)
+    assert len(rows) == 70
+
+
 def test_a_round_favours_rare_labels_and_the_least_trained_tasks_of_each():
     train = [task(f"t{n}", "rare" if n < 20 else "usual") for n in range(200)]
     trained = Counter(t.id for t in train[::2])
