@@ -146,7 +146,7 @@ class Rounds:
             and "episodes" in caps
             and not caps.keys() & {"seconds", "tokens"}
         ):
-            # Replays are not billed as episodes, so nothing else would limit the time spent training.
+            # Replays are not billed as episodes, so nothing else would limit the training.
             unused = int(caps["episodes"]) - self._rounds_by_task().total()
             most = min(most, max(unused, TASKS_AT_ONCE))
         return min(most, self.sampling.max_tasks)

@@ -69,7 +69,7 @@ def test_the_harness_is_left_alone_if_mutate_is_off_or_it_is_protected(rig):
 def test_a_prompt_is_not_cut_if_any_of_the_harness_is_protected(rig):
     source = few_shot_source(INSTRUCTION, tickets(48), 32, with_context=False)
     model, attempts = searched(
-        rig, seed=f"# {START}\nRULE = 1\n# {END}\n{source}", caps={"episodes": 150}
+        rig, seed=f"{source}# {START}\nRULE = 1\n# {END}\n", caps={"episodes": 150}
     )
     assert attempts[1].edit == "hints"
     assert all(messages[0]["content"] == INSTRUCTION for _, messages, _ in model.rounds[0])
