@@ -10,6 +10,7 @@ from statistics import fmean
 from archive.episodes import Task
 from evaluators.data.labels import closed_set
 from harness_gen.briefs.field_form import FieldForm, learn_fields
+from harness_gen.templates.edits.copied_fields import escape
 from harness_gen.templates.edits.lists import ListForm
 from harness_gen.templates.edits.split_request import parts
 
@@ -40,7 +41,7 @@ class AnswerForm:
     def any_item(self) -> str | None:
         """Return a regex for one item of an answer, including the abstention."""
         if self.item_pattern and self.abstention:
-            return f"{self.item_pattern}|{_escape(self.abstention)}"
+            return f"{self.item_pattern}|{escape(self.abstention)}"
         return self.item_pattern
 
     def pattern(self, *, single: bool = False, abstain: bool = True) -> str | None:
@@ -50,8 +51,8 @@ class AnswerForm:
         item = f"(?:{self.any_item if abstain else self.item_pattern})"
         more = ""
         if self.lists.separator and not single:
-            more = f"(?:{_escape(self.lists.separator)}{item})*"
-        return _escape(self.lists.opening) + item + more + _escape(self.lists.closing)
+            more = f"(?:{escape(self.lists.separator)}{item})*"
+        return escape(self.lists.opening) + item + more + escape(self.lists.closing)
 
     def fits(self, answer: str) -> bool:
         """Return whether the answer has the format of the train answers."""
@@ -59,10 +60,6 @@ class AnswerForm:
             return answer.strip() in self.labels
         pattern = self.pattern()
         return pattern is None or re.fullmatch(pattern, answer.strip()) is not None
-
-
-def _escape(text: str) -> str:
-    return re.sub(r"([\\.^$|?*+()\[\]{}])", r"\\\1", text).replace("\n", r"\n")
 
 
 def _list_form(answers: Sequence[str]) -> ListForm:
@@ -113,9 +110,7 @@ def _item_pattern(items: Sequence[str]) -> str | None:
     patterns = []
     for skeleton in sorted(common, key=len, reverse=True):
         slots = [_slot(list(values)) for values in zip(*by_skeleton[skeleton], strict=True)]
-        patterns.append(
-            "".join(_escape(p) + s for p, s in zip(skeleton, [*slots, ""], strict=True))
-        )
+        patterns.append("".join(escape(p) + s for p, s in zip(skeleton, [*slots, ""], strict=True)))
     return "|".join(patterns)
 
 

@@ -54,7 +54,7 @@ class Adapt(Operator):
         if self.proposals.proposer.writes_code:
             edited = self.proposals.with_child(attempt, recalled)
             edited = edited.changed(pairing=start.changed(harness=edited.child.harness))
-            self.checks.check_harness(edited)
+            self.checks.check(edited, must_be_new=False)
             piloted = edited.child
         else:
             proposal = self._builtin_edit(parent)
@@ -74,7 +74,9 @@ class Adapt(Operator):
     def _builtin_edit(self, parent: Attempt) -> Proposal | None:
         arena, form, protected = self.briefer.arena, self.briefer.form, self.briefer.protected
         harness = self.population.store.harnesses[parent.child.harness]
-        traces = self.checks.smoke_tested(parent.child.harness)
+        # A harness is run on train when it is first checked, but not again under new weights.
+        first_use = next(a for a in self.population.by_harness[parent.child.harness] if a.dev_n)
+        traces = arena.stored_on_train(first_use.child)
         if shows_working(traces, form):
             return None  # Its prompt may be what makes the model reason or call tools.
         proposal = harness_to_train_under(harness, traces, form, arena.has_examples, protected)

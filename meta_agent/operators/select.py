@@ -64,7 +64,7 @@ class Select(Operator):
     def _untried(self, parent: Attempt, skipped: tuple[str, ...] = ()) -> list[Attempt]:
         """Return the best attempt of each checkpoint that the parent's harness has not run with."""
         tried = {one.child.checkpoint for one in self.population.by_harness[parent.child.harness]}
-        if self.trains_on_references:  # Such a round all but never leaves the weights worse.
+        if self.trains_on_references:  # Such a round rarely leaves the weights worse.
             tried |= self.population.ancestors(parent.child.checkpoint)
         donors = self.population.ranking.best_by_checkpoint(lambda one: one.outcome not in skipped)
         return [donor for checkpoint, donor in donors.items() if checkpoint not in tried]

@@ -6,7 +6,7 @@ from functools import cached_property
 from archive.episodes import TRIED_AGAIN
 from archive.errors import AttemptFailed, InputError, Stopped
 from archive.records import Attempt
-from evaluators.arena import Arena, Trace
+from evaluators.arena import Arena
 from harness_gen.checks.pasting import Pasting
 from harness_gen.checks.protection import protection_problem
 from harness_gen.checks.static import static_problem
@@ -27,12 +27,11 @@ class ChildChecks:
     def _pasting(self) -> Pasting:
         return Pasting(self.arena.train)
 
-    def check(self, attempt: Attempt) -> None:
-        """Raise AttemptFailed at the first check that fails. The cheapest come first."""
-        self.check_harness(attempt, must_be_new=True)
+    def check(self, attempt: Attempt, *, must_be_new: bool = True) -> None:
+        """Raise AttemptFailed at the first check that fails. The cheapest come first.
 
-    def check_harness(self, attempt: Attempt, *, must_be_new: bool = False) -> None:
-        """A harness that is about to be trained under need not be new with its present weights."""
+        A harness that is about to be trained under need not be new with its present weights.
+        """
         harnesses = self.population.store.harnesses
         harness = harnesses[attempt.child.harness]
         parents = [harnesses[one.child.harness] for one in self.population.parents_of(attempt)]
@@ -49,11 +48,6 @@ class ChildChecks:
         if problem:
             raise AttemptFailed(problem, "invalid")
         self._smoke_test(attempt)
-
-    def smoke_tested(self, harness: str) -> list[Trace]:
-        """Return the harness's stored train episodes, under the weights that it first ran with."""
-        first = next(one for one in self.population.by_harness[harness] if one.dev_n)
-        return self.arena.stored_on_train(first.child)
 
     def _refuse_a_repeat(self, attempt: Attempt) -> None:
         index = self.population.by_behaviour

@@ -52,6 +52,17 @@ def _gap(first: list[float], second: list[float]) -> float:
     return sum(abs(a - b) for a, b in zip(first, second, strict=True)) / len(first)
 
 
+def _verify_training(
+    served: list[float], before: list[float], trained: Trained, loss: Loss
+) -> None:
+    """Raise AttemptFailed unless the served log-probabilities are those of the trained weights."""
+    if _gap(served, before) < _SAME:
+        raise AttemptFailed("The trained checkpoint is served exactly like its parent.")
+    leeway = _ROUNDING if loss.takes_small_steps else min(_ROUNDING, _gap(served, before))
+    if _gap(served, trained.logprobs) > leeway:
+        raise AttemptFailed("The served checkpoint does not match the one that was trained.")
+
+
 def _is_as_written(files: Path) -> bool:
     """Return whether a checkpoint's folder holds what coevo put there, and nothing else."""
     if files.is_symlink() or not files.is_dir():
@@ -156,12 +167,7 @@ class Checkpoints:
                     seconds_per_token=trained.seconds_per_token,
                 ),
             )
-        served = self._probe(self.weights(checkpoint), rows[0])
-        if _gap(served, before) < _SAME:
-            raise AttemptFailed("The trained checkpoint is served exactly like its parent.")
-        leeway = _ROUNDING if loss.takes_small_steps else min(_ROUNDING, _gap(served, before))
-        if _gap(served, trained.logprobs) > leeway:
-            raise AttemptFailed("The served checkpoint does not match the one that was trained.")
+        _verify_training(self._probe(self.weights(checkpoint), rows[0]), before, trained, loss)
         logger.info(
             "Trained checkpoint %s from %s, in %d steps on %d tokens.",
             checkpoint.id,

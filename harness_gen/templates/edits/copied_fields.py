@@ -16,12 +16,12 @@ _ANY_TEXT = r'[^;|"\n]*'
 _LONGEST_REQUEST = 200  # words; the pattern for a longer one would be slow to compile
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return re.sub(r"([\\.^$|?*+()\[\]{}])", r"\\\1", text).replace("\n", r"\n")
 
 
 def _any_of(texts: list[str]) -> str:
-    return f"(?:{'|'.join(map(_escape, texts))})"
+    return f"(?:{'|'.join(map(escape, texts))})"
 
 
 def spans(request: str) -> str:
@@ -31,7 +31,7 @@ def spans(request: str) -> str:
         return _ANY_TEXT
 
     def piece(text: str) -> str:
-        return _any_of(sorted({text, text.lower()})) if LOWER_CASE else _escape(text)
+        return _any_of(sorted({text, text.lower()})) if LOWER_CASE else escape(text)
 
     starts = []
     for start, first in enumerate(pieces):
@@ -48,8 +48,8 @@ def pattern(request: str) -> str:
         fields = [_any_of(copying) + copied] if copying else []
         for marker in OTHER_VALUES.keys() & markers:
             others = OTHER_VALUES[marker]
-            fields.append(_escape(marker) + (_ANY_TEXT if others is None else _any_of(others)))
-        answers.append(_escape(head) + (f"(?:{'|'.join(sorted(fields))})*" if fields else ""))
+            fields.append(escape(marker) + (_ANY_TEXT if others is None else _any_of(others)))
+        answers.append(escape(head) + (f"(?:{'|'.join(sorted(fields))})*" if fields else ""))
     return f"(?:{'|'.join(answers)}){_any_of(ENDINGS)}"
 
 
