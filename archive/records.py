@@ -34,6 +34,7 @@ EnvironmentKind = Literal["programmatic", "simulated", "real"]
 Verifier = Literal["program", "judge", "simulator", "server"]
 # Who wrote a reply: the policy itself, the task's reference answer, or a stronger model.
 ReplySource = Literal["own", "reference", "teacher"]
+Precision = Literal["fp32", "bf16"]
 ID_LENGTH = 16
 
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from archive.episodes import TaskResult
-from archive.records import EnvironmentKind, Pairing, Record
+from archive.records import EnvironmentKind, Pairing, Precision, Record
 
 Part = Literal["harness", "checkpoint"]
 Verdict = Literal["gain", "no_demonstrated_gain", "regression"]
@@ -33,6 +33,11 @@ class Cells(Record):
     model_only: Estimate
     harness_only: Estimate
     both: Estimate
+
+
+# However short time is, the two mixed cells run this many tasks. They have not been timed, and
+# weights that meet an unfamiliar prompt often write at length, so their estimate has a margin.
+MIXED_TASKS, MIXED_MARGIN = 32, 2.0
 
 
 def four_pairings(baseline: Pairing, winner: Pairing) -> dict[str, Pairing]:
@@ -169,6 +174,7 @@ class Setup(Record):
     scores_state: bool = False
     scored_by: str | None = None  # a digest of coevo's scoring code when the scores were given
     revisions: dict[str, str] = {}  # the commit of each hub model, by its id
+    precision: Precision | None = None  # of a local policy; None is the device's usual one
     priced: bool  # whether the price of every model that it calls is known
     notes: list[str]
     dev_controls: Controls | None = None  # None until a seed has been scored

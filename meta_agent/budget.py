@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from archive.ledger import Caps, Ledger, budget_key
 from archive.records import Attempt, Pairing, Spend
+from archive.results import MIXED_MARGIN, MIXED_TASKS
 from evaluators.arena import Arena
 from evaluators.racing.race import MOST_TASKS
 from evaluators.scoring.voting import votes_for
@@ -19,9 +20,12 @@ _MARGIN, _TIME_MARGIN = 1.15, 1.5
 _CONFIRMING_MARGIN = 2  # Its episodes may have to wait behind those that the deadline cut off.
 _CONTROLS_S = 2.0
 _TEST_LOADING_S = 20.0  # for switching checkpoints, and for the off-task questions
-# The test's two mixed cells do not affect the verdict. Time is kept for this many of their tasks,
-# or for as many as this share of the minutes covers (see evaluators/holdout/frozen.py).
-_MIXED_TASKS, _MIXED_SHARE, _MIXED_MARGIN = 32, 0.05, 2.0
+# The test's two mixed cells do not affect the verdict. Time is kept for their first tasks, or for
+# as many as this share of the minutes covers (see evaluators/holdout/frozen.py).
+_MIXED_SHARE = 0.05
+# While the seed leads, the winner's cost is a guess: an untrained model often writes to its token
+# limit, and a trained one does not. So at most this share of the minutes is kept on that guess.
+_MOST_KEPT_ON_A_GUESS = 0.4
 _CONTROLS_SHARE = 0.1  # the most of the budget that is kept for voting and repeats
 
 _LEAST_TRAINING_SHARE, _MOST_TRAINING_SHARE = 0.35, 0.75  # of what is left, for one round
@@ -80,7 +84,8 @@ class Budget:
         ranked = self.population.ranking.ranked
         if not self.test_size or not child.parents or ranked[0].id != child.id:
             return False
-        if ranked[1].child.harness == child.child.harness:
+        was_a_guess = not ranked[1].parents and "seconds" in self.ledger.caps
+        if ranked[1].child.harness == child.child.harness and not was_a_guess:
             return False  # Its test costs what has been kept all along.
         needed = self._test_cost(margins=0) + self.rest_of_dev(child)
         return not self.ledger.affords(needed - self.ledger.held_back)
@@ -117,10 +122,14 @@ class Budget:
             caps["episodes"] = min(caps["episodes"], most)
         return caps
 
-    def _harness_cost(self, harness: str, episodes: int) -> Spend:
-        """Average over the harness's checkpoints, because one race's timing is noisy."""
-        scored = (attempt for attempt in self.population.by_harness[harness] if attempt.dev_n)
-        costs = [self.arena.cost(attempt.child, episodes) for attempt in scored]
+    def _usual_cost(self, pairing: Pairing, episodes: int) -> Spend:
+        """Average over the harness's trained checkpoints, because one race's timing is noisy."""
+        checkpoints = self.population.store.checkpoints
+        alike = [pairing]
+        if checkpoints[pairing.checkpoint].parents:
+            scored = (one.child for one in self.population.by_harness[pairing.harness] if one.dev_n)
+            alike = [one for one in scored if checkpoints[one.checkpoint].parents]
+        costs = [self.arena.cost(one, episodes) for one in alike]
         return sum(costs, Spend()) * (1 / len(costs))
 
     def _test_cost(self, margins: float) -> Spend:
@@ -135,7 +144,7 @@ class Budget:
         if not self.test_size or seed is None:
             return Spend(episodes=episodes)
         seed_cost, *winner_costs = (
-            self._harness_cost(attempt.child.harness, episodes // 2)
+            self._usual_cost(attempt.child, episodes // 2)
             for attempt in (seed, population.ranking.ranked[0], population.leader() or seed)
         )
         highest = {unit: max(getattr(cost, unit) for cost in winner_costs) for unit, _ in seed_cost}
@@ -143,13 +152,16 @@ class Budget:
         seconds = cost.seconds * (1 + margins * (_TIME_MARGIN - 1))
         if weights_may_change:
             seconds = min(seconds, self._least_test_seconds(cost.seconds / 2, margins))
+            if not population.ranking.ranked[0].parents:
+                guessed = _MOST_KEPT_ON_A_GUESS * self.ledger.caps.get("seconds", math.inf)
+                seconds = min(seconds, max(guessed, _MARGIN * seed_cost.seconds / 2))
             seconds += _TEST_LOADING_S
         seconds += _CONTROLS_S
         return (cost * (_MARGIN if margins else 1)).changed(episodes=episodes, seconds=seconds)
 
     def _least_test_seconds(self, two_cells_s: float, margins: float) -> float:
         """Estimate the time for the baseline and the winner, and for a share of the mixed cells."""
-        one_batch_s = _MIXED_MARGIN * two_cells_s * min(_MIXED_TASKS / self.test_size, 1)
+        one_batch_s = MIXED_MARGIN * two_cells_s * min(MIXED_TASKS / self.test_size, 1)
         mixed_s = max(one_batch_s, _MIXED_SHARE * self.ledger.caps.get("seconds", math.inf))
         return two_cells_s * (1 + margins * (_TIME_MARGIN - 1) / 2) + mixed_s
 

@@ -20,6 +20,7 @@ from meta_agent.racing.confirmation import Confirmer
 from meta_agent.racing.racer import Racer
 from meta_agent.selection.population import Population
 from meta_agent.training.care import Care
+from meta_agent.training.pacing import Pacing
 from meta_agent.training.references import has_a_reference
 from meta_agent.training.rollouts import TaskOrder, most_informative_first
 from meta_agent.training.settings import FlywheelSettings, RlSettings, SamplingSettings
@@ -81,13 +82,19 @@ class Search:
         self.population = population
         self.trains = self.checkpoints is not None and "sft" in self.operators
         self.sources = self._sources()
-        if self.trains and "mutate" in self.operators and "reference" in self.sources:
+        # Rounds are paced if they can use references. Otherwise the bandit chooses them.
+        paced = self.trains and "reference" in self.sources
+        sizes = arena.dev_size, len(arena.train)
+        self.pacing = Pacing(population, self.ledger, *sizes) if paced else None
+        if paced and "mutate" in self.operators:
             self.operators = [*self.operators, "adapt"]
         self.budget = Budget(self.ledger, arena, population, self.test_size, self.trains)
         race_rules = self.heuristics.race if self.racing else None
         self.racer = Racer(population, arena, self.budget, race_rules, self.seed)
         self.confirmer = Confirmer(self.racer, self.on_phase, self.on_confirmed)
-        self.briefer = Briefer(population, arena, self.index, self.policy, self.protected)
+        self.briefer = Briefer(
+            population, arena, self.index, self.policy, self.protected, self.pacing
+        )
         self.proposals = ProposalWriter(
             self.proposer, self.briefer, population, self.ledger, self.cancel, self.seed
         )

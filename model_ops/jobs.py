@@ -6,15 +6,16 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from archive.episodes import Sampled
-from archive.records import MergeRecipe, Record
+from archive.records import MergeRecipe, Precision, Record
 
 
 class Weights(Record):
-    """Says where a checkpoint's files are."""
+    """Says where a checkpoint's files are, and in which precision to compute with them."""
 
     id: str
     model: Path
     adapter: Path | None = None
+    precision: Precision | None = None  # None is bf16 on a GPU that has it, and otherwise fp32.
 
 
 class Constraint(Record):
@@ -73,6 +74,16 @@ class Tokenise(Record):
     request: ChatRequest
     text: str
     tool_calls: list[dict[str, Any]] = []
+
+
+class ChoosePrecision(Record):
+    """Asks in which precision this worker would run the model fastest."""
+
+    model: Path
+
+
+class Fastest(Record):
+    precision: Precision
 
 
 class EmbedTexts(Record):

@@ -11,13 +11,14 @@ from statistics import fmean
 from typing import Any
 
 import coevo
+from archive.episodes import Task
 from archive.store import leader
 from benchmarks.planted.running import print_row
 from benchmarks.weights.plain_lora import train_plain_lora
-from benchmarks.weights.sets import SETS
+from benchmarks.weights.sets import SETS, SPARE_FILE
 from coevo.running.engine import start_engine
 from coevo.running.inputs import read_inputs
-from coevo.settings.campaign import load_campaign
+from coevo.settings.campaign import Campaign, load_campaign
 from evaluators.holdout.off_task import compare_off_task
 from evaluators.stats import difference_interval
 
@@ -45,6 +46,11 @@ def _write_campaign(folder: Path, arm: str, seed: int, options: argparse.Namespa
     return folder / f"{arm}.toml"
 
 
+def _spare_tasks(campaign: Campaign, folder: Path) -> list[Task]:
+    suite = campaign.suite.changed(test=[folder.resolve() / SPARE_FILE])
+    return read_inputs(campaign.changed(suite=suite)).splits.test
+
+
 def _run_and_score(file: Path, run: Path, arm: str, options: argparse.Namespace) -> dict[str, Any]:
     searches = arm != "plain_lora"
     if searches:
@@ -59,10 +65,12 @@ def _run_and_score(file: Path, run: Path, arm: str, options: argparse.Namespace)
             winner = leader(runner.store.attempts.all()).child
         else:
             winner = train_plain_lora(engine, options.minutes, options.learning_rate)
-        tasks = inputs.splits.by_name[options.split]
-        runner.log.add_tasks(options.split, tasks)
+        spare = options.split == "spare"
+        split = "test" if spare else options.split
+        tasks = _spare_tasks(campaign, file.parent) if spare else inputs.splits.by_name[split]
+        runner.log.add_tasks(split, tasks)
         with runner.ledger.lifting("seconds"):
-            episodes = runner.run(winner, tasks, options.split)
+            episodes = runner.run(winner, tasks, split)
             general = compare_off_task(engine.policy.gateway, base.id, winner.checkpoint)
     return {
         "minutes": seconds / 60,
@@ -75,11 +83,12 @@ def _run_and_score(file: Path, run: Path, arm: str, options: argparse.Namespace)
 
 def measure(arm: str, seed: int, options: argparse.Namespace) -> dict[str, Any]:
     folder = options.out / f"{options.set}-{seed}"
-    result = folder / f"{arm}.{options.split}.json"
+    name = f"{arm}-{options.learning_rate}" if arm == "plain_lora" else arm
+    result = folder / f"{name}.{options.split}.json"
     if not result.exists():
         folder.mkdir(parents=True, exist_ok=True)
         file = _write_campaign(folder, arm, seed, options)
-        result.write_text(json.dumps(_run_and_score(file, folder / arm, arm, options)))
+        result.write_text(json.dumps(_run_and_score(file, folder / name, arm, options)))
     return json.loads(result.read_text())
 
 
@@ -104,7 +113,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--harness", type=Path, nargs="*", default=[], help="the seed harnesses")
     parser.add_argument("--learning-rate", type=float, help="for the plain LoRA")
-    parser.add_argument("--split", choices=["dev", "test"], default="test")
+    parser.add_argument("--split", choices=["dev", "spare", "test"], default="test")
     parser.add_argument("--progress", action="store_true")
     return parser.parse_args()
 

@@ -24,11 +24,12 @@ def train_plain_lora(engine: Engine, minutes: float, learning_rate: float | None
     instruction = re.split(r"(?<=\.) ", suite.instruction)[0]
     source = build_template("direct", suite, train, hosted=False).files[ENTRY]
     source = set_constants(source, {"INSTRUCTION": instruction})
-    shows_inputs, checkpoints, rows = (
-        read_constants(source)["SHOW_INPUTS"],
-        engine.policy.checkpoints,
-        [],
-    )
+    harness = engine.runner.store.add_harness(Harness(files={ENTRY: source}))
+    for earlier in engine.runner.store.checkpoints.all():
+        if earlier.training:
+            return Pairing(harness=harness, checkpoint=earlier.id)
+    shows_inputs = read_constants(source)["SHOW_INPUTS"]
+    checkpoints, rows = engine.policy.checkpoints, []
     for task in Random(seed).sample(train, len(train)):
         context = "".join(f"{k}:\n{v}\n\n" for k, v in task.inputs.items() if shows_inputs)
         messages = [
@@ -48,5 +49,4 @@ def train_plain_lora(engine: Engine, minutes: float, learning_rate: float | None
             seed=seed,
             max_seconds=60 * minutes,
         )
-    harness = engine.runner.store.add_harness(Harness(files={ENTRY: source}))
     return Pairing(harness=harness, checkpoint=checkpoint.id)

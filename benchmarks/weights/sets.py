@@ -8,7 +8,8 @@ from random import Random
 from typing import Any
 
 Section = dict[str, Any]
-_SNIPS_TRAIN, _DEV = 2000, 100
+_SNIPS_TRAIN, _DEV, _SPARE = 2000, 100, 700
+SPARE_FILE = "spare.csv"
 
 
 def _write(file: Path, header: list[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -32,8 +33,15 @@ def _frames(files: Iterable[Path]) -> list[tuple[str, str]]:
 
 
 def snips(data: Path, folder: Path, seed: int) -> Section:
-    """Train and dev are drawn from the published train files. The test is the published one."""
-    drawn = Random(seed).sample(_frames(data.glob("snips/train_*.json")), _SNIPS_TRAIN + _DEV)
+    """Train and dev are drawn from the published train files. The test is the published one.
+
+    Some spare rows of the train files are never drawn. Settings are chosen on those, since dev is
+    too small for that.
+    """
+    rows = _frames(data.glob("snips/train_*.json"))
+    Random(0).shuffle(rows)
+    _write(folder / SPARE_FILE, ["text", "frame"], rows[:_SPARE])
+    drawn = Random(seed).sample(rows[_SPARE:], _SNIPS_TRAIN + _DEV)
     splits = {
         "train": drawn[_DEV:],
         "dev": drawn[:_DEV],

@@ -162,6 +162,7 @@ def _write_all(data: ExportData, folder: Path) -> None:
         "api_key_env": _key_variable(setup),
         "model_revision": recorded_revisions(setup).get(policy["checkpoint"]),
         "model_id": setup.identity["the policy model"],
+        "precision": setup.precision,
         "embedder": "embedder" if Path(embedder).is_absolute() else embedder,
         "embedder_revision": setup.revisions.get(embedder),
         "max_tokens": setup.campaign["harness"]["max_tokens"],

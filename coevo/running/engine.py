@@ -95,6 +95,7 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
     folder = str(engine.run.resolve())
     if setup := store.setup:
         priced &= setup.priced
+        setup = setup.changed(precision=engine.policy.precision)
         store.set_setup(
             setup.changed(campaign=campaign, folder=folder, priced=priced, revisions=revisions)
         )
@@ -113,6 +114,7 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
             environments=splits.environments,
             near_duplicates_grouped=splits.near_duplicates_grouped,
             revisions=revisions,
+            precision=engine.policy.precision,
             scored_by=scoring_code(),
             scores_state=runner.suite.scores_state,
             priced=priced,

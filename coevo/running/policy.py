@@ -1,5 +1,6 @@
 """Connects a campaign's [policy] to its model."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable
@@ -7,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archive.concurrency import CancelToken
-from archive.records import Checkpoint, content_id
+from archive.errors import InputError
+from archive.records import Checkpoint, Precision, content_id
 from archive.store import Store
 from coevo.running.gateways import Connector
 from coevo.running.workers import Workers
@@ -17,12 +19,14 @@ from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SERVING, Checkpoint
 from model_ops.checkpoints.model_files import folder_id
 from model_ops.gateway.gateway import Gateway, Timeouts
 from model_ops.gateway.providers import LocalProvider
-from model_ops.jobs import Weights
+from model_ops.jobs import ChoosePrecision, Fastest, Weights
 from model_ops.process.worker import Worker
 from model_ops.servers.checkpoints import ServedCheckpoints
 from model_ops.servers.endpoint import Server
 from model_ops.servers.launched import LaunchedServers
 from model_ops.servers.running import RunningServer
+
+logger = logging.getLogger(__name__)
 
 _TIMEOUT_S = 300
 
@@ -37,6 +41,10 @@ class Policy:
     checkpoints: Checkpoints | None
     concurrency: int
     close: Callable[[], None] = lambda: None
+
+    @property
+    def precision(self) -> Precision | None:
+        return self.checkpoints.base.precision if self.checkpoints else None
 
 
 def hosted_policy(settings: PolicySettings, connector: Connector) -> Policy:
@@ -58,12 +66,31 @@ def _server(settings: PolicySettings, cancel: CancelToken, run: Path, builder: W
     )
 
 
+def policy_precision(
+    settings: PolicySettings, folder: Path, store: Store, server: Worker
+) -> Precision | None:
+    """Choose the precision. A run with scores keeps its own, so that they stay comparable."""
+    if store.setup and any(attempt.dev_n for attempt in store.attempts.all()):
+        kept = store.setup.precision
+        if settings.precision not in (None, kept or "fp32"):
+            raise InputError(
+                f"policy.precision cannot change, because this run was scored in {kept or 'fp32'}. "
+                "Remove the key, or start a new run with another --out."
+            )
+        return kept
+    if settings.precision or settings.served:
+        return settings.precision
+    return server.call(ChoosePrecision(model=folder), Fastest).precision
+
+
 def local_policy(
     settings: PolicySettings, connector: Connector, store: Store, run: Path, workers: Workers
 ) -> Policy:
     folder = connector.models.fetch(settings.name)
     ledger, cancel = connector.ledger, connector.cancel
-    base = Weights(id=folder_id(folder), model=folder)
+    if precision := policy_precision(settings, folder, store, workers.server):
+        logger.info("The policy is served and trained in %s.", precision)
+    base = Weights(id=folder_id(folder), model=folder, precision=precision)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
     facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48
     parts = store, ledger, cancel, run, base, workers.server, workers.builder

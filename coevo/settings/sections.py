@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from archive.ledger import Caps, caps_of
-from archive.records import Record
+from archive.records import Precision, Record
 from coevo.settings.hosting import HostSettings
 from coevo.settings.proposer import Command, LocatedSettings
 from evaluators.environments.placing import Placing
@@ -65,6 +65,7 @@ class PolicySettings(ModelSettings):
     concurrency: Count | None = None
     command: Command = []
     servers: Count = 1
+    precision: Precision | None = None  # None chooses the faster.
 
     @model_validator(mode="after")
     def _one_way_of_serving(self) -> Self:
@@ -77,6 +78,8 @@ class PolicySettings(ModelSettings):
                 )
         if self.servers > 1 and not self.command:
             raise ValueError("servers is how many copies of command may run. Set command too")
+        if self.precision and (self.model or self.served):
+            raise ValueError("precision is for a checkpoint that coevo serves itself. Remove it")
         return self
 
     @property

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 
 from archive.episodes import Task
 from archive.records import Attempt, Pairing, Spend
-from archive.results import Controls, FollowUps, Opening, four_pairings
+from archive.results import MIXED_MARGIN, MIXED_TASKS, Controls, FollowUps, Opening, four_pairings
 from evaluators.data.examples import ExamplePool
 from evaluators.episodes.runner import Runner
 from evaluators.holdout.controls import score_controls
@@ -19,9 +19,6 @@ from model_ops.gateway.gateway import Gateway
 
 logger = logging.getLogger(__name__)
 
-_MIXED_BATCH = 32  # tasks; the mixed cells run at least these, however short time is
-# A mixed cell has not been timed. Weights that meet an unfamiliar prompt often write at length.
-_MIXED_MARGIN = 2.0
 _FOLLOW_UPS_S = 15.0
 
 
@@ -116,7 +113,7 @@ class FrozenTest:
         if len(set(four_pairings(baseline.child, winner.child).values())) < 4:
             return False
         hundred_s = sum(episode_cost(self._runner, one.child).seconds for one in (baseline, winner))
-        seconds = (1 + _MIXED_MARGIN) * hundred_s * len(self._tasks) / 100
+        seconds = (1 + MIXED_MARGIN) * hundred_s * len(self._tasks) / 100
         return not self._runner.ledger.affords(Spend(seconds=seconds + _FOLLOW_UPS_S))
 
     def _play(self, baseline: Pairing, winner: Pairing, opening: Opening) -> None:
@@ -130,12 +127,12 @@ class FrozenTest:
         )
         # The test is in random order, so the tasks that there is time for are a fair sample.
         ledger, last_batch_s = self._runner.ledger, 0.0
-        for start in range(0, len(self._tasks), _MIXED_BATCH):
+        for start in range(0, len(self._tasks), MIXED_TASKS):
             if start and not ledger.affords(Spend(seconds=1.5 * last_batch_s + _FOLLOW_UPS_S)):
                 break
             began_s = ledger.spent.seconds
             for cell, times in repeats.items():
-                tasks = self._tasks[start : start + _MIXED_BATCH]
+                tasks = self._tasks[start : start + MIXED_TASKS]
                 self._runner.run_interleaved({cell: times}, tasks, "test")
             last_batch_s = ledger.spent.seconds - began_s
 

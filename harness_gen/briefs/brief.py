@@ -1,5 +1,6 @@
 """Defines the data in a brief, before it is written out as text."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +53,7 @@ class Brief:
     demonstrations: list[Demonstration] = field(default_factory=list)
     mate: Mate | None = None
     will_be_trained: bool = False  # whether the weights are trained under the child before its race
+    least_gain: float = -math.inf  # what an edit must promise, if training could use its budget
     seat: int = 0  # this proposal's index among those being written in parallel
     seats: int = 1  # the number of proposals being written in parallel
     withheld: frozenset[str] = frozenset()  # secrets that transcripts or past edits may quote

@@ -37,6 +37,10 @@ class Checker:
     argument: str
     catches: float  # the share of the diagnosed tasks whose wrong answer it rejects
 
+    def constants(self, form: AnswerForm) -> dict[str, object]:
+        """Return what the edit `check_with_tool` needs in order to use this tool."""
+        return {"TOOL": self.tool, "ARGUMENT": self.argument, "LIST_FORM": tuple(form.lists)}
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -86,7 +90,7 @@ def failure_kind(trace: Trace, form: AnswerForm) -> str:
     return "malformed" if malformed else "wrong"
 
 
-def _find_checker(
+def find_checker(
     traces: Sequence[Trace], form: AnswerForm, tools: Callable[[Task], Toolbox]
 ) -> Checker | None:
     """Try each tool that takes one string on the reference answers and on the wrong ones."""
@@ -95,8 +99,9 @@ def _find_checker(
         items = [item for item in form.lists.items(answer) if item != form.abstention]
         return any(rejects(tools(task).call_once(tool, {argument: item}).result) for item in items)
 
+    traces = [trace for trace in traces if trace.task.answer and trace.episode.score is not None]
     checkers = []
-    for schema in tools(traces[0].task).schemas:
+    for schema in tools(traces[0].task).schemas if traces else []:
         tool, parameters = schema["function"]["name"], schema["function"]["parameters"]
         names = parameters.get("required", [])
         if len(names) != 1 or parameters["properties"][names[0]].get("type") != "string":
@@ -117,10 +122,9 @@ def diagnose(
     traces: Sequence[Trace], form: AnswerForm, tools: Callable[[Task], Toolbox]
 ) -> Diagnosis:
     scored = [trace for trace in traces if trace.episode.score is not None]
-    answerable = [trace for trace in scored if trace.task.answer]
     return Diagnosis(
         traces=scored,
         failures=[(failure_kind(trace, form), trace) for trace in scored if not trace.solved],
         mismatch_rate=mismatch_rate(trace.episode for trace in scored),
-        checker=_find_checker(answerable, form, tools) if answerable else None,
+        checker=find_checker(traces, form, tools),
     )

@@ -7,6 +7,7 @@ from itertools import takewhile
 from archive.records import Harness
 from evaluators.arena import Trace
 from harness_gen.briefs.answer_form import AnswerForm
+from harness_gen.briefs.diagnosis import Checker
 from harness_gen.builtin.patching import add_edit, edits_in, remove_edit
 from harness_gen.checks.protection import protected_regions
 from harness_gen.proposal import Proposal
@@ -32,10 +33,22 @@ def _with_a_short_prompt(harness: Harness, traces: Sequence[Trace]) -> Harness |
     return add_edit(harness, "short_prompt", OPENING=opening, FIXED_MESSAGES=len(fixed))
 
 
+def _abstaining_by_tool(harness: Harness, form: AnswerForm, checker: Checker) -> Harness:
+    """Leave abstaining to the tool. A model that cannot see what it checks would learn to guess."""
+    constants = checker.constants(form) | {"ABSTENTION": form.abstention}
+    harness = add_edit(harness, "check_with_tool", **constants)
+    if form.splitter:  # Otherwise one reply would hold both answers and abstentions.
+        return add_edit(
+            harness, "split_request", BOUNDARY=form.splitter, LIST_FORM=tuple(form.lists)
+        )
+    return harness
+
+
 def harness_to_train_under(
     harness: Harness,
     traces: Sequence[Trace],
     form: AnswerForm,
+    checker: Checker | None,
     has_examples: bool,
     protected: list[str],
 ) -> Proposal | None:
@@ -63,6 +76,10 @@ def harness_to_train_under(
         )
         edits.append("hints")
         reasons.append("The model can learn to use hints from similar train tasks.")
+    if checker and form.abstention and "check_with_tool" not in applied:
+        harness = _abstaining_by_tool(harness, form, checker)
+        edits.append("check_with_tool:abstain")
+        reasons.append(f"The tool {checker.tool} decides when to answer {form.abstention}.")
     # Its gain is too small for a race to show, so it comes along with the others.
     if edits and form.fields and "copied_fields" not in applied:
         harness = add_edit(harness, "copied_fields", **form.fields.constants)

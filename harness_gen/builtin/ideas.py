@@ -126,7 +126,7 @@ def check_with_tool(brief: Brief) -> Iterator[Idea]:
     checker, form = brief.diagnosis.checker, brief.form
     if checker is None:
         return
-    settings = {"TOOL": checker.tool, "ARGUMENT": checker.argument, "LIST_FORM": tuple(form.lists)}
+    settings = checker.constants(form)
     if form.abstention:
         share = brief.diagnosis.share
         gain = 0.9 * share("should_abstain") + 0.3 * share("abstained", "compound")
@@ -149,7 +149,8 @@ def vote(brief: Brief) -> Iterator[Idea]:
         hypothesis = (
             "Wrong answers vary between samples, so a majority vote of three is more often right."
         )
-        yield _adding(brief, "vote", hypothesis, 0.05 * brief.diagnosis.share(*_WRONG_CONTENT))
+        fixed = 0.02 if brief.fine_tuned else 0.05  # A trained model's samples mostly agree.
+        yield _adding(brief, "vote", hypothesis, fixed * brief.diagnosis.share(*_WRONG_CONTENT))
 
 
 def clean_up(brief: Brief) -> Iterator[Idea]:

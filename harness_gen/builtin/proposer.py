@@ -44,12 +44,15 @@ class BuiltinProposer:
         suited = (skills, own_tools) if brief.scores_state else FOR_ANSWERS
         ideas = [idea for source in (*FOR_ALL, *suited, remember) for idea in source(brief)]
         ideas.sort(key=lambda idea: -worth(idea, brief.recalled) - random.gauss(0, _JITTER))
-        for idea in ideas:
+        promising = [idea for idea in ideas if worth(idea, brief.recalled) >= brief.least_gain]
+        for idea in promising:
             harness = idea.apply()
             allowed = not protection_problem(brief.parent, harness, brief.protected)
             if allowed and harness.id not in brief.tried:
                 assignment.dialogue.amend(reply=idea.hypothesis)
                 return Proposal(harness, idea.hypothesis, idea.edit)
+        if len(promising) < len(ideas):
+            raise AttemptFailed("No builtin edit promises as much as more training.", "exhausted")
         raise AttemptFailed(
             "The builtin proposer has tried every edit that it has for this parent.", "exhausted"
         )

@@ -20,11 +20,17 @@ TEMPLATES = (*GENERAL, *_FOR_TRACES)
 # These are in characters. On a local model, prompt length sets the cost.
 _LONG_CONTEXT = 2000
 _LOCAL_TRACE = 6000
-_UNKNOWN_ANSWER = 500
+_UNKNOWN_ANSWER_TOKENS = 250
 
 
 def _source(name: str) -> str:
     return (files(__name__) / f"{name}.py").read_text(encoding="utf-8")
+
+
+def _most_tokens(text: str) -> int:
+    """Allow a token for each digit, for each byte outside ASCII, and for two other characters."""
+    usual = sum(character.isascii() and not character.isdigit() for character in text)
+    return len(text.encode(errors="replace")) - usual // 2
 
 
 def _can_show_inputs(suite: Suite, train: Sequence[Task], hosted: bool) -> bool:
@@ -37,8 +43,8 @@ def build_template(name: str, suite: Suite, train: Sequence[Task], hosted: bool)
     if name not in (*GENERAL, *suite.templates):
         raise InputError(f'The template "{name}" is for another suite. Use {", ".join(GENERAL)}.')
     # Leave room for the longest answer, and for a hosted model to think first.
-    longest = max(len(task.answer) or _UNKNOWN_ANSWER for task in train)
-    max_tokens = longest // 2 + (2048 if hosted else 32)
+    longest = max(_most_tokens(task.answer) or _UNKNOWN_ANSWER_TOKENS for task in train)
+    max_tokens = longest + (2048 if hosted else 32)
     if name in FEW_SHOT:
         solved, with_context = [task for task in train if task.answer], name != "few_shot"
         source = few_shot_source(suite.instruction, solved, max_tokens, with_context=with_context)

@@ -24,7 +24,7 @@ from archive.index import design_of, design_text
 from archive.records import Attempt, Note
 from meta_agent.crash_guard import crash_guard
 from meta_agent.loop.scheduler import Scheduler, SearchOver
-from meta_agent.operators.table import build_operators, pacing_of
+from meta_agent.operators.table import build_operators
 from meta_agent.search import Search
 from model_ops.process.worker import WorkerError
 
@@ -78,7 +78,7 @@ class SearchLoop:
             seed=search.seed,
             patience=search.patience,
             target_score=search.target_score,
-            pacing=pacing_of(search),
+            pacing=search.pacing,
         )
 
     def run(self) -> str:

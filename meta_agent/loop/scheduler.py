@@ -90,6 +90,8 @@ class Scheduler:
 
     def _candidate_parents(self, name: str, random: Random) -> Sequence[Attempt]:
         ranked = self.population.ranking.ranked
+        if self.pacing and self.pacing.is_starved():
+            return ranked[:1]  # A weaker parent's child would hardly catch up with the next round.
         if count := self.operators[name].top_parents:
             return list(islice((one for one in ranked if one.outcome != "raced_out"), count))
         if not self.population.by_operator[name]:

@@ -5,10 +5,11 @@ prompt, makes every row expensive. And a good edit to a trained model's prompt f
 the weights have adapted to it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from archive.index import Recalled
 from archive.records import Attempt
+from harness_gen.briefs.diagnosis import find_checker
 from harness_gen.builtin.for_training import harness_to_train_under
 from harness_gen.checks.protection import protection_problem
 from harness_gen.proposal import Proposal
@@ -28,6 +29,9 @@ class Adapt(Operator):
     briefer: Briefer
     proposals: ProposalWriter
     checks: ChildChecks
+    _edits: dict[str, Proposal | None] = field(
+        default_factory=dict
+    )  # by the harness that they edit
 
     top_parents = 1
     trains = True
@@ -72,6 +76,11 @@ class Adapt(Operator):
         return trained.changed(hypothesis=f"{edited.hypothesis} {trained.hypothesis}")
 
     def _builtin_edit(self, parent: Attempt) -> Proposal | None:
+        if parent.child.harness not in self._edits:
+            self._edits[parent.child.harness] = self._make_builtin_edit(parent)
+        return self._edits[parent.child.harness]
+
+    def _make_builtin_edit(self, parent: Attempt) -> Proposal | None:
         arena, form, protected = self.briefer.arena, self.briefer.form, self.briefer.protected
         harness = self.population.store.harnesses[parent.child.harness]
         # A harness is run on train when it is first checked, but not again under new weights.
@@ -79,7 +88,10 @@ class Adapt(Operator):
         traces = arena.stored_on_train(first_use.child)
         if shows_working(traces, form):
             return None  # Its prompt may be what makes the model reason or call tools.
-        proposal = harness_to_train_under(harness, traces, form, arena.has_examples, protected)
+        checker = find_checker(traces, form, arena.tools) if form.abstention else None
+        proposal = harness_to_train_under(
+            harness, traces, form, checker, arena.has_examples, protected
+        )
         if proposal and protection_problem(harness, proposal.harness, protected):
             return None
         return proposal

@@ -16,7 +16,6 @@ from meta_agent.proposals.adviser import Adviser
 from meta_agent.search import Search
 from meta_agent.training.filtering import RolloutFilter
 from meta_agent.training.objectives import GroupRelative, ImitateSuccesses
-from meta_agent.training.pacing import Pacing
 from meta_agent.training.references import References
 from meta_agent.training.rollouts import RejectionSampler
 from meta_agent.training.rounds import Rounds
@@ -27,13 +26,6 @@ from model_ops.checkpoints.manager import Checkpoints
 # A campaign does not name `adapt`, which is on whenever `mutate` and `sft` both are.
 OPERATORS = [name for name in get_args(OperatorName) if name not in ("seed", "adapt")]
 USUAL_OPERATORS = ["mutate", "crossover", "sft", "select", "merge", "flywheel"]
-
-
-def pacing_of(search: Search) -> Pacing | None:
-    """Rounds are paced if they can use references. Otherwise the bandit chooses them."""
-    if search.trains and "reference" in search.sources:
-        return Pacing(search.population, search.ledger, search.arena.dev_size)
-    return None
 
 
 def _rounds(
@@ -75,7 +67,7 @@ def build_operators(search: Search) -> dict[str, Operator]:
         )
         trainer = Trainer(search.store, checkpoints, seed, search.on_phase, search.on_step)
         rollout_filter = RolloutFilter(trusted, arena.scores_state, arena.task_of, arena.what_if)
-        sft = Sft(*common, _rounds(search, checkpoints, trainer, rollout_filter), pacing_of(search))
+        sft = Sft(*common, _rounds(search, checkpoints, trainer, rollout_filter), search.pacing)
         reinforce = GroupRelative(rollout_filter, search.care)
         operators |= {
             "adapt": Adapt(*common, sft, search.briefer, search.proposals, search.checks),

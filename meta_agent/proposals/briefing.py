@@ -1,5 +1,6 @@
 """Diagnoses a parent on train, and gathers what its proposer is told."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -16,6 +17,7 @@ from harness_gen.briefs.demonstrations import Demonstration, from_solutions, fro
 from harness_gen.briefs.diagnosis import Diagnosis, diagnose
 from harness_gen.briefs.tool_samples import sample_calls
 from meta_agent.selection.population import Population
+from meta_agent.training.pacing import Pacing
 from model_ops.checkpoints.facts import ModelFacts
 
 _BATCH, _SMALL_BATCH, _MOST_DIAGNOSED = 24, 8, 96  # train tasks
@@ -38,6 +40,7 @@ class Briefer:
     index: DesignIndex
     policy: ModelFacts
     protected: list[str]
+    pacing: Pacing | None = None
 
     @cached_property
     def form(self) -> AnswerForm:
@@ -107,6 +110,7 @@ class Briefer:
             protected=self.protected,
             scores_state=arena.scores_state,
             demonstrations=demonstrations,
+            least_gain=self.pacing.least_gain() if self.pacing else -math.inf,
         )
 
     def mate(self, other: Attempt, diagnosis: Diagnosis) -> Mate:

@@ -18,6 +18,9 @@ _IDLE_ROUNDS = 2  # Training has stopped paying after this many rounds in a row 
 # The other operators' turn ends after this many attempts in a row gained nothing, or once they have
 # made a few attempts and cost this share of the round before them.
 _IDLE_ATTEMPTS, _FEWEST_BETWEEN, _SHARE_BETWEEN_ROUNDS = 2, 2, 0.5
+# Training is short of budget if what is left would not pay for this many passes over train.
+_ENOUGH_PASSES = 2
+_GAIN_TO_INTERRUPT = 0.03  # what an edit must then promise, to be worth the rows that it displaces
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Pacing:
     population: Population
     ledger: Ledger
     dev_size: int
+    train_size: int
 
     @property
     def rounds(self) -> list[Attempt]:
@@ -51,6 +55,19 @@ class Pacing:
     def pays(self) -> bool:
         recent = self.rounds[-_IDLE_ROUNDS:]
         return len(recent) < _IDLE_ROUNDS or any(self._lead(one) > 0 for one in recent)
+
+    def is_starved(self) -> bool:
+        """Return whether training pays, and could use all of the budget that is left."""
+        last = next((one for one in reversed(self.rounds) if one.dev_n), None)
+        training = last and self.population.store.checkpoints[last.child.checkpoint].training
+        if not last or not training or not self.pays():
+            return False
+        needed = last.spent * (_ENOUGH_PASSES * self.train_size / len(training.rows))
+        return not self.ledger.affords(needed.changed(episodes=0))
+
+    def least_gain(self) -> float:
+        """Return the gain that an edit must promise, to be tried instead of more training."""
+        return _GAIN_TO_INTERRUPT if self.is_starved() else -math.inf
 
     def is_due(self) -> bool:
         if not (rounds := self.rounds):

@@ -29,10 +29,13 @@ TASKS_AT_ONCE = 32
 _REPLAYS_AT_ONCE = 128
 _FEWEST_ROWS = 4
 # The first round is small, so that the harness is soon edited under trained weights.
-_FIRST_ROUND_TASKS, _GROWTH = 512, 4
+_FIRST_ROUND_TASKS, _GROWTH = 512, 8
 _FIRST_ROUND_SHARE, _LATER_ROUND_SHARE, _LEAST_SHARE = 0.3, 0.9, 0.2  # of the budget that is left
 # A round on references makes several passes over a small train set, to take enough steps.
 _ENOUGH_ROWS, _MOST_EPOCHS = 512, 4
+# If there is time for fewer passes than this, a further round would go mostly on being scored. So
+# this one is the last, and trains until its deadline.
+_LAST_ROUND_PASSES = 2.5
 _TRAINING_OVER_SERVING = 2.6  # the time to train on a call, against the time to serve it
 
 
@@ -68,7 +71,8 @@ class Rounds:
             raise AttemptFailed(
                 f"{len(episodes)} train episodes gave only {len(rows)} replies to train on."
             )
-        settings = self.settings.changed(epochs=self._epochs(rows, left))
+        is_last = self._is_the_last(attempt, episodes, left)
+        settings = self.settings.changed(epochs=self._epochs(rows, left, is_last))
         trained = self.trainer.train(
             attempt, start, replace(batch, rows=rows), settings, left.get("seconds")
         )
@@ -136,11 +140,12 @@ class Rounds:
         plans.put(attempt.id, plan)
         return plan
 
+    def _most_tasks_in_round(self, attempt: Attempt) -> int:
+        most = _FIRST_ROUND_TASKS * _GROWTH ** self._earlier_rounds(attempt)
+        return min(most, self.sampling.max_tasks)
+
     def _most_tasks(self, attempt: Attempt, approach: Approach) -> int:
-        most, caps = (
-            _FIRST_ROUND_TASKS * _GROWTH ** self._earlier_rounds(attempt),
-            self.budget.ledger.caps,
-        )
+        most, caps = self._most_tasks_in_round(attempt), self.budget.ledger.caps
         if (
             not approach.samples_first
             and "episodes" in caps
@@ -149,7 +154,7 @@ class Rounds:
             # Replays are not billed as episodes, so nothing else would limit the training.
             unused = int(caps["episodes"]) - self._rounds_by_task().total()
             most = min(most, max(unused, TASKS_AT_ONCE))
-        return min(most, self.sampling.max_tasks)
+        return most
 
     def _trusted_tasks(self) -> list[Task]:
         return [
@@ -183,11 +188,19 @@ class Rounds:
             seconds = _TRAINING_OVER_SERVING * fmean(serving or [0.0]) * len(rows)
         return Spend(tokens=tokens, seconds=seconds) * (self.settings.epochs or 1)
 
-    def _epochs(self, rows: list[Row], left: Caps) -> int:
+    def _is_the_last(self, attempt: Attempt, episodes: list[Episode], left: Caps) -> bool:
+        """Return whether the round should pass over its rows again, until its time runs out."""
+        has_every_task = len(self.arena.train) <= self._most_tasks_in_round(attempt)
+        if not has_every_task or not self._earlier_rounds(attempt):
+            return False
+        pass_s = self._training_cost(episodes).seconds
+        return left.get("seconds", math.inf) < _LAST_ROUND_PASSES * pass_s
+
+    def _epochs(self, rows: list[Row], left: Caps, is_last: bool) -> int:
         if self.settings.epochs or all(source.source == "own" for source, _ in rows):
             return self.settings.epochs or 1
-        affordable = left.get("tokens", math.inf) / sum(map(_length, rows))
-        return max(int(min(round(_ENOUGH_ROWS / len(rows)), _MOST_EPOCHS, affordable)), 1)
+        epochs = _MOST_EPOCHS if is_last else min(round(_ENOUGH_ROWS / len(rows)), _MOST_EPOCHS)
+        return max(int(min(epochs, left.get("tokens", math.inf) / sum(map(_length, rows)))), 1)
 
 
 def _what_was_kept(episodes: list[Episode], batch: TrainingBatch) -> str:

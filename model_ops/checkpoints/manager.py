@@ -44,7 +44,7 @@ SCRATCH, SERVING = ".coevo-building", ".coevo-serving"
 _ADAPTER_ROOM, _FULL_ROOM, _MERGE_ROOM, _KEPT_MERGES = 0.05, 1.1, 3.2, 3
 # Two models count as the same below this mean gap in log-probability, in nats.
 _SAME = 1e-5
-# The served model may differ from the trainer's by this much, since a GPU trains in bf16.
+# The served model may differ from the trainer's by this much, since either may compute in bf16.
 _ROUNDING = 0.05
 
 
@@ -99,10 +99,8 @@ class Checkpoints:
             return self.base
         files = self._folder / checkpoint.id
         if checkpoint.applies_to is None:
-            return Weights(id=checkpoint.id, model=files)
-        return Weights(
-            id=checkpoint.id, model=self.weights(checkpoint.applies_to).model, adapter=files
-        )
+            return self.base.changed(id=checkpoint.id, model=files)
+        return self.weights(checkpoint.applies_to).changed(id=checkpoint.id, adapter=files)
 
     def adds_adapters(self, parents: list[str]) -> bool:
         """Return whether these are merged by summing their LoRAs, which only `linear` can do."""

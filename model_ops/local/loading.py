@@ -20,13 +20,15 @@ def best_device() -> torch.device:
 
 
 def best_dtype() -> torch.dtype:
-    # Most CPUs emulate bf16, several times slower than they run fp32.
     native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float32
 
 
-def load_model(folder: Path | str, dtype: torch.dtype | None = None) -> Any:
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype or best_dtype())
+def load_model(folder: Path | str, precision: str | None = None) -> Any:
+    dtype = (
+        {"fp32": torch.float32, "bf16": torch.bfloat16}[precision] if precision else best_dtype()
+    )
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     return model.to(best_device()).eval()
 
 

@@ -1,6 +1,7 @@
 """Speeds up products with frozen weights on x86 CPUs, by keeping a copy in oneDNN's layout."""
 
 import platform
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,28 +12,54 @@ _MOST_PARAMETERS_TO_COPY = 1e9
 
 
 def supports(weight: torch.Tensor) -> bool:
-    on_x86 = weight.device.type == "cpu" and platform.machine() == "x86_64"
-    return on_x86 and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    return weight.device.type == "cpu" and _is_available()
+
+
+def _is_available() -> bool:
+    return platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+
+
+@cache
+def has_bf16() -> bool:
+    """Return whether the processor has instructions for bf16 products, which oneDNN may use."""
+    return (
+        _is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def _usable(weight: torch.Tensor) -> torch.Tensor:
+    """Without bf16 instructions, multiply in fp32. `linear` then rounds the result as bf16 would.
+
+    So a run that began in bf16 can be continued on any x86 processor at the speed of fp32.
+    """
+    return (weight if has_bf16() else weight.float()).detach().contiguous()
 
 
 def pack(weight: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 64)
+    return torch.ops.mkldnn._reorder_linear_weight(_usable(weight), 64)
 
 
-def linear(x: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    bias = None if bias is None else bias.to(weight.dtype)
+    y = torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], "")
+    return y.to(x.dtype)
 
 
 class _Frozen:
-    """Holds one frozen layer's weight for the backward pass."""
+    """Holds one frozen layer's weight for the forward and the backward pass."""
 
     def __init__(self, layer: torch.nn.Linear, keeps_a_copy: bool) -> None:
         self.layer, self._keeps_a_copy = layer, keeps_a_copy
         self._transposed: torch.Tensor | None = None
+        # fp32 is as fast unpacked, but bf16 would be rearranged for every product.
+        packs = keeps_a_copy and layer.weight.dtype == torch.bfloat16
+        self.weight = pack(layer.weight) if packs else _usable(layer.weight)
 
     def transposed(self) -> torch.Tensor:
         if not self._keeps_a_copy:
-            return self.layer.weight.T.contiguous()
+            return _usable(self.layer.weight.T)
         if self._transposed is None:
             self._transposed = pack(self.layer.weight.T)
         return self._transposed
@@ -42,7 +69,7 @@ class _FrozenLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: torch.Tensor, frozen: _Frozen) -> torch.Tensor:
         context.frozen = frozen
-        return linear(x, frozen.layer.weight, frozen.layer.bias)
+        return linear(x, frozen.weight, frozen.layer.bias)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:

@@ -2,9 +2,11 @@
 
 import csv
 import itertools
+import json
 import re
 import shutil
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,16 +14,19 @@ import coevo
 from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.episode_log import EpisodeLog
+from archive.errors import InputError
 from archive.ledger import Ledger
 from archive.lineage import lineage
 from archive.records import MergeRecipe
 from archive.store import Store
+from coevo.running.policy import policy_precision
 from coevo.running.warm_start import inherit, read_earlier_run
+from coevo.settings.sections import PolicySettings
 from evaluators.data.splits import Splits
 from model_ops.checkpoints.hub import fetch_model
 from model_ops.checkpoints.manager import Checkpoints
 from model_ops.checkpoints.model_files import folder_id
-from model_ops.jobs import Weights
+from model_ops.jobs import Fastest, Weights
 from model_ops.process.worker import LocalWorker
 from tests.coevo.campaigns import cli, run_exported
 from tests.coevo.test_viewer import client_of
@@ -40,6 +45,7 @@ test_size = 4
 
 [policy]
 checkpoint = "{SMALL_MODEL}"
+precision = "fp32"
 
 [search]
 operators = ["mutate", "sft"]
@@ -120,6 +126,20 @@ def test_the_export_reproduces_its_recorded_answers(run, tmp_path):
     folder = run.export(tmp_path / "agent")
     assert run_exported(folder, "--verify") == "6 of 6 answers are as recorded."
     assert run.attempt("best").id in (folder / "README.md").read_text().partition("## Lineage")[2]
+
+
+def test_a_continued_run_and_an_export_keep_the_precision(run, tmp_path):
+    store = Store(Database(run.path))
+    assert store.setup.precision == "fp32"
+    assert (
+        json.loads((run.export(tmp_path / "a") / "agent.json").read_text())["precision"] == "fp32"
+    )
+    a_faster_machine = SimpleNamespace(call=lambda *_: Fastest(precision="bf16"))
+    settings, new = PolicySettings(checkpoint=SMALL_MODEL), Store(Database(tmp_path, writable=True))
+    assert policy_precision(settings, tmp_path, store, a_faster_machine) == "fp32"
+    assert policy_precision(settings, tmp_path, new, a_faster_machine) == "bf16"
+    with pytest.raises(InputError, match="this run was scored in fp32"):
+        policy_precision(settings.changed(precision="bf16"), tmp_path, store, a_faster_machine)
 
 
 def test_a_merge_of_three_is_served_and_once_dropped_is_made_again_to_the_byte(run, tmp_path):

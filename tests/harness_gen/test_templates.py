@@ -4,13 +4,16 @@ import json
 from contextlib import closing
 
 import pytest
+from tokenizers import Tokenizer
 
 from archive.records import Harness
 from evaluators.sandbox.packages import imported_by, locations
 from evaluators.sandbox.pool import Sandbox
 from evaluators.suites.homebench.suite import HomeBench, HomeBenchSettings
+from harness_gen.constants import read_constants
 from harness_gen.templates import GENERAL, build_template
-from tests.rig import Rig
+from model_ops.checkpoints.hub import fetch_model
+from tests.rig import SMALL_MODEL, Rig, table, task
 
 OWN_CLIENT = """
 from openai import OpenAI
@@ -115,3 +118,14 @@ def test_a_package_outside_site_packages_is_readable_unless_the_data_is_in_it(
     )
     assert locations(modules, [tmp_path / "test.csv"]) == [str(tmp_path / "my_package")]
     assert locations(modules, [tmp_path / "my_package" / "test.csv"]) == []
+
+
+@pytest.mark.parametrize(
+    "answer", ["这是一个很长的回答。" * 12, "3141592653" * 12, "A plain one. " * 12]
+)
+def test_a_local_seed_leaves_room_for_the_longest_answer_in_any_script(tmp_path, answer):
+    seed = build_template("direct", table(tmp_path), [task("Well?", answer)], hosted=False)
+    tokenizer = Tokenizer.from_file(str(fetch_model(SMALL_MODEL) / "tokenizer.json"))
+    assert read_constants(seed.files["harness.py"])["MAX_TOKENS"] > len(
+        tokenizer.encode(answer).ids
+    )

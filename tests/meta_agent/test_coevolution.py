@@ -2,15 +2,20 @@
 
 from itertools import pairwise
 
-from archive.records import Harness
+import pytest
+
+from archive.errors import AttemptFailed
+from archive.records import Harness, Spend
 from archive.store import leader
+from evaluators.runtime.tool_calls import tool_schema
+from evaluators.suite import Toolbox
 from harness_gen.builtin.patching import edits_in
 from harness_gen.checks.protection import END, START
 from harness_gen.proposal import Proposal
 from harness_gen.templates.few_shot import few_shot_source
 from meta_agent.loop.graph import SearchLoop
 from tests.meta_agent.learner import Learner
-from tests.rig import DIRECT, TOPICS, task, tickets
+from tests.rig import DIRECT, TOPICS, table, task, tickets
 
 INSTRUCTION = "Name the team. " + "Think of who would know the most about it. " * 5
 
@@ -73,6 +78,61 @@ def test_a_prompt_is_not_cut_if_any_of_the_harness_is_protected(rig):
     )
     assert attempts[1].edit == "hints"
     assert all(messages[0]["content"] == INSTRUCTION for _, messages, _ in model.rounds[0])
+
+
+def test_with_a_tool_that_checks_answers_the_model_is_never_taught_to_abstain(rig, tmp_path):
+    train = [task(f"Light lamp {n}.", f"lamp_{n}" if n % 3 else "none") for n in range(30)]
+    schemas = [tool_schema("has", "Say whether the lamp exists.", lamp="Its name.")]
+    lamps = {"has": lambda lamp: lamp in {one.answer for one in train}}
+    suite = table(tmp_path).changed(tools=lambda _: Toolbox(schemas, lamps))
+    model = Learner(rig(train=train, suite=suite, caps={"episodes": 80}), lambda *_: "lamp_x")
+    search = model.search([task(f"Now lamp {n}.", f"lamp_{n}") for n in (1, 2)])
+    search.add_seeds({"seed": Harness(files={"harness.py": DIRECT})}, "hosted")
+    SearchLoop(search).run()
+    assert search.store.attempts.all()[1].edit == "check_with_tool:abstain"
+    assert {reply for _, _, reply in model.rounds[0]} == {f"lamp_{n}" for n in range(30) if n % 3}
+
+
+def test_unpromising_edits_wait_only_while_training_could_use_the_whole_budget(rig):
+    model, attempts = searched(rig, caps={"episodes": 110})
+    search = model.search([*tickets(18, "case"), task("beyond anyone", "team_9")])
+    trained, ledger = attempts[1], search.ledger
+    search.store.save(search.pacing.rounds[-1].changed(spent=Spend(tokens=10**6, seconds=1)))
+    two_passes = 2 * 10**6
+    ledger.caps = {"tokens": ledger.spent.tokens + 2 * two_passes}
+    assert search.pacing.pays() and search.briefer.brief(trained, []).least_gain < 0
+    ledger.caps = {"tokens": ledger.spent.tokens + two_passes // 2}
+    assert search.briefer.brief(trained, []).least_gain > 0
+    with pytest.raises(AttemptFailed, match="as much as more training"):
+        search.proposals.with_child(
+            search.store.next_attempt(operator="mutate", parents=[trained.id]), []
+        )
+
+
+def test_a_slow_seed_does_not_make_the_test_take_the_whole_budget(rig, monkeypatch):
+    model = Learner(rig(train=tickets(6), caps={"seconds": 600}), repeats_its_training)
+    search = model.search(tickets(6, "case"), test_size=200)
+    search.add_seeds({"seed": Harness(files={"harness.py": DIRECT})}, "hosted")
+    seed = search.store.attempts.all()[0]
+    search.racer.race(seed, proposer_is_metered=False)
+    seconds = {"hosted": 0.8}
+    monkeypatch.setattr(
+        search.arena,
+        "cost",
+        lambda pairing, n: Spend(episodes=n, seconds=n * seconds[pairing.checkpoint]),
+    )
+    search.budget.reserve_for_the_end()
+    assert 0.8 * 200 < search.ledger.held_back.seconds < 300
+
+    # What was kept is enough for a trained model that answers briefly, but not for a slow one.
+    rows = [([{"role": "user", "content": t.prompt}], t.answer) for t in tickets(6)]
+    for each_s, outcome in ((1.5, "too_costly"), (0.2, "improved")):
+        made = model.made(rows, kind="adapter", parents=["hosted"])
+        seconds[made.id] = each_s
+        pairing = seed.child.changed(checkpoint=made.id)
+        child = search.store.next_attempt(operator="sft", parents=[seed.id], pairing=pairing)
+        search.racer.race(child, proposer_is_metered=False)
+        assert search.store.attempts[child.id].outcome == outcome
 
 
 class Rewords:

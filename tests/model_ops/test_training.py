@@ -86,9 +86,9 @@ def test_each_adapter_is_served_as_it_was_trained_whatever_came_before(tiny, row
     assert sum(served[0].logprobs) > sum(base.logprobs) + 1
 
 
-def test_in_bf16_an_export_applies_an_adapter_as_the_engine_does(tiny, rows, adapters, monkeypatch):
-    monkeypatch.setattr("model_ops.local.loading.best_dtype", lambda: torch.bfloat16)
-    weights, served, model = adapters[0][0], ServedModel(tiny.model), load_model(tiny.model)
+def test_in_bf16_an_export_applies_an_adapter_as_the_engine_does(tiny, rows, adapters):
+    weights = adapters[0][0]
+    served, model = ServedModel(tiny.model, "bf16"), load_model(tiny.model, "bf16")
     served.switch(weights)
     use_packed_attention(model)  # so that only the adapter's arithmetic can differ
     inputs = pack_rows([rows[0].prompt_ids], 0, model.device)

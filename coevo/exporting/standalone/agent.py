@@ -56,6 +56,7 @@ class Agent:
         self._folder = Path(folder).resolve()
         self._settings = json.loads((self._folder / "agent.json").read_text(encoding="utf-8"))
         self.needs: list[str] = self._settings["inputs"]
+        self.precision: str | None = self._settings["precision"]
         has_tools = (self._folder / "runtime" / "suite" / "tools.py").exists()
         self._tools = importlib.import_module(".suite.tools", __package__) if has_tools else None
         self._examples = Examples(self._folder, partial(self._model_folder, "embedder"))
@@ -183,4 +184,4 @@ class Agent:
         from model_ops.local.serving.standalone import LocalModel
 
         adapter = self._folder / "adapter"
-        return LocalModel(self._weights, adapter if adapter.exists() else None)
+        return LocalModel(self._weights, adapter if adapter.exists() else None, self.precision)

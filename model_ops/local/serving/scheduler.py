@@ -37,7 +37,7 @@ def _reply_key(job: Generate) -> str:
 
 class _Loaded:
     def __init__(self, weights: Weights) -> None:
-        self.served = ServedModel(weights.model)
+        self.served = ServedModel(weights.model, weights.precision)
         self.chat = ChatFormat(weights.model, self.served.model)
         self.switch(weights)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from archive.records import Precision
 from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import Weights
 from model_ops.local import onednn
@@ -15,14 +16,15 @@ from model_ops.local.packing import use_packed_attention
 class _Linear(torch.nn.Module):
     """Wraps a linear layer so that it can carry a LoRA.
 
-    If the layer keeps a packed copy of its weight, the LoRA is folded into that copy and costs
-    nothing.
+    If the layer keeps a packed copy of its weight in fp32, the LoRA is folded into that copy and
+    costs nothing. In bf16 it stays separate, because folding would round its smaller changes away.
     """
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
         self.weight, self.bias = linear.weight, linear.bias
         self._repacks = onednn.supports(self.weight)
+        self._folds = self._repacks and self.weight.dtype == torch.float32
         self.set_lora(None)
 
     def set_lora(self, lora: Lora | None) -> None:
@@ -30,21 +32,24 @@ class _Linear(torch.nn.Module):
         self._packed: torch.Tensor | None = None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self._repacks:
-            if self._packed is None:
-                weight = self.weight.detach()
-                if self.lora is not None:
-                    weight = torch.addmm(weight, self.lora[1], self.lora[0])
-                self._packed = onednn.pack(weight)
-            return onednn.linear(x, self._packed, self.bias)
-        y = torch.nn.functional.linear(x, self.weight, self.bias)
-        return y if self.lora is None else y + x @ self.lora[0].T @ self.lora[1].T
+        y = self._product(x)
+        return y if self.lora is None or self._folds else y + x @ self.lora[0].T @ self.lora[1].T
+
+    def _product(self, x: torch.Tensor) -> torch.Tensor:
+        if not self._repacks:
+            return torch.nn.functional.linear(x, self.weight, self.bias)
+        if self._packed is None:
+            weight = self.weight.detach()
+            if self.lora is not None and self._folds:
+                weight = torch.addmm(weight, self.lora[1], self.lora[0])
+            self._packed = onednn.pack(weight)
+        return onednn.linear(x, self._packed, self.bias)
 
 
 class ServedModel:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, precision: Precision | None = None) -> None:
         self.folder = folder
-        self.model = load_model(folder).requires_grad_(False)
+        self.model = load_model(folder, precision).requires_grad_(False)
         self._full_id = folder_id(folder)
         self.id = self._full_id
         use_packed_attention(self.model)

@@ -2,14 +2,17 @@
 
 import base64
 import queue
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
-from model_ops.jobs import Embedded, EmbedTexts, Tokenise
+from model_ops.jobs import ChoosePrecision, Embedded, EmbedTexts, Fastest, Tokenise
 from model_ops.local.inbox import Ticket, open_inbox
 from model_ops.local.loading import best_device
+from model_ops.local.precision import fastest_precision
 from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.encoder import Encoder
 from model_ops.local.serving.scheduler import Scheduler
@@ -25,9 +28,17 @@ def _embed(job: EmbedTexts) -> Embedded:
     return Embedded(float32_base64=base64.b64encode(vectors.tobytes()).decode())
 
 
-def _answer_at_once(ticket: Ticket, job: EmbedTexts | Tokenise) -> None:
+# These jobs need no served checkpoint, so they do not wait for the scheduler.
+_AT_ONCE: dict[type, Callable[[Any], BaseModel]] = {
+    EmbedTexts: _embed,
+    Tokenise: tokenise,
+    ChoosePrecision: lambda job: Fastest(precision=fastest_precision(job.model)),
+}
+
+
+def _answer_at_once(ticket: Ticket) -> None:
     try:
-        reply: BaseModel = _embed(job) if isinstance(job, EmbedTexts) else tokenise(job)
+        reply = _AT_ONCE[type(ticket.job)](ticket.job)
     except Exception as error:
         ticket.fail(error)
     else:
@@ -42,8 +53,8 @@ def main() -> None:
         except queue.Empty:
             scheduler.step()
             continue
-        if isinstance(ticket.job, EmbedTexts | Tokenise):
-            _answer_at_once(ticket, ticket.job)
+        if type(ticket.job) in _AT_ONCE:
+            _answer_at_once(ticket)
         else:
             scheduler.submit(ticket)
 

@@ -33,8 +33,11 @@ def with_adapter(model: Any, adapter: Path) -> Any:
 
 
 class LocalModel:
-    def __init__(self, source: Path | str, adapter: Path | None) -> None:
-        self._tokenizer, self._model = AutoTokenizer.from_pretrained(source), load_model(source)
+    def __init__(
+        self, source: Path | str, adapter: Path | None, precision: str | None = None
+    ) -> None:
+        self._tokenizer = AutoTokenizer.from_pretrained(source)
+        self._model = load_model(source, precision)
         if adapter:
             self._model = with_adapter(self._model, adapter)
         self._stops = stop_tokens(self._tokenizer, self._model)

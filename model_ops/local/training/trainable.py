@@ -46,7 +46,7 @@ class Deadline(TrainerCallback):
 
 def _adapted(job: Train) -> Any:
     # In bf16, most steps would be too small to change a full weight.
-    model = load_model(job.parent.model, torch.float32 if job.settings.full else None)
+    model = load_model(job.parent.model, "fp32" if job.settings.full else job.parent.precision)
     use_packed_attention(model)
     if job.parent.adapter:
         model = PeftModel.from_pretrained(model, job.parent.adapter, is_trainable=True)
@@ -90,7 +90,8 @@ def arguments(job: Train, model: Any, rate_share: float = 1.0) -> dict[str, Any]
         "num_train_epochs": 1,
         "learning_rate": job.settings.learning_rate or rate,
         "seed": job.seed,
-        "bf16": best_dtype() == torch.bfloat16,
+        "bf16": best_dtype() == torch.bfloat16
+        and job.parent.precision != "fp32",  # a GPU's autocast
         "activation_checkpointing": _too_large_to_keep(job, model),
         "remove_unused_columns": False,
         "dataloader_pin_memory": False,
