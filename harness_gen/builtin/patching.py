@@ -35,7 +35,8 @@ ORDER = (
     "skills",
     "short_prompt",
 )
-_SUPPORT = ("__init__", "wrapping", "fields", "lists", "wording")
+# These are the files that edits import. Each comes before those that it imports itself.
+_SUPPORT = ("__init__", "wrapping", "tagger", "fields", "lists", "wording")
 _OUR_IMPORT = m.SimpleStatementLine(
     body=[m.ImportFrom(module=m.Attribute(value=m.Name(FOLDER), attr=m.OneOf(*map(m.Name, ORDER))))]
 )
@@ -98,7 +99,8 @@ def with_edits(harness: Harness, edits: Mapping[str, str]) -> Harness:
     tree[ENTRY] = _decorated(tree[ENTRY], [name for name in ORDER if name in edits])
     tree |= {path_of(name): source for name, source in edits.items()}
     for name in _SUPPORT:
-        imports = " ".join(re.findall(rf"from \.{name} import (.+)", "\n".join(edits.values())))
+        sources = "\n".join(text for path, text in tree.items() if path in ours)
+        imports = " ".join(re.findall(rf"from \.{name} import (.+)", sources))
         if imports or (edits and name == "__init__"):
             # The harness's copy may be from an earlier release, and is kept if it has every name
             # that is needed. So names may be added to the support files, but never removed.
