@@ -71,12 +71,15 @@ def _run_and_score(file: Path, run: Path, arm: str, options: argparse.Namespace)
         runner.log.add_tasks(split, tasks)
         with runner.ledger.lifting("seconds"):
             episodes = runner.run(winner, tasks, split)
+            untrained = winner.changed(checkpoint=base.id)
+            without = runner.run(untrained, tasks, split) if arm == "own_replies_only" else []
             general = compare_off_task(engine.policy.gateway, base.id, winner.checkpoint)
     return {
         "minutes": seconds / 60,
         "trained": winner.checkpoint != base.id,
         "general": general.winner,
         "scores": [episode.score or 0.0 for episode in episodes],
+        "untrained": [episode.score or 0.0 for episode in without],
         "groups": [task.group for task in tasks],
     }
 
@@ -137,6 +140,9 @@ def main() -> None:
             f"{fmean(one['minutes'] for one in runs):.1f}",
         ]
         print_row([arm, *cells])
+    if runs := found.get("own_replies_only"):
+        untrained = [one | {"scores": one["untrained"]} for one in runs]
+        print(f"\nIts weights add {_against(runs, untrained)} to the own_replies_only harness.")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from harness_gen.proposal import Proposal
 
 _LONGEST_OPENING = 100  # characters
 _WORTH_CUTTING = 100  # characters
-_EXAMPLES_FOR_FIELDS, _EXAMPLES_FOR_LABELS = 150, 10
+_EXAMPLES_FOR_FIELDS, _EXAMPLES_FOR_LABELS = 200, 10
 
 
 def _with_a_short_prompt(harness: Harness, traces: Sequence[Trace]) -> Harness | None:

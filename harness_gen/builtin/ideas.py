@@ -10,6 +10,7 @@ from functools import partial
 from statistics import fmean
 
 from archive.records import Harness
+from evaluators.arena import Trace
 from harness_gen.briefs.brief import Brief
 from harness_gen.builtin.patching import (
     add_edit,
@@ -92,6 +93,18 @@ def copied_fields(brief: Brief) -> Iterator[Idea]:
             "Allowing only known fields, with values from the request, stops the model inventing.",
             0.4 * brief.diagnosis.share(*_WRONG_CONTENT, "buried", "cut_off"),
             **fields.constants,
+        )
+
+
+def likely_answers(brief: Brief) -> Iterator[Idea]:
+    if (fields := brief.form.fields) and brief.has_examples and not brief.hosted:
+        yield _adding(
+            brief,
+            "likely_answers",
+            "The model will do better if it chooses among answers that similar tasks make likely.",
+            0.5 * brief.diagnosis.share(*_WRONG_CONTENT, "buried", "cut_off"),
+            NAMES=fields.names,
+            LOWER_CASE=fields.lower_case,
         )
 
 
@@ -197,6 +210,19 @@ def change_a_constant(brief: Brief) -> Iterator[Idea]:
                 )
 
 
+def _ruled_out(brief: Brief) -> float:
+    """Return the share of diagnosed tasks whose reference the model was not allowed to choose."""
+
+    def was_ruled_out(trace: Trace) -> bool:
+        limits = (
+            call.request.get("structured_outputs") or {} for call in trace.episode.model_calls
+        )
+        return any(trace.task.answer not in one["choice"] for one in limits if one.get("choice"))
+
+    failures, traces = brief.diagnosis.failures, brief.diagnosis.traces
+    return sum(was_ruled_out(trace) for _, trace in failures) / max(len(traces), 1)
+
+
 def remove_an_edit(brief: Brief) -> Iterator[Idea]:
     for name in edits_in(brief.parent):
         hypothesis = f"Undoing the earlier edit in {name}.py may help."
@@ -205,6 +231,8 @@ def remove_an_edit(brief: Brief) -> Iterator[Idea]:
             gain -= 0.1  # It was made for trained weights.
         elif brief.fine_tuned:
             gain += 0.01  # Training may have made it needless.
+            if name in ("known_choices", "likely_answers"):
+                gain += 0.2 * _ruled_out(brief)
         yield Idea(f"remove:{name}", hypothesis, gain, partial(remove_edit, brief.parent, name))
 
 
@@ -213,6 +241,7 @@ FOR_ANSWERS = (
     known_choices,
     learned_shape,
     copied_fields,
+    likely_answers,
     split_request,
     check_with_tool,
     vote,

@@ -28,6 +28,7 @@ ORDER = (
     "vote",
     "known_choices",
     "clean_up",
+    "likely_answers",
     "learned_shape",
     "copied_fields",
     "hints",

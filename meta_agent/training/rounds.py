@@ -29,7 +29,7 @@ TASKS_AT_ONCE = 32
 _REPLAYS_AT_ONCE = 128
 _FEWEST_ROWS = 4
 # The first round is small, so that the harness is soon edited under trained weights.
-_FIRST_ROUND_TASKS, _GROWTH = 512, 8
+_FIRST_ROUND_TASKS = 512
 _FIRST_ROUND_SHARE, _LATER_ROUND_SHARE, _LEAST_SHARE = 0.3, 0.9, 0.2  # of the budget that is left
 # A round on references makes several passes over a small train set, to take enough steps.
 _ENOUGH_ROWS, _MOST_EPOCHS = 512, 4
@@ -140,12 +140,10 @@ class Rounds:
         plans.put(attempt.id, plan)
         return plan
 
-    def _most_tasks_in_round(self, attempt: Attempt) -> int:
-        most = _FIRST_ROUND_TASKS * _GROWTH ** self._earlier_rounds(attempt)
-        return min(most, self.sampling.max_tasks)
-
     def _most_tasks(self, attempt: Attempt, approach: Approach) -> int:
-        most, caps = self._most_tasks_in_round(attempt), self.budget.ledger.caps
+        most, caps = self.sampling.max_tasks, self.budget.ledger.caps
+        if not self._earlier_rounds(attempt):
+            most = min(most, _FIRST_ROUND_TASKS)
         if (
             not approach.samples_first
             and "episodes" in caps
@@ -190,8 +188,7 @@ class Rounds:
 
     def _is_the_last(self, attempt: Attempt, episodes: list[Episode], left: Caps) -> bool:
         """Return whether the round should pass over its rows again, until its time runs out."""
-        has_every_task = len(self.arena.train) <= self._most_tasks_in_round(attempt)
-        if not has_every_task or not self._earlier_rounds(attempt):
+        if len(self.arena.train) > self.sampling.max_tasks or not self._earlier_rounds(attempt):
             return False
         pass_s = self._training_cost(episodes).seconds
         return left.get("seconds", math.inf) < _LAST_ROUND_PASSES * pass_s

@@ -2,14 +2,15 @@
 
 import json
 import re
-from itertools import product
+from itertools import cycle, product
 
 import pytest
 
 from harness_gen.briefs.answer_form import learn_form
 from harness_gen.templates.edits import copied_fields
 from harness_gen.templates.edits.fields import read_fields
-from harness_gen.templates.edits.hints import likely_labels, with_likely_values
+from harness_gen.templates.edits.hints import likely_labels, with_known_phrases
+from harness_gen.templates.edits.likely_answers import plausible_answers
 from tests.rig import task, tickets
 
 SYNTAXES = {
@@ -64,20 +65,41 @@ def test_labels_prose_and_invented_values_are_not_copied_fields():
     assert [learn_form(train).fields for train in (tickets(60), prose, invented)] == [None] * 3
 
 
+def test_a_hint_has_the_longest_known_phrases_that_are_usually_values():
+    examples = [
+        task("play New York now", "Play; song=New York"),
+        task("go to York", "Go; city=York"),
+        task("play Now", "Play; song=Now"),
+        task("stop now at noon", "Stop; time=noon"),
+    ]
+    hinted = with_known_phrases("At noon, play new york now", examples, ["song", "city", "time"])
+    assert hinted == "At [time=noon], play [song=new york] now"
+
+
 @pytest.mark.parametrize("syntax", SYNTAXES)
-def test_a_hint_marks_values_that_no_example_has_by_their_place_and_shape(syntax):
-    examples = trips(SYNTAXES[syntax])
-    names = learn_form(examples).fields.names
-    hinted = with_likely_values("Fly to Port Louis at 41:30", examples, names)
-    assert hinted == "Fly to [to.city=Port Louis] at [time=41:30]"
-    assert with_likely_values("Is Lima dry?", examples, names) == "Is [place=Lima] dry?"
+def test_the_likeliest_answer_has_values_that_no_example_has_in_the_examples_syntax(syntax):
+    write = SYNTAXES[syntax]
+    examples, names = trips(write), learn_form(trips(write)).fields.names
+    answers = plausible_answers("Fly to Port Louis at 41:30", examples, names)
+    assert answers[0] == write("Fly", {"to.city": "Port Louis", "time": "41:30"})
+    answers = plausible_answers("Is Lima dry?", examples[::-1], names)
+    assert answers[0] == write("Weather", {"place": "Lima"})
 
 
-def test_a_hint_works_without_spaces_and_leaves_alone_what_it_knows_nothing_of():
+def test_an_unknown_value_leaves_the_choice_of_its_field_to_the_model():
+    examples = [
+        task(f"Play {c}", f"Play; {n}={c}") for c, n in zip(CITIES, cycle(["band", "song"]))
+    ]
+    assert set(plausible_answers("Play Zed Q", examples, ["band", "song"])[:2]) == {
+        "Play; band=Zed Q",
+        "Play; song=Zed Q",
+    }
+
+
+def test_answers_are_found_in_a_script_without_spaces_and_none_without_examples():
     examples = [task(f"我想去{c}旅行", f"Go; city={c}") for c in ("北京", "上海", "广州", "深圳")]
-    assert with_likely_values("我想去成都旅行", examples, ["city"]) == "我想去[city=成都]旅行"
-    assert with_likely_values("", examples, ["city"]) == ""
-    assert with_likely_values("Anywhere", [], ["city"]) == "Anywhere"
+    assert plausible_answers("我想去成都旅行", examples, ["city"])[0] == "Go; city=成都"
+    assert plausible_answers("Anywhere", [], ["city"]) == []
 
 
 def test_a_hint_for_labels_puts_the_nearest_and_most_frequent_first():

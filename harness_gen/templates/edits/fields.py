@@ -42,3 +42,10 @@ def read_fields(answer: str, names: Collection[str] | None = None) -> Fields:
         for marker, end in zip(markers, ends, strict=True)
     ]
     return Fields(answer[: markers[0].start()], fields, ending)
+
+
+def find_phrase(phrase: str, text: str) -> re.Match[str] | None:
+    """Find the phrase in the text as whole words, in any case."""
+    if not phrase or phrase.casefold() not in text.casefold():
+        return None
+    return re.search(rf"(?<![a-z0-9]){re.escape(phrase)}(?![a-z0-9])", text, re.IGNORECASE)

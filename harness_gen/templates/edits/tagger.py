@@ -1,37 +1,39 @@
 """Guesses which phrases of a request are the values of its answer's fields.
 
-It is a small generative model, counted afresh from the most similar train tasks. A request is read
+It is a small generative model that is learned by counting, in milliseconds. A request is read
 as a *template*, such as `fly to <city> on <day>`, whose slots are filled with values. Templates
 have a trigram model, each field's values have a bigram model, and a beam search finds the likeliest
-reading of the request.
+readings of the request.
 """
 
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from heapq import nlargest
+from typing import NamedTuple
 
-from .fields import Field, Fields, read_fields
+from .fields import Field
 
 # A word is a number, a run of letters, or one character of a script that is written without spaces.
-_WORD = re.compile(r"\d+|[^\W\d_\u0e00-\u0eff\u2e80-\u9fff]+|\S")
+WORD = re.compile(r"\d+|[^\W\d_\u0e00-\u0eff\u2e80-\u9fff]+|\S")
 _EDGE = "<>"  # stands before and after a template, and before a value
 _LONGEST_VALUE = 16  # words
-_BEAM = 4
-_MOST_HEADS, _LEAST_HEAD_SHARE = 3, 0.05
-_UNSEEN_WORDS, _SHAPES = 5000, 5
+_BEAM = 12
+_SLACK = 3.0  # A partial reading may catch up by this much in log-probability.
+_UNSEENWORDS, _SHAPES = 5000, 5
 _SMOOTHING = 2.0
-_EXAMPLES_FOR_A_HEAD = 10
 
 
 class Span(NamedTuple):
+    """Says which of a request's words are the value of a field."""
+
     start: int
     end: int
     name: str
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     logprob: float
     spans: tuple[Span, ...]
 
@@ -88,11 +90,11 @@ class _Values:
             so_far *= 1 - ends
 
 
-def _located(words: list[str], fields: Sequence[Field]) -> list[Span]:
+def located(words: list[str], fields: Sequence[Field]) -> list[Span]:
     """Find the fields' values among the words, longest first, so that none overlaps another."""
     free, spans = [word.casefold() for word in words], []
     for field in sorted(fields, key=lambda field: -len(field.value)):
-        value = _WORD.findall(field.value.casefold())
+        value = WORD.findall(field.value.casefold())
         for start in range(len(free)) if value else ():
             if free[start] == value[0] and free[start : start + len(value)] == value:
                 free[start : start + len(value)] = [""] * len(value)
@@ -101,7 +103,7 @@ def _located(words: list[str], fields: Sequence[Field]) -> list[Span]:
     return sorted(spans)
 
 
-class _Requests:
+class Tagger:
     """Models the requests whose answers have one head, such as one intent."""
 
     def __init__(self, usual: Callable[[str], float]) -> None:
@@ -109,9 +111,9 @@ class _Requests:
         self._usual, self._templates, self._shapes = usual, _Counts(), _Counts()
         self._values: dict[str, _Values] = defaultdict(_Values)
 
-    def add(self, words: list[str], fields: Sequence[Field]) -> None:
+    def add(self, words: list[str], spans: Sequence[Span]) -> None:
         template, at = [_EDGE, _EDGE], 0
-        for start, end, name in [*_located(words, fields), Span(len(words), 0, "")]:
+        for start, end, name in [*spans, Span(len(words), 0, "")]:
             for word in words[at:start]:
                 self._shapes.add(_shape(word))
                 template.append(word.casefold())
@@ -122,68 +124,37 @@ class _Requests:
         for first, second, third in zip(template, template[1:], template[2:], strict=False):
             self._templates.add(third, second, (first, second))
 
-    def _steps(self, words: list[str], start: int) -> Iterator[tuple[str, float, list[_Reading]]]:
+    def _steps(self, words: list[str], start: int) -> Iterator[tuple[str, float, list[Reading]]]:
         """Yield each possible next symbol, its prior, and its readings of one word and more."""
         word, ahead = words[start], words[start : start + _LONGEST_VALUE]
         plain = self._shapes.chance(_shape(word), 1 / _SHAPES) * self._usual(word)
-        yield word.casefold(), plain, [_Reading(0.0, ())]
+        yield word.casefold(), plain, [Reading(0.0, ())]
         for name, values in self._values.items():
             ends = enumerate(values.chances(ahead, self._usual), start + 1)
-            fillings = [_Reading(math.log(p), (Span(start, end, name),)) for end, p in ends]
+            fillings = [Reading(math.log(p), (Span(start, end, name),)) for end, p in ends]
             yield f"<{name}>", 0.0, fillings
 
     def _follows(self, symbol: str, prior: float, last_two: tuple[str, str]) -> float:
         return math.log(self._templates.chance(symbol, prior, last_two[1], last_two))
 
-    def read(self, words: list[str]) -> _Reading:
-        # For each number of words, the best reading that ends with each pair of symbols.
-        best: list[dict[tuple[str, str], _Reading]] = [{} for _ in range(len(words) + 1)]
-        best[0][_EDGE, _EDGE] = _Reading(0.0, ())
+    def read(self, words: list[str], margin: float) -> list[Reading]:
+        """Return the readings whose log-probability is within about `margin` of the best."""
+        # For each number of words, the readings of those words, with their last two symbols.
+        partial: list[list[tuple[Reading, tuple[str, str]]]] = [[] for _ in range(len(words) + 1)]
+        best = [-math.inf] * len(partial)
+        partial[0].append((Reading(0.0, ()), (_EDGE, _EDGE)))
         for start in range(len(words)):
-            beam = sorted(best[start].items(), key=lambda item: -item[1].logprob)[:_BEAM]
+            least = best[start] - margin - _SLACK
+            beam = [one for one in nlargest(_BEAM, partial[start]) if one[0].logprob > least]
             for symbol, prior, fillings in self._steps(words, start):
-                for last_two, (logprob, spans) in beam:
-                    logprob += self._follows(symbol, prior, last_two)
-                    key = last_two[1], symbol
+                for (before, spans), last_two in beam:
+                    before += self._follows(symbol, prior, last_two)
                     for end, (filled, span) in enumerate(fillings, start + 1):
-                        if key not in best[end] or best[end][key].logprob < logprob + filled:
-                            best[end][key] = _Reading(logprob + filled, spans + span)
-        return max(
-            _Reading(logprob + self._follows(_EDGE, 0.0, last_two), spans)
-            for last_two, (logprob, spans) in best[-1].items()
-        )
-
-
-def _with_heads(answers: list[Fields]) -> list[Fields]:
-    """If answers start with a field, as in JSON, and it has few values, make it their head."""
-    if any(answer.head or not answer.fields for answer in answers):
-        return answers
-    if len({answer.fields[0].value for answer in answers}) > len(answers) / _EXAMPLES_FOR_A_HEAD:
-        return answers
-    return [Fields(fields[0].value, fields[1:], ending) for _, fields, ending in answers]
-
-
-def likely_spans(request: str, examples: Sequence[Any], names: Collection[str]) -> list[Span]:
-    """Return where the request's values probably are, in characters. Examples are nearest first."""
-    by_head, votes, frequencies = defaultdict(list), dict[str, float](), Counter[str]()
-    answers = _with_heads([read_fields(example.answer, names) for example in examples])
-    for rank, (example, answer) in enumerate(zip(examples, answers, strict=True)):
-        words = _WORD.findall(example.prompt)
-        by_head[answer.head].append((words, answer.fields))
-        votes[answer.head] = votes.get(answer.head, 0.0) + 1 / (rank + 2)
-        frequencies.update(map(str.casefold, words))
-    total = max(frequencies.total(), 1)
-
-    def usual(word: str) -> float:
-        return (frequencies[word.casefold()] / total + 1 / _UNSEEN_WORDS) / 2
-
-    matches, readings = list(_WORD.finditer(request)), []
-    for head in sorted(votes, key=lambda head: -votes[head])[:_MOST_HEADS]:
-        if not readings or votes[head] >= _LEAST_HEAD_SHARE * sum(votes.values()):
-            model = _Requests(usual)
-            for words, fields in by_head[head]:
-                model.add(words, fields)
-            logprob, spans = model.read([match[0] for match in matches])
-            readings.append(_Reading(logprob + math.log(votes[head]), spans))
-    spans = max(readings).spans if readings else ()
-    return [Span(matches[a].start(), matches[b - 1].end(), name) for a, b, name in spans]
+                        if before + filled > best[end] - margin - _SLACK:
+                            best[end] = max(best[end], before + filled)
+                            reading = Reading(before + filled, spans + span)
+                            partial[end].append((reading, (last_two[1], symbol)))
+        return [
+            Reading(logprob + self._follows(_EDGE, 0.0, last_two), spans)
+            for (logprob, spans), last_two in partial[-1]
+        ]
