@@ -1,26 +1,30 @@
-"""A seed harness for word problems. The model writes one expression, and code works it out."""
+"""A seed harness for word problems. The model chooses one expression, and code works it out."""
 
-import operator
 import re
+from itertools import combinations
 
-OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 INSTRUCTION = "Write the arithmetic expression that answers the problem."
 
 
+def expressions(problem):
+    """Return the value of each operation on two of the problem's numbers, the larger one first."""
+    numbers = sorted(map(float, re.findall(r"\d+(?:\.\d+)?", problem)), reverse=True)
+    values = {}
+    for a, b in combinations(numbers, 2):
+        results = {"+": a + b, "-": a - b, "*": a * b} | ({"/": a / b} if b else {})
+        values |= {f"{a:.10g} {sign} {b:.10g}": value for sign, value in results.items()}
+    return values or {"0": 0}
+
+
 def run(task, client, tools):
-    numbers = re.findall(r"\d+(?:\.\d+)?", task.prompt) or ["0"]
-    number = "(?:" + "|".join(re.escape(text) for text in numbers) + ")"
+    values = expressions(task.prompt)
     reply = client.chat.completions.create(
         model="policy",
         messages=[
             {"role": "system", "content": INSTRUCTION},
             {"role": "user", "content": task.prompt},
         ],
-        max_tokens=32,
-        extra_body={"structured_outputs": {"regex": f"{number}(?: [-+*/] {number}){{1,2}}"}},
+        max_tokens=48,
+        extra_body={"structured_outputs": {"choice": list(values)}},
     )
-    first, *rest = reply.choices[0].message.content.split()
-    value = float(first)
-    for sign, operand in zip(rest[::2], rest[1::2], strict=False):  # from left to right
-        value = OPERATIONS[sign](value, float(operand))
-    return f"{value:.10g}"
+    return f"{values.get(reply.choices[0].message.content, 0):.10g}"

@@ -6,7 +6,7 @@ The warnings give reasons to doubt the verdict, and say why proposals came to li
 from collections import Counter
 
 from archive.episodes import ABANDONED, HARMFUL_MEMORY, SKIPPED, TaskResult
-from archive.records import Attempt, Outcome
+from archive.records import TRAINERS, Attempt, Outcome
 from archive.results import FollowUps, FourCells, Objection, Opening
 from coevo.reporting.breakdown import figures
 from coevo.reporting.conduct import conduct_phrase
@@ -224,6 +224,9 @@ _WASTED: dict[Outcome, str] = {
 def proposal_warnings(attempts: list[Attempt], proposer_kind: str) -> list[str]:
     """Warn if most proposals gave nothing to score, or if none beat its parent."""
     proposals = [attempt for attempt in attempts if attempt.is_finished_edit]
+    if any(one.operator in TRAINERS and one.outcome == "improved" for one in attempts):
+        # The builtin proposer holds edits back while training is the better use of the budget.
+        proposals = [attempt for attempt in proposals if attempt.outcome != "exhausted"]
     wasted = [attempt for attempt in proposals if attempt.outcome in _WASTED]
     scored = len(proposals) - len(wasted)
     warnings = []

@@ -18,6 +18,7 @@ from meta_agent.training.filtering import RolloutFilter, Row, Tokens
 from model_ops.jobs import CrossEntropy, Loss, PolicyGradient
 
 _ALWAYS_KEPT = 24  # rows
+UNSURE = math.log(0.5)  # the log-probability of a reply that is as likely as not
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ def _worth_imitating(episodes: list[Episode], usual: float) -> list[Episode]:
 class ImitateSuccesses:
     """SFT on each task's best episodes. Of a mastered task, only the cheapest are used.
 
-    Of the model's own replies, only the share `keep` that it was least sure of is trained on. One
-    that it would give anyway costs as much to train on as any other, and teaches it almost nothing.
+    A reply that the model would give anyway costs as much to train on as any other, and teaches it
+    almost nothing. So its likeliest replies are left out, as long as the share `keep` remains.
     """
 
     filter: RolloutFilter
@@ -83,7 +84,8 @@ class ImitateSuccesses:
         own = [row for row in rows.values() if row[0].source == "own"]
         given = [row for row in rows.values() if row[0].source != "own"]
         least_sure_first = sorted(own, key=lambda row: row[1].logprob)
-        count = max(math.ceil(self.keep * len(own)), _ALWAYS_KEPT)
+        unsure = sum(row[1].logprob < UNSURE for row in own)
+        count = max(math.ceil(self.keep * len(own)), unsure, _ALWAYS_KEPT)
         return TrainingBatch(admissions, least_sure_first[:count] + given, CrossEntropy())
 
 

@@ -18,7 +18,7 @@ class SamplingSettings(Record):
     max_tasks: int = Field(default=4096, gt=0)
     retries: int = Field(default=6, ge=0)  # further rollouts of a task that it failed
     temperature: Temperature = 1.5
-    keep: float = Field(default=0.4, gt=0, le=1)  # the share of usable replies to train on
+    keep: float = Field(default=0.4, gt=0, le=1)  # the least share of own replies to train on
     trusted: Annotated[list[Verifier], OneOrMore] = ["program", "server", "judge"]
 
 

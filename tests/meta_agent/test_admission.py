@@ -81,13 +81,14 @@ def test_a_reply_that_better_and_worse_samples_share_is_not_trained_on():
     assert texts(RL.batch(pair)) == ["a", "b"]
 
 
-def test_the_replies_that_the_model_was_least_sure_of_are_kept():
+@pytest.mark.parametrize(("doubt", "first_kept"), [(0.01, 30), (0.1, 7)])
+def test_only_replies_that_the_model_would_give_anyway_are_left_out(doubt, first_kept):
     calls = [said(str(n)) for n in range(60)]
-    calls = [call.changed(sampled=call.sampled.changed(logprob=-n)) for n, call in enumerate(calls)]
+    calls = [c.changed(sampled=c.sampled.changed(logprob=-n * doubt)) for n, c in enumerate(calls)]
     batch = ImitateSuccesses(FILTER, Care(), keep=0.5).batch(
         [episode(call.text, call, task=call.text) for call in calls]
     )
-    assert set(map(int, texts(batch))) == set(range(30, 60))
+    assert set(map(int, texts(batch))) == set(range(first_kept, 60))
 
 
 @pytest.mark.parametrize("reason", ["content_filter", "abort"])

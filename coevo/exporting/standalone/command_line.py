@@ -2,11 +2,15 @@
 
 import argparse
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
 
 from coevo.exporting.standalone.agent import Agent, Unprepared
+
+# In bf16, the campaign's batching changes the rounding enough to decide a near tie the other way.
+_MAY_DIFFER_IN_BF16 = 0.05
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,7 +68,10 @@ def _verify(agent: Agent, tasks: list[dict[str, Any]]) -> None:
         if answer != task["answer"]:
             print(f"{task['prompt']!r}\n  recorded {task['answer']!r}\n  now      {answer!r}")
     print(f"{same} of {len(tasks)} answers are as recorded.")
-    sys.exit(same != len(tasks))
+    allowed = math.ceil(_MAY_DIFFER_IN_BF16 * len(tasks)) if agent.precision == "bf16" else 0
+    if 0 < len(tasks) - same <= allowed:
+        print(f"Up to {allowed} may differ, because bf16 rounds differently in a batch.")
+    sys.exit(len(tasks) - same > allowed)
 
 
 def main(folder: Path) -> None:

@@ -1,8 +1,8 @@
 """Guesses which phrases of a request are the values of its answer's fields.
 
-It is a small generative model that is learned by counting, in milliseconds. A request is read
-as a *template*, such as `fly to <city> on <day>`, whose slots are filled with values. Templates
-have a trigram model, each field's values have a bigram model, and a beam search finds the likeliest
+It is a small generative model that is learned by counting, in milliseconds. A request is read as a
+*template*, such as `fly to <city> on <day>`, whose slots are filled with values. Templates have a
+trigram model, each field's values have a bigram model, and a beam search finds the likeliest
 readings of the request.
 """
 
