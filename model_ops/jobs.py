@@ -111,7 +111,7 @@ class SftSettings(Record):
     top_layers: float = Field(default=0.5, gt=0, le=1)  # the share of layers that get a LoRA
     epochs: int | None = Field(default=None, gt=0)  # None chooses it from the number of rows.
     batch_size: int = Field(default=5, gt=0)
-    rehearsal: float = Field(default=0.07, ge=0, le=1)  # general exchanges, as a share of the rows
+    rehearsal: float = Field(default=0.2, ge=0, le=1)  # general exchanges, as a share of the rows
 
 
 class CrossEntropy(Record):

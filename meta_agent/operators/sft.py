@@ -8,6 +8,8 @@ from meta_agent.operators.base import Operator
 from meta_agent.training.pacing import Pacing
 from meta_agent.training.rounds import TASKS_AT_ONCE, Rounds
 
+_LEAST_TRAINING = Spend(seconds=30)  # With less, the time would go on loading the model.
+
 
 @dataclass(frozen=True)
 class Sft(Operator):
@@ -31,7 +33,8 @@ class Sft(Operator):
     def least_cost(self, parent: Attempt) -> Spend:
         arena = self.rounds.arena
         tasks = min(TASKS_AT_ONCE, len(arena.train), self.rounds.sampling.max_tasks)
-        return arena.cost(parent.child, arena.dev_size + (tasks if self.pacing else 2 * tasks))
+        episodes = arena.dev_size + (tasks if self.pacing else 2 * tasks)
+        return arena.cost(parent.child, episodes) + _LEAST_TRAINING
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         start = self.start(attempt)
