@@ -15,7 +15,7 @@ _REFUSALS: dict[Refusal, str] = {
     "skipped_prerequisite": "skipped a prerequisite",
     "cut_off": "had a reply cut off",
     "answer_in_prompt": "showed their own answer as an example",
-    "no_target": "had no reply from the model that the answer rests on",
+    "no_target": "needed no reply from the model, or had none to train on",
     "duplicate": "repeated another",
 }
 _SOURCES: dict[ReplySource, str] = {

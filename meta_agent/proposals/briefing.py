@@ -63,7 +63,8 @@ class Briefer:
         arena, mutations = self.arena, reversed(self.population.by_operator["mutate"])
         costs = list(islice((one.worth for one in mutations if one.worth is not None), _PRICED))
         # Evidence should not cost more than the proposals that it informs.
-        batch = _SMALL_BATCH if costs and median_low(costs) <= CHEAP_CHILD_EPISODES else _BATCH
+        is_cheap = costs and median_low(costs) <= CHEAP_CHILD_EPISODES
+        batch = _SMALL_BATCH if is_cheap or (self.pacing and self.pacing.is_starved()) else _BATCH
         # The flywheel's latest tasks were aimed at failures, so they are the next place to look.
         made = arena.all_train()[len(arena.train) :][::-1][:_BATCH]
         tasks = arena.train[:_BATCH] + made + arena.train[_BATCH:_MOST_DIAGNOSED]

@@ -86,6 +86,14 @@ def test_examples_are_put_as_the_harness_puts_its_request(rig, frame, inputs, fr
     assert asked == frame + "on loan" and example.startswith(frame[:8]) == framed
 
 
+def test_likely_answers_are_offered_as_choices_and_their_files_go_with_the_edit(rig):
+    train = [task(f"Fly to {city}", f"Fly; city={city}") for city in ("Rome", "Oslo", "New York")]
+    engine, harness = rig(train=train), add_edit(SEED, "likely_answers", NAMES=["city"])
+    assert engine.play(harness, task("Fly to Lima")).outcome == "answered"
+    assert engine.provider.requests[0].structured_outputs.choice[0] == "Fly; city=Lima"
+    assert remove_edit(harness, "likely_answers").files.keys() == SEED.files.keys()
+
+
 def test_a_compound_request_is_split_and_its_answers_joined(rig):
     harness = add_edit(SEED, "split_request", BOUNDARY=r",? and |, ", LIST_FORM=LIST)
     engine = rig(lambda request: f"[{last_message(request).split()[2]}]")

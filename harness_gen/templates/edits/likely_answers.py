@@ -65,7 +65,8 @@ def plausible_answers(request: str, examples: Sequence[Any], names: Collection[s
         by_head[solved.head].append(solved)
         votes[solved.head] = votes.get(solved.head, 0.0) + 1 / (rank + 2)
     counts = Counter(word.casefold() for ones in by_head.values() for s in ones for word in s.words)
-    total, matches, found = max(counts.total(), 1), list(WORD.finditer(request)), []
+    total, matches = max(counts.total(), 1), list(WORD.finditer(request))
+    found: list[tuple[float, str, tuple[Span, ...]]] = []
 
     def usual(word: str) -> float:
         return (counts[word.casefold()] / total + 1 / _UNSEEN_WORDS) / 2

@@ -5,6 +5,7 @@ not do: the model learns those few by heart, and forgets the rest as before.
 """
 
 from contextlib import nullcontext
+from functools import cache
 from random import Random
 from typing import Any
 
@@ -35,10 +36,16 @@ class Rehearsal:
         rows = [labelled(_row(tokenizer, *exchange)) for exchange in chosen]
         starts = range(0, len(rows), _AT_ONCE)
         self._batches = [parts_of(model, rows[start : start + _AT_ONCE]) for start in starts]
-        # Earlier rounds' changes are in the adapter, so without it the model is as it first was.
-        without_adapter = getattr(model, "disable_adapter", nullcontext)
-        with torch.no_grad(), without_adapter():
-            self._targets = [self._predictions(batch) for batch in self._batches]
+        # A deadline may end training early, so a target is worked out only when it is needed.
+        self._target = cache(self._untrained_predictions)
+        if not hasattr(model, "disable_adapter"):  # The full weights are about to change.
+            for number in range(len(self._batches)):
+                self._target(number)
+
+    def _untrained_predictions(self, number: int) -> torch.Tensor:
+        """Every round's changes are in the adapter, so without it the model is as it first was."""
+        with torch.no_grad(), getattr(self._model, "disable_adapter", nullcontext)():
+            return self._predictions(self._batches[number])
 
     def _predictions(self, batch: list[dict[str, Any]]) -> torch.Tensor:
         return torch.cat([labelled_logits(self._model, **part)[0] for part in batch]).log_softmax(
@@ -48,8 +55,5 @@ class Rehearsal:
     def next_loss(self) -> torch.Tensor:
         """Return how far the model has moved on the next few exchanges."""
         number, self.used = self.used // _AT_ONCE % len(self._batches), self.used + _AT_ONCE
-        predictions = self._predictions(self._batches[number])
-        divergence = kl_div(
-            predictions, self._targets[number], log_target=True, reduction="batchmean"
-        )
-        return _WEIGHT * divergence
+        target, predictions = self._target(number), self._predictions(self._batches[number])
+        return _WEIGHT * kl_div(predictions, target, log_target=True, reduction="batchmean")
