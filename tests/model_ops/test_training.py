@@ -86,7 +86,9 @@ def test_each_adapter_is_served_as_it_was_trained_whatever_came_before(tiny, row
     assert sum(served[0].logprobs) > sum(base.logprobs) + 1
 
 
-def test_in_bf16_an_export_applies_an_adapter_as_the_engine_does(tiny, rows, adapters):
+def test_in_bf16_an_export_applies_an_adapter_as_the_engine_does(tiny, rows, adapters, monkeypatch):
+    # oneDNN adds up the base weights' products in another order. test_precision.py covers those.
+    monkeypatch.setattr("model_ops.local.onednn.supports", lambda weight: False)
     weights = adapters[0][0]
     served, model = ServedModel(tiny.model, "bf16"), load_model(tiny.model, "bf16")
     served.switch(weights)
