@@ -143,16 +143,18 @@ class Budget:
         seed = population.baseline()
         if not self.test_size or seed is None:
             return Spend(episodes=episodes)
+        top_ranked, best = population.ranking.ranked[0], population.leader() or seed
+        # If the baseline stays the best, it adds no cell of its own, however slow it is.
+        winners = [top_ranked] if best.id == seed.id else [top_ranked, best]
         seed_cost, *winner_costs = (
-            self._usual_cost(attempt.child, episodes // 2)
-            for attempt in (seed, population.ranking.ranked[0], population.leader() or seed)
+            self._usual_cost(attempt.child, episodes // 2) for attempt in (seed, *winners)
         )
         highest = {unit: max(getattr(cost, unit) for cost in winner_costs) for unit, _ in seed_cost}
         cost = seed_cost + Spend(**highest)
         seconds = cost.seconds * (1 + margins * (_TIME_MARGIN - 1))
         if weights_may_change:
             seconds = min(seconds, self._least_test_seconds(cost.seconds / 2, margins))
-            if not population.ranking.ranked[0].parents:
+            if not top_ranked.parents:
                 guessed = _MOST_KEPT_ON_A_GUESS * self.ledger.caps.get("seconds", math.inf)
                 seconds = min(seconds, max(guessed, _MARGIN * seed_cost.seconds / 2))
             seconds += _TEST_LOADING_S

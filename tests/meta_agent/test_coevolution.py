@@ -111,18 +111,18 @@ def test_unpromising_edits_wait_only_while_training_could_use_the_whole_budget(r
 
 def test_a_slow_seed_does_not_make_the_test_take_the_whole_budget(rig, monkeypatch):
     model = Learner(rig(train=tickets(6), caps={"seconds": 600}), repeats_its_training)
-    search = model.search(tickets(6, "case"), test_size=200)
+    search = model.search(tickets(120, "case"), test_size=200)
     search.add_seeds({"seed": Harness(files={"harness.py": DIRECT})}, "hosted")
     seed = search.store.attempts.all()[0]
     search.racer.race(seed, proposer_is_metered=False)
-    seconds = {"hosted": 0.8}
+    seconds = {"hosted": 1.1}
     monkeypatch.setattr(
         search.arena,
         "cost",
         lambda pairing, n: Spend(episodes=n, seconds=n * seconds[pairing.checkpoint]),
     )
     search.budget.reserve_for_the_end()
-    assert 0.8 * 200 < search.ledger.held_back.seconds < 300
+    assert 1.1 * 200 < search.ledger.held_back.seconds < 300
 
     # What was kept is enough for a trained model that answers briefly, but not for a slow one.
     rows = [([{"role": "user", "content": t.prompt}], t.answer) for t in tickets(6)]
@@ -132,7 +132,8 @@ def test_a_slow_seed_does_not_make_the_test_take_the_whole_budget(rig, monkeypat
         pairing = seed.child.changed(checkpoint=made.id)
         child = search.store.next_attempt(operator="sft", parents=[seed.id], pairing=pairing)
         search.racer.race(child, proposer_is_metered=False)
-        assert search.store.attempts[child.id].outcome == outcome
+        raced = search.store.attempts[child.id]
+        assert (raced.outcome, raced.complete) == (outcome, False)
 
 
 class Rewords:
