@@ -126,5 +126,5 @@ def diagnose(
         traces=scored,
         failures=[(failure_kind(trace, form), trace) for trace in scored if not trace.solved],
         mismatch_rate=mismatch_rate(trace.episode for trace in scored),
-        checker=find_checker(traces, form, tools),
+        checker=find_checker(scored, form, tools),
     )

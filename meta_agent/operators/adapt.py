@@ -29,9 +29,8 @@ class Adapt(Operator):
     briefer: Briefer
     proposals: ProposalWriter
     checks: ChildChecks
-    _edits: dict[str, Proposal | None] = field(
-        default_factory=dict
-    )  # by the harness that they edit
+    # The builtin edit for each harness, by its id. Making one may call the user's tools.
+    _edits: dict[str, Proposal | None] = field(default_factory=dict)
 
     top_parents = 1
     trains = True

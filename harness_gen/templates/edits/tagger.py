@@ -21,7 +21,7 @@ _EDGE = "<>"  # stands before and after a template, and before a value
 _LONGEST_VALUE = 16  # words
 _BEAM = 12
 _SLACK = 3.0  # A partial reading may catch up by this much in log-probability.
-_UNSEENWORDS, _SHAPES = 5000, 5
+_SHAPES = 5  # the number of shapes that `_shape` tells apart
 _SMOOTHING = 2.0
 
 

@@ -48,9 +48,8 @@ class Rehearsal:
             return self._predictions(self._batches[number])
 
     def _predictions(self, batch: list[dict[str, Any]]) -> torch.Tensor:
-        return torch.cat([labelled_logits(self._model, **part)[0] for part in batch]).log_softmax(
-            -1
-        )
+        logits = [labelled_logits(self._model, **part)[0] for part in batch]
+        return torch.cat(logits).log_softmax(-1)
 
     def next_loss(self) -> torch.Tensor:
         """Return how far the model has moved on the next few exchanges."""

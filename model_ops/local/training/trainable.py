@@ -90,8 +90,8 @@ def arguments(job: Train, model: Any, rate_share: float = 1.0) -> dict[str, Any]
         "num_train_epochs": 1,
         "learning_rate": job.settings.learning_rate or rate,
         "seed": job.seed,
-        "bf16": best_dtype() == torch.bfloat16
-        and job.parent.precision != "fp32",  # a GPU's autocast
+        # This turns on a GPU's autocast. On a CPU, the model is loaded in bf16 instead.
+        "bf16": best_dtype() == torch.bfloat16 and job.parent.precision != "fp32",
         "activation_checkpointing": _too_large_to_keep(job, model),
         "remove_unused_columns": False,
         "dataloader_pin_memory": False,
