@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -15,6 +16,7 @@ from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.scheduler import Scheduler
 from model_ops.local.serving.served import ServedModel
 from model_ops.local.serving.standalone import with_adapter
+from model_ops.local.training import rehearsal
 from model_ops.local.training.labels import IGNORED, collate, labelled
 from model_ops.local.training.merge import merge
 from model_ops.local.training.sft import train
@@ -169,6 +171,27 @@ def test_rehearsal_keeps_the_model_nearer_to_its_old_general_replies(tiny, train
         return (old.exp() * (old - new)).sum(-1).mean()
 
     assert drift(0.2) < 0.8 * drift(0)
+
+
+def test_the_penalty_is_the_size_of_the_adapters_output_on_general_text(tiny, monkeypatch):
+    exchange = ("Name a lake.", "Lake Huron.")
+    monkeypatch.setattr(rehearsal, "_PENALTY_EXCHANGES", [exchange])
+    tokenizer = AutoTokenizer.from_pretrained(tiny.model)
+    lora = LoraConfig(
+        r=2, target_modules=["up_proj"], layers_to_transform=[0], init_lora_weights=False
+    )
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(tiny.model), lora)
+    layer, shares = model.get_decoder().layers[0].mlp.up_proj, []
+    penalty = rehearsal.AdapterPenalty(model, tokenizer).loss()
+
+    def record(_, inputs, output):
+        base = layer.base_layer(inputs[0])
+        shares.append(((output - base).norm(dim=-1) / base.norm(dim=-1)).square().mean())
+
+    layer.register_forward_hook(record)
+    row = rehearsal._row(tokenizer, *exchange)
+    model(torch.tensor([row.prompt_ids + row.completion_ids]))
+    assert penalty.item() == pytest.approx(rehearsal._PENALTY_WEIGHT * shares[0].item(), rel=1e-3)
 
 
 def test_a_deadline_leaves_out_the_last_rows_and_says_how_many_were_used(tiny, rows, tmp_path):

@@ -1,15 +1,19 @@
-"""Guards general ability in SFT, by holding the model to its old predictions on general exchanges.
+"""Guards general ability in SFT, by holding the model to what it did on general exchanges.
 
-The loss is the KL divergence over the whole vocabulary. Training on the replies themselves would
-not do: the model learns those few by heart, and forgets the rest as before.
+There are two losses, and neither is enough alone. `Rehearsal` holds the model's predictions, by
+their KL divergence over the whole vocabulary. `AdapterPenalty` keeps each LoRA's output small on
+such text, which carries over better to exchanges that are not rehearsed. Training on the replies
+themselves would not do: the model learns those few by heart, and forgets the rest as before.
 """
 
-from contextlib import nullcontext
+from collections import defaultdict
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from random import Random
 from typing import Any
 
 import torch
+from peft.tuners.lora import LoraLayer
 from torch.nn.functional import kl_div
 
 from archive.episodes import Sampled
@@ -19,6 +23,8 @@ from model_ops.local.training.labels import labelled, labelled_logits, parts_of
 
 _WEIGHT = 4.0  # against the loss of the batch that it joins
 _AT_ONCE = 3  # They share the template's opening, so three cost little more than one.
+_PENALTY_WEIGHT = 500.0
+_PENALTY_EXCHANGES, _PENALTY_AT_ONCE = EXCHANGES[::2], 14
 
 
 def _row(tokenizer: Any, request: str, reply: str) -> Sampled:
@@ -56,3 +62,37 @@ class Rehearsal:
         number, self.used = self.used // _AT_ONCE % len(self._batches), self.used + _AT_ONCE
         target, predictions = self._target(number), self._predictions(self._batches[number])
         return _WEIGHT * kl_div(predictions, target, log_target=True, reduction="batchmean")
+
+
+class AdapterPenalty:
+    """Measures the LoRAs' outputs on general text, relative to those of the layers they adapt.
+
+    The layers' inputs are recorded once, so the loss needs no pass through the model.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        recorded: dict[Any, list[torch.Tensor]] = defaultdict(list)
+
+        def record(layer: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+            size = output.norm(dim=-1, keepdim=True).clamp(min=1e-6)
+            recorded[layer].append((inputs[0] / size).flatten(0, -2))
+
+        layers = [module for module in model.modules() if isinstance(module, LoraLayer)]
+        rows = [labelled(_row(tokenizer, *exchange)) for exchange in _PENALTY_EXCHANGES]
+        with ExitStack() as stack, torch.no_grad(), model.disable_adapter():
+            for layer in layers:
+                stack.enter_context(layer.register_forward_hook(record))
+            for start in range(0, len(rows), _PENALTY_AT_ONCE):
+                for part in parts_of(model, rows[start : start + _PENALTY_AT_ONCE]):
+                    del part["labels"]
+                    model(**part, logits_to_keep=1, use_cache=False)
+        self._inputs = {layer: torch.cat(parts) for layer, parts in recorded.items()}
+
+    def loss(self) -> torch.Tensor:
+        """Return the weighted mean square of the outputs, without computing them at full width."""
+        squares = []
+        for layer, inputs in self._inputs.items():
+            down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+            narrow = layer.scaling["default"] * (inputs @ down.T.to(inputs.dtype)).to(up.dtype)
+            squares.append(((narrow.T @ narrow) * (up.T @ up)).sum() / len(inputs))
+        return _PENALTY_WEIGHT * torch.stack(squares).mean()

@@ -16,7 +16,7 @@ from trl import SFTConfig, SFTTrainer
 from archive.episodes import Sampled
 from model_ops.jobs import Train, Trained
 from model_ops.local.training.labels import labelled, labelled_logits, parts_of
-from model_ops.local.training.rehearsal import Rehearsal
+from model_ops.local.training.rehearsal import AdapterPenalty, Rehearsal
 from model_ops.local.training.trainable import Deadline, arguments, finish, trainable
 
 _WARM_UP_STEPS = 5
@@ -26,6 +26,7 @@ class _Trainer(SFTTrainer):
     deadline: Deadline
     rehearsal: Rehearsal
     rehearsals_per_step: float
+    penalty: AdapterPenalty | None = None
     computed_tokens = 0
 
     def _get_train_sampler(self, *_: Any) -> Any:
@@ -47,10 +48,10 @@ class _Trainer(SFTTrainer):
         outputs = [labelled_logits(model, **part) for part in inputs["parts"]]
         summed = sum(cross_entropy(logits, labels, reduction="sum") for logits, labels in outputs)
         loss = summed / sum(len(labels) for _, labels in outputs)
+        drift = self.penalty.loss() if self.penalty else torch.zeros(())
         if self.rehearsal.used < int((self.state.global_step + 1) * self.rehearsals_per_step):
-            drift = self.rehearsal.next_loss()
-            loss = loss + drift - drift.detach()  # The loss that is reported stays the rows' own.
-        return loss
+            drift = drift + self.rehearsal.next_loss()
+        return loss + drift - drift.detach()  # The loss that is reported stays the rows' own.
 
 
 def _every_epoch(job: Train) -> list[Sampled]:
@@ -82,6 +83,8 @@ def train(job: Train) -> Trained:
     count = math.ceil(share * (len(rows) + size))
     trainer.rehearsal = Rehearsal(model, trainer.processing_class, count, job.seed)
     trainer.rehearsals_per_step = share * size
+    if share and not job.settings.full:
+        trainer.penalty = AdapterPenalty(model, trainer.processing_class)
     trainer.deadline, started = deadline, time.monotonic()
     trainer.train()
     seconds_per_token = (time.monotonic() - started) / trainer.computed_tokens
