@@ -27,6 +27,7 @@ Outcome = Literal[
     "cut_off",  # the reply ended early, so nothing in it was used
     "unapplied",  # the reply held no edit that could be made
     "exhausted",  # the builtin proposer has no edit left for its parent
+    "held_back",  # no builtin edit promises as much as more training does
     "failed",  # the operator produced nothing, for any other reason
 ]
 EnvironmentKind = Literal["programmatic", "simulated", "real"]

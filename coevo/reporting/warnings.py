@@ -6,7 +6,7 @@ The warnings give reasons to doubt the verdict, and say why proposals came to li
 from collections import Counter
 
 from archive.episodes import ABANDONED, HARMFUL_MEMORY, SKIPPED, TaskResult
-from archive.records import TRAINERS, Attempt, Outcome
+from archive.records import Attempt, Outcome
 from archive.results import FollowUps, FourCells, Objection, Opening
 from coevo.reporting.breakdown import figures
 from coevo.reporting.conduct import conduct_phrase
@@ -223,10 +223,8 @@ _WASTED: dict[Outcome, str] = {
 
 def proposal_warnings(attempts: list[Attempt], proposer_kind: str) -> list[str]:
     """Warn if most proposals gave nothing to score, or if none beat its parent."""
-    proposals = [attempt for attempt in attempts if attempt.is_finished_edit]
-    if any(one.operator in TRAINERS and one.outcome == "improved" for one in attempts):
-        # The builtin proposer holds edits back while training is the better use of the budget.
-        proposals = [attempt for attempt in proposals if attempt.outcome != "exhausted"]
+    proposals = [one for one in attempts if one.is_finished_edit and one.outcome != "held_back"]
+    adapted = [one for one in attempts if one.operator == "adapt"]
     wasted = [attempt for attempt in proposals if attempt.outcome in _WASTED]
     scored = len(proposals) - len(wasted)
     warnings = []
@@ -238,6 +236,6 @@ def proposal_warnings(attempts: list[Attempt], proposer_kind: str) -> list[str]:
         if proposer_kind == "llm" and most_frequent != "failed":
             text += " A stronger proposer model should do better."
         warnings.append(f"{text} `coevo show RUN {wasted[-1].id} --dialogue` has the latest.")
-    if scored >= _FEWEST and not any((attempt.dev_gain or 0.0) > 0 for attempt in proposals):
+    if scored >= _FEWEST and not any((one.dev_gain or 0.0) > 0 for one in proposals + adapted):
         warnings.append(f"None of the {scored} proposals that were scored beat its parent on dev.")
     return warnings

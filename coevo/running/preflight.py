@@ -184,7 +184,12 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
         (search.ledger.caps[unit] / price for unit, price in prices.items() if price), default=0.0
     )
     estimate = (hundred * hundreds).changed(episodes=round(100 * hundreds))
-    if hundreds and estimate.episodes - fixed_episodes < 2 * search.arena.dev_size:
+    least_to_search = 2 * search.arena.dev_size
+    if search.trains and search.ledger.caps.keys() == {"seconds"}:
+        # Of the test, only the baseline costs what the trial shows. A trained model is faster, and
+        # the two mixed cells take only the time that is left.
+        fixed_episodes, least_to_search = search.test_size + len(seeds) * search.arena.dev_size, 0
+    if hundreds and estimate.episodes - fixed_episodes < least_to_search:
         warnings.append(
             f"The budget buys about {estimate.episodes:,} episodes, and the seeds and the test "
             f"take {fixed_episodes:,}, which leaves almost nothing to search with. Raise it."

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 from archive.episodes import Task
 from evaluators.data.labels import closed_set
@@ -43,6 +44,11 @@ class AnswerForm:
         if self.item_pattern and self.abstention:
             return f"{self.item_pattern}|{escape(self.abstention)}"
         return self.item_pattern
+
+    @property
+    def splitting_constants(self) -> dict[str, Any]:
+        """Return the constants of the `split_request` edit."""
+        return {"BOUNDARY": self.splitter, "LIST_FORM": tuple(self.lists)}
 
     def pattern(self, *, single: bool = False, abstain: bool = True) -> str | None:
         """Return a regex for a whole answer, in syntax that Python and grammar libraries share."""

@@ -15,6 +15,9 @@ from harness_gen.proposal import Proposal
 _LONGEST_OPENING = 100  # characters
 _WORTH_CUTTING = 100  # characters
 _EXAMPLES_FOR_FIELDS, _EXAMPLES_FOR_LABELS = 200, 10
+# A model that starts below this score will need a tagger's help for a long time.
+# The edit is undone later if it rules out answers that the model could give.
+_NEEDS_A_TAGGER = 0.25
 
 
 def _with_a_short_prompt(harness: Harness, traces: Sequence[Trace]) -> Harness | None:
@@ -38,15 +41,14 @@ def _abstaining_by_tool(harness: Harness, form: AnswerForm, checker: Checker) ->
     constants = checker.constants(form) | {"ABSTENTION": form.abstention}
     harness = add_edit(harness, "check_with_tool", **constants)
     if form.splitter:  # Otherwise one reply would hold both answers and abstentions.
-        return add_edit(
-            harness, "split_request", BOUNDARY=form.splitter, LIST_FORM=tuple(form.lists)
-        )
+        return add_edit(harness, "split_request", **form.splitting_constants)
     return harness
 
 
 def harness_to_train_under(
     harness: Harness,
     traces: Sequence[Trace],
+    score: float,
     form: AnswerForm,
     checker: Checker | None,
     has_examples: bool,
@@ -54,7 +56,7 @@ def harness_to_train_under(
 ) -> Proposal | None:
     """Return the edited harness, or None if it has all of the edits that apply.
 
-    `traces` are the harness's episodes on different train tasks.
+    `traces` are the harness's episodes on different train tasks, and `score` is its dev score.
     """
     applied, edits, reasons = edits_in(harness), [], []
     # Protected text may be in the prompt, and leaving it out would be as bad as deleting it.
@@ -76,6 +78,11 @@ def harness_to_train_under(
         )
         edits.append("hints")
         reasons.append("The model can learn to use hints from similar train tasks.")
+    if "hints" in edits and form.fields and score < _NEEDS_A_TAGGER:
+        settings = {"NAMES": form.fields.names, "LOWER_CASE": form.fields.lower_case}
+        harness = add_edit(harness, "likely_answers", **settings)
+        edits.append("likely_answers")
+        reasons.append("It chooses among the answers that they make likely.")
     if checker and form.abstention and "check_with_tool" not in applied:
         harness = _abstaining_by_tool(harness, form, checker)
         edits.append("check_with_tool:abstain")

@@ -131,8 +131,7 @@ def split_request(brief: Brief) -> Iterator[Idea]:
         # train.
         seen = [t for t in brief.diagnosis.traces if len(form.lists.items(t.task.answer)) > 1]
         gain = 0.6 * form.compound_share * fmean([True, *(not trace.solved for trace in seen)])
-        settings = {"BOUNDARY": form.splitter, "LIST_FORM": tuple(form.lists)}
-        yield _adding(brief, "split_request", hypothesis, gain, **settings)
+        yield _adding(brief, "split_request", hypothesis, gain, **form.splitting_constants)
 
 
 def check_with_tool(brief: Brief) -> Iterator[Idea]:

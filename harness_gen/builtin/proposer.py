@@ -52,7 +52,7 @@ class BuiltinProposer:
                 assignment.dialogue.amend(reply=idea.hypothesis)
                 return Proposal(harness, idea.hypothesis, idea.edit)
         if len(promising) < len(ideas):
-            raise AttemptFailed("No builtin edit promises as much as more training.", "exhausted")
+            raise AttemptFailed("No builtin edit promises as much as more training.", "held_back")
         raise AttemptFailed(
             "The builtin proposer has tried every edit that it has for this parent.", "exhausted"
         )

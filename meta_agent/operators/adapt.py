@@ -89,7 +89,7 @@ class Adapt(Operator):
             return None  # Its prompt may be what makes the model reason or call tools.
         checker = find_checker(traces, form, arena.tools) if form.abstention else None
         proposal = harness_to_train_under(
-            harness, traces, form, checker, arena.has_examples, protected
+            harness, traces, parent.dev_score or 0.0, form, checker, arena.has_examples, protected
         )
         if proposal and protection_problem(harness, proposal.harness, protected):
             return None

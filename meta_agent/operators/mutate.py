@@ -24,7 +24,8 @@ class Mutate(Operator):
         # A resumed run asks again, since its proposer or what is protected may have changed.
         edits = self.population.edits_of[parent.id]
         recent = (edit for edit in edits if edit.number >= self.population.resumed_at)
-        return None if any(edit.outcome == "exhausted" for edit in recent) else [parent]
+        has_none_left = any(edit.outcome in ("exhausted", "held_back") for edit in recent)
+        return None if has_none_left else [parent]
 
     def least_cost(self, parent: Attempt) -> Spend:
         return self.briefer.cost_of_diagnosis(parent) + self.budget.cost_to_win(parent)

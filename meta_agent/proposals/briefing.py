@@ -29,7 +29,7 @@ _PRICED = 100  # recent proposals, which show what the next will cost
 
 
 def _is_failed_edit(attempt: Attempt) -> bool:
-    not_failures = ("improved", "too_costly", "exhausted")
+    not_failures = ("improved", "too_costly", "exhausted", "held_back")
     return attempt.is_finished_edit and attempt.outcome not in not_failures
 
 

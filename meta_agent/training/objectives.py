@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Protocol
 
-from archive.episodes import Episode
+from archive.episodes import Episode, Sampled
 from archive.training_data import Admission
 from meta_agent.training.care import Care
 from meta_agent.training.filtering import RolloutFilter, Row, Tokens
 from model_ops.jobs import CrossEntropy, Loss, PolicyGradient
 
 _ALWAYS_KEPT = 24  # rows
-UNSURE = math.log(0.5)  # the log-probability of a reply that is as likely as not
+_UNSURE = math.log(0.5)  # the log-probability of a reply that is as likely as not
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,12 @@ def _by_task(episodes: Iterable[Episode]) -> list[list[Episode]]:
 
 def _mean_score(episodes: Iterable[Episode]) -> float:
     return fmean([episode.score or 0.0 for episode in episodes] or [0.0])
+
+
+def replies_to_keep(replies: Sequence[Sampled], share: float) -> int:
+    """Return how many of the model's own replies to train on: the share, or all unsure ones."""
+    unsure = sum(reply.logprob < _UNSURE for reply in replies)
+    return max(math.ceil(share * len(replies)), unsure, _ALWAYS_KEPT)
 
 
 def _worth_imitating(episodes: list[Episode], usual: float) -> list[Episode]:
@@ -84,8 +90,7 @@ class ImitateSuccesses:
         own = [row for row in rows.values() if row[0].source == "own"]
         given = [row for row in rows.values() if row[0].source != "own"]
         least_sure_first = sorted(own, key=lambda row: row[1].logprob)
-        unsure = sum(row[1].logprob < UNSURE for row in own)
-        count = max(math.ceil(self.keep * len(own)), unsure, _ALWAYS_KEPT)
+        count = replies_to_keep([row[1] for row in own], self.keep)
         return TrainingBatch(admissions, least_sure_first[:count] + given, CrossEntropy())
 
 

@@ -17,7 +17,7 @@ from meta_agent.budget import Budget, exceeds
 from meta_agent.randomness import seeded_random
 from meta_agent.selection.population import Population
 from meta_agent.training.filtering import Row
-from meta_agent.training.objectives import UNSURE, Objective, TrainingBatch
+from meta_agent.training.objectives import Objective, TrainingBatch, replies_to_keep
 from meta_agent.training.pacing import ROUNDS
 from meta_agent.training.rollouts import TaskOrder, least_trained_first
 from meta_agent.training.settings import SamplingSettings
@@ -171,8 +171,7 @@ class Rounds:
         own = [
             c for one in best.values() if one.score and not one.replayed for c in one.model_calls
         ]
-        unsure = sum(call.sampled.logprob < UNSURE for call in own if call.sampled)
-        own = own[: max(math.ceil(self.sampling.keep * len(own)), unsure)]
+        own = own[: replies_to_keep([c.sampled for c in own if c.sampled], self.sampling.keep)]
         rows = [call.sampled for call in given + own if call.sampled]
         tokens = sum(len(row.prompt_ids) + len(row.completion_ids) for row in rows)
         trainings = [one.training for one in self.population.store.checkpoints.all()]

@@ -6,12 +6,15 @@ from itertools import cycle, product
 
 import pytest
 
+from archive.records import Harness
 from harness_gen.briefs.answer_form import learn_form
+from harness_gen.builtin.for_training import harness_to_train_under
+from harness_gen.builtin.patching import edits_in
 from harness_gen.templates.edits import copied_fields
 from harness_gen.templates.edits.fields import read_fields
 from harness_gen.templates.edits.hints import likely_labels, with_known_phrases
 from harness_gen.templates.edits.likely_answers import plausible_answers
-from tests.rig import task, tickets
+from tests.rig import DIRECT, task, tickets
 
 SYNTAXES = {
     "semicolons": lambda kind, slots: "; ".join([kind, *(f"{k}={v}" for k, v in slots.items())]),
@@ -43,6 +46,13 @@ def test_replies_are_held_to_known_fields_and_the_requests_own_words(syntax, mon
     assert not allowed.fullmatch(write("Fly", {"to.city": "Boston"}))
     assert not allowed.fullmatch(write("Fly", {"to.city": "John", "seat": "9"}))
     assert not allowed.fullmatch(write("Drive", {"to.city": "John"}))
+
+
+@pytest.mark.parametrize(("score", "has_tagger"), [(0.0, True), (0.6, False)])
+def test_only_a_model_that_starts_badly_is_first_trained_beside_the_tagger(score, has_tagger):
+    seed, form = Harness(files={"harness.py": DIRECT}), learn_form(trips(SYNTAXES["json"]))
+    edited = harness_to_train_under(seed, [], score, form, None, True, []).harness
+    assert ("likely_answers" in edits_in(edited)) == has_tagger
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)

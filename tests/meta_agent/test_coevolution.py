@@ -103,10 +103,11 @@ def test_unpromising_edits_wait_only_while_training_could_use_the_whole_budget(r
     assert search.pacing.pays() and search.briefer.brief(trained, []).least_gain < 0
     ledger.caps = {"tokens": ledger.spent.tokens + two_passes // 2}
     assert search.briefer.brief(trained, []).least_gain > 0
-    with pytest.raises(AttemptFailed, match="as much as more training"):
+    with pytest.raises(AttemptFailed, match="as much as more training") as failure:
         search.proposals.with_child(
             search.store.next_attempt(operator="mutate", parents=[trained.id]), []
         )
+    assert failure.value.outcome == "held_back"
 
 
 def test_a_slow_seed_does_not_make_the_test_take_the_whole_budget(rig, monkeypatch):

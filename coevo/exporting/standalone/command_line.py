@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -68,7 +67,7 @@ def _verify(agent: Agent, tasks: list[dict[str, Any]]) -> None:
         if answer != task["answer"]:
             print(f"{task['prompt']!r}\n  recorded {task['answer']!r}\n  now      {answer!r}")
     print(f"{same} of {len(tasks)} answers are as recorded.")
-    allowed = math.ceil(_MAY_DIFFER_IN_BF16 * len(tasks)) if agent.precision == "bf16" else 0
+    allowed = int(_MAY_DIFFER_IN_BF16 * len(tasks)) if agent.precision == "bf16" else 0
     if 0 < len(tasks) - same <= allowed:
         print(f"Up to {allowed} may differ, because bf16 rounds differently in a batch.")
     sys.exit(len(tasks) - same > allowed)
