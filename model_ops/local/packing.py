@@ -12,6 +12,7 @@ import torch
 from transformers import AttentionInterface
 
 _NAME = "coevo_packed"
+_BLOCK_QUERIES = 128
 
 
 @dataclass
@@ -23,22 +24,33 @@ class Block:
     distance: torch.Tensor  # [query, key]: how far back the key is; negative where it is hidden
 
     def __post_init__(self) -> None:
-        self._masks: dict[int | None, torch.Tensor] = {}
+        self._masks: dict[tuple[int | None, torch.dtype], torch.Tensor] = {}
 
     def mask(self, window: int | None, heads_per_key: int, dtype: torch.dtype) -> torch.Tensor:
-        if window not in self._masks:
+        if (window, dtype) not in self._masks:
             hidden = self.distance < 0
             if window is not None:
                 hidden |= self.distance >= window
             additive = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
-            self._masks[window] = additive.repeat(heads_per_key, 1)
-        return self._masks[window]
+            self._masks[window, dtype] = additive.repeat(heads_per_key, 1)
+        return self._masks[window, dtype]
 
 
-def causal_block(start: int, count: int, keys: torch.Tensor) -> Block:
-    """Return the block for the last `count` tokens of a sequence whose whole history is `keys`."""
+def causal_blocks(start: int, count: int, keys: torch.Tensor) -> list[Block]:
+    """Return the blocks for the last `count` tokens of a sequence whose whole history is `keys`.
+
+    A masked key costs as much as any other. So on a CPU, a long run of tokens is cut into blocks,
+    each without the keys that come after it. A GPU is faster with fewer calls.
+    """
     positions = torch.arange(len(keys), device=keys.device, dtype=torch.int32)
-    return Block(slice(start, start + count), keys, positions[-count:, None] - positions)
+    size = _BLOCK_QUERIES if keys.device.type == "cpu" else max(count, 1)
+    earlier, blocks = len(keys) - count, []
+    for first in range(0, count, size):
+        last = min(first + size, count)
+        seen = positions[: earlier + last]
+        distance = seen[earlier + first :, None] - seen
+        blocks.append(Block(slice(start + first, start + last), keys[: len(seen)], distance))
+    return blocks
 
 
 class KeyValuePool:
@@ -81,7 +93,9 @@ def _attend(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    heads, key_heads = query.shape[1], key.shape[1]
+    heads, key_heads, dtype = query.shape[1], key.shape[1], query.dtype
+    if query.device.type == "cpu" and any(x.requires_grad for x in (query, key, value)):
+        query, key, value = query.float(), key.float(), value.float()  # bf16's backward is slower.
     keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)  # [token, head, feature]
     if layout.pool is not None:
         keys, values = layout.pool.store(module.layer_idx, layout.slots, keys, values)
@@ -97,18 +111,18 @@ def _attend(
             scale=scaling,
         )
         outputs.append(output.reshape(heads, -1, output.shape[-1]).transpose(0, 1))
-    return torch.cat(outputs)[None], None
+    return torch.cat(outputs)[None].to(dtype), None
 
 
 def pack_rows(rows: list[list[int]], shared: int, device: torch.device) -> dict[str, Any]:
     """Return model inputs for the rows, with their first `shared` tokens laid out only once."""
     tokens, positions = rows[0][:shared], list(range(shared))
     prefix = torch.arange(shared, device=device)
-    blocks = [causal_block(0, shared, prefix)] if shared else []
+    blocks = causal_blocks(0, shared, prefix)
     for row in rows:
         start, own = len(tokens), len(row) - shared
         keys = torch.cat([prefix, torch.arange(start, start + own, device=device)])
-        blocks.append(causal_block(start, own, keys))
+        blocks += causal_blocks(start, own, keys)
         tokens = tokens + row[shared:]
         positions += range(shared, len(row))
     return {

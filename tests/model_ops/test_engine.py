@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, MistralConfig
 from model_ops.checkpoints.hub import fetch_model
 from model_ops.checkpoints.model_files import folder_id
 from model_ops.jobs import Weights
-from model_ops.local.packing import pack_rows, use_packed_attention
+from model_ops.local.packing import is_packed, pack_rows, use_packed_attention
 from model_ops.local.serving.batch import Batch
 from model_ops.local.serving.chat import ChatFormat
 from model_ops.local.serving.dialect import split_tool_calls
@@ -65,12 +65,17 @@ def test_a_shared_prefix_is_computed_once_and_eviction_changes_no_token(tiny, in
     assert 150 < batch.computed_tokens < sum(len(s.prompt) for s in sequences) - 19 * 50 + 100
 
 
-def test_packed_attention_keeps_a_sliding_window():
+@pytest.mark.parametrize("block", [2, 4, 128])
+@pytest.mark.parametrize("window", [3, None])
+def test_packed_attention_is_the_models_own_however_a_row_is_cut(window, block, monkeypatch):
+    monkeypatch.setattr("model_ops.local.packing._BLOCK_QUERIES", block)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 64}
-    config = MistralConfig(num_attention_heads=4, num_key_value_heads=2, sliding_window=3, **sizes)
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = MistralConfig(sliding_window=window, **heads, **sizes)
     model, row = AutoModelForCausalLM.from_config(config).eval(), list(range(1, 12))
     expected = model(torch.tensor([row])).logits
     use_packed_attention(model)
+    assert is_packed(model)
     actual = model(**pack_rows([row], 5, model.device), use_cache=False).logits
     assert torch.allclose(actual, expected, atol=1e-5)
 

@@ -182,16 +182,18 @@ def test_the_penalty_is_the_size_of_the_adapters_output_on_general_text(tiny, mo
     )
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(tiny.model), lora)
     layer, shares = model.get_decoder().layers[0].mlp.up_proj, []
-    penalty = rehearsal.AdapterPenalty(model, tokenizer).loss()
+    penalty = rehearsal.AdapterPenalty(model, tokenizer)
+    steps = [penalty.loss().item() for _ in range(rehearsal._PENALTY_PARTS)]
 
     def record(_, inputs, output):
         base = layer.base_layer(inputs[0])
-        shares.append(((output - base).norm(dim=-1) / base.norm(dim=-1)).square().mean())
+        shares.append(((output - base).norm(dim=-1) / base.norm(dim=-1)).square()[0])
 
     layer.register_forward_hook(record)
     row = rehearsal._row(tokenizer, *exchange)
     model(torch.tensor([row.prompt_ids + row.completion_ids]))
-    assert penalty.item() == pytest.approx(rehearsal._PENALTY_WEIGHT * shares[0].item(), rel=1e-3)
+    expected = [shares[0][turn :: len(steps)].mean().item() for turn in range(len(steps))]
+    assert steps == pytest.approx([rehearsal._PENALTY_WEIGHT * x for x in expected], rel=1e-3)
 
 
 def test_a_deadline_leaves_out_the_last_rows_and_says_how_many_were_used(tiny, rows, tmp_path):

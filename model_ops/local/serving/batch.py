@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from model_ops.checkpoints.facts import LONGEST_LOCAL_CONTEXT
-from model_ops.local.packing import Block, KeyValuePool, Layout, causal_block
+from model_ops.local.packing import Block, KeyValuePool, Layout, causal_blocks
 from model_ops.local.serving.prefix_cache import PrefixCache
 from model_ops.local.serving.sequence import Sequence
 
@@ -106,7 +106,7 @@ class Batch:
         ]
         for sequence, count in self._joining:
             start = blocks[-1].queries.stop if blocks else 0
-            blocks.append(causal_block(start, count, sequence.slots.to(device)))
+            blocks += causal_blocks(start, count, sequence.slots.to(device))
         nodes = [node for sequence, count in work for node in sequence.path[-count:]]
         positions = [p for s, count in work for p in range(len(s.path) - count, len(s.path))]
         self.computed_tokens += len(nodes)

@@ -9,6 +9,7 @@ themselves would not do: the model learns those few by heart, and forgets the re
 from collections import defaultdict
 from contextlib import ExitStack, nullcontext
 from functools import cache
+from itertools import cycle
 from random import Random
 from typing import Any
 
@@ -25,6 +26,7 @@ _WEIGHT = 4.0  # against the loss of the batch that it joins
 _AT_ONCE = 3  # They share the template's opening, so three cost little more than one.
 _PENALTY_WEIGHT = 500.0
 _PENALTY_EXCHANGES, _PENALTY_AT_ONCE = EXCHANGES[::2], 14
+_PENALTY_PARTS = 4  # A step is penalised on every fourth token of the exchanges, in turn.
 
 
 def _row(tokenizer: Any, request: str, reply: str) -> Sampled:
@@ -87,11 +89,13 @@ class AdapterPenalty:
                     del part["labels"]
                     model(**part, logits_to_keep=1, use_cache=False)
         self._inputs = {layer: torch.cat(parts) for layer, parts in recorded.items()}
+        self._turns = cycle(range(_PENALTY_PARTS))
 
     def loss(self) -> torch.Tensor:
         """Return the weighted mean square of the outputs, without computing them at full width."""
-        squares = []
-        for layer, inputs in self._inputs.items():
+        squares, turn = [], next(self._turns)
+        for layer, every_input in self._inputs.items():
+            inputs = every_input[turn::_PENALTY_PARTS]
             down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
             narrow = layer.scaling["default"] * (inputs @ down.T.to(inputs.dtype)).to(up.dtype)
             squares.append(((narrow.T @ narrow) * (up.T @ up)).sum() / len(inputs))

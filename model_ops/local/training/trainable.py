@@ -3,10 +3,12 @@
 import json
 import math
 import time
+from functools import partial
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import Linear as LoraLinear
 from transformers import TrainerCallback, set_seed
 
 from archive.episodes import Sampled
@@ -14,7 +16,7 @@ from model_ops.checkpoints.adapters import CONFIG
 from model_ops.jobs import Train, Trained
 from model_ops.local.loading import best_dtype, load_model
 from model_ops.local.logprobs import probe
-from model_ops.local.onednn import speed_up_frozen_layers
+from model_ops.local.onednn import has_bf16, speed_up_frozen_layers
 from model_ops.local.packing import use_packed_attention
 from model_ops.local.training.labels import collate, labelled
 
@@ -66,11 +68,29 @@ def _adapted(job: Train) -> Any:
     return get_peft_model(model, lora)
 
 
+def _lora_forward(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    """Apply a LoRA in the activations' precision, where peft would copy them all to fp32 and back.
+
+    The LoRA's weights, and so its updates, stay in fp32.
+    """
+    y = layer.base_layer(x)
+    if layer.disable_adapters:
+        return y
+    (name,) = layer.active_adapters
+    down, up = (part[name].weight.to(x.dtype) for part in (layer.lora_A, layer.lora_B))
+    narrow = x.flatten(0, -2) @ down.T
+    return torch.addmm(y.flatten(0, -2), narrow, up.T, alpha=layer.scaling[name]).view_as(y)
+
+
 def trainable(job: Train) -> Any:
     """Load the parent, ready to train as a LoRA or in full."""
     set_seed(job.seed)
     model = _adapted(job)
     speed_up_frozen_layers(model)
+    if model.device.type == "cpu" and (model.dtype == torch.float32 or has_bf16()):
+        for layer in model.modules():
+            if isinstance(layer, LoraLinear):
+                layer.forward = partial(_lora_forward, layer)
     return model
 
 
