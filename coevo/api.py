@@ -87,13 +87,13 @@ class Run:
 
         return lineage(self._reader.store)
 
-    def export(self, to: str | PathLike[str]) -> Path:
-        """Write the best pairing so far to a new folder, from which it runs without coevo."""
+    def export(self, to: str | PathLike[str], attempt: str = "best") -> Path:
+        """Write an attempt's pairing to a new folder, from which it runs without coevo."""
         from coevo.exporting.data import read_export_data
         from coevo.exporting.export import export
         from coevo.terminal.report import report_text
 
-        return export(read_export_data(self._reader, report_text), Path(to))
+        return export(read_export_data(self._reader, attempt, report_text), Path(to))
 
 
 def run(

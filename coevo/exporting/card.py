@@ -8,8 +8,8 @@ from harness_gen.briefs.quoting import quoted
 _CARD = """\
 # An agent evolved by coevo
 
-This folder holds the best agent that a coevo run found: a harness (the code around the model) and
-the model that it was scored with. It runs without coevo.
+This folder holds {which}:
+a harness (the code around the model) and the model that it was scored with. It runs without coevo.
 
     pip install -r requirements.txt
     python run.py "REQUEST"{inputs}
@@ -63,9 +63,14 @@ def card(data: ExportData, key_variable: str | None, redacted: list[str]) -> str
         files = quoted(printable("\n".join(redacted)), language="text")
         notes += "\nSecrets were removed from these files, so they differ from what was scored:\n"
         notes += f"\n{files}\n"
+    which, scores = "the best agent that a coevo run found", data.report
+    if not data.is_best:  # The report's scores are the winner's.
+        which = f"attempt {data.attempt.id} of a coevo run, which is not its best"
+        scores = f"Dev: {dev_score(data.attempt)}, from {data.attempt.dev_n} tasks."
     return _CARD.format(
+        which=which,
         notes=notes,
         inputs=" --inputs sample_inputs.json" if data.train[0].inputs else "",
-        report=quoted(printable(data.report), language="text"),
+        report=quoted(printable(scores), language="text"),
         lineage=quoted(_lineage(data), language="text"),
     )

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archive.episodes import Episode, Task
+from archive.errors import InputError
 from archive.records import Attempt, Checkpoint, Harness
 from archive.results import Example, Setup
-from archive.store import ancestry, by_id
+from archive.store import ancestry, by_id, leader
 from archive.vectors import Vectors, stored_embeddings
 from coevo.inspection.reader import Reader
 from coevo.reporting.fields import Report
@@ -19,7 +20,11 @@ class ExportData:
 
     run_folder: Path
     setup: Setup
+    attempt: Attempt
+    is_best: bool
     harness: Harness
+    seed: Attempt  # the end of its line of first parents
+    seed_harness: Harness
     checkpoint: Checkpoint
     full_weights: Checkpoint  # the checkpoint that an adapter applies to, or else `checkpoint`
     lineage: list[Attempt]  # the pairing's attempt and its ancestors, oldest first
@@ -30,10 +35,18 @@ class ExportData:
     report: str  # as it goes in the README
 
 
-def read_export_data(run: Reader, report_text: Callable[[Report], str]) -> ExportData:
-    """Read the best pairing. It is chosen once, since a running campaign may find a better one."""
-    setup, best = run.setup, run.attempt("best")
-    checkpoint = run.checkpoint(best.id)
+def read_export_data(run: Reader, name: str, report_text: Callable[[Report], str]) -> ExportData:
+    """Read an attempt's pairing. Its name is resolved once, since the best may change meanwhile."""
+    setup, attempt = run.setup, run.attempt(name)
+    checkpoint = run.checkpoint(attempt.id)
+    if not attempt.dev_n:
+        raise InputError(
+            f"Attempt {attempt.id} has no dev score, so it is not exported. See `coevo ls`."
+        )
+    attempts = run.attempts()
+    best, known, seed = leader(attempts), by_id(attempts), attempt
+    while seed.parents:
+        seed = known[seed.parents[0]]
     train = [task for task in run.log.tasks("train") if not task.made_by]
     examples = setup.example_pool
     if examples is None:
@@ -44,12 +57,16 @@ def read_export_data(run: Reader, report_text: Callable[[Report], str]) -> Expor
     return ExportData(
         run_folder=run.path,
         setup=setup,
-        harness=run.harness(best.id),
+        attempt=attempt,
+        is_best=name == "best" or (best is not None and best.pairing == attempt.pairing),
+        harness=run.harness(attempt.id),
+        seed=seed,
+        seed_harness=run.harness(seed.id),
         checkpoint=checkpoint,
         full_weights=run.store.checkpoints[checkpoint.applies_to or checkpoint.id],
-        lineage=ancestry(by_id(run.attempts()), best),
+        lineage=ancestry(known, attempt),
         train=train,
-        dev_episodes=[(run.task(episode), episode) for episode in run.episodes(best.id, "dev")],
+        dev_episodes=[(run.task(one), one) for one in run.episodes(attempt.id, "dev")],
         examples=examples,
         example_vectors=embed([example.prompt for example in examples]) if examples else None,
         report=report_text(run.report()),

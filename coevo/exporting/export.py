@@ -1,4 +1,4 @@
-"""Writes the best pairing to a folder from which it runs without coevo."""
+"""Writes a pairing to a folder from which it runs without coevo."""
 
 import json
 import re
@@ -28,7 +28,10 @@ from model_ops.jobs import ChatRequest
 # These modules are copied into an export's runtime/ folder, side by side.
 _RUNTIME = {
     "coevo.exporting.standalone": ("__init__", "agent", "command_line", "retrieval"),
-    "evaluators.runtime": ("memory", "proxies", "routing", "seeds", "tool_calls"),
+    "evaluators.runtime": (
+        *("chat_api", "messages_api", "responses_api", "routing"),
+        *("memory", "proxies", "seeds", "tool_calls"),
+    ),
     "model_ops.checkpoints": ("model_files",),
     "model_ops.gateway": ("litellm_client",),
     "model_ops.local": ("loading",),
@@ -76,7 +79,7 @@ def _write_weights(data: ExportData, folder: Path, base: str, revision: str | No
         source = data.run_folder / CHECKPOINT_FOLDER / part.id
         if folder_id(source) != part.id:
             remedy = "Resume the run to make it again" if part.droppable else "Restore it"
-            raise InputError(f"The best pairing's {source} is missing or changed. {remedy}.")
+            raise InputError(f"The checkpoint {source} is missing or changed. {remedy}.")
         copy_weights(source, folder / name)
     if is_adapter:  # Name its base model, so that PEFT can load the adapter without help.
         file = folder / "adapter" / "adapter_config.json"

@@ -117,11 +117,23 @@ def init(
             metavar="NAME", help="A hosted model for the agent. Default: a small local model."
         ),
     ] = None,
+    api_base: Annotated[
+        str | None, typer.Option(metavar="URL", help="The address that serves --model.")
+    ] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:FUNCTION",
+            help="Your own agent: a function from a request's text to the answer. Its folder "
+            "becomes the seed, and gets a harness.py.",
+        ),
+    ] = None,
 ) -> None:
     """Write a starter campaign and harness, for a suite or a data file."""
     from coevo.terminal.starter import Starter, write_starter
 
-    output.announce(write_starter(folder, Starter(suite, data, input, target, template, model)))
+    starter = Starter(suite, data, input, target, template, model, api_base, agent)
+    output.announce(write_starter(folder, starter))
 
 
 @app.command()
@@ -209,13 +221,26 @@ def review(
 @app.command()
 def export(
     folder: RunFolder,
-    to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    name: Annotated[
+        str, typer.Argument(metavar="[ID]", help="A scored attempt, `best` or `baseline`.")
+    ] = "best",
+    to: Annotated[Path | None, typer.Option(metavar="DIR", help="A new or empty folder.")] = None,
+    patch: Annotated[
+        bool, typer.Option("--patch", help="Print its changes to the seed, for `git apply`.")
+    ] = False,
 ) -> None:
-    """Write the best agent so far to a folder, from which it runs without coevo."""
+    """Write an agent to a folder, from which it runs without coevo, or print it as a patch."""
     from coevo.exporting.data import read_export_data
     from coevo.exporting.export import export as write_export
+    from coevo.exporting.patch import patch_text
 
-    readme = write_export(read_export_data(Reader(folder), report_text), to) / "README.md"
+    if patch == (to is not None):
+        raise InputError("Give either --to DIR or --patch.")
+    data = read_export_data(Reader(folder), name, report_text)
+    if to is None:
+        output.write_file(patch_text(data))
+        return
+    readme = write_export(data, to) / "README.md"
     output.announce(f"Exported. {readme} says how to run it.")
 
 

@@ -39,6 +39,15 @@ def write(text: str) -> None:
         raise OutputLost(f"Standard output cannot be written: {error.strerror}. Send it elsewhere.")
 
 
+def write_file(text: str) -> None:
+    """Print a file's contents exactly. A terminal is not sent their control characters."""
+    if sys.stdout.isatty():
+        text = printable(text)
+    else:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    write(text.removesuffix("\n"))
+
+
 def announce(text: str) -> None:
     """Say what a command has done. The command still succeeds if this cannot be printed."""
     with contextlib.suppress(OutputLost):

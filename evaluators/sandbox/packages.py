@@ -4,11 +4,14 @@ import ast
 import contextlib
 import importlib
 import importlib.util
+import os
+import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from archive.records import Harness
+from evaluators.runtime.routing import HOOKS_MODULE
 
 OURS = ("coevo", "meta_agent", "harness_gen", "evaluators", "model_ops", "archive")
 
@@ -27,18 +30,40 @@ def imported_by(harnesses: Iterable[Harness]) -> list[str]:
     for harness in harnesses:
         sources = {name: text for name, text in harness.files.items() if name.endswith(".py")}
         own = {part.removesuffix(".py") for name in sources for part in PurePosixPath(name).parts}
-        others = own.union(sys.stdlib_module_names, OURS)
+        others = own.union(sys.stdlib_module_names, OURS, [HOOKS_MODULE])
         imported = (module for source in sources.values() for module in _imports(source))
         modules.update(module for module in imported if module.partition(".")[0] not in others)
     return sorted(modules)
 
 
-def locations(modules: list[str], hidden: list[Path]) -> list[str]:
-    """Return the paths of the modules, which for an editable install are outside site-packages.
+def _is_project(folder: Path) -> bool:
+    return (folder / ".git").exists() or (folder / ".env").exists()
 
-    A package whose folder contains a hidden path, such as the data or the run, is left out.
+
+def _layers(folders: Iterable[str], hidden: Sequence[Path]) -> list[str]:
+    """Return the folders that hold installed packages, and neither a project nor a hidden path."""
+    paths = (Path(folder).resolve() for folder in folders if folder)
+    return [
+        str(path)
+        for path in paths
+        if any(path.glob("*.dist-info")) and not _is_project(path)
+        if not any(secret.is_relative_to(path) for secret in hidden)
+    ]
+
+
+def python_path(hidden: Sequence[Path]) -> str:
+    """Return the part of PYTHONPATH that holds installed packages."""
+    return os.pathsep.join(_layers(os.environ.get("PYTHONPATH", "").split(os.pathsep), hidden))
+
+
+def locations(modules: list[str], hidden: list[Path]) -> list[str]:
+    """Return the places outside this environment's site-packages that the modules may need.
+
+    These are the modules' own paths, as for an editable install, and the environment's other
+    layers. A folder that contains a hidden path, such as the data or the run, is left out.
     """
-    places: list[str] = []
+    own = site.getsitepackages()
+    places = _layers((folder for folder in sys.path if folder not in own), hidden)
     for package in {module.partition(".")[0] for module in modules}:
         spec = importlib.util.find_spec(package)
         if spec and spec.submodule_search_locations:

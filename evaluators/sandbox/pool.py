@@ -21,6 +21,8 @@ from typing import Any, Protocol
 
 from archive.concurrency import Check
 from archive.errors import Stopped
+from evaluators.runtime.routing import KEY_VARIABLES
+from evaluators.sandbox.packages import python_path
 from evaluators.sandbox.usage import Usage
 from model_ops.process.channel import Channel, start_module
 
@@ -33,7 +35,7 @@ _WATCH_S = 0.2
 _LEAST_FREE_BYTES = 1 << 20
 _INHERITED = ("TMPDIR", "LD_LIBRARY_PATH")
 _ENVIRONMENT = {
-    "OPENAI_API_KEY": "sandbox",
+    **dict.fromkeys(KEY_VARIABLES, "sandbox"),
     "OPENAI_BASE_URL": "http://broker.invalid/v1",
     "SSL_CERT_DIR": os.devnull,  # a new client would read the system's certificates, and fail
     "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",
@@ -83,8 +85,10 @@ class Confined:
 
 
 class _Template:
-    def __init__(self, log: Path, *arguments: str) -> None:
+    def __init__(self, log: Path, hidden: Sequence[Path], *arguments: str) -> None:
         environment = _ENVIRONMENT | {k: os.environ[k] for k in _INHERITED if k in os.environ}
+        if layers := python_path(hidden):
+            environment["PYTHONPATH"] = layers
         self.root = Path(tempfile.mkdtemp(prefix="coevo-episodes-")).resolve()
         with log.open("ab") as output:
             self._popen, self._control = start_module(
@@ -124,7 +128,7 @@ class Sandbox:
         """Start the template. It preloads the modules, except any that holds a hidden path."""
         preloading = json.dumps([list(modules), [str(path) for path in hidden]])
         self.log, self._memory_mb = log, memory_mb
-        self._start = partial(_Template, log, str(memory_mb), preloading)
+        self._start = partial(_Template, log, hidden, str(memory_mb), preloading)
         self._template, self._starting = self._start(), threading.Lock()
         self._running: set[Confined] = set()
         self._closed = threading.Event()

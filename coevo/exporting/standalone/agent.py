@@ -21,7 +21,7 @@ import openai
 from coevo.exporting.standalone.retrieval import Examples
 from evaluators.runtime.memory import Memory
 from evaluators.runtime.proxies import Task, Tools, completion
-from evaluators.runtime.routing import is_chat, routing
+from evaluators.runtime.routing import KEY_VARIABLES, is_model_call, routing
 from evaluators.runtime.seeds import call_seed, episode_seed
 from evaluators.runtime.tool_calls import call_problem, parsed
 from model_ops.checkpoints.model_files import folder_id, snapshot
@@ -48,8 +48,8 @@ class _Episode:
 class Agent:
     """Runs the exported harness.
 
-    While it answers, the process's working folder is the harness's, and every chat request that the
-    process makes is routed to the agent's model.
+    While it answers, the process's working folder is the harness's, and every model request that
+    the process makes is routed to the agent's model.
     """
 
     def __init__(self, folder: str | Path = Path(__file__).parent.parent) -> None:
@@ -66,7 +66,8 @@ class Agent:
             self._weights = self._model_folder("model")
         sys.path.insert(0, str(self._folder / "harness"))
         # Clients insist on a key. Local servers, and the harness's own clients, do not need one.
-        os.environ.setdefault("OPENAI_API_KEY", NO_KEY)
+        for variable in KEY_VARIABLES:
+            os.environ.setdefault(variable, NO_KEY)
         keep_litellm_offline()  # now, since the harness may import LiteLLM itself
 
     def answer(
@@ -107,7 +108,7 @@ class Agent:
                     self._calling = None
 
         def is_from_harness(request: Any) -> bool:
-            return is_chat(request) and self._calling != threading.get_ident()
+            return is_model_call(request) and self._calling != threading.get_ident()
 
         with (
             self._task_lock,

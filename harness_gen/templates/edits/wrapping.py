@@ -1,15 +1,13 @@
 """Lets an edit change what the wrapped harness is given, and what it sends to the model."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 Run = Callable[[Any, Any, Any], str]
 Request = dict[str, Any]
 
 _FRAME = 200  # the most characters around the prompt that are copied to examples
-_rewrites: list[Callable[[Request], Request]] = []
 
 
 class Changed:
@@ -65,38 +63,14 @@ def held_to(request: Request, **constraint: Any) -> Request:
     """Constrain the reply, unless the request already has tools or a response format."""
     if request.get("tools") or request.get("response_format"):
         return request
-    extra = (request.get("extra_body") or {}) | {"structured_outputs": constraint}
-    return request | {"extra_body": extra}
+    return request | {"structured_outputs": constraint}
 
 
-def _rewritten(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def send(completions: Any, **request: Any) -> Any:
-        for rewrite in reversed(_rewrites):
-            request = rewrite(request)
-        return method(completions, **request)
+def rewriting(rewrite: Callable[[Request], Request]) -> AbstractContextManager[None]:
+    """Pass each request to the policy through `rewrite`, while the context is open.
 
-    return send
-
-
-@functools.cache
-def _intercept_requests() -> None:
-    # The classes are patched, not one client, because a harness may build its own clients.
-    from openai.resources.chat import AsyncCompletions, Completions
-
-    for kind in (Completions, AsyncCompletions):
-        kind.create, kind.parse = _rewritten(kind.create), _rewritten(kind.parse)
-
-
-@contextmanager
-def rewriting(rewrite: Callable[[Request], Request]) -> Iterator[None]:
-    """Pass every chat request of this process through `rewrite`.
-
-    This affects the whole process, so run only one task at a time in it.
+    The request has the form of Chat Completions, whichever API and client the harness uses.
     """
-    _intercept_requests()
-    _rewrites.append(rewrite)
-    try:
-        yield
-    finally:
-        _rewrites.pop()
+    import coevo_runtime  # It exists only in the sandbox and in an export.
+
+    return coevo_runtime.rewriting(rewrite)

@@ -150,7 +150,9 @@ def split_tool_calls(
         ]
     except (ValueError, KeyError, TypeError):
         return text, []
+    # Frameworks need ids that do not repeat in a conversation, whose prompt grows with each turn.
     calls = [
-        {"id": f"call_{n}", "type": "function", "function": f} for n, f in enumerate(functions)
+        {"id": f"call_{len(prompt)}_{index}", "type": "function", "function": function}
+        for index, function in enumerate(functions)
     ]
     return (rest if calls else text), calls
