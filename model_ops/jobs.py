@@ -41,6 +41,10 @@ class ChatRequest(Record, extra="ignore"):
     structured_outputs: Constraint | None = None
 
 
+class RequestRefused(Exception):
+    """Signals that the request is at fault, as with a prompt that overflows the context."""
+
+
 class Generate(Record):
     weights: Weights
     request: ChatRequest

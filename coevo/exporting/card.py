@@ -15,20 +15,21 @@ a harness (the code around the model) and the model that it was scored with. It 
     python run.py "REQUEST"{inputs}
     python run.py --batch tasks.jsonl    # lines of {{"prompt": ..., "inputs": {{...}}}}
     python run.py --verify               # reruns recorded.jsonl and compares the answers
+    python run.py --serve --port 8000    # OpenAI's chat API, at http://127.0.0.1:8000/v1
 {notes}
-To call it from Python, put this folder on the path. Set `PYTHONHASHSEED=0` if the answers must
-repeat exactly.
+To call it from Python, put this folder on the path. The agent runs in a child process.
 
     from runtime.agent import Agent
     Agent().answer("REQUEST", inputs)
 
 | path | holds |
 | --- | --- |
-| `harness/` | The code around the model. It runs without a sandbox, so read it first. |
+| `harness/` | The code around the model. Each request runs it in a fresh process. |
 | `agent.json` | The model's name and the limits. |
 | `adapter/`, `model/`, `embedder/` | If present, a PEFT adapter, full weights and the embedder. |
-| `examples.jsonl`, `recorded.jsonl` | Train and dev tasks, as private as your data is. |
-| `runtime/` | The suite's tools, example retrieval and the runner. |
+| `examples.jsonl` | Train tasks, if the harness looks up examples. Keep them private. |
+| `recorded.jsonl` | Dev tasks with the agent's answers. Keep them private too. |
+| `runtime/` | The sandbox, the runner, and the suite's tools, which run with your rights. |
 
 ## Scores
 

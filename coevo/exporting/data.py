@@ -1,5 +1,6 @@
 """Gathers everything that an export is written from."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,9 +31,16 @@ class ExportData:
     lineage: list[Attempt]  # the pairing's attempt and its ancestors, oldest first
     train: list[Task]  # without those that the flywheel made
     dev_episodes: list[tuple[Task, Episode]]
-    examples: list[Example]  # the pool that the harness retrieves from
+    examples: list[Example]  # the pool that the harness retrieves from, if it does
     example_vectors: Vectors | None  # None if the pool is empty
     report: str  # as it goes in the README
+
+
+def _looks_up_examples(harness: Harness, episodes: list[Episode]) -> bool:
+    """Go by the source too, since a harness may look up examples only for some requests."""
+    sources = (text for name, text in harness.files.items() if name.endswith(".py"))
+    in_source = any(re.search(r"\.examples\b", text) for text in sources)
+    return in_source or any(step.kind == "examples" for one in episodes for step in one.steps)
 
 
 def read_export_data(run: Reader, name: str, report_text: Callable[[Report], str]) -> ExportData:
@@ -48,7 +56,8 @@ def read_export_data(run: Reader, name: str, report_text: Callable[[Report], str
     while seed.parents:
         seed = known[seed.parents[0]]
     train = [task for task in run.log.tasks("train") if not task.made_by]
-    examples = setup.example_pool
+    harness, episodes = run.harness(attempt.id), run.episodes(attempt.id, "dev")
+    examples = setup.example_pool if _looks_up_examples(harness, episodes) else []
     if examples is None:
         examples = [
             Example(prompt=task.prompt, answer=task.answer) for task in train if task.answer
@@ -59,14 +68,14 @@ def read_export_data(run: Reader, name: str, report_text: Callable[[Report], str
         setup=setup,
         attempt=attempt,
         is_best=name == "best" or (best is not None and best.pairing == attempt.pairing),
-        harness=run.harness(attempt.id),
+        harness=harness,
         seed=seed,
         seed_harness=run.harness(seed.id),
         checkpoint=checkpoint,
         full_weights=run.store.checkpoints[checkpoint.applies_to or checkpoint.id],
         lineage=ancestry(known, attempt),
         train=train,
-        dev_episodes=[(run.task(one), one) for one in run.episodes(attempt.id, "dev")],
+        dev_episodes=[(run.task(one), one) for one in episodes],
         examples=examples,
         example_vectors=embed([example.prompt for example in examples]) if examples else None,
         report=report_text(run.report()),

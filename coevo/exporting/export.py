@@ -1,43 +1,26 @@
 """Writes a pairing to a folder from which it runs without coevo."""
 
 import json
-import re
 import shutil
 import tempfile
-from importlib.metadata import packages_distributions, version
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
 from archive.errors import InputError
-from archive.records import Harness
 from archive.results import Setup
 from coevo.exporting.card import card
 from coevo.exporting.data import ExportData
+from coevo.exporting.runtime_files import requirements, write_runtime
 from coevo.settings.stored import relocated
 from coevo.trust.records import started_by_user
-from evaluators.sandbox.packages import imported_by
+from evaluators.episodes.broker import Limits
 from harness_gen.checks.secrets import REMOVED, without_secrets
 from harness_gen.files import write_harness
 from model_ops.checkpoints.hub import copy_weights, recorded_revisions
 from model_ops.checkpoints.manager import CHECKPOINT_FOLDER
 from model_ops.checkpoints.model_files import folder_id
-from model_ops.jobs import ChatRequest
 
-# These modules are copied into an export's runtime/ folder, side by side.
-_RUNTIME = {
-    "coevo.exporting.standalone": ("__init__", "agent", "command_line", "retrieval"),
-    "evaluators.runtime": (
-        *("chat_api", "messages_api", "responses_api", "routing"),
-        *("memory", "proxies", "seeds", "tool_calls"),
-    ),
-    "model_ops.checkpoints": ("model_files",),
-    "model_ops.gateway": ("litellm_client",),
-    "model_ops.local": ("loading",),
-    "model_ops.local.serving": ("dialect", "encoder", "standalone"),
-}
-_OUR_IMPORT = re.compile(r"from (?:coevo|evaluators|model_ops)(?:\.\w+)*\.(\w+) import")
 _RUN_PY = """import os
 import sys
 from pathlib import Path
@@ -50,21 +33,6 @@ main(Path(__file__).resolve().parent)
 """
 _POOLING = "1_Pooling/config.json"
 _MOST_RECORDED = 100  # dev answers, for `run.py --verify`
-
-
-def _write_runtime(folder: Path, setup: Setup) -> None:
-    """Copy the runtime's modules and the suite's tools, with their imports made relative."""
-    folder.mkdir()
-    for package, modules in _RUNTIME.items():
-        for module in modules:
-            source = (files(package) / f"{module}.py").read_text()
-            source = _OUR_IMPORT.sub(r"from .\1 import", source)
-            (folder / f"{module}.py").write_text(source)
-    tools = {
-        name: source if "/" in name else _OUR_IMPORT.sub(r"from ..\1 import", source)
-        for name, source in setup.tool_files.items()
-    }
-    write_harness(without_secrets(Harness(files=tools)), folder / "suite")
 
 
 def _write_weights(data: ExportData, folder: Path, base: str, revision: str | None) -> None:
@@ -88,16 +56,6 @@ def _write_weights(data: ExportData, folder: Path, base: str, revision: str | No
             "revision": None if has_own_model else revision,
         }
         file.write_text(json.dumps(json.loads(file.read_text()) | applies_to, indent=2))
-
-
-def _requirements(data: ExportData, hosted: bool) -> str:
-    """Pin each package to the installed version, since another version may change the answers."""
-    needs = {"openai", "jsonschema", "numpy", "torch", "transformers"}
-    needs |= {"litellm"} if hosted else {"peft", "llguidance"}
-    sources = packages_distributions()
-    for module in imported_by([data.harness, Harness(files=data.setup.tool_files)]):
-        needs.update(sources.get(module.partition(".")[0], []))
-    return "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in sorted(needs))
 
 
 def _recorded_answers(data: ExportData) -> str:
@@ -168,21 +126,21 @@ def _write_all(data: ExportData, folder: Path) -> None:
         "precision": setup.precision,
         "embedder": "embedder" if Path(embedder).is_absolute() else embedder,
         "embedder_revision": setup.revisions.get(embedder),
-        "max_tokens": setup.campaign["harness"]["max_tokens"],
-        "request_fields": list(ChatRequest.model_fields),
+        "limits": {name: campaign["harness"][name] for name in Limits.model_fields},
         "seed": setup.campaign["seed"],
         "inputs": [name for name in train[0].inputs if all(name in task.inputs for task in train)],
     }
     write_harness(without_secrets(data.harness), folder / "harness")
     _write_weights(data, folder, settings["model"], settings["model_revision"])
-    _write_examples(data, folder)
+    if data.examples:
+        _write_examples(data, folder)
     if data.examples and Path(embedder).is_absolute():
         _copy_embedder(Path(embedder), setup, folder / "embedder")
-    _write_runtime(folder / "runtime", setup)
+    write_runtime(folder / "runtime", setup.tool_files)
     texts = {
         "run.py": _RUN_PY,
         "agent.json": json.dumps(settings, indent=2),
-        "requirements.txt": _requirements(data, settings["hosted"]),
+        "requirements.txt": requirements(data),
         "recorded.jsonl": _recorded_answers(data),
         "README.md": card(data, settings["api_key_env"], _redacted(folder)),
     }

@@ -11,8 +11,7 @@ from evaluators.scoring.judge import Judge
 from evaluators.scoring.scorers import after_thinking
 from evaluators.suite import Grade, Suite, SuiteError, Toolbox
 from model_ops.gateway.gateway import Gateway
-from model_ops.jobs import ChatRequest, Constraint
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import ChatRequest, Constraint, RequestRefused
 
 _VERDICT_TOKENS = 400
 _INSTRUCTION = """\

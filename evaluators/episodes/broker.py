@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, TypeAdapter
 
@@ -16,19 +16,17 @@ from archive.episodes import (
     NextTurn,
     Step,
     Task,
+    ToolCall,
 )
 from archive.records import Harness, Record
-from evaluators.data.examples import ExamplePool
 from evaluators.episodes.requests import read_request
 from evaluators.episodes.script import Script
+from evaluators.runtime.memory import Memory
 from evaluators.runtime.proxies import completion
 from evaluators.runtime.seeds import call_seed
 from evaluators.runtime.tool_calls import parsed
 from evaluators.sandbox.pool import Process
-from evaluators.suite import Toolbox
-from model_ops.gateway.gateway import Gateway
-from model_ops.jobs import ChatRequest
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import ChatRequest, RequestRefused
 
 _MOST_STEPS = 2000
 _MOST_EXAMPLES = 200
@@ -45,6 +43,29 @@ class Limits(Record):
     max_calls: int
     max_tokens: int  # of one reply
     memory_mb: int
+
+
+class Model(Protocol):
+    """Answers model calls. A campaign uses a gateway, and an export its own client."""
+
+    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall: ...
+
+
+class Tools(Protocol):
+    """Holds one episode's tools and memory."""
+
+    schemas: list[dict[str, Any]]
+    memory: Memory
+
+    def call(self, name: str, arguments: Any) -> ToolCall: ...
+
+    def next_turn(self) -> None: ...
+
+
+class Examples(Protocol):
+    """Finds the solved train tasks that are nearest to a query."""
+
+    def nearest(self, query: str, k: int, *, outside_group: str) -> list[Task]: ...
 
 
 class _Chat(Record):
@@ -83,11 +104,11 @@ class _Ended(Exception):
 class Broker:
     """Serves one episode's harness from the engine, where the keys and the answers are."""
 
-    gateway: Gateway
+    gateway: Model
     checkpoint: str
     task: Task
-    tools: Toolbox
-    examples: ExamplePool
+    tools: Tools
+    examples: Examples
     limits: Limits
     seed: int
     seeds_sampling: bool  # a hosted model gets a seed only if the harness gives one

@@ -101,11 +101,12 @@ class SandboxPlayer:
 
     def _play(self, job: Job, retry_if_killed: bool) -> Episode:
         self.cancel.check()
+        tools = self.suite.environment(job.task)
         broker = Broker(
             gateway=self.gateway,
             checkpoint=job.pairing.checkpoint,
             task=job.task,
-            tools=self.suite.environment(job.task),
+            tools=tools,
             examples=job.examples,
             limits=job.limits,
             seed=episode_seed(job.seed, job.task.prompt, job.repeat),
@@ -128,7 +129,7 @@ class SandboxPlayer:
             verifier=self.suite.verifier(job.task),
         )
         try:
-            with broker.tools:
+            with tools:
                 outcome, text = self._play_turn(broker, job.harness, retry_if_killed)
                 while outcome == "answered" and broker.next_turn(text):
                     outcome, text = self._play_turn(broker, job.harness, retry_if_killed)
@@ -136,11 +137,11 @@ class SandboxPlayer:
                     return episode.changed(outcome=outcome, answer=text, steps=broker.steps)
                 if outcome == "answered":
                     episode = episode.changed(answer=text)
-                    grade = self.suite.grade(job.task, text, broker.tools)
+                    grade = self.suite.grade(job.task, text, tools)
                 else:
                     episode = episode.changed(outcome=outcome)
                     failure = Grade(0.0, text, metrics=self.suite.unanswered(job.task))
-                    grade = self.suite.observe(job.task, broker.tools, failure)
+                    grade = self.suite.observe(job.task, tools, failure)
             episode = episode.changed(**vars(grade))
         except Outage as error:
             episode = episode.changed(outcome="outage", feedback=str(error))
@@ -152,4 +153,4 @@ class SandboxPlayer:
             step.changed(sampled=None) if step.kind == "model" and job.split != "train" else step
             for step in broker.steps
         ]
-        return episode.changed(steps=steps, simulated=broker.tools.spent)
+        return episode.changed(steps=steps, simulated=tools.spent)

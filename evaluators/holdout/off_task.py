@@ -10,8 +10,7 @@ from archive.results import OffTask
 from evaluators.scoring.scorers import words
 from evaluators.stats import difference_interval
 from model_ops.gateway.gateway import Gateway, Outage
-from model_ops.jobs import ChatRequest
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import ChatRequest, RequestRefused
 
 _MOST_TOKENS = 24
 # Each question has the words that count as right. Changing them changes what reports compare.

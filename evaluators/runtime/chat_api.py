@@ -1,7 +1,7 @@
 """Defines what an adapter for a model API does, and the adapter for Chat Completions.
 
 Every API is translated into Chat Completions, so that any of them reaches any policy, and builtin
-edits and training see one form of request. This file is copied into exports.
+edits and training see one form of request.
 """
 
 import json

@@ -1,7 +1,4 @@
-"""Stores what a harness remembers from one turn of a task to the next.
-
-This file is copied into exports, and so imports nothing from coevo.
-"""
+"""Stores what a harness remembers from one turn of a task to the next."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Adapts Anthropic's Messages API. This file is copied into exports."""
+"""Adapts Anthropic's Messages API."""
 
 import json
 from collections.abc import Iterator

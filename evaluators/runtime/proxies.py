@@ -1,7 +1,4 @@
-"""Defines the objects that a harness is given. They only pass messages to the broker.
-
-This file is copied into exports, and so imports nothing from coevo.
-"""
+"""Defines the objects that a harness is given. They only pass messages to the broker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

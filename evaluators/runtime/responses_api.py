@@ -1,4 +1,4 @@
-"""Adapts OpenAI's Responses API. This file is copied into exports."""
+"""Adapts OpenAI's Responses API."""
 
 import itertools
 from collections.abc import Iterator

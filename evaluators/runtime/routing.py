@@ -1,31 +1,23 @@
-"""Answers a process's requests to model APIs without a socket.
-
-This file is copied into exports, and so imports nothing from coevo.
-"""
+"""Routes a process's requests to model APIs to the broker, whichever HTTP client makes them."""
 
 import importlib
 import importlib.util
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from evaluators.runtime.chat_api import ChatApi, Json, Unsupported
 from evaluators.runtime.messages_api import MessagesApi
 from evaluators.runtime.proxies import Ask
 from evaluators.runtime.responses_api import ResponsesApi
+from evaluators.runtime.sockets import Response, serve_sockets
 
 HOOKS_MODULE = "coevo_runtime"  # the name under which a harness can import `rewriting`
-KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")  # Clients refuse to start without them.
-_APIS = (ChatApi, ResponsesApi, MessagesApi)
-_HTTP_LIBRARIES = (
-    "httpx2",
-    "httpx",
-)  # The providers' clients use the first, and accept the second.
+_HTTPX = ("httpx2", "httpx")  # The providers' clients use the first, and accept the second.
 _REFUSED = 400  # a status that clients do not retry
-Wanted = Callable[[Any], bool]
 _rewrites: list[Callable[[Json], Json]] = []
 
 
@@ -42,76 +34,64 @@ def rewriting(rewrite: Callable[[Json], Json]) -> Iterator[None]:
         _rewrites.remove(rewrite)
 
 
-def is_model_call(request: Any) -> bool:
-    return request.method == "POST" and request.url.path.endswith(tuple(api.path for api in _APIS))
+def refusal(message: str, api: ChatApi | None = None) -> Response:
+    return Response(_REFUSED, json.dumps((api or ChatApi()).error(message)))
 
 
-class _Response(NamedTuple):
-    status: int
-    text: str
-    content_type: str = "application/json"
-
-
-class _Server:
-    """Answers the HTTP requests of one turn of an episode, by asking the broker."""
+class Responder:
+    """Answers requests to each of the model APIs, by asking for a chat completion."""
 
     def __init__(self, ask: Ask) -> None:
-        self._ask, self._apis = ask, [api() for api in _APIS]
+        self._ask, self._apis = ask, [ChatApi(), ResponsesApi(), MessagesApi()]
 
-    def respond(self, path: str, content: bytes) -> _Response:
+    def __call__(self, path: str, content: bytes) -> Response | None:
+        """Return the response, or None if the path is not one of a model API."""
         api = next((api for api in self._apis if path.endswith(api.path)), None)
         if api is None:
-            problem = "A harness can call only Chat Completions, Responses and Anthropic Messages."
-            return _Response(_REFUSED, json.dumps(ChatApi().error(problem)))
+            return None
         try:
             body = json.loads(content)
-            request = api.to_chat(body)
+            request = dict(api.to_chat(body))
         except Unsupported as error:
-            return _Response(_REFUSED, json.dumps(api.error(str(error))))
+            return refusal(str(error), api)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            problem = f"The request to {path} is malformed: {error!r}."
-            return _Response(_REFUSED, json.dumps(api.error(problem)))
+            return refusal(f"The request to {path} is malformed: {error!r}.", api)
         for rewrite in reversed(_rewrites):
             request = rewrite(request)
         completion = self._ask({"kind": "chat", "body": request})
         if "error" in completion:
-            return _Response(_REFUSED, json.dumps(api.error(completion["error"]["message"])))
+            return refusal(completion["error"]["message"], api)
         reply = api.reply(body, completion)
         if body.get("stream"):
-            return _Response(200, "".join(api.stream(reply)), "text/event-stream")
-        return _Response(200, json.dumps(reply))
+            return Response(200, "".join(api.stream(reply)), "text/event-stream")
+        return Response(200, json.dumps(reply))
 
 
-@contextmanager
-def _routed(http: Any, server: _Server, wanted: Wanted) -> Iterator[None]:
-    blocking, concurrent = http.HTTPTransport, http.AsyncHTTPTransport
-    send, send_async = blocking.handle_request, concurrent.handle_async_request
-
-    def respond(request: Any) -> Any:
-        status, text, content_type = server.respond(request.url.path, request.read())
+def _route_transports(http: Any, responder: Responder) -> None:
+    def handle(transport: Any, request: Any) -> Any:
+        status, text, content_type = responder(request.url.path, request.read()) or refusal(
+            "A harness can call only Chat Completions, Responses and Anthropic Messages."
+        )
         return http.Response(status, text=text, headers={"content-type": content_type})
 
-    def handle(transport: Any, request: Any) -> Any:
-        return respond(request) if wanted(request) else send(transport, request)
-
     async def handle_async(transport: Any, request: Any) -> Any:
-        return respond(request) if wanted(request) else await send_async(transport, request)
+        return handle(transport, request)
 
-    blocking.handle_request, concurrent.handle_async_request = handle, handle_async
-    try:
-        yield
-    finally:
-        blocking.handle_request, concurrent.handle_async_request = send, send_async
+    http.HTTPTransport.handle_request = handle
+    http.AsyncHTTPTransport.handle_async_request = handle_async
 
 
-@contextmanager
-def routing(ask: Ask, wanted: Wanted = lambda request: True) -> Iterator[None]:
-    """Send the wanted HTTP requests to `ask` instead of the network, while the context is open."""
+def route_httpx(responder: Responder) -> None:
+    """Answer httpx's requests directly, which spares most agents a thread and a socket a call."""
+    for name in filter(importlib.util.find_spec, _HTTPX):
+        _route_transports(importlib.import_module(name), responder)
+
+
+def route(ask: Ask) -> None:
+    """Send all of this process's later requests to `ask`, instead of to the network."""
     # A harness cannot import coevo, and this file has another name in an export.
-    hooks = sys.modules.setdefault(HOOKS_MODULE, ModuleType(HOOKS_MODULE))
+    sys.modules[HOOKS_MODULE] = hooks = ModuleType(HOOKS_MODULE)
     vars(hooks).update(rewriting=rewriting)
-    server = _Server(ask)
-    with ExitStack() as stack:
-        for name in filter(importlib.util.find_spec, _HTTP_LIBRARIES):
-            stack.enter_context(_routed(importlib.import_module(name), server, wanted))
-        yield
+    responder = Responder(ask)
+    route_httpx(responder)
+    serve_sockets(responder)

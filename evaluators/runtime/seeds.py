@@ -1,7 +1,4 @@
-"""Derives the random seeds of an episode and of its model calls.
-
-This file is copied into exports, and so imports nothing from coevo.
-"""
+"""Derives the random seeds of an episode and of its model calls."""
 
 import hashlib
 import json

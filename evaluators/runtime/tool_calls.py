@@ -1,7 +1,4 @@
-"""Describes a suite's tools, and reads and checks a call to one.
-
-This file is copied into exports, and so imports nothing from coevo.
-"""
+"""Describes a suite's tools, and reads and checks a call to one."""
 
 import contextlib
 import json
@@ -46,10 +43,10 @@ def parsed(arguments: Any) -> Any:
 
 def call_problem(schemas: Sequence[dict[str, Any]], name: str, arguments: Any) -> str | None:
     """Return what is wrong with a tool call, or None if it fits its schema."""
-    from jsonschema import Draft202012Validator
-
     known = {schema["function"]["name"]: schema["function"] for schema in schemas}
     if name not in known:
         return f"There is no tool {name!r}. The tools are: {', '.join(known) or 'none'}."
+    from jsonschema import Draft202012Validator  # An export without tools does not have it.
+
     validator = Draft202012Validator(known[name]["parameters"])
     return next((f"Bad arguments: {e.message}" for e in validator.iter_errors(arguments)), None)

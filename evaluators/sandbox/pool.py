@@ -21,7 +21,6 @@ from typing import Any, Protocol
 
 from archive.concurrency import Check
 from archive.errors import Stopped
-from evaluators.runtime.routing import KEY_VARIABLES
 from evaluators.sandbox.packages import python_path
 from evaluators.sandbox.usage import Usage
 from model_ops.process.channel import Channel, start_module
@@ -35,7 +34,8 @@ _WATCH_S = 0.2
 _LEAST_FREE_BYTES = 1 << 20
 _INHERITED = ("TMPDIR", "LD_LIBRARY_PATH")
 _ENVIRONMENT = {
-    **dict.fromkeys(KEY_VARIABLES, "sandbox"),
+    "OPENAI_API_KEY": "sandbox",
+    "ANTHROPIC_API_KEY": "sandbox",
     "OPENAI_BASE_URL": "http://broker.invalid/v1",
     "SSL_CERT_DIR": os.devnull,  # a new client would read the system's certificates, and fail
     "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",
@@ -92,7 +92,7 @@ class _Template:
         self.root = Path(tempfile.mkdtemp(prefix="coevo-episodes-")).resolve()
         with log.open("ab") as output:
             self._popen, self._control = start_module(
-                "evaluators.sandbox.template", environment, output, str(self.root), *arguments
+                f"{__package__}.template", environment, output, str(self.root), *arguments
             )
         self._ordering = threading.Lock()
         self.alive = True

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 import openai
 
 from evaluators.runtime import proxies
-from evaluators.runtime.routing import routing
+from evaluators.runtime.routing import Responder, route, route_httpx
 from evaluators.sandbox import confine, packages
 from evaluators.sandbox.pool import ORDER
 from model_ops.process.channel import Channel
@@ -44,8 +44,9 @@ def _warm_client() -> openai.OpenAI:
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": ""}}
     usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
     client = openai.OpenAI(max_retries=0)
-    with routing(lambda _: {"choices": [choice], "usage": usage}):
-        client.chat.completions.create(model="policy", messages=[{"role": "user", "content": ""}])
+    route_httpx(Responder(lambda _: {"choices": [choice], "usage": usage}))
+    client.chat.completions.create(model="policy", messages=[{"role": "user", "content": ""}])
+    route_httpx(Responder(lambda _: {"error": {"message": "No episode has started."}}))
     return client
 
 
@@ -65,10 +66,10 @@ def _call_harness(job: dict[str, Any], client: openai.OpenAI, ask: proxies.Ask) 
     sys.path.insert(0, str(Path.cwd()))
     random.seed(job["seed"])
     task, tools = proxies.Task(job["prompt"], job["inputs"]), proxies.Tools(job["schemas"], ask)
-    with routing(ask):
-        answer = importlib.import_module("harness").run(task, client, tools)
-        if inspect.iscoroutine(answer):
-            answer = asyncio.run(answer)
+    route(ask)
+    answer = importlib.import_module("harness").run(task, client, tools)
+    if inspect.iscoroutine(answer):
+        answer = asyncio.run(answer)
     if not isinstance(answer, str):
         raise TypeError(f"run must return a str, not {type(answer).__name__}")
     return answer

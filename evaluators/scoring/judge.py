@@ -8,8 +8,7 @@ from archive.episodes import Judgement, ModelCall, Task
 from evaluators.scoring.scorers import after_thinking
 from evaluators.suite import Grade, SuiteError
 from model_ops.gateway.gateway import Gateway
-from model_ops.jobs import ChatRequest, Constraint
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import ChatRequest, Constraint, RequestRefused
 
 _SCORES = {"correct": 1.0, "partial": 0.5, "wrong": 0.0}
 _MEANINGS = _SCORES | {"incorrect": 0.0, "not correct": 0.0}

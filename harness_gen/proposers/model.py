@@ -8,8 +8,7 @@ from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed
 from archive.records import Turn
 from model_ops.gateway.gateway import Gateway, Outage
-from model_ops.jobs import ChatRequest
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import ChatRequest, RequestRefused
 
 _TOO_LONG = re.compile(r"context|too (long|large)|token limit|too many tokens", re.IGNORECASE)
 _STATED_CONTEXT = re.compile(r"context (?:length|window|size) (?:is|of) (\d[\d,]{3,})")

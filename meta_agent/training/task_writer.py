@@ -11,8 +11,7 @@ from archive.errors import AttemptFailed, InputError
 from evaluators.data.task_fields import read_task
 from harness_gen.replies.editing import last_object, visible_reply
 from model_ops.gateway.gateway import Gateway
-from model_ops.jobs import ChatRequest
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import ChatRequest, RequestRefused
 
 _WRITTEN = {"prompt", "later_turns", "inputs", "answer", "private", "solution"}
 _REQUEST = """\

@@ -17,8 +17,7 @@ from evaluators.episodes.script import Reply, Script
 from evaluators.scoring.scorers import after_thinking
 from meta_agent.training.credit import failed_calls
 from model_ops.gateway.gateway import Gateway, Outage
-from model_ops.jobs import ChatRequest
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import ChatRequest, RequestRefused
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ from typing import Any
 from model_ops import jobs
 from model_ops.cluster import parcels
 from model_ops.cluster.connection import node_scratch
-from model_ops.process.worker import LocalWorker, RequestRefused, WorkerError
+from model_ops.jobs import RequestRefused
+from model_ops.process.worker import LocalWorker, WorkerError
 
 OUT = "building/out"
 

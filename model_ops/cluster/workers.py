@@ -16,8 +16,8 @@ from archive.records import Record
 from model_ops.cluster import parcels
 from model_ops.cluster.connection import CALLS_AT_ONCE, LOST, nodes, placed, quarter, result
 from model_ops.cluster.node import OUT, WorkerNode
-from model_ops.jobs import Unload
-from model_ops.process.worker import RequestRefused, WorkerError
+from model_ops.jobs import RequestRefused, Unload
+from model_ops.process.worker import WorkerError
 
 logger = logging.getLogger(__name__)
 

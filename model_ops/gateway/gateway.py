@@ -21,8 +21,8 @@ from model_ops.gateway.health import Health
 from model_ops.gateway.providers import LocalProvider, Provider
 from model_ops.gateway.rate_limiter import RateLimiter
 from model_ops.gateway.reserves import Reserves
-from model_ops.jobs import ChatRequest
-from model_ops.process.worker import RequestRefused, WorkerError
+from model_ops.jobs import ChatRequest, RequestRefused
+from model_ops.process.worker import WorkerError
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from model_ops import jobs
+from model_ops.jobs import RequestRefused
 from model_ops.process.channel import Channel
-from model_ops.process.worker import RequestRefused
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from archive.clock import active_time
 
 _HEADER = struct.Struct("!I")
 _POLL_S = 0.25
-_SOURCE_ROOT = Path(__file__).resolve().parents[2]
+_SOURCE_ROOT = Path(__file__).resolve().parents[__name__.count(".")]  # An export has fewer levels.
 
 
 class Channel:
@@ -97,7 +97,7 @@ def start_module(
     # standard library.
     tie = ""
     if tied:
-        tie = f"from model_ops.process.lifetime import die_with_engine as d; d({theirs.fileno()}); "
+        tie = f"from {__package__}.lifetime import die_with_engine as d; d({theirs.fileno()}); "
     start = (
         f"import sys, runpy; sys.path.append({str(_SOURCE_ROOT)!r}); {tie}"
         f"runpy.run_module({module!r}, run_name='__main__')"

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from archive.concurrency import Check, wait_for
 from archive.errors import AttemptFailed, Stopped
 from archive.secrets import keys
+from model_ops.jobs import RequestRefused
 from model_ops.process.channel import Channel, start_module
 
 logger = logging.getLogger(__name__)
@@ -33,10 +34,6 @@ _ENVIRONMENT = {
 
 class WorkerError(AttemptFailed):
     """Signals that the worker died, or that the job raised an exception."""
-
-
-class RequestRefused(Exception):
-    """Signals that the request is at fault, as with a prompt that overflows the context."""
 
 
 class _Process:

@@ -13,8 +13,8 @@ from archive.ledger import Ledger
 from archive.store import Store
 from model_ops.checkpoints.manager import Checkpoints
 from model_ops.gateway.gateway import Gateway, Outage, Timeouts
-from model_ops.jobs import ChatRequest, Done, Probe, Probed, Unload, Weights
-from model_ops.process.worker import RequestRefused, Worker
+from model_ops.jobs import ChatRequest, Done, Probe, Probed, RequestRefused, Unload, Weights
+from model_ops.process.worker import Worker
 from model_ops.servers.endpoint import Server
 from model_ops.servers.provider import ServedProvider
 

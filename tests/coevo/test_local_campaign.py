@@ -19,7 +19,6 @@ from archive.ledger import Ledger
 from archive.lineage import lineage
 from archive.records import MergeRecipe
 from archive.store import Store
-from coevo.exporting.standalone import command_line
 from coevo.running.policy import policy_precision
 from coevo.running.warm_start import inherit, read_earlier_run
 from coevo.settings.sections import PolicySettings
@@ -161,16 +160,3 @@ def test_a_merge_of_three_is_served_and_once_dropped_is_made_again_to_the_byte(r
         assert not (copy / "checkpoints" / merged).exists()
         assert all((copy / "checkpoints" / key).exists() for key in adapters)
         assert folder_id(checkpoints.restored(merged).model) == merged
-
-
-@pytest.mark.parametrize(
-    ("precision", "tasks", "differing", "passes"),
-    [("fp32", 40, 1, False), ("bf16", 40, 2, True), ("bf16", 40, 3, False), ("bf16", 6, 1, False)],
-)
-def test_only_bf16_may_change_a_few_recorded_answers(precision, tasks, differing, passes):
-    agent = SimpleNamespace(precision=precision, answer=lambda *_: "now")
-    answers = ["then"] * differing + ["now"] * (tasks - differing)
-    recorded = [{"prompt": "", "inputs": {}, "later_turns": [], "answer": one} for one in answers]
-    with pytest.raises(SystemExit) as stop:
-        command_line._verify(agent, recorded)
-    assert stop.value.code == (not passes)

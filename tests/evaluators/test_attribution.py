@@ -11,7 +11,7 @@ from evaluators.suites.attribution.answers import answer_text, blamed, speaker
 from evaluators.suites.attribution.suite import Attribution, AttributionSettings
 from evaluators.suites.attribution.tools import Trace
 from harness_gen.templates import build_template
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import RequestRefused
 from tests.rig import percentages
 
 

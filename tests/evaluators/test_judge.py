@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evaluators.scoring.judge import Judge, verdict_in
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import RequestRefused
 from tests.rig import DIRECT, Scripted, hasty_gateway, table, task
 
 

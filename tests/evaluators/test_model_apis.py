@@ -7,7 +7,7 @@ import pytest
 from archive.records import Harness
 from evaluators.sandbox.pool import Sandbox
 from harness_gen.builtin.patching import add_edit
-from tests.rig import Rig, task
+from tests.rig import ModelServer, Rig, task
 
 SCHEMA = {"type": "object", "properties": {"topic": {"type": "string"}}, "required": ["topic"]}
 CALL = {"id": "c1", "type": "function", "function": {"name": "faq", "arguments": '{"topic": "a"}'}}
@@ -67,7 +67,7 @@ AGENTS = {"responses": RESPONSES, "messages": MESSAGES}
 @pytest.fixture(scope="module")
 def sandbox(tmp_path_factory):
     log = tmp_path_factory.mktemp("sandbox") / "log"
-    with closing(Sandbox(1024, log, ["anthropic", "openai.resources.responses"])) as started:
+    with closing(Sandbox(1024, log, ["aiohttp", "anthropic", "requests"])) as started:
         yield started
 
 
@@ -178,6 +178,40 @@ def test_what_the_provider_would_fetch_or_run_is_refused_by_name(rig, api, argum
     episode = engine.play(calling(api, f"ask({arguments}).id"))
     assert "BadRequestError" in episode.feedback and named in episode.feedback
     assert not engine.provider.requests
+
+
+CLIENTS = {
+    "urllib": "json.load(urllib.request.urlopen(url, json.dumps(body).encode()))",
+    "requests": "requests.post(url, json=body, timeout=30).json()",
+    "chunked": "requests.post(url, data=(c.encode() for c in json.dumps(body))).json()",
+    "aiohttp": "asyncio.run(post(url, body))",
+}
+THROUGH_A_CLIENT = """
+import asyncio, json, urllib.request, aiohttp, requests
+
+async def post(url, body):
+    async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
+        return await response.json()
+
+def run(task, client, tools):
+    url, body = {url!r}, {{"messages": [{{"role": "user", "content": task.prompt}}]}}
+    return {call}["choices"][0]["message"]["content"]
+"""
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("client", CLIENTS)
+def test_any_http_client_reaches_the_policy(rig, client, scheme):
+    url = f"{scheme}://localhost:9/v1/chat/completions?api-version=1"
+    episode = rig().play(THROUGH_A_CLIENT.format(url=url, call=CLIENTS[client]))
+    assert (episode.answer, len(episode.model_calls)) == ("yes", 1), episode.feedback
+
+
+def test_another_service_is_a_connection_error_and_is_sent_nothing(rig):
+    with ModelServer(lambda _: "yes") as service:
+        source = THROUGH_A_CLIENT.format(url=f"{service.url}/notes", call=CLIENTS["requests"])
+        assert "ConnectionError" in rig().play(source).feedback
+    assert not service.bodies
 
 
 def test_a_package_on_another_layer_imports_with_what_it_depends_on(tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ def test_a_harness_may_have_files_and_modules_named_like_ours(rig):
         "os.listdir(os.path.dirname({secret!r}))",
         "os.chmod({secret!r}, 0o777)",
         "open('/proc/{engine}/environ').read()",
-        "socket.create_connection(('127.0.0.1', {port}))",
+        "_socket.socket().connect(('127.0.0.1', {port}))",  # below what the runtime replaces
         "os.kill({engine}, 0)",
         "os.fork()",
         "os.execv(sys.executable, ['python', '-V'])",
@@ -79,7 +79,7 @@ def test_a_harness_cannot_reach_out(rig, tmp_path, action):
     secret.write_text("answers")
     with socket.create_server(("127.0.0.1", 0)) as server:
         line = action.format(secret=str(secret), engine=os.getpid(), port=server.getsockname()[1])
-        episode = rig().play(harness(f"import os, socket, sys\n{line}\nreturn 'yes'"))
+        episode = rig().play(harness(f"import _socket, os, sys\n{line}\nreturn 'yes'"))
     assert (episode.outcome, episode.score) == ("crashed", 0)
     assert "PermissionError" in episode.feedback
     assert secret.read_text() == "answers"

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, MistralConfig
 
 from model_ops.checkpoints.hub import fetch_model
 from model_ops.checkpoints.model_files import folder_id
-from model_ops.jobs import Weights
+from model_ops.jobs import RequestRefused, Weights
 from model_ops.local.packing import is_packed, pack_rows, use_packed_attention
 from model_ops.local.serving.batch import Batch
 from model_ops.local.serving.chat import ChatFormat
@@ -20,7 +20,6 @@ from model_ops.local.serving.scheduler import Scheduler
 from model_ops.local.serving.sequence import Sequence
 from model_ops.local.serving.served import ServedModel
 from model_ops.local.serving.standalone import LocalModel
-from model_ops.process.worker import RequestRefused
 from tests.model_ops.serving import ask, greedy, serve
 from tests.rig import SMALL_MODEL
 

@@ -12,8 +12,8 @@ from archive.ledger import Ledger, unconfirmed
 from model_ops.gateway.gateway import Gateway, Outage, Timeouts
 from model_ops.gateway.prices import Price
 from model_ops.gateway.providers import HostedProvider
-from model_ops.jobs import ChatRequest, Done, Unload
-from model_ops.process.worker import LocalWorker, RequestRefused, WorkerError
+from model_ops.jobs import ChatRequest, Done, RequestRefused, Unload
+from model_ops.process.worker import LocalWorker, WorkerError
 from tests.rig import ModelServer, Scripted, hasty_gateway
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)

@@ -11,8 +11,7 @@ from archive.errors import Stopped
 from archive.ledger import Ledger
 from model_ops.gateway.gateway import Gateway, Outage
 from model_ops.gateway.providers import HostedProvider
-from model_ops.jobs import ChatRequest
-from model_ops.process.worker import RequestRefused
+from model_ops.jobs import ChatRequest, RequestRefused
 from tests.rig import Body, ModelServer, hasty_gateway
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)

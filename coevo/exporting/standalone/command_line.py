@@ -1,12 +1,16 @@
 """Implements the command line of an export's run.py."""
 
 import argparse
+import contextlib
 import json
 import sys
 from pathlib import Path
 from typing import Any
 
-from coevo.exporting.standalone.agent import Agent, Unprepared
+from archive.episodes import Task
+from coevo.exporting.standalone.agent import AgentFailed
+from coevo.exporting.standalone.http_server import http_server
+from coevo.exporting.standalone.service import Service
 
 # In bf16, the campaign's batching changes the rounding enough to decide a near tie the other way.
 _MAY_DIFFER_IN_BF16 = 0.05
@@ -18,23 +22,10 @@ def _parser() -> argparse.ArgumentParser:
     job.add_argument("request", nargs="?", help="one request to answer")
     job.add_argument("--batch", type=Path, help='JSON Lines of {"prompt": ..., "inputs": {...}}')
     job.add_argument("--verify", action="store_true", help="check the recorded answers again")
+    job.add_argument("--serve", action="store_true", help="serve OpenAI's chat API on loopback")
     parser.add_argument("--inputs", type=Path, help="a JSON file that holds task.inputs")
+    parser.add_argument("--port", type=int, default=8000, help="for --serve; 0 picks a free one")
     return parser
-
-
-def _task(place: str, task: Any, needs: list[str]) -> dict[str, Any]:
-    """Validate a task and fill in its defaults. `place` says where it is from, for errors."""
-    if not isinstance(task, dict) or not isinstance(task.get("prompt"), str):
-        raise ValueError(f'{place}: not an object with a "prompt"')
-    inputs = task.get("inputs") or {}
-    if not isinstance(inputs, dict) or any(name not in inputs for name in needs):
-        raise ValueError(
-            f"{place}: the inputs must give {', '.join(needs)}, as in sample_inputs.json"
-        )
-    turns = task.get("later_turns") or []
-    if not isinstance(turns, list) or not all(isinstance(turn, str) for turn in turns):
-        raise ValueError(f'{place}: "later_turns" must be a list of texts')
-    return task | {"inputs": inputs, "later_turns": turns}
 
 
 def _json(place: str, text: str) -> Any:
@@ -44,49 +35,83 @@ def _json(place: str, text: str) -> Any:
         raise ValueError(f"{place}: not valid JSON ({error})") from None
 
 
-def _tasks(arguments: argparse.Namespace, folder: Path, needs: list[str]) -> list[dict[str, Any]]:
-    if arguments.request is not None:
-        file = arguments.inputs
-        inputs = _json(file, file.read_text(encoding="utf-8-sig")) if file else {}
-        return [_task("--inputs", {"prompt": arguments.request, "inputs": inputs}, needs)]
-    file = arguments.batch or folder / "recorded.jsonl"
+def _rows(file: Path) -> dict[str, Any]:
+    """Return each row of a JSON Lines file, under the words that say where it is."""
     lines = enumerate(file.read_text(encoding="utf-8-sig").split("\n"), start=1)
     places = {f"{file} line {number}": line for number, line in lines if line.strip()}
-    return [_task(place, _json(place, line), needs) for place, line in places.items()]
+    return {place: _json(place, line) for place, line in places.items()}
 
 
-def _answer(agent: Agent, task: dict[str, Any]) -> str:
-    return agent.answer(task["prompt"], task["inputs"], task.get("private"), task["later_turns"])
+def _result(service: Service, task: Task) -> dict[str, str | None]:
+    try:
+        return {"answer": service.answer(task).text}
+    except AgentFailed as error:
+        return {"answer": None, "error": str(error)}
 
 
-def _verify(agent: Agent, tasks: list[dict[str, Any]]) -> None:
-    same = 0
+def _answer_one(service: Service, request: str, inputs_file: Path | None) -> int:
+    inputs = {}
+    if inputs_file:
+        inputs = _json(str(inputs_file), inputs_file.read_text(encoding="utf-8-sig"))
+    result = _result(service, service.read_task("--inputs", {"prompt": request, "inputs": inputs}))
+    if "error" in result:
+        print(result["error"], file=sys.stderr)
+        return 1
+    print(result["answer"])
+    return 0
+
+
+def _answer_batch(service: Service, file: Path) -> int:
+    tasks, failed = [service.read_task(*row) for row in _rows(file).items()], False
     for task in tasks:
-        answer = _answer(agent, task)
-        same += answer == task["answer"]
-        if answer != task["answer"]:
-            print(f"{task['prompt']!r}\n  recorded {task['answer']!r}\n  now      {answer!r}")
-    print(f"{same} of {len(tasks)} answers are as recorded.")
-    allowed = int(_MAY_DIFFER_IN_BF16 * len(tasks)) if agent.precision == "bf16" else 0
-    if 0 < len(tasks) - same <= allowed:
+        result = _result(service, task)
+        failed |= "error" in result
+        print(json.dumps({"prompt": task.prompt} | result), flush=True)
+    return int(failed)
+
+
+def _verify(service: Service, file: Path) -> int:
+    rows, different = _rows(file), 0
+    for place, row in rows.items():
+        result = _result(service, service.read_task(place, row))
+        if result["answer"] != row["answer"]:
+            different += 1
+            now = result.get("error") or repr(result["answer"])
+            print(f"{row['prompt']!r}\n  recorded {row['answer']!r}\n  now      {now}")
+    print(f"{len(rows) - different} of {len(rows)} answers are as recorded.")
+    allowed = int(_MAY_DIFFER_IN_BF16 * len(rows)) if service.precision == "bf16" else 0
+    if 0 < different <= allowed:
         print(f"Up to {allowed} may differ, because bf16 rounds differently in a batch.")
-    sys.exit(len(tasks) - same > allowed)
+    return int(different > allowed)
+
+
+def _serve(service: Service, port: int) -> int:
+    try:
+        server = http_server(service, port)
+    except (OSError, OverflowError) as error:
+        raise ValueError(f"port {port} cannot be used ({error}). Give another --port") from None
+    with server, contextlib.suppress(KeyboardInterrupt):
+        print(f"Serving on http://127.0.0.1:{server.server_port}/v1", flush=True)
+        server.serve_forever()
+    return 0
+
+
+def _run(service: Service, arguments: argparse.Namespace, folder: Path) -> int:
+    """Do what the arguments ask, and return the exit status."""
+    if arguments.serve:
+        return _serve(service, arguments.port)
+    if arguments.verify:
+        return _verify(service, folder / "recorded.jsonl")
+    if arguments.batch:
+        return _answer_batch(service, arguments.batch)
+    return _answer_one(service, arguments.request, arguments.inputs)
 
 
 def main(folder: Path) -> None:
     parser = _parser()
     arguments = parser.parse_args()
     try:
-        agent = Agent(folder)
-        tasks = _tasks(arguments, folder, agent.needs)
+        with contextlib.closing(Service(folder)) as service:
+            sys.exit(_run(service, arguments, folder))
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    if arguments.verify:
-        _verify(agent, tasks)
-    for task in tasks:
-        try:
-            answer = _answer(agent, task)
-        except Unprepared as error:
-            parser.error(str(error))
-        row = json.dumps({"prompt": task["prompt"], "answer": answer})
-        print(row if arguments.batch else answer, flush=True)

@@ -9,9 +9,8 @@ import llguidance.hf
 from transformers import AutoTokenizer
 
 from archive.episodes import Sampled
-from model_ops.jobs import ChatRequest, Tokenise
+from model_ops.jobs import ChatRequest, RequestRefused, Tokenise
 from model_ops.local.serving import dialect
-from model_ops.process.worker import RequestRefused
 
 
 class ChatFormat:

@@ -5,11 +5,10 @@ from typing import Literal
 import torch
 
 from archive.episodes import Sampled
-from model_ops.jobs import ChatRequest, Generated
+from model_ops.jobs import ChatRequest, Generated, RequestRefused
 from model_ops.local.serving.chat import ChatFormat
 from model_ops.local.serving.dialect import constrained, draw, stop_position, with_forced
 from model_ops.local.serving.prefix_cache import Node
-from model_ops.process.worker import RequestRefused
 
 
 class Sequence:

@@ -1,0 +1,76 @@
+"""Calls an export's model, which is either hosted or a local checkpoint."""
+
+import os
+import threading
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from archive.episodes import ModelCall
+from model_ops.checkpoints.model_files import folder_id, snapshot
+from model_ops.gateway.litellm_client import NO_KEY, complete, load_litellm
+from model_ops.jobs import ChatRequest, RequestRefused
+
+
+def model_folder(export: Path, settings: dict[str, Any], key: str) -> Path:
+    """Return the model that is in the export, or else the one that the campaign used."""
+    if (export / key).is_dir():
+        return export / key
+    name, revision = settings[key], settings[f"{key}_revision"]
+    folder = Path(name) if Path(name).is_absolute() else snapshot(name, revision)
+    # A commit fixes the weights. Without one, only their hash can show that they are the same.
+    if key == "model" and not revision and folder_id(folder) != settings["model_id"]:
+        raise ValueError(
+            f"{name} no longer holds the weights that this agent was scored with. Restore "
+            'them, or point "model" or "model_revision" in agent.json at them.'
+        )
+    return folder
+
+
+class HostedModel:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._model, self._api_base, self._key = settings["model"], settings["api_base"], None
+        if variable := settings["api_key_env"]:
+            # If it is not set, the provider's usual key must not go to this address instead.
+            self._key = os.environ.get(variable, "").strip() or NO_KEY
+        load_litellm()  # now, rather than in several requests' threads at once
+
+    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
+        fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"})
+        try:
+            response = complete(self._model, self._api_base, self._key, fields)
+        except Exception as error:  # The harness sees it as a provider's error, and may recover.
+            raise RequestRefused(str(error)) from error
+        choice = response.choices[0]
+        calls = choice.message.tool_calls or []
+        return ModelCall(
+            request={},
+            text=choice.message.content or "",
+            tool_calls=[call.model_dump(exclude_none=True) for call in calls],
+            finish_reason=choice.finish_reason or "stop",
+            prompt_tokens=response.usage.prompt_tokens,
+            completion_tokens=response.usage.completion_tokens,
+        )
+
+
+class CheckpointModel:
+    """Answers one call at a time, and loads the weights at the first."""
+
+    def __init__(self, export: Path, settings: dict[str, Any]) -> None:
+        self._weights, self._adapter = model_folder(export, settings, "model"), export / "adapter"
+        self._precision, self._lock = settings["precision"], threading.Lock()
+
+    @cached_property
+    def _model(self) -> Any:
+        from model_ops.local.serving.standalone import LocalModel
+
+        adapter = self._adapter if self._adapter.exists() else None
+        return LocalModel(self._weights, adapter, self._precision)
+
+    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
+        with self._lock:
+            model = self._model
+            try:
+                return ModelCall(request={}, **model(request.model_dump()))
+            except Exception as error:  # A chat template may raise anything.
+                raise RequestRefused(str(error)) from error

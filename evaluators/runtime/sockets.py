@@ -1,0 +1,141 @@
+"""Serves a process's TCP connections from inside it, so that any HTTP client reaches the broker.
+
+Each new socket is one end of a socket pair, and a thread answers HTTP on the other. Nothing leaves
+the process, and the sandbox does not rely on this to keep a harness off the network.
+"""
+
+import contextlib
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from functools import cache
+from http.server import BaseHTTPRequestHandler
+from typing import Any, NamedTuple
+
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
+_PEER = "127.0.0.1"
+_TLS_HANDSHAKE = b"\x16"
+_SILENCE_S = 20  # A client that has said nothing for this long is waiting for another protocol.
+_wrap_socket, _wrap_bio = ssl.SSLContext.wrap_socket, ssl.SSLContext.wrap_bio
+
+
+class Response(NamedTuple):
+    status: int
+    text: str
+    content_type: str = "application/json"
+
+
+Respond = Callable[[str, bytes], Response | None]  # None is for a path that it does not serve.
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Reads a request's body and sends a response, without logging either."""
+
+    def read_body(self) -> bytes:
+        if self.headers.get("transfer-encoding", "").lower() != "chunked":
+            return self.rfile.read(int(self.headers.get("content-length", 0)))
+        chunks = []
+        while size := int(self.rfile.readline().partition(b";")[0], 16):
+            chunks.append(self.rfile.read(size))
+            self.rfile.readline()
+        self.rfile.readline()
+        return b"".join(chunks)
+
+    def send(self, response: Response) -> None:
+        body = response.text.encode()
+        self.send_response(response.status)
+        self.send_header("content-type", response.content_type)
+        self.send_header("content-length", str(len(body)))
+        self.send_header("connection", "close")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        pass
+
+
+@cache
+def _anonymous_tls(protocol: Any) -> ssl.SSLContext:
+    """Return a context that needs no certificate, since both ends are in this process."""
+    context = ssl.SSLContext(protocol)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    context.maximum_version = ssl.TLSVersion.TLSv1_2  # Later versions have no anonymous ciphers.
+    context.set_ciphers("aNULL:@SECLEVEL=0")
+    return context
+
+
+def _serve(connection: socket.socket, respond: Respond) -> None:
+    """Answer one model call. Anything else is hung up on, so the client sees a connection error."""
+
+    class ModelCalls(Handler):
+        protocol_version = "HTTP/1.1"
+
+        def handle(self) -> None:
+            if self.rfile.peek(1).startswith(b"P"):  # type: ignore[attr-defined]
+                self.handle_one_request()
+
+        def do_POST(self) -> None:
+            if response := respond(self.path.partition("?")[0], self.read_body()):
+                self.connection.settimeout(None)
+                self.send(response)
+
+    with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as stack:
+        stack.enter_context(connection).settimeout(_SILENCE_S)
+        if connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
+            context = _anonymous_tls(ssl.PROTOCOL_TLS_SERVER)
+            connection = stack.enter_context(_wrap_socket(context, connection, server_side=True))
+        ModelCalls(connection, (_PEER, 0), None)  # type: ignore[arg-type]
+
+
+def _only_for_internet(name: str, replacement: Callable[..., Any]) -> None:
+    """Replace a method of sockets, except for local ones such as an event loop's own."""
+    original = getattr(socket.socket, name)
+
+    def method(self: socket.socket, *arguments: Any) -> Any:
+        chosen = replacement if self.family in _INTERNET else original
+        return chosen(self, *arguments)
+
+    setattr(socket.socket, name, method)
+
+
+def serve_sockets(respond: Respond) -> None:
+    """Send every later connection of this process to `respond`. This cannot be undone."""
+    create, set_option = socket.socket.__init__, socket.socket.setsockopt
+
+    def create_paired(
+        self: socket.socket, family: int = -1, type: int = -1, proto: int = -1, fileno: Any = None
+    ) -> None:
+        if fileno is None and family in (-1, *_INTERNET) and type in (-1, socket.SOCK_STREAM):
+            client, server = socket.socketpair()
+            threading.Thread(target=_serve, args=[server, respond], daemon=True).start()
+            family, type, proto = max(family, socket.AF_INET), socket.SOCK_STREAM, 0
+            fileno = client.detach()
+        create(self, family, type, proto, fileno)
+
+    def set_socket_option(self: socket.socket, level: int, *arguments: Any) -> None:
+        if level == socket.SOL_SOCKET:  # A socket pair has none of TCP's options.
+            set_option(self, level, *arguments)
+
+    def look_up(host: Any, port: Any, *_: Any, **__: Any) -> list[Any]:
+        return [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (_PEER, port or 0))]
+
+    def anonymous(wrap: Callable[..., Any]) -> Callable[..., Any]:
+        def wrap_anonymously(_: ssl.SSLContext, *arguments: Any, **options: Any) -> Any:
+            return wrap(_anonymous_tls(ssl.PROTOCOL_TLS_CLIENT), *arguments, **options)
+
+        return wrap_anonymously
+
+    for owner, name, replacement in (
+        (socket, "getaddrinfo", look_up),
+        (socket.socket, "__init__", create_paired),
+        (ssl.SSLContext, "wrap_socket", anonymous(_wrap_socket)),
+        (ssl.SSLContext, "wrap_bio", anonymous(_wrap_bio)),
+    ):
+        setattr(owner, name, replacement)
+    _only_for_internet("connect", lambda self, address: None)
+    _only_for_internet("connect_ex", lambda self, address: 0)
+    _only_for_internet("setsockopt", set_socket_option)
+    for name in ("getpeername", "getsockname"):
+        _only_for_internet(name, lambda self: (_PEER, 0))
