@@ -38,7 +38,7 @@ def test_the_sandbox_holds_on_a_node(nodes, tmp_path):
         rig = Rig(tmp_path, sandbox, timeout_s=2)
         for body, outcome, said in [
             (f"return open('{secret}').read()", "crashed", "PermissionError"),
-            ("import socket; socket.socket()", "crashed", "PermissionError"),
+            ("import _socket; _socket.socket()", "crashed", "PermissionError"),
             ("while True: pass", "timed_out", "over 2 s"),
             ("import os; os._exit(1)", "crashed", "without an answer"),
         ]:
