@@ -24,7 +24,7 @@ To call it from Python, put this folder on the path. The agent runs in a child p
 
 | path | holds |
 | --- | --- |
-| `harness/` | The code around the model. Each request runs it in a fresh process. |
+| `harness/` | The code around the model. It is sandboxed only on Linux, so read it first. |
 | `agent.json` | The model's name and the limits. |
 | `adapter/`, `model/`, `embedder/` | If present, a PEFT adapter, full weights and the embedder. |
 | `examples.jsonl` | Train tasks, if the harness looks up examples. Keep them private. |

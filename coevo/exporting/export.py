@@ -134,8 +134,8 @@ def _write_all(data: ExportData, folder: Path) -> None:
     _write_weights(data, folder, settings["model"], settings["model_revision"])
     if data.examples:
         _write_examples(data, folder)
-    if data.examples and Path(embedder).is_absolute():
-        _copy_embedder(Path(embedder), setup, folder / "embedder")
+        if Path(embedder).is_absolute():
+            _copy_embedder(Path(embedder), setup, folder / "embedder")
     write_runtime(folder / "runtime", setup.tool_files)
     texts = {
         "run.py": _RUN_PY,

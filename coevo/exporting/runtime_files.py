@@ -3,12 +3,12 @@
 import re
 import sys
 from importlib.metadata import packages_distributions, version
-from importlib.resources import files
 from pathlib import Path
 
 from archive.records import Harness
 from coevo.exporting.data import ExportData
 from evaluators.sandbox.packages import OURS, imported_by
+from evaluators.suite import sources
 from harness_gen.checks.secrets import without_secrets
 from harness_gen.files import write_harness
 
@@ -46,9 +46,8 @@ def write_runtime(folder: Path, tool_files: dict[str, str]) -> None:
     """Copy the runtime's modules and the suite's tools, with their imports made relative."""
     folder.mkdir()
     for package, modules in COPIED.items():
-        for module in modules.split():
-            source = (files(package) / f"{module}.py").read_text("utf-8")
-            (folder / f"{module}.py").write_text(_with_relative_imports(source, "."), "utf-8")
+        for name, source in sources(package, *modules.split()).items():
+            (folder / name).write_text(_with_relative_imports(source, "."), "utf-8")
     tools = {
         name: source if "/" in name else _with_relative_imports(source, "..")
         for name, source in tool_files.items()
@@ -66,9 +65,9 @@ def requirements(data: ExportData) -> str:
         needs.add("peft")
     if data.setup.tool_files:
         needs.add("jsonschema")
-    sources = packages_distributions()
+    distributions = packages_distributions()
     for module in imported_by([data.harness, Harness(files=data.setup.tool_files)]):
-        needs.update(sources.get(module.partition(".")[0], []))
+        needs.update(distributions.get(module.partition(".")[0], []))
     lines = [f"{name}=={version(name).partition('+')[0]}" for name in needs]
     if sys.platform == "linux":
         lines += [f'{name}=={version(name)}; sys_platform == "linux"' for name in _CONFINEMENT]

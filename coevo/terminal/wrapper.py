@@ -58,8 +58,8 @@ def _takes_one_argument(function: _Function) -> bool:
     return has_room and required <= 1 and None not in arguments.kw_defaults
 
 
-def _is_async(file: Path, name: str) -> bool:
-    """Check the function without running the file, and return whether it must be awaited."""
+def _checked_definition(file: Path, name: str) -> _Function | None:
+    """Check the function without running the file. Return None if it is imported or assigned."""
     module = _parse(file)
     functions = {node.name: node for node in module.body if isinstance(node, _Function)}
     if not _binds(module, name):
@@ -71,7 +71,7 @@ def _is_async(file: Path, name: str) -> bool:
             f"{name} in {file} cannot be called with only the request's text. Name a function "
             f"that can, or write {ENTRY} yourself."
         )
-    return isinstance(function, ast.AsyncFunctionDef)
+    return function
 
 
 def wrapper_for(agent: str) -> Wrapper:
@@ -79,7 +79,8 @@ def wrapper_for(agent: str) -> Wrapper:
     path, _, function = agent.rpartition(":")
     if not path.endswith(".py") or not function.isidentifier():
         raise InputError("--agent names a file and a function in it, as in my_agent.py:answer.")
-    is_async, file = _is_async(Path(path), function), Path(path).resolve()
+    is_async = isinstance(_checked_definition(Path(path), function), ast.AsyncFunctionDef)
+    file = Path(path).resolve()
     seed = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
     parts = file.relative_to(seed).with_suffix("").parts
     if parts[0] == Path(ENTRY).stem:
@@ -94,9 +95,8 @@ def wrapper_for(agent: str) -> Wrapper:
         imports = f"import importlib\n\n{name} = importlib.import_module({module!r}).{function}"
     define, call = ("async def", f"await {name}") if is_async else ("def", name)
     wrapper = Wrapper(seed, _WRAPPER.format(imports=imports, define=define, call=call))
-    if wrapper.file.exists() and ast.dump(_parse(wrapper.file)) != ast.dump(
-        ast.parse(wrapper.source)
-    ):
+    wanted = ast.dump(ast.parse(wrapper.source))
+    if wrapper.file.exists() and ast.dump(_parse(wrapper.file)) != wanted:
         raise InputError(
             f"{wrapper.file} exists already with other code, and is not overwritten. To use it, "
             "leave out --agent and list its folder under harness.seeds."

@@ -218,7 +218,7 @@ class Broker:
             except RequestRefused as error:
                 sent = {"messages": request.messages if request else []}
                 self.steps.append(ModelCall(request=sent, error=str(error)))
-                return {"error": {"message": str(error), "type": "invalid_request_error"}}
+                return {"error": {"message": str(error)}}
             self.steps.append(call)
             calls.append(call)
         return completion([dict(call) for call in calls])
