@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from archive.database import Database
 from archive.episodes import ModelCall
 from archive.records import Spend, content_id
+from archive.secrets import without_private_values
 
 Key = tuple[str, str]
 _OWNER: ContextVar[tuple[str, Counter[str]] | None] = ContextVar("owner", default=None)
@@ -40,12 +41,15 @@ class CallCache:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.private_variables: list[str] = []  # A call that quotes one's value is not stored.
 
     def get(self, key: Key) -> ModelCall | None:
         rows = self._database.rows("SELECT record FROM receipts WHERE owner = ? AND id = ?", *key)
         return ModelCall.model_validate_json(rows[0][0]) if rows else None
 
     def keep(self, key: Key, call: ModelCall) -> None:
+        if without_private_values(call, self.private_variables) != call:
+            return
         sql = "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)"
         self._database.write(sql, [(*key, call.model_dump_json())])
 

@@ -169,6 +169,28 @@ class EpisodeLog:
             if all(episode.score is not None for episode, *_ in repeats)
         }
 
+    def usage_by_model(
+        self, pairing: Pairing | None = None
+    ) -> tuple[int, dict[str | None, tuple[int, float, float]]]:
+        """Return a number of episodes, and each model's calls, tokens and dollars in them.
+
+        They are the pairing's on dev, or else all of the run's. The policy's name is None.
+        """
+        where, values = ("pairing = ? AND split = 'dev'", [pairing.id]) if pairing else ("true", [])
+        ((episodes,),) = self._database.rows(
+            f"SELECT count(*) FROM episodes WHERE {where}", *values
+        )
+        rows = self._database.rows(
+            "SELECT name, count(*), total(json_extract(call, '$.prompt_tokens') + "
+            "json_extract(call, '$.completion_tokens')), total(json_extract(call, '$.usd')) FROM "
+            "(SELECT json_extract(value, '$.model') AS name, "
+            "coalesce(json_extract(value, '$.call'), value) AS call "
+            f"FROM episodes, json_each(record, '$.steps') WHERE {where} "
+            "AND json_extract(value, '$.kind') IN ('model', 'pinned')) GROUP BY name",
+            *values,
+        )
+        return episodes, {name: (calls, tokens, usd) for name, calls, tokens, usd in rows}
+
     def placings(self, split: Split) -> dict[str, tuple[str, str | None, str]]:
         """Return each task's group, subset and environment."""
         rows = self._database.rows(

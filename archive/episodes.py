@@ -100,6 +100,53 @@ class ModelCall(Record):
     served_by: str | None = None  # the checkpoint that the inference worker says it used
     sampled: Sampled | None = None
     source: ReplySource = "own"  # In a replay, the reply may not be the policy's.
+    asked_for: str | None = None  # the model's name in the harness's request
+    logprobs: list[dict[str, Any]] | None = None  # in OpenAI's form, if they were asked for
+    vectors: list[list[float]] | None = None  # An episode's transcript leaves these out.
+
+
+class PinnedCall(Record):
+    """Records a call to one of the campaign's further models, which is never trained or edited."""
+
+    kind: Literal["pinned"] = "pinned"
+    model: str  # its name in the harness's code
+    call: ModelCall
+    embeds: bool = False
+
+
+class HostCall(Record):
+    """Records an HTTP request to a host in `harness.allow_hosts`, without its headers."""
+
+    kind: Literal["host"] = "host"
+    method: str
+    url: str
+    sent: str = ""
+    status: int | None = None  # None if there was no response
+    received: str = ""  # the start of the response's body, or why there was none
+
+
+# What the sandbox can deny a harness. evaluators/episodes/blocked.py explains each.
+Denied = Literal[
+    "host",
+    "endpoint",
+    "connection",
+    "process",
+    "file",
+    "variable",
+    "field",
+    "unhonoured_field",
+    "model",
+    "embedder",
+    "reply_length",
+]
+
+
+class Blocked(Record):
+    """Records something that the harness was denied, whether or not it caught the error."""
+
+    kind: Literal["blocked"] = "blocked"
+    what: Denied
+    target: str
 
 
 class ToolCall(Record):
@@ -141,7 +188,8 @@ class NextTurn(Record):
 
 
 Step = Annotated[
-    ModelCall | ToolCall | ExamplesCall | MemoryCall | NextTurn, Field(discriminator="kind")
+    ModelCall | PinnedCall | ToolCall | HostCall | ExamplesCall | MemoryCall | NextTurn | Blocked,
+    Field(discriminator="kind"),
 ]
 
 
@@ -186,6 +234,7 @@ class Episode(Record):
     simulated: Spend = Spend()  # what the simulator's calls cost
     steps: list[Step] = []
     seconds: float = 0.0  # its share of the wall time of the batch that it ran in
+    modules: list[str] = []  # the installed packages that the harness says it had loaded
 
     @property
     def model_calls(self) -> list[ModelCall]:
@@ -201,7 +250,8 @@ class Episode(Record):
 
     @property
     def cost(self) -> Spend:
-        calls = self.model_calls + (self.judgement.calls if self.judgement else [])
+        pinned = [step.call for step in self.steps if isinstance(step, PinnedCall)]
+        calls = self.model_calls + pinned + (self.judgement.calls if self.judgement else [])
         return self.simulated + Spend(
             episodes=int(not self.replayed or self.tokens > 0),
             tokens=sum(call.prompt_tokens + call.completion_tokens for call in calls),

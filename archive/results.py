@@ -171,6 +171,7 @@ class Setup(Record):
     tasks: dict[str, int]
     environments: dict[EnvironmentKind, dict[str, int]] = {}  # the same counts, for each kind
     near_duplicates_grouped: bool = True  # when the splits were drawn, which a resumed run keeps
+    own_token_limits: bool = False  # whether a request may exceed the stored `harness.max_tokens`
     scores_state: bool = False
     scored_by: str | None = None  # a digest of coevo's scoring code when the scores were given
     revisions: dict[str, str] = {}  # the commit of each hub model, by its id

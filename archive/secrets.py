@@ -1,7 +1,13 @@
 """Keeps the environment's keys out of whatever is stored or sent on."""
 
+import json
 import os
 import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from archive.records import Record
 
 _NAME = re.compile(r"(KEY|KEY_ID|TOKEN|SECRET|PASSWORD)(_?\d+)?$", re.IGNORECASE)
 # This skips paths and plain words, such as a local server's dummy key, which data may also hold.
@@ -36,3 +42,38 @@ def without_keys(text: str, known: dict[str, str] | None = None) -> str:
     for name, value in (keys() if known is None else known).items():
         text = text.replace(value, f"<{name}>")
     return text
+
+
+def private_values(named: Sequence[str]) -> dict[str, str]:
+    """Return the named variables' values that must not be stored.
+
+    A short word such as "1" or "medium" is a setting, and replacing it would corrupt any text.
+    """
+    values = {name: os.environ.get(name, "").strip() for name in named}
+    return {
+        name: value
+        for name, value in values.items()
+        if len(value) >= 8 or (len(value) >= 6 and not value.isalpha())
+    }
+
+
+def without_private_values(value: Any, named: Sequence[str]) -> Any:
+    """Replace the named variables' values in every text of a record, as they are or as encoded."""
+    replacements = {
+        form: f"<{name}>"
+        for name, text in private_values(named).items()
+        for form in (text, quote(text), quote_plus(text), json.dumps(text)[1:-1])
+    }
+
+    def cleaned(part: Any) -> Any:
+        if isinstance(part, str):
+            for form in sorted(replacements, key=len, reverse=True):
+                part = part.replace(form, replacements[form])
+            return part
+        if isinstance(part, Record):
+            return part.changed(**{name: cleaned(one) for name, one in part if name != "kind"})
+        if isinstance(part, dict):
+            return {cleaned(key): cleaned(one) for key, one in part.items()}
+        return [*map(cleaned, part)] if isinstance(part, list) else part
+
+    return cleaned(value) if replacements else value

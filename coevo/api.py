@@ -87,13 +87,18 @@ class Run:
 
         return lineage(self._reader.store)
 
-    def export(self, to: str | PathLike[str], attempt: str = "best") -> Path:
-        """Write an attempt's pairing to a new folder, from which it runs without coevo."""
+    def export(
+        self, to: str | PathLike[str], attempt: str = "best", *, with_dev: bool = False
+    ) -> Path:
+        """Write an attempt's pairing to a new folder, from which it runs without coevo.
+
+        `with_dev` adds dev tasks and their answers, so that it can be verified away from the run.
+        """
         from coevo.exporting.data import read_export_data
         from coevo.exporting.export import export
         from coevo.terminal.report import report_text
 
-        return export(read_export_data(self._reader, attempt, report_text), Path(to))
+        return export(read_export_data(self._reader, attempt, report_text), Path(to), with_dev)
 
 
 def run(

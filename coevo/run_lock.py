@@ -13,6 +13,7 @@ from pathlib import Path
 from archive.database import FILE_NAME, holds_a_store
 from archive.errors import InputError, Stopped
 from archive.records import ID_LENGTH
+from evaluators.sandbox.mounts import MOUNTS_FOLDER
 from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SCRATCH, SERVING
 
 LOG = "workers.log"  # the output of worker processes
@@ -60,7 +61,7 @@ def refuse_links(paths: Iterable[Path]) -> None:
 def _names_in_use(folder: Path) -> list[Path]:
     """List the paths that a new run would write and that exist already."""
     checkpoints, inbox = folder / CHECKPOINT_FOLDER, folder / _INBOX
-    paths = [folder / name for name in (*REPORTS, REPORT_HASHES, LOG, RUN_LOG)]
+    paths = [folder / name for name in (*REPORTS, REPORT_HASHES, LOG, RUN_LOG, MOUNTS_FOLDER)]
     # An older coevo, given the same folder, would empty the last two.
     paths += [checkpoints / name for name in (SCRATCH, SERVING, "building", "serving")]
     paths += sorted(checkpoints.glob("[0-9a-f]" * ID_LENGTH))
@@ -88,7 +89,7 @@ def _names_of_another_kind(folder: Path) -> list[Path]:
 def check_run_folder(run: Path) -> None:
     """Raise InputError if running in this folder could touch a file that coevo did not write."""
     folder = Path(os.path.realpath(run))  # `new/..` names a folder as soon as `new` is made
-    written = (_LOCK, LOG, RUN_LOG, CHECKPOINT_FOLDER, _INBOX, *_STORE_FILES)
+    written = (_LOCK, LOG, RUN_LOG, CHECKPOINT_FOLDER, MOUNTS_FOLDER, _INBOX, *_STORE_FILES)
     try:
         refuse_links(folder / name for name in written)
         # A run that is just starting writes its store first, so list the names before looking

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from archive import episodes, records
-from archive.episodes import EpisodeOutcome, Metrics, Split
+from archive.episodes import Denied, EpisodeOutcome, Metrics, Split
 from archive.records import (
     EnvironmentKind,
     MergeMethod,
@@ -256,6 +256,34 @@ class ModelCall(View):
     source: ReplySource = "own"  # in a replay, "reference" or "teacher" if that gave the reply
 
 
+class PinnedCall(View):
+    """A pinned call is one request to a model in the campaign's `[models]`."""
+
+    kind: Literal["pinned"] = "pinned"  # tells the kinds of step apart
+    model: str  # its name in the harness's code
+    call: ModelCall  # the request and the reply; each text to embed is a user message
+    embeds: bool = False  # whether it asked for embeddings
+
+
+class HostCall(View):
+    """A host call is one HTTP request to a host in `harness.allow_hosts`."""
+
+    kind: Literal["host"] = "host"  # tells the kinds of step apart
+    method: str  # such as GET
+    url: str  # with its query
+    sent: str = ""  # the start of the request's body
+    status: int | None = None  # None if there was no response
+    received: str = ""  # the start of the response's body, or why there was none
+
+
+class Blocked(View):
+    """This step is something that the sandbox denied the harness."""
+
+    kind: Literal["blocked"] = "blocked"  # tells the kinds of step apart
+    what: Denied  # the kind of thing, such as "host" or "file"
+    target: str  # which one
+
+
 class ToolCall(View):
     """A tool call is one use of one of the suite's tools."""
 
@@ -299,7 +327,8 @@ class NextTurn(View):
 
 
 Step = Annotated[
-    ModelCall | ToolCall | ExamplesCall | MemoryCall | NextTurn, Field(discriminator="kind")
+    ModelCall | PinnedCall | ToolCall | HostCall | ExamplesCall | MemoryCall | NextTurn | Blocked,
+    Field(discriminator="kind"),
 ]
 
 
@@ -351,8 +380,9 @@ class Episode(View):
 
     @property
     def cost(self) -> Spend:
-        """Return the whole cost, including the judge's and the simulator's calls."""
-        calls = self.model_calls + (self.judgement.calls if self.judgement else [])
+        """Return the whole cost, including the pinned models, the judge and the simulator."""
+        pinned = [step.call for step in self.steps if isinstance(step, PinnedCall)]
+        calls = self.model_calls + pinned + (self.judgement.calls if self.judgement else [])
         return self.simulated + Spend(
             episodes=int(not self.replayed or self.tokens > 0),
             tokens=sum(call.prompt_tokens + call.completion_tokens for call in calls),

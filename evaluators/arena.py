@@ -14,7 +14,8 @@ from archive.episodes import LAPSES, TRIED_AGAIN, Episode, EpisodeOutcome, Task
 from archive.records import Pairing, Spend, Verifier
 from evaluators.data.overlap import HeldOut
 from evaluators.data.workshop import Workshop
-from evaluators.episodes.broker import Limits
+from evaluators.episodes.blocked import alteration
+from evaluators.episodes.limits import Limits
 from evaluators.episodes.runner import Runner
 from evaluators.episodes.script import Script
 from evaluators.scoring.collapse import Answered, one_answer_share
@@ -116,6 +117,18 @@ class Arena:
     def tools(self, task: Task) -> Toolbox:
         """Return the suite's own tools. Unlike a stand-in, they may be tried outside episodes."""
         return self._runner.suite.tools(task)
+
+    def tools_to_try(self, task: Task) -> Toolbox:
+        """Return the tools that may be called with guessed arguments, which may be none."""
+        return self.tools(task) if self._runner.suite.allows_guessed_calls else Toolbox()
+
+    def alteration(self, pairing: Pairing) -> str | None:
+        """Say how the pairing's episodes differ from how it runs outside. This is for the user.
+
+        It may quote a dev task, so no proposer may see it.
+        """
+        log = self._runner.log
+        return alteration([*log.of(pairing, "train"), *log.of(pairing, "dev")], self.limits)
 
     def schemas(self, tasks: Sequence[Task]) -> list[dict[str, Any]]:
         """Return the tool schemas of each kind of environment among these tasks."""

@@ -132,6 +132,7 @@ class Suite(metaclass=_FrozenOnceMade):
     max_calls: ClassVar[int] = 50  # the default limit on an episode's model calls
     needs_judge = False
     is_built_in = True  # whether its scorer is coevo's code, and not the user's
+    allows_guessed_calls = True  # whether coevo may call its tools with arguments of its own
     generates = False  # whether it has a `generate`
     # The engine sets these, since it pays for their calls.
     judge: Callable[[Task, str], Grade] | None = None

@@ -7,7 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from archive.errors import InputError
 from archive.records import Harness
+from evaluators.sandbox.mounts import MANIFEST, MOUNTS_FOLDER
 from harness_gen.ignoring import Rule, gitignore_in, ignored_by, parse_rule, rules_down_to
+from harness_gen.mounting import files_to_mount, manifest_of
 
 ENTRY = "harness.py"
 LARGEST_BYTES = 4 << 20
@@ -74,8 +76,7 @@ def list_seed(seed: Path, ignore: Sequence[str] = (), project: Path | None = Non
     return _list(seed, git_rules, own_rules)
 
 
-def read_harness(source: Path, listing: Listing | None = None) -> Harness:
-    """Read a single file, or a folder that holds harness.py. A listing says which files to read."""
+def _paths(source: Path, listing: Listing | None) -> dict[str, Path]:
     paths = {ENTRY: source}
     if source.is_dir():
         paths = dict(sorted((listing or _list(source, None, [])).kept.items()))
@@ -83,6 +84,10 @@ def read_harness(source: Path, listing: Listing | None = None) -> Harness:
             raise InputError(f"{link} is a link. A harness holds only its own files: copy it in.")
     if ENTRY not in paths:
         raise InputError(f"{source} has no {ENTRY}. Add one that defines run(task, client, tools).")
+    return paths
+
+
+def _read_texts(source: Path, paths: dict[str, Path]) -> dict[str, str]:
     if sum(path.stat().st_size for path in paths.values()) > LARGEST_BYTES:
         raise InputError(
             f"{source} holds over 4 MB. Keep only the harness's source and prompts in it."
@@ -93,8 +98,33 @@ def read_harness(source: Path, listing: Listing | None = None) -> Harness:
             files[name] = path.read_bytes().decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError(
-                f"{path} is not UTF-8 text, and a harness holds only that. Convert or remove it."
+                f"{path} is not UTF-8 text, as a harness's code must be. Convert or remove it."
             ) from error
+    return files
+
+
+def read_harness(source: Path) -> Harness:
+    """Read a single file, or a folder that holds harness.py, as text."""
+    return Harness(files=_read_texts(source, _paths(source, None)))
+
+
+def read_seed(source: Path, listing: Listing | None) -> Harness:
+    """Read the listed files of a seed, with a manifest in place of those that are to be mounted."""
+    paths = _paths(source, listing)
+    if MANIFEST in paths:
+        raise InputError(
+            f"{paths[MANIFEST]} lists the mounted files of an export. Copy those from its "
+            f"{MOUNTS_FOLDER} folder into the seed, and remove this file."
+        )
+    try:
+        mounted = files_to_mount(paths, LARGEST_BYTES)
+        files = _read_texts(source, {name: paths[name] for name in paths if name not in mounted})
+        if mounted:
+            files[MANIFEST] = manifest_of(mounted, files).model_dump_json(indent=2) + "\n"
+    except OSError as error:
+        raise InputError(
+            f"{error.filename} cannot be read: {error.strerror}. Correct that, or leave it out."
+        ) from error
     return Harness(files=files)
 
 

@@ -8,6 +8,8 @@ from pydantic import Field
 from archive.episodes import Sampled
 from archive.records import MergeRecipe, Precision, Record
 
+_TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
+
 
 class Weights(Record):
     """Says where a checkpoint's files are, and in which precision to compute with them."""
@@ -26,7 +28,11 @@ class Constraint(Record):
 
 
 class ChatRequest(Record, extra="ignore"):
-    """Holds the fields of a chat completion that a harness may set. All others are dropped."""
+    """Holds the fields of a chat completion that a harness may set.
+
+    A request for embeddings has a user message for each text, so that it is budgeted, retried and
+    cached like any other.
+    """
 
     messages: list[dict[str, Any]] = Field(min_length=1)
     max_tokens: int | None = Field(default=None, gt=0)
@@ -38,11 +44,37 @@ class ChatRequest(Record, extra="ignore"):
     tool_choice: str | dict[str, Any] | None = None
     response_format: dict[str, Any] | None = None
     reasoning_effort: str | None = None
+    verbosity: str | None = None
+    frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
+    presence_penalty: float | None = Field(default=None, ge=-2, le=2)
+    logit_bias: dict[_TokenId, Annotated[int | float, Field(ge=-100, le=100)]] | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = Field(default=None, ge=0, le=20)
+    parallel_tool_calls: bool | None = None
+    user: str | None = None
     structured_outputs: Constraint | None = None
+    extra_body: dict[str, Any] | None = None  # fields that only some servers have
 
 
 class RequestRefused(Exception):
     """Signals that the request is at fault, as with a prompt that overflows the context."""
+
+
+class FieldRefused(RequestRefused):
+    """Signals that the model's backend would ignore one of the request's fields."""
+
+    def __init__(self, field: str) -> None:
+        super().__init__(f"The model's backend cannot honour the field {field}.")
+        self.field = field
+
+
+def check_local_fields(request: ChatRequest) -> None:
+    """Raise FieldRefused if the request has a field that coevo's own engine does not apply."""
+    fields = [name for name in ("reasoning_effort", "verbosity") if getattr(request, name)]
+    applied = ("top_k", "min_p", "repetition_penalty")
+    fields += [name for name in request.extra_body or {} if name not in applied]
+    if fields:
+        raise FieldRefused(fields[0])
 
 
 class Generate(Record):
@@ -57,6 +89,7 @@ class Generated(Record):
     sampled: Sampled
     served_by: str
     compute_s: float
+    logprobs: list[dict[str, Any]] | None = None
 
 
 class Probe(Record):

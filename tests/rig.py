@@ -21,7 +21,8 @@ from coevo.reporting.breakdown import figures
 from coevo.running.gateways import Connector
 from evaluators.arena import Arena
 from evaluators.data.examples import ExamplePool
-from evaluators.episodes.broker import Limits
+from evaluators.episodes.limits import Limits
+from evaluators.episodes.model_calls import PinnedModel
 from evaluators.episodes.player import SandboxPlayer
 from evaluators.episodes.runner import Runner
 from evaluators.holdout.frozen import FrozenTest
@@ -117,17 +118,27 @@ class Rig:
         defaults = {"timeout_s": 30, "max_calls": 20, "max_tokens": 64, "memory_mb": 2048}
         self.cancel = CancelToken(self.ledger.check_time)
         self.gateway, suite = hasty_gateway(self.provider, self.ledger), suite or table(folder)
+        self.pinned = {}
         self.runner = Runner(
             suite=suite,
             store=self.store,
             log=EpisodeLog(self.database),
             ledger=self.ledger,
-            player=SandboxPlayer(suite, self.store, sandbox, self.gateway, self.cancel),
+            player=SandboxPlayer(
+                suite, self.store, sandbox, self.gateway, self.cancel, self.pinned
+            ),
             examples=ExamplePool(self.train, embed_words),
             limits=Limits(**defaults | limits),
             concurrency=4,
             seed=0,
         )
+
+    def pin(self, name, reply):
+        """Add a scripted model under [models], and return its provider."""
+        gateway = hasty_gateway(provider := Scripted(reply), self.ledger)
+        self.pinned[name], limits = PinnedModel(gateway, gateway), self.runner.limits
+        self.runner.limits = limits.changed(pinned=limits.pinned | {name: "scripted"})
+        return provider
 
     def change_suite(self, **attributes):
         self.runner.suite = self.runner.player.suite = self.runner.suite.changed(**attributes)
@@ -190,6 +201,35 @@ class ModelServer(ThreadingHTTPServer):
         pass  # a client that was killed mid-call
 
 
+class Service(ModelServer):
+    """A team's own HTTP service on loopback. It answers with its path and the key it was sent."""
+
+    def __init__(self):
+        super().__init__(None)
+        self.RequestHandlerClass, self.paths = _ServiceHandler, []
+        self.address = f"127.0.0.1:{self.server_port}"
+
+
+class _ServiceHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        sent = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.server.paths.append(self.path)
+        self.server.request_headers.append(self.headers)
+        body = f"{self.path} {sent.decode()} {self.headers.get('x-key', '')}".strip().encode()
+        self.send_response(302 if self.path.startswith("/to/") else 200)
+        self.send_header("location", self.path.replace("/to/", "http://"))
+        self.send_header("set-cookie", "session=1")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_POST(self):
+        self.do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
 def after_the_probe(reply):
     """For a script of replies that the check of the key should not use up."""
     return lambda messages: "OK" if messages[0]["content"] == "Say OK." else reply(messages)
@@ -200,7 +240,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.bodies.append(body)
         self.server.request_headers.append(self.headers)
-        reply = self.server.reply(body["messages"])
+        reply = self.server.reply(body.get("messages") or body["input"])
         if reply is None:
             return
         headers = {}

@@ -34,7 +34,7 @@ from benchmarks.planted.landscapes import (
 )
 from evaluators.arena import Arena
 from evaluators.data.examples import ExamplePool
-from evaluators.episodes.broker import Limits
+from evaluators.episodes.limits import Limits
 from evaluators.episodes.player import Job
 from evaluators.episodes.runner import Runner
 from evaluators.holdout.frozen import FrozenTest

@@ -1,5 +1,7 @@
 """Writes an export's README: how to run it, how it scored and where it came from."""
 
+from typing import Any
+
 from coevo.exporting.data import ExportData
 from coevo.reporting.wording import provenance
 from coevo.text import dev_score, one_line, printable
@@ -14,7 +16,7 @@ a harness (the code around the model) and the model that it was scored with. It 
     pip install -r requirements.txt
     python run.py "REQUEST"{inputs}
     python run.py --batch tasks.jsonl    # lines of {{"prompt": ..., "inputs": {{...}}}}
-    python run.py --verify               # reruns recorded.jsonl and compares the answers
+    python run.py --verify               # answers dev tasks again, and compares with the run
     python run.py --serve --port 8000    # OpenAI's chat API, at http://127.0.0.1:8000/v1
 {notes}
 To call it from Python, put this folder on the path. The agent runs in a child process.
@@ -25,10 +27,11 @@ To call it from Python, put this folder on the path. The agent runs in a child p
 | path | holds |
 | --- | --- |
 | `harness/` | The code around the model. It is sandboxed only on Linux, so read it first. |
-| `agent.json` | The model's name and the limits. |
+| `agent.json` | The models' names, the limits, and what the harness may reach. |
+| `mounted_files/` | If present, the harness's large and binary files. |
 | `adapter/`, `model/`, `embedder/` | If present, a PEFT adapter, full weights and the embedder. |
 | `examples.jsonl` | Train tasks, if the harness looks up examples. Keep them private. |
-| `recorded.jsonl` | Dev tasks with the agent's answers. Keep them private too. |
+| `recorded.jsonl` | Dev tasks with the agent's answers, if they were asked for. |
 | `runtime/` | The sandbox, the runner, and the suite's tools, which run with your rights. |
 
 ## Scores
@@ -55,11 +58,25 @@ def _lineage(data: ExportData) -> str:
     return "\n".join([*lines, "", f"Checkpoint {provenance(data.checkpoint)}"])
 
 
-def card(data: ExportData, key_variable: str | None, redacted: list[str]) -> str:
+def _what_it_reaches(settings: dict[str, Any]) -> str:
+    """List the keys, variables and hosts that the agent uses, if there are any."""
+    models = [settings, *settings["models"].values()]
+    lines = [
+        f"It sends the key in {one['api_key_env']} to {one['api_base'] or one['model']}."
+        for one in models
+        if one["api_key_env"]
+    ]
+    lines += [f"It needs the variable {name}." for name in settings["variables"].values()]
+    lines += [f"It may send requests to {host}." for host in settings["limits"]["allow_hosts"]]
+    if settings["limits"]["allow_processes"]:
+        lines.append("It may run programs, inside its sandbox.")
+    listed = quoted("\n".join(one_line(line, 300) for line in lines), language="text")
+    return f"\n{listed}\n" if lines else ""
+
+
+def card(data: ExportData, settings: dict[str, Any], redacted: list[str]) -> str:
     """Return the README. `redacted` lists the files from which secrets were removed."""
-    notes = ""
-    if key_variable:
-        notes += f"\nIt sends the key in `{key_variable}` to the model that `agent.json` names.\n"
+    notes = _what_it_reaches(settings)
     if redacted:
         files = quoted(printable("\n".join(redacted)), language="text")
         notes += "\nSecrets were removed from these files, so they differ from what was scored:\n"

@@ -1,20 +1,27 @@
 """Writes a pairing to a folder from which it runs without coevo."""
 
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from archive.episodes import Episode, Task
 from archive.errors import InputError
 from archive.results import Setup
 from coevo.exporting.card import card
 from coevo.exporting.data import ExportData
-from coevo.exporting.runtime_files import requirements, write_runtime
+from coevo.exporting.requirements import requirements
+from coevo.exporting.runtime_files import write_runtime
+from coevo.exporting.standalone.recorded import RECORDED, recorded_row
 from coevo.settings.stored import relocated
 from coevo.trust.records import started_by_user
-from evaluators.episodes.broker import Limits
+from evaluators.episodes.limits import Limits
+from evaluators.sandbox import mounts
+from evaluators.sandbox.mounts import MOUNTS_FOLDER
 from harness_gen.checks.secrets import REMOVED, without_secrets
 from harness_gen.files import write_harness
 from model_ops.checkpoints.hub import copy_weights, recorded_revisions
@@ -58,19 +65,27 @@ def _write_weights(data: ExportData, folder: Path, base: str, revision: str | No
         file.write_text(json.dumps(json.loads(file.read_text()) | applies_to, indent=2))
 
 
-def _recorded_answers(data: ExportData) -> str:
-    """Return dev tasks with the pairing's answers, as JSON Lines for `run.py --verify`."""
+def _repeatable(data: ExportData) -> list[tuple[Task, Episode]]:
+    """Return the dev episodes that `run.py --verify` runs again."""
     campaign = data.setup.campaign
     # An export has neither a simulator nor a tool server, so it cannot repeat their episodes.
     only_programmatic = campaign.get("simulator") or campaign.get("mcp")
-    rows = [
-        task.model_dump(include={"prompt", "later_turns", "inputs", "private"})
-        | {"answer": episode.answer}
+    episodes = [
+        (task, episode)
         for task, episode in data.dev_episodes
         if episode.outcome == "answered"
         and (episode.environment == "programmatic" or not only_programmatic)
     ]
-    return "".join(json.dumps(row) + "\n" for row in rows[:_MOST_RECORDED])
+    return episodes[:_MOST_RECORDED]
+
+
+def _write_mounted_files(data: ExportData, folder: Path) -> None:
+    if manifest := mounts.manifest_in(data.harness.files):
+        source, target = (
+            one / MOUNTS_FOLDER / manifest.folder for one in (data.run_folder, folder)
+        )
+        if not mounts.store(mounts.files_in(source), target):
+            raise InputError(f"The mounted files in {source} are missing or changed. Restore them.")
 
 
 def _write_examples(data: ExportData, folder: Path) -> None:
@@ -99,65 +114,96 @@ def _redacted(folder: Path) -> list[str]:
     return sorted(str(path.relative_to(folder)) for path in redacted)
 
 
-def _key_variable(setup: Setup) -> str | None:
-    """Return the variable that holds the export's key, or None for the provider's usual one.
+def _hosted(section: dict[str, Any], own_variable: str | None) -> dict[str, Any]:
+    """Return how to call a model. A variable of None stands for the provider's usual one.
 
     If someone else's run chose the address or the variable, the user's usual keys must not be sent,
-    so the export reads a variable of its own.
+    so the export reads its `own_variable`.
     """
-    policy = setup.campaign["policy"]
-    variable = policy.get("api_key_env")
-    if policy["model"] and (variable or policy["api_base"]) and not started_by_user(setup):
-        return "AGENT_API_KEY"
-    return variable
+    variable = section.get("api_key_env")
+    if own_variable and section["model"] and (variable or section["api_base"]):
+        variable = own_variable
+    return {"model": section["model"], "api_base": section["api_base"], "api_key_env": variable}
 
 
-def _write_all(data: ExportData, folder: Path) -> None:
-    setup, train = data.setup, data.train
-    campaign = relocated(setup.campaign, Path(setup.folder), data.run_folder.resolve())
+def _limits(setup: Setup) -> Limits:
+    campaign, models = setup.campaign, setup.campaign.get("models", {})
+    return Limits(
+        **{key: value for key, value in campaign["harness"].items() if key in Limits.model_fields},
+        own_token_limits=setup.own_token_limits,
+        policy_names=campaign["policy"].get("names", []),
+        pinned={name: section["model"] for name, section in models.items()},
+    )
+
+
+def _settings(data: ExportData, campaign: dict[str, Any], to: Path) -> dict[str, Any]:
+    """Return the contents of agent.json."""
+    setup, train, limits = data.setup, data.train, _limits(data.setup)
     policy, embedder = campaign["policy"], campaign["search"]["embedder"]
-    settings = {
+    prefix = "" if started_by_user(setup) else "AGENT_"
+    pinned = enumerate(campaign.get("models", {}).items(), start=2)
+    return _hosted(policy, prefix and f"{prefix}API_KEY") | {
         "model": policy["model"] or policy["checkpoint"],
         "hosted": policy["model"] is not None,
-        "api_base": policy["api_base"],
-        "api_key_env": _key_variable(setup),
         "model_revision": recorded_revisions(setup).get(policy["checkpoint"]),
         "model_id": setup.identity["the policy model"],
         "precision": setup.precision,
+        "models": {
+            name: _hosted(one, prefix and f"{prefix}API_KEY_{n}") for n, (name, one) in pinned
+        },
         "embedder": "embedder" if Path(embedder).is_absolute() else embedder,
         "embedder_revision": setup.revisions.get(embedder),
-        "limits": {name: campaign["harness"][name] for name in Limits.model_fields},
+        "limits": limits.model_dump(),
+        "variables": {name: prefix + name for name in limits.env},
         "seed": setup.campaign["seed"],
         "inputs": [name for name in train[0].inputs if all(name in task.inputs for task in train)],
+        "run": os.path.relpath(data.run_folder.resolve(), to.resolve()),
+        "episodes": [episode.id for _, episode in _repeatable(data)],
     }
+
+
+def _task_files(data: ExportData, with_dev: bool) -> dict[str, str]:
+    """Return the files that show what a task is like, which hold a real one only on request."""
+    texts, inputs = {}, {name: type(value)() for name, value in data.train[0].inputs.items()}
+    if with_dev:
+        rows = [recorded_row(task.model_dump(), one.answer) for task, one in _repeatable(data)]
+        texts[RECORDED] = "".join(json.dumps(row) + "\n" for row in rows)
+        inputs = rows[0]["inputs"] if rows else inputs
+    if inputs:
+        texts["sample_inputs.json"] = json.dumps(inputs, indent=2)
+    return texts
+
+
+def _write_all(data: ExportData, folder: Path, to: Path, with_dev: bool) -> None:
+    setup = data.setup
+    campaign = relocated(setup.campaign, Path(setup.folder), data.run_folder.resolve())
+    settings, embedder = _settings(data, campaign, to), Path(campaign["search"]["embedder"])
     write_harness(without_secrets(data.harness), folder / "harness")
+    _write_mounted_files(data, folder)
     _write_weights(data, folder, settings["model"], settings["model_revision"])
     if data.examples:
         _write_examples(data, folder)
-        if Path(embedder).is_absolute():
-            _copy_embedder(Path(embedder), setup, folder / "embedder")
+        if embedder.is_absolute():
+            _copy_embedder(embedder, setup, folder / "embedder")
     write_runtime(folder / "runtime", setup.tool_files)
     texts = {
         "run.py": _RUN_PY,
         "agent.json": json.dumps(settings, indent=2),
         "requirements.txt": requirements(data),
-        "recorded.jsonl": _recorded_answers(data),
-        "README.md": card(data, settings["api_key_env"], _redacted(folder)),
+        "README.md": card(data, settings, _redacted(folder)),
     }
-    if train[0].inputs:
-        texts["sample_inputs.json"] = json.dumps(train[0].inputs, indent=2)
-    for name, text in texts.items():
+    for name, text in (texts | _task_files(data, with_dev)).items():
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def export(data: ExportData, to: Path) -> Path:
+def export(data: ExportData, to: Path, with_dev: bool = False) -> Path:
     """Write the export in a scratch folder and then rename it, so that it is never half written."""
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists already, and is not overwritten. Name a new folder.")
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=to.parent, prefix=".export-") as scratch:
-            _write_all(data, Path(scratch, "agent"))
+            _write_all(data, Path(scratch, "agent"), to, with_dev)
             Path(scratch, "agent").replace(to)
     except OSError as error:
         raise InputError(f"{to} cannot be written: {error.strerror}. Choose another.") from error

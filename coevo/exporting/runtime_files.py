@@ -1,13 +1,10 @@
-"""Writes an export's runtime/ folder, and lists the packages that the export imports."""
+"""Writes an export's runtime/ folder."""
 
 import re
-import sys
-from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 from archive.records import Harness
-from coevo.exporting.data import ExportData
-from evaluators.sandbox.packages import OURS, imported_by
+from evaluators.sandbox.packages import OURS
 from evaluators.suite import sources
 from harness_gen.checks.secrets import without_secrets
 from harness_gen.files import write_harness
@@ -15,23 +12,25 @@ from harness_gen.files import write_harness
 # These modules are copied side by side, so each may import only others of them from coevo.
 COPIED = {
     "coevo.exporting.standalone": (
-        "__init__ agent agent_process command_line http_server models retrieval service"
+        "__init__ agent agent_process command_line http_server models recorded retrieval service"
     ),
-    "evaluators.episodes": "broker requests script",
+    "evaluators.episodes": "broker hosts limits model_calls requests script",
     "evaluators.runtime": (
-        "chat_api memory messages_api proxies responses_api routing seeds sockets tool_calls"
+        "addresses chat_api embeddings_api memory messages_api proxies responses_api routing seeds "
+        "sockets tool_calls"
     ),
-    "evaluators.sandbox": "confine packages pool template usage",
+    "evaluators.sandbox": (
+        "confine connections denials episode link mounts packages pool template usage"
+    ),
     "model_ops": "jobs",
     "model_ops.checkpoints": "model_files",
     "model_ops.gateway": "litellm_client",
     "model_ops.local": "loading",
-    "model_ops.local.serving": "dialect encoder standalone",
+    "model_ops.local.serving": "dialect encoder sampling standalone",
     "model_ops.process": "channel lifetime",
     "archive": "clock concurrency episodes errors records",
 }
 _OUR_IMPORT = re.compile(rf"from ((?:{'|'.join(OURS)})(?:\.\w+)+) import")
-_CONFINEMENT = ("landlock", "pyseccomp")
 
 
 def _with_relative_imports(source: str, dots: str) -> str:
@@ -53,22 +52,3 @@ def write_runtime(folder: Path, tool_files: dict[str, str]) -> None:
         for name, source in tool_files.items()
     }
     write_harness(without_secrets(Harness(files=tools)), folder / "suite")
-
-
-def requirements(data: ExportData) -> str:
-    """Pin each package to the installed version, since another version may change the answers."""
-    needs, hosted = {"openai", "psutil", "pydantic"}, data.checkpoint.kind == "hosted"
-    needs |= {"litellm"} if hosted else {"llguidance"}
-    if data.examples or not hosted:
-        needs |= {"numpy", "torch", "transformers"}
-    if data.checkpoint.applies_to:
-        needs.add("peft")
-    if data.setup.tool_files:
-        needs.add("jsonschema")
-    distributions = packages_distributions()
-    for module in imported_by([data.harness, Harness(files=data.setup.tool_files)]):
-        needs.update(distributions.get(module.partition(".")[0], []))
-    lines = [f"{name}=={version(name).partition('+')[0]}" for name in needs]
-    if sys.platform == "linux":
-        lines += [f'{name}=={version(name)}; sys_platform == "linux"' for name in _CONFINEMENT]
-    return "".join(f"{line}\n" for line in sorted(lines))

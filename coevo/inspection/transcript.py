@@ -4,9 +4,20 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from archive.episodes import Episode, ExamplesCall, MemoryCall, ModelCall, NextTurn, ToolCall
+from archive.episodes import (
+    Blocked,
+    Episode,
+    ExamplesCall,
+    HostCall,
+    MemoryCall,
+    ModelCall,
+    NextTurn,
+    PinnedCall,
+    ToolCall,
+)
 from archive.finish_reasons import how_cut_off, is_cut_off
 from coevo.inspection.reader import Reader
+from evaluators.episodes.blocked import what_happened
 
 _NO_SCORE_CAUSES = {
     "outage": "an outage",
@@ -97,6 +108,18 @@ def _memory(call: MemoryCall) -> Entry:
     return Entry("tool", f"memory, {call.action}", written if call.action == "write" else call.key)
 
 
+def _host(call: HostCall) -> Entry:
+    sent = "\n".join(filter(None, [call.url, call.sent]))
+    title = f"HTTP {call.method}, " + (f"status {call.status}" if call.status else "no response")
+    return Entry("tool" if call.status else "error", title, f"{sent}\n→ {call.received}")
+
+
+def _pinned(step: PinnedCall) -> Iterator[Entry]:
+    what = "Embeddings from" if step.embeds else "Call to"
+    entries = call_entries(step.call, f"{what} the pinned model {step.model}")
+    return (entry for entry in entries if not (step.embeds and entry.kind == "reply"))
+
+
 def entries(run: Reader, episode: Episode) -> list[Entry]:
     """Return the transcript of an episode, followed by its judge's calls if it had a judge."""
     transcript: list[Entry] = []
@@ -109,6 +132,12 @@ def entries(run: Reader, episode: Episode) -> list[Entry]:
                 title += f", answered by the {step.source}"
             transcript += call_entries(step, title, earlier)
             calls.append(step)
+        elif isinstance(step, PinnedCall):
+            transcript += _pinned(step)
+        elif isinstance(step, HostCall):
+            transcript.append(_host(step))
+        elif isinstance(step, Blocked):
+            transcript.append(Entry("error", "blocked", what_happened(step)))
         elif isinstance(step, NextTurn):
             transcript.append(Entry("call", "Next turn", step.prompt))
         elif isinstance(step, MemoryCall):

@@ -11,6 +11,7 @@ from archive.results import (
     Verdict,
 )
 from coevo.reporting.breakdown import Breakdown
+from coevo.reporting.models import ModelCost
 from coevo.reporting.training import (
     AdmissionResult,
     FlywheelResult,
@@ -92,6 +93,7 @@ class Report(Record):
     attempts: int
     spent: Spend
     costs: dict[str, Spend]  # keyed by "setup", each operator, "confirming" and "test"
+    models: dict[str, ModelCost]  # keyed by "policy" and each name in [models], if that has any
     unconfirmed: Spend  # calls that were cut off, and may have been charged for
     priced: bool
     proposer: ProposerResult

@@ -26,6 +26,7 @@ from coevo.reporting.fields import (
     Report,
     summarise,
 )
+from coevo.reporting.models import model_costs, moved_work_warnings
 from coevo.reporting.training import (
     admission_result,
     flywheel_result,
@@ -177,6 +178,7 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
         breakdown = break_down(tasks, split, seed.child == best.child)
         warnings += misleading_score_warnings(tasks, split, setup.scores_state)
         warnings += conduct_warnings(tasks, split)
+    models = model_costs(log, setup, seed, best) if seed and best else {}
     return Report(
         phase=state.phase,
         stop_reason=state.stop_reason,
@@ -188,6 +190,7 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
         attempts=len(attempts),
         spent=spent,
         costs=_costs(by_account, attempts),
+        models=models,
         unconfirmed=Spend() if running else unconfirmed(database),
         priced=setup.priced,
         proposer=proposer,
@@ -201,6 +204,6 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
         admission=admission_result(store),
         flywheel=flywheel_result(store, log),
         judged_by=setup.judge,
-        warnings=warnings,
+        warnings=warnings + moved_work_warnings(models),
         notes=notes,
     )

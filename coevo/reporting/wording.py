@@ -7,6 +7,7 @@ from archive.results import Estimate, Objection, Transfer
 from coevo.reporting.breakdown import Breakdown, Slice
 from coevo.reporting.conduct import conduct_facts
 from coevo.reporting.fields import AttemptSummary, FrozenTestResult, Report
+from coevo.reporting.models import model_facts
 from coevo.reporting.training import learning_facts
 from coevo.text import duration, gain_with_interval, percent, points
 
@@ -173,6 +174,7 @@ def _evidence(report: Report) -> list[tuple[str, str]]:
         text = f"The winner uses {usage}, and the seed {seed.tokens:,.0f} and {seed.calls:.1f}."
         lines.append(("Per task", text))
         lines += conduct_facts(seed, best)
+    lines += model_facts(report.models, report.priced)
     if test is None:
         return lines
     lines.append(("Test", _test_text(test)))

@@ -2,7 +2,7 @@
 
 import errno
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,19 +24,19 @@ from coevo.running.policy import Policy, hosted_policy, local_policy
 from coevo.running.progress import Progress
 from coevo.running.proposers import Proposing, build_proposer
 from coevo.running.resume import check_unchanged, identity_of
+from coevo.running.seeds import store_mounted_files
 from coevo.running.services import Services, start_services
 from coevo.running.watchdog import watched
 from coevo.running.workers import start_workers
 from coevo.settings.campaign import Campaign
 from evaluators.data.examples import ExamplePool
-from evaluators.episodes.broker import Limits
+from evaluators.episodes.limits import Limits
 from evaluators.episodes.player import SandboxPlayer
 from evaluators.episodes.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
 from evaluators.sandbox.pool import Sandboxes
 from evaluators.scoring.regrading import scoring_code
-from evaluators.suite import Suite
 from harness_gen.checks.secrets import without_secrets
 from model_ops.checkpoints.hub import PinnedModels, lasting_name, recorded_revisions
 from model_ops.embeddings import WorkerEmbedder
@@ -89,7 +89,7 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
     store, campaign = runner.store, engine.campaign.model_dump(mode="json")
     campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
     campaign["harness"]["max_calls"] = runner.limits.max_calls
-    priced = engine.policy.gateway.priced
+    priced = engine.policy.gateway.priced and engine.services.pinned_are_priced
     priced &= all(model.gateway.priced for model in engine.proposing.models)
     priced &= all(gateway.priced for _, gateway in engine.services.gateways)
     folder = str(engine.run.resolve())
@@ -115,6 +115,7 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
             near_duplicates_grouped=splits.near_duplicates_grouped,
             revisions=revisions,
             precision=engine.policy.precision,
+            own_token_limits=runner.limits.own_token_limits,
             scored_by=scoring_code(),
             scores_state=runner.suite.scores_state,
             priced=priced,
@@ -125,12 +126,23 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
     )
 
 
-def _limits(campaign: Campaign, inputs: Inputs) -> Limits:
+def _limits(campaign: Campaign, inputs: Inputs, store: Store) -> Limits:
+    settings, own_token_limits = campaign.harness, campaign.harness.max_tokens is None
+    if store.setup and any(attempt.dev_n for attempt in store.attempts.all()):
+        own_token_limits = store.setup.own_token_limits  # Its scores rest on that.
     return Limits(
-        timeout_s=campaign.harness.timeout_s,
-        max_calls=campaign.harness.max_calls or inputs.suite.max_calls,
+        timeout_s=settings.timeout_s,
+        max_calls=settings.max_calls or inputs.suite.max_calls,
         max_tokens=campaign.max_tokens,
-        memory_mb=campaign.harness.memory_mb,
+        memory_mb=settings.memory_mb,
+        own_token_limits=own_token_limits,
+        policy_names=sorted(campaign.policy.names),
+        pinned={name: pinned.model for name, pinned in campaign.models.items()},
+        allow_hosts=sorted(settings.allow_hosts),
+        allow_fields=sorted(settings.allow_fields),
+        allow_processes=settings.allow_processes,
+        env=sorted(settings.env),
+        ignore_blocked=sorted(settings.ignore_blocked),
     )
 
 
@@ -152,6 +164,7 @@ def _open_run(stack: ExitStack, campaign: Campaign, run: Path, progress: bool) -
     database = stack.enter_context(closing(Database(run, writable=True)))
     log_problem = open_log_file(run)
     store, ledger = _LoggedStore(database), Ledger(database, campaign.budget.caps)
+    ledger.call_cache.private_variables = campaign.harness.env
     display = stack.enter_context(Progress(store, ledger, visible=progress))
     if log_problem:
         display.say(log_problem)
@@ -161,19 +174,20 @@ def _open_run(stack: ExitStack, campaign: Campaign, run: Path, progress: bool) -
 def _runner(
     campaign: Campaign,
     opened: _OpenRun,
-    suite: Suite,
+    services: Services,
     policy: Policy,
     sandbox: Sandboxes,
     examples: ExamplePool,
     limits: Limits,
 ) -> Runner:
     """Return the runner that plays episodes in the sandbox and stores them in the run."""
+    suite, store, cancel = services.suite, opened.store, opened.cancel
     runner = Runner(
         suite=suite,
-        store=opened.store,
+        store=store,
         log=EpisodeLog(opened.database),
         ledger=opened.ledger,
-        player=SandboxPlayer(suite, opened.store, sandbox, policy.gateway, opened.cancel),
+        player=SandboxPlayer(suite, store, sandbox, policy.gateway, cancel, services.pinned),
         examples=examples,
         limits=limits,
         concurrency=policy.concurrency,
@@ -190,7 +204,7 @@ def _runner(
 def start_engine(
     campaign: Campaign,
     inputs: Inputs,
-    seeds: Iterable[Harness],
+    seeds: Collection[Harness],
     run: Path,
     progress: bool,
     *,
@@ -204,6 +218,7 @@ def start_engine(
         stack.enter_context(closing(inputs.suite))
         opened = _open_run(stack, campaign, run, progress)
         store, ledger, cancel, display = opened.store, opened.ledger, opened.cancel, opened.display
+        store_mounted_files(campaign, seeds, run)
         workers = start_workers(stack, campaign, run, imported_by(seeds), cancel.check)
         server = workers.server
         stack.enter_context(watched(run, ledger, cancel, timed=not testing))
@@ -223,13 +238,13 @@ def start_engine(
             stack, campaign, inputs.suite, connector, workers.helping, run / LOG
         )
         display.scoring = " (model-judged)" if campaign.judge else ""
-        limits = _limits(campaign, inputs)
+        limits = _limits(campaign, inputs, store)
         identity = identity_of(campaign, inputs, policy, limits)
         check_unchanged(opened.database, run, identity)
 
         labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)
         shown = labelled if campaign.harness.examples == "labelled" else ExamplePool([], embed)
-        runner = _runner(campaign, opened, services.suite, policy, workers.sandbox, shown, limits)
+        runner = _runner(campaign, opened, services, policy, workers.sandbox, shown, limits)
         proposing = build_proposer(campaign, inputs.suite, run, store, connector, server)
         engine = Engine(
             campaign,

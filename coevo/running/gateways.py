@@ -27,11 +27,16 @@ class Connector:
     say: Callable[[str], None]
 
     def hosted(
-        self, section: str, model: str, settings: HostSettings, default_timeout_s: float
+        self,
+        section: str,
+        model: str,
+        settings: HostSettings,
+        default_timeout_s: float,
+        kind: type[HostedProvider] = HostedProvider,
     ) -> tuple[ModelFacts, Gateway]:
         given = settings.usd_per_million_tokens
         price = Price(given[0] / 1e6, given[1] / 1e6) if given else None
-        provider = HostedProvider(model, settings.api_base, price, settings.named_key(section))
+        provider = kind(model, settings.api_base, price, settings.named_key(section))
         if "usd" in self.ledger.caps and provider.price is None:
             raise InputError(
                 f'budget.usd cannot be enforced: the price of "{model}" is not known. Set '

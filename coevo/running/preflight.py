@@ -1,7 +1,9 @@
 """Tries every part of a started campaign, so that what will fail does so in the first minute."""
 
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from itertools import filterfalse, islice
 from statistics import fmean
 from typing import NamedTuple
@@ -115,17 +117,26 @@ def _trial_tasks(train: list[Task], harness: Harness, count: int) -> list[Task]:
     return list(islice(filterfalse(is_example, train), count)) or train[:count]
 
 
-def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _TriedSeed:
-    """Run a seed on a few train tasks. The search reuses these episodes for its diagnosis."""
+@contextmanager
+def _refusing(search: Search, seed: Attempt) -> Iterator[None]:
+    """Record a seed's failure in the block, and raise InputError for it."""
     try:
-        search.checks.check(seed)
+        yield
     except AttemptFailed as error:
         loop = SearchLoop(search)
         loop.fail(seed, error)
         loop.record(search.store.attempts[seed.id])  # This raises for a seed that failed.
-    started, runner = active_time(), engine.runner
-    harness = search.store.harnesses[seed.child.harness]
-    traces = search.arena.run_train(seed.child, _trial_tasks(search.arena.train, harness, tasks))
+        raise InputError(f"The seed harness {seed.hypothesis} does not work. {error}") from error
+
+
+def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _TriedSeed:
+    """Run a seed on a few train tasks. The search reuses these episodes for its diagnosis."""
+    runner, harness = engine.runner, search.store.harnesses[seed.child.harness]
+    with _refusing(search, seed):
+        search.checks.check(seed)
+        started, trial = active_time(), _trial_tasks(search.arena.train, harness, tasks)
+        traces = search.arena.run_train(seed.child, trial)
+        search.checks.refuse_an_altered_seed(seed)
     episodes = [trace.episode for trace in traces]
     # The first two waited for the model to load.
     timed = episodes[SMOKE_TEST_TASKS:] or episodes
@@ -198,7 +209,7 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
         seeds=[trial.seed for trial in tried],
         estimate=estimate,
         for_the_search=max(estimate.episodes - fixed_episodes, 0),
-        priced=engine.policy.gateway.priced,
+        priced=engine.policy.gateway.priced and engine.services.pinned_are_priced,
         warnings=warnings,
     )
 

@@ -16,7 +16,7 @@ from coevo.running.policy import Policy
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import TEMPLATE_PREFIX
 from coevo.settings.stored import relocated
-from evaluators.episodes.broker import Limits
+from evaluators.episodes.limits import Limits
 from model_ops.checkpoints.hub import lasting_name
 
 
@@ -24,7 +24,7 @@ def check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> 
     """Refuse to resume if something that scores rest on has changed. With none, start over."""
     store = Store(database)
     before = store.setup.identity if store.setup else identity
-    if changed := [name for name in identity if before.get(name) != identity[name]]:
+    if changed := [name for name in identity if before.get(name, "") != identity[name]]:
         if any(attempt.dev_n for attempt in store.attempts.all()):
             raise InputError(
                 f"{run} cannot be resumed, because these have changed since it started: "
@@ -37,12 +37,15 @@ def identity_of(
     campaign: Campaign, inputs: Inputs, policy: Policy, limits: Limits
 ) -> dict[str, str]:
     """Return a fingerprint of each thing that may not change when a run is resumed, by name."""
+    in_force = limits.in_force
+    models = [in_force.pop(name, None) for name in ("pinned", "policy_names")]
     return inputs.identity | {
         "seed": str(campaign.seed),
         "the policy model": policy.start.id,
         "search.embedder": lasting_name(campaign.search.embedder),
         "harness.examples": campaign.harness.examples,
-        "the limits in [harness]": content_id(limits.model_dump()),
+        "the limits in [harness]": content_id(in_force),
+        "[models] or policy.names": content_id(models) if any(models) else "",
     }
 
 

@@ -1,20 +1,22 @@
 """Reads a campaign's seed harnesses, and refuses those that would leak data or secrets."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from archive.database import FILE_NAME
 from archive.errors import InputError
 from archive.records import Harness
 from coevo.running.inputs import Inputs
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import TEMPLATE_PREFIX
+from evaluators.sandbox import mounts
 from harness_gen.checks.needed_files import ignored_import_problem
 from harness_gen.checks.protection import marker_problem, protected_files
 from harness_gen.checks.secrets import ALLOW_PRAGMA, secret_problem
 from harness_gen.checks.static import static_problem
-from harness_gen.files import Listing, list_seed, read_harness
+from harness_gen.files import Listing, list_seed, read_seed
 from harness_gen.templates import build_template, default_templates
 
 
@@ -53,11 +55,16 @@ def _refuse_data_inside(seed: Path, files: list[Path], campaign: Campaign) -> No
                 f"{data} is inside the seed harness {seed}, so the harness could read the "
                 "answers. Add it to harness.ignore, or keep the harness in a folder of its own."
             )
+    for folder in (file.parent for file in files if file.name == FILE_NAME):
+        raise InputError(
+            f"{folder} is a run folder inside the seed harness {seed}, so the harness could read "
+            "the answers. Add it to harness.ignore, or keep the harness in a folder of its own."
+        )
 
 
 def _read_seed(seed: Path, listing: Listing | None, campaign: Campaign) -> Harness:
     _refuse_data_inside(seed, list(listing.kept.values()) if listing else [seed], campaign)
-    harness = read_harness(seed, listing)
+    harness = read_seed(seed, listing)
     # This comes first because a syntax error's message quotes its line.
     if problem := secret_problem(harness):
         raise InputError(
@@ -91,6 +98,27 @@ def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
                 "harness that is not ignored. A single-file seed is called harness.py."
             )
     return {_short_name(seed, list(seeds)): harness for seed, harness in seeds.items()}
+
+
+def store_mounted_files(campaign: Campaign, seeds: Iterable[Harness], run: Path) -> None:
+    """Copy the seeds' mounted files into the run, so that they cannot change under it."""
+    target = run / mounts.MOUNTS_FOLDER
+    if earlier_run := campaign.search.start_from:
+        for folder in (earlier_run / mounts.MOUNTS_FOLDER).glob("[!.]*"):
+            if not (target / folder.name).exists():
+                mounts.store(mounts.files_in(folder), target / folder.name)
+    for manifest in filter(None, (mounts.manifest_in(seed.files) for seed in seeds)):
+        if (folder := target / manifest.folder).exists():
+            continue
+        candidates = (
+            {name: path for name, path in listing.kept.items() if manifest.covers(name)}
+            for listing in seed_listings(campaign).values()
+        )
+        if not any(mounts.store(files, folder) for files in candidates):
+            raise InputError(
+                f"{folder} is missing, and no seed holds its files any more: "
+                f"{', '.join(list(manifest.sizes)[:3])}. Restore it, or them."
+            )
 
 
 def _short_name(seed: str, seeds: list[str]) -> str:

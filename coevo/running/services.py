@@ -1,4 +1,4 @@
-"""Connects a campaign's judge, simulator, MCP server, teacher and task-writing model."""
+"""Connects a campaign's pinned models, judge, simulator, MCP server, teacher and task writer."""
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -9,11 +9,13 @@ from coevo.running.gateways import Connector
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import HelperSettings
 from evaluators.environments.simulated import Simulator
+from evaluators.episodes.model_calls import PinnedModel
 from evaluators.scoring.judge import Judge
 from evaluators.suite import StandIn, Suite
 from meta_agent.training.task_writer import TaskWriter
 from meta_agent.training.teacher import Teacher
 from model_ops.gateway.gateway import Gateway
+from model_ops.gateway.providers import EmbeddingProvider, HostedProvider
 from model_ops.process.worker import Worker
 
 _TIMEOUT_S = 300
@@ -34,6 +36,19 @@ class Services:
     gateways: list[tuple[HelperSettings, Gateway]]
     writer: TaskWriter | None
     teacher: Teacher | None
+    pinned: dict[str, PinnedModel]
+    pinned_are_priced: bool
+
+
+def _pinned_gateways(campaign: Campaign, connector: Connector) -> dict[str, list[Gateway]]:
+    """Return a gateway for chat and one for embeddings, for each model in [models]."""
+    return {
+        name: [
+            connector.hosted(f"models.{name}", settings.model, settings, _TIMEOUT_S, kind)[1]
+            for kind in (HostedProvider, EmbeddingProvider)
+        ]
+        for name, settings in campaign.models.items()
+    }
 
 
 def start_services(
@@ -77,4 +92,7 @@ def start_services(
     teacher = None
     if campaign.teacher and "teacher" in (campaign.sft.sources or ["teacher"]):
         teacher = Teacher(*model("teacher"))
-    return Services(suite.changed(stand_ins=stand_ins), gateways, writer, teacher)
+    pairs = _pinned_gateways(campaign, connector)
+    pinned = {name: PinnedModel(*pair) for name, pair in pairs.items()}
+    priced = all(chat.priced for chat, _ in pairs.values())
+    return Services(suite.changed(stand_ins=stand_ins), gateways, writer, teacher, pinned, priced)

@@ -1,6 +1,7 @@
 """Starts a campaign's workers and sandboxes, on this machine or on a Ray cluster."""
 
 import importlib.util
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from archive.concurrency import Check
 from archive.errors import InputError
 from coevo.run_lock import LOG
 from coevo.settings.campaign import Campaign
-from evaluators.sandbox.pool import Sandbox, Sandboxes
+from evaluators.sandbox.mounts import MOUNTS_FOLDER
+from evaluators.sandbox.pool import Allowances, Sandbox, Sandboxes
 from model_ops.process.worker import LocalWorker, Worker
 
 _SERVER, _BUILDER = "model_ops.local.serving.server", "model_ops.local.training.builder"
@@ -26,16 +28,28 @@ class Workers:
     sandbox: Sandboxes
 
 
+def _allowances(campaign: Campaign, run: Path) -> Allowances:
+    settings = campaign.harness
+    for name in (name for name in settings.env if name not in os.environ):
+        raise InputError(f"harness.env names {name}, which is not set. Set it, or remove it there.")
+    variables = {name: os.environ[name] for name in settings.env}
+    return Allowances(
+        mounts=run / MOUNTS_FOLDER, processes=settings.allow_processes, variables=variables
+    )
+
+
 def start_workers(
     stack: ExitStack, campaign: Campaign, run: Path, modules: Sequence[str], check: Check
 ) -> Workers:
     log, memory_mb, hidden = run / LOG, campaign.harness.memory_mb, campaign.secrets(run)
+    allowed = _allowances(campaign, run)
     if campaign.ray is None:
         helpers = filter(None, [campaign.judge, campaign.simulator, campaign.teacher])
         shared = bool(campaign.policy.checkpoint) and any(helper.checkpoint for helper in helpers)
         server, helping = (LocalWorker(_SERVER, log, shares_cores=shared) for _ in range(2))
         builder = LocalWorker(_BUILDER, log)
-        workers = Workers(server, builder, helping, Sandbox(memory_mb, log, modules, hidden))
+        sandbox = Sandbox(memory_mb, log, modules, hidden, allowed)
+        workers = Workers(server, builder, helping, sandbox)
     else:
         if importlib.util.find_spec("ray") is None:
             raise InputError("The campaign sets ray, which is not installed. Install coevo[ray].")
@@ -49,7 +63,7 @@ def start_workers(
             RayWorker(_SERVER, check, replicated=True),
             RayWorker(_BUILDER, check),
             RayWorker(_SERVER, check),
-            RaySandbox(log, check, unconfined, memory_mb, modules, hidden),
+            RaySandbox(log, check, unconfined, memory_mb, modules, hidden, allowed),
         )
     for part in vars(workers).values():
         stack.enter_context(closing(part))

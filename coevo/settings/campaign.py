@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     ValidationError,
     create_model,
+    field_validator,
     model_validator,
 )
 
@@ -25,12 +26,14 @@ from coevo.settings.sections import (
     JudgeSettings,
     McpSettings,
     ModelSettings,
+    PinnedSettings,
     PolicySettings,
     SearchSettings,
     SimulatorSettings,
     TrainingSettings,
 )
 from evaluators.environments.placing import Placing
+from evaluators.episodes.limits import POLICY
 from evaluators.rows import read_text
 from evaluators.settings import (
     SuiteSettings,
@@ -53,6 +56,7 @@ class Campaign(Record):
     ray: Annotated[str, AfterValidator(_ray_address)] | None = None
     suite: SuiteSettings
     policy: PolicySettings
+    models: dict[str, PinnedSettings] = {}
     judge: JudgeSettings | None = None
     simulator: SimulatorSettings | None = None
     teacher: HelperSettings | None = None
@@ -82,6 +86,22 @@ class Campaign(Record):
     def secrets(self, run: Path) -> list[Path]:
         """Return the paths that hold dev and test tasks."""
         return [*self.suite.secrets, run.resolve(), *filter(None, [self.search.start_from])]
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _one_section_each(cls, models: Any) -> Any:
+        for name, section in models.items() if isinstance(models, dict) else ():
+            if not isinstance(section, dict):
+                raise ValueError("give each model a section, [models.NAME], with the key model")
+            for rest in (key for key, value in section.items() if isinstance(value, dict)):
+                raise ValueError(f'a name with a dot needs quotes: [models."{name}.{rest}"]')
+        return models
+
+    @model_validator(mode="after")
+    def _names_one_model_each(self) -> Self:
+        for name in self.models.keys() & {POLICY, *self.policy.names}:
+            raise ValueError(f'"{name}" is a name of the policy, so it cannot be in [models] too')
+        return self
 
     @model_validator(mode="after")
     def _can_serve_what_it_trains(self) -> Self:
@@ -123,8 +143,9 @@ class Campaign(Record):
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:
-        payers: list[ModelSettings | ProposerSettings] = [
+        payers: list[ModelSettings | PinnedSettings | ProposerSettings] = [
             self.policy,
+            *self.models.values(),
             *filter(None, [self.judge, self.simulator]),
         ]
         if "mutate" in self.search.operators:

@@ -38,6 +38,8 @@ def _suggestion(word: str, known: Iterable[str]) -> str:
 
 def _unknown_key(keys: list[str], model: type[BaseModel]) -> str:
     sections, here = _sections(model), ".".join(keys[:-1])
+    if keys[0] == "models":  # Its sections have the user's own names.
+        return f'unknown key "{".".join(keys)}". {_suggestion(keys[-1], sections["models"])}'
     homes = [name for name, known in sections.items() if keys[-1] in known]
     if homes:
         listed = " or ".join(f"[{home}]" for home in homes)

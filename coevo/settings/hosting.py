@@ -12,6 +12,7 @@ from archive.secrets import declare_key, without_keys
 from evaluators.settings import Positive, Prices
 
 _CREDENTIAL = re.compile(r"//[^/@]*@|[?&][\w-]*(key|token|secret|password)=", re.IGNORECASE)
+_HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?", re.ASCII | re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Names are made of words, and keys of long runs of letters and digits.
 _RANDOM_RUN = re.compile(r"[^_]{24}|(?=[^_]*\d)[^_]{16}")
@@ -42,6 +43,28 @@ def _is_variable(name: str) -> bool:
     if not _VARIABLE.fullmatch(name):
         return False
     return name in os.environ or not (_RANDOM_RUN.search(name) or without_keys(name) != name)
+
+
+def _passed_variable(name: str) -> str:
+    if not _is_variable(name):
+        raise ValueError(
+            'give only the names of variables, such as "CRM_TOKEN", and set their values in the '
+            "environment"
+        )
+    return name
+
+
+def _host(text: str) -> str:
+    if not _HOST.fullmatch(text) or int(_HOST.sub(r"\1", text) or 0) >= 2**16:
+        raise ValueError(
+            'give each as HOST or HOST:PORT, such as "crm.example.com" or "127.0.0.1:8080", with '
+            "no scheme, path or wildcard"
+        )
+    return text.lower()
+
+
+VariableName = Annotated[str, AfterValidator(_passed_variable)]
+Host = Annotated[str, AfterValidator(_host)]
 
 
 class HostSettings(Record):

@@ -13,7 +13,7 @@ from pydantic import (
 
 from archive.ledger import Caps, caps_of
 from archive.records import Precision, Record
-from coevo.settings.hosting import HostSettings
+from coevo.settings.hosting import Host, HostSettings, VariableName
 from coevo.settings.proposer import Command, LocatedSettings
 from evaluators.environments.placing import Placing
 from evaluators.settings import (
@@ -28,7 +28,7 @@ from harness_gen.ignoring import parse_rule
 from harness_gen.templates import TEMPLATES
 from meta_agent.operators.table import OPERATORS, USUAL_OPERATORS
 from meta_agent.training.settings import FlywheelSettings, SamplingSettings
-from model_ops.jobs import SftSettings
+from model_ops.jobs import ChatRequest, SftSettings
 
 TEMPLATE_PREFIX = "template:"
 
@@ -61,7 +61,14 @@ class ModelSettings(HostSettings):
         return False
 
 
+class PinnedSettings(HostSettings):
+    """Names a further hosted model of the agent's, which is metered and never trained."""
+
+    model: Annotated[str, Field(min_length=1)]
+
+
 class PolicySettings(ModelSettings):
+    names: Annotated[list[str], OneOrMore] = []
     concurrency: Count | None = None
     command: Command = []
     servers: Count = 1
@@ -127,6 +134,19 @@ class HarnessSettings(LocatedSettings):
     max_tokens: Count | None = None
     memory_mb: Annotated[int, Field(ge=256)] = 2048
     allow_unsandboxed: bool = False
+    allow_hosts: Annotated[list[Host], OneOrMore] = []
+    allow_fields: Annotated[list[str], OneOrMore] = []
+    allow_processes: bool = False
+    env: Annotated[list[VariableName], OneOrMore] = []
+    ignore_blocked: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] = []
+
+    @field_validator("allow_fields")
+    @classmethod
+    def _not_checked_by_the_broker(cls, names: list[str]) -> list[str]:
+        checked = {*ChatRequest.model_fields, "model", "n", "max_completion_tokens", "stream"}
+        for name in checked.intersection(names):
+            raise ValueError(f'"{name}" is always checked and passed on. Remove it')
+        return names
 
     @field_validator("ignore")
     @classmethod

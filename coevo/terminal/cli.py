@@ -228,6 +228,9 @@ def export(
     patch: Annotated[
         bool, typer.Option("--patch", help="Print its changes to the seed, for `git apply`.")
     ] = False,
+    with_dev: Annotated[
+        bool, typer.Option("--with-dev", help="Add dev tasks, to verify it away from the run.")
+    ] = False,
 ) -> None:
     """Write an agent to a folder, from which it runs without coevo, or print it as a patch."""
     from coevo.exporting.data import read_export_data
@@ -240,7 +243,7 @@ def export(
     if to is None:
         output.write_file(patch_text(data))
         return
-    readme = write_export(data, to) / "README.md"
+    readme = write_export(data, to, with_dev) / "README.md"
     output.announce(f"Exported. {readme} says how to run it.")
 
 

@@ -11,13 +11,14 @@ from archive.database import FILE_NAME
 from archive.errors import InputError
 from archive.results import Setup
 from coevo.settings.campaign import Campaign
-from coevo.settings.sections import ModelSettings
+from coevo.settings.sections import ModelSettings, PinnedSettings
 from coevo.trust.code import code_file, with_its_imports
 from coevo.trust.records import started_by_user, started_with_this_code
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.scoring.scorers import split_reference
 from model_ops.gateway.litellm_client import load_litellm
 
+_Hosted = ModelSettings | PinnedSettings
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 # LiteLLM reads PROVIDER_API_KEY for most providers, but not for these.
 _OTHER_CREDENTIALS = {
@@ -42,7 +43,7 @@ class _Action:
         return given.rstrip("/") == self.target.rstrip("/")
 
 
-def _provider(settings: ModelSettings) -> str:
+def _provider(settings: _Hosted) -> str:
     """Infer the provider from the model's name. LiteLLM's own look-up logs in to some of them."""
     if settings.model is None:
         return "openai"  # the protocol of a server that holds a checkpoint
@@ -51,7 +52,7 @@ def _provider(settings: ModelSettings) -> str:
     return load_litellm().model_cost.get(settings.model, {}).get("litellm_provider", "")
 
 
-def _credentials(settings: ModelSettings) -> str:
+def _credentials(settings: _Hosted) -> str:
     provider = _provider(settings)
     if settings.api_key_env:
         return f"the key in {settings.api_key_env}"
@@ -63,7 +64,7 @@ def _credentials(settings: ModelSettings) -> str:
     return f"the provider's default key{usual}"
 
 
-def _is_local_and_keyless(settings: ModelSettings) -> bool:
+def _is_local_and_keyless(settings: _Hosted) -> bool:
     """Return whether the model is on loopback and would be sent no key.
 
     A remote address needs consent even with no key, since it is sent what the tools read.
@@ -79,16 +80,28 @@ def _is_local_and_keyless(settings: ModelSettings) -> bool:
 
 
 def _model_calls(campaign: Campaign) -> Iterator[_Action]:
-    for section in ("policy", "judge", "simulator"):
-        settings: ModelSettings | None = getattr(campaign, section)
+    sections = {name: getattr(campaign, name) for name in ("policy", "judge", "simulator")}
+    sections |= {f"model {name}": settings for name, settings in campaign.models.items()}
+    for section, settings in sections.items():
         if settings is None or not (settings.model or settings.served):
             continue
-        address = settings.api_base or f"the provider's own address for {settings.name}"
+        name = settings.model or settings.checkpoint
+        address = settings.api_base or f"the provider's own address for {name}"
         keyless = _is_local_and_keyless(settings)
         description = f"send {_credentials(settings)} to {address}, for the {section}"
         if keyless:
             description += " (that variable is not set)"
-        yield _Action(settings.api_base or settings.name, description, needs_consent=not keyless)
+        yield _Action(settings.api_base or name, description, needs_consent=not keyless)
+
+
+def _allowances(campaign: Campaign) -> Iterator[_Action]:
+    settings = campaign.harness
+    for host in settings.allow_hosts:
+        yield _Action(host, f"let its harnesses send any HTTP request to {host}")
+    for name in settings.env:
+        yield _Action(name, f"give its harnesses the value of {name}")
+    for field in settings.allow_fields:
+        yield _Action(field, f"let its harnesses send the field {field} to the models")
 
 
 def _suite_code(campaign: Campaign) -> Iterator[_Action]:
@@ -135,6 +148,7 @@ def require_consent(setup: Setup, campaign: Campaign, run: Path, trusted: Sequen
         reason = f"coevo has no record that you started {run} with the settings that it holds."
         actions = [
             *_model_calls(campaign),
+            *_allowances(campaign),
             *_suite_code(campaign),
             *_unsandboxed_harnesses(campaign, run),
         ]

@@ -1,54 +1,46 @@
-"""Answers one episode's model and tool calls, enforces its limits and writes its transcript."""
+"""Answers one episode's calls, enforces its limits and writes its transcript."""
 
 import json
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, TypeAdapter
 
 from archive.clock import active_time
-from archive.concurrency import Check
+from archive.concurrency import Check, in_background, wait_for
 from archive.episodes import (
+    Blocked,
     EpisodeOutcome,
     ExamplesCall,
+    HostCall,
     MemoryCall,
-    ModelCall,
     NextTurn,
     Step,
     Task,
     ToolCall,
 )
 from archive.records import Harness, Record
-from evaluators.episodes.requests import read_request
-from evaluators.episodes.script import Script
+from evaluators.episodes.hosts import HostRequest, as_reply, call_host
+from evaluators.episodes.limits import Limits
+from evaluators.episodes.model_calls import Answered, ModelCalls, choices_in
+from evaluators.runtime.addresses import address_of, is_allowed
 from evaluators.runtime.memory import Memory
-from evaluators.runtime.proxies import completion
-from evaluators.runtime.seeds import call_seed
 from evaluators.runtime.tool_calls import parsed
 from evaluators.sandbox.pool import Process
-from model_ops.jobs import ChatRequest, RequestRefused
 
 _MOST_STEPS = 2000
 _MOST_EXAMPLES = 200
 _LONGEST_TEXT = 100_000
 _MOST_BYTES = 32 << 20
 _DEEPEST = 64  # the store cannot read back what is nested far deeper
-_TOOL_TIME = 10  # Tool calls may take this many times the harness's own time limit.
-
-
-class Limits(Record):
-    """Sets what one episode's harness may use."""
-
-    timeout_s: float
-    max_calls: int
-    max_tokens: int  # of one reply
-    memory_mb: int
-
-
-class Model(Protocol):
-    """Answers model calls. A campaign uses a gateway, and an export its own client."""
-
-    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall: ...
+_TOOL_TIME = 10  # Calls to tools and hosts may take this many times the harness's own time limit.
+_MOST_AT_ONCE = 256
 
 
 class Tools(Protocol):
@@ -68,8 +60,8 @@ class Examples(Protocol):
     def nearest(self, query: str, k: int, *, outside_group: str) -> list[Task]: ...
 
 
-class _Chat(Record):
-    kind: Literal["chat"]
+class _Model(Record):
+    kind: Literal["chat", "embeddings"]
     body: dict[str, Any]
 
 
@@ -88,10 +80,14 @@ class _Examples(Record):
 class _End(Record):
     kind: Literal["answer", "crash"]
     text: str
+    modules: list[Annotated[str, Field(max_length=100)]] = Field(default=[], max_length=1000)
 
 
-_Message = _Chat | _Tool | _Examples | MemoryCall | _End
-_MESSAGE: TypeAdapter[_Message] = TypeAdapter(Annotated[_Message, Field(discriminator="kind")])
+_Call = _Model | HostRequest | _Tool | _Examples | MemoryCall | Blocked
+# Each message has a number, under which its reply is sent, since replies may overtake each other.
+_MESSAGE: TypeAdapter[tuple[int, _Call | _End]] = TypeAdapter(
+    tuple[int, Annotated[_Call | _End, Field(discriminator="kind")]]
+)
 
 
 class _Ended(Exception):
@@ -100,75 +96,160 @@ class _Ended(Exception):
         self.outcome = outcome
 
 
+class _Stopwatch:
+    """Measures the time during which at least one of some overlapping waits is under way."""
+
+    def __init__(self) -> None:
+        self._lock, self._waits, self._since, self._total = threading.Lock(), 0, 0.0, 0.0
+
+    @property
+    def seconds(self) -> float:
+        with self._lock:
+            return self._total + (active_time() - self._since if self._waits else 0.0)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            now = active_time()
+            self._total += now - self._since if self._waits else 0.0
+            self._waits, self._since = self._waits + change, now
+
+
 @dataclass
 class Broker:
-    """Serves one episode's harness from the engine, where the keys and the answers are."""
+    """Serves one episode's harness from the engine, where the keys and the answers are.
 
-    gateway: Model
-    checkpoint: str
+    Calls to models and hosts run at the same time, each on a thread. The suite's tools have state,
+    so they run in turn. The transcript is in the order of asking.
+    """
+
+    models: ModelCalls
     task: Task
     tools: Tools
     examples: Examples
-    limits: Limits
-    seed: int
-    seeds_sampling: bool  # a hosted model gets a seed only if the harness gives one
     check: Check
-    temperature: float | None = None
-    script: Script | None = None
-    steps: list[Step] = field(default_factory=list)
+    # If these are set, the user's tools and hosts are not called. A call has to repeat one of them.
+    earlier_calls: Sequence[Step] | None = None
     process_died: bool = False  # It sent no error, so something else may have killed it.
-    _harness_s: float = 0.0
-    _tools_s: float = 0.0
-    _bytes: int = 0
+    modules: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._limits: Limits = self.models.limits
+        self._transcript: list[list[Step]] = []  # the steps of each call
+        self._under_way: list[Future[None]] = []
+        self._serving, self._waiting, self._in_tools = _Stopwatch(), _Stopwatch(), _Stopwatch()
+        self._model_calls = self._bytes = 0
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for steps in self._transcript for step in steps]
 
     def serve(self, process: Process, harness: Harness) -> tuple[EpisodeOutcome, str]:
         """Serve one turn, and return its outcome with the answer or with what went wrong."""
-        reply: Any = {
+        job = {
             "files": harness.files,
             "prompt": self.task.requests[self.tools.memory.turn],
             "inputs": self.task.inputs,
             "schemas": self.tools.schemas,
-            "seed": self.seed,
+            "seed": self.models.seed,
+            "pinned": list(self._limits.pinned),
+            "hosts": self._limits.allow_hosts,
         }
         try:
-            while not isinstance(message := self._exchange(process, reply), _End):
-                reply = self._answer(message)
-        except _Ended as end:
-            return end.outcome, str(end)
-        if len(message.text) > _LONGEST_TEXT:
+            with self._serving.running():
+                process.send(job, self._limits.timeout_s)
+                end = self._answer_calls(process)
+        except _Ended as ended:
+            return ended.outcome, str(ended)
+        finally:
+            # The harness may have left calls behind, and they are paid for.
+            while self._under_way:
+                wait_for(self._under_way.pop(), self.check)
+        self.modules.update(end.modules)
+        if len(end.text) > _LONGEST_TEXT:
             return "over_limit", f"The harness returned over {_LONGEST_TEXT:,} characters."
-        return "answered" if message.kind == "answer" else "crashed", message.text
+        return "answered" if end.kind == "answer" else "crashed", end.text
 
     def next_turn(self, answered: str) -> bool:
         """Move on to the task's next turn. Return False if there is none."""
         if (turn := self.tools.memory.turn) == len(self.task.later_turns):
             return False
-        self.steps.append(NextTurn(answered=answered, prompt=self.task.later_turns[turn]))
+        self._transcript.append([NextTurn(answered=answered, prompt=self.task.later_turns[turn])])
         self.tools.next_turn()
         return True
 
-    def _exchange(self, process: Process, reply: Any) -> _Message:
-        """Send a reply and wait for the next message. Only this counts as the harness's time."""
+    def note_native_connection(self) -> None:
+        """Record a connection that the kernel refused, out of sight of the harness's Python."""
+        step = Blocked(what="connection", target="the network, by native code or a child process")
+        self._transcript.append(self._blocked(step).steps)
+
+    def _answer_calls(self, process: Process) -> _End:
+        while True:
+            number, message = self._receive(process)
+            if isinstance(message, _End):
+                return message
+            if len(self._transcript) >= _MOST_STEPS:
+                raise _Ended(f"The harness tried to make over {_MOST_STEPS} calls of all kinds.")
+            steps: list[Step] = []
+            answer = partial(self._answer, process, number, self._work_for(message), steps)
+            self._transcript.append(steps)
+            if not isinstance(message, _Model | HostRequest):
+                answer()
+                continue
+            if len(self._under_way) >= _MOST_AT_ONCE:
+                wait_for(self._under_way.pop(0), self.check)
+            self._under_way.append(in_background(answer))
+
+    def _answer(
+        self, process: Process, number: int, work: Callable[[], Answered], steps: list[Step]
+    ) -> None:
+        with self._waiting.running():
+            answered = work()
+        steps += answered.steps
+        process.send([number, answered.reply], self._limits.timeout_s)
+
+    def _check_calls(self) -> None:
+        """End the turn if a call on another thread has failed. `serve` then raises its error."""
         self.check()
-        started, time_left = active_time(), max(self.limits.timeout_s - self._harness_s, 1e-3)
+        for call in [call for call in self._under_way if call.done()]:
+            if call.exception():
+                raise _Ended("A call failed.")
+            self._under_way.remove(call)
+
+    def _wait_for_message(self, process: Process) -> Any:
+        """The harness's clock runs only while none of its calls is being answered."""
+        self._check_calls()
+        while (used := self._serving.seconds - self._waiting.seconds) < self._limits.timeout_s:
+            try:
+                return process.receive(max(self._limits.timeout_s - used, 0.01), self._check_calls)
+            except TimeoutError:
+                self._check_calls()
+        raise _Ended(f"The harness ran for over {self._limits.timeout_s:g} s.", "timed_out")
+
+    def _receive(self, process: Process) -> tuple[int, _Call | _End]:
         try:
-            text = _storable(process.exchange(reply, time_left, self.check))
-            message = _MESSAGE.validate_python(json.loads(text))
+            text = _storable(self._wait_for_message(process))
+            number, message = _MESSAGE.validate_python(json.loads(text))
             if isinstance(message, _Tool):
                 arguments = json.loads(_storable(parsed(message.arguments)))
                 message = message.changed(arguments=arguments)
-        except TimeoutError:
-            limit_s = self.limits.timeout_s
-            raise _Ended(f"The harness ran for over {limit_s:g} s.", "timed_out") from None
-        except (EOFError, OSError):
+            elif isinstance(message, HostRequest):
+                address_of(message.url)
+        except EOFError:
             self.process_died = True
             raise _Ended("The harness's process ended without an answer.", "crashed") from None
         except (ValueError, RecursionError) as error:
             problem = f"The harness made a call that cannot be read: {error}"
             raise _Ended(problem[:500], "crashed") from None
-        self._harness_s += active_time() - started
         self._count(len(text))
-        return message
+        return number, message
 
     def _count(self, size: int) -> None:
         """Limit the total size of the harness's calls, which the engine has to hold and store."""
@@ -176,61 +257,65 @@ class Broker:
         if self._bytes > _MOST_BYTES:
             raise _Ended(f"The harness's calls came to over {_MOST_BYTES >> 20} MB.")
 
-    def _answer(self, message: _Chat | _Tool | _Examples | MemoryCall) -> Any:
-        if len(self.steps) >= _MOST_STEPS:
-            raise _Ended(f"The harness tried to make over {_MOST_STEPS} calls of all kinds.")
-        if isinstance(message, _Chat):
-            return self._chat(message.body)
-        if isinstance(message, MemoryCall):
-            self.steps.append(message)
-            return self.tools.memory.answer(dict(message))
-        if isinstance(message, _Examples):
-            k = min(max(message.k, 0), _MOST_EXAMPLES)
-            nearest = self.examples.nearest(message.query, k, outside_group=self.task.group)
-            self.steps.append(
-                ExamplesCall(query=message.query, tasks=[task.id for task in nearest])
-            )
-            return [{"prompt": task.prompt, "answer": task.answer} for task in nearest]
-        if self._tools_s > (most_s := _TOOL_TIME * self.limits.timeout_s):
+    def _work_for(self, call: _Call) -> Callable[[], Answered]:
+        """Check the call against the limits, and return the work of answering it."""
+        if isinstance(call, _Model):
+            if call.kind == "embeddings":
+                return partial(self.models.embeddings, call.body)
+            self._model_calls += choices_in(call.body)
+            if self._model_calls > (most := self._limits.max_calls):
+                raise _Ended(f"The harness tried to make over {most} model calls.")
+            self._count(len(str(call.body)) * (choices_in(call.body) - 1))
+            return self.models.chat(call.body)
+        if isinstance(call, MemoryCall):
+            return lambda: Answered([call], self.tools.memory.answer(dict(call)))
+        if isinstance(call, _Examples):
+            return partial(self._nearest, call)
+        if isinstance(call, Blocked):
+            return partial(self._blocked, call)
+        if self._in_tools.seconds > (most_s := _TOOL_TIME * self._limits.timeout_s):
             raise _Ended(f"The harness's tool calls took over {most_s:g} s.")
-        started = active_time()
-        call = self.tools.call(message.name, message.arguments)
-        self._tools_s += active_time() - started
+        if isinstance(call, HostRequest) and not is_allowed(call.url, self._limits.allow_hosts):
+            return partial(self._blocked, Blocked(what="host", target=address_of(call.url)))
+        if self.earlier_calls is not None:
+            repeated = _as_before(call, self.earlier_calls)
+            return lambda: repeated
+        return partial(self._tool, call) if isinstance(call, _Tool) else partial(self._host, call)
+
+    def _nearest(self, call: _Examples) -> Answered:
+        k = min(max(call.k, 0), _MOST_EXAMPLES)
+        nearest = self.examples.nearest(call.query, k, outside_group=self.task.group)
+        step = ExamplesCall(query=call.query, tasks=[task.id for task in nearest])
+        return Answered([step], [{"prompt": one.prompt, "answer": one.answer} for one in nearest])
+
+    def _blocked(self, step: Blocked) -> Answered:
+        step = step.changed(target=step.target[:200])
+        # A variable that is not set outside the sandbox either has not been withheld.
+        is_news = step not in self.steps and (step.what != "variable" or step.target in os.environ)
+        message = f"coevo's sandbox blocked this request to {step.target}."
+        return Answered([step] if is_news else [], {"error": {"message": message}})
+
+    def _tool(self, asked: _Tool) -> Answered:
+        with self._in_tools.running():
+            call = self.tools.call(asked.name, asked.arguments)
         self._count(len(str(call.result)))
-        self.steps.append(call)
-        return call.result
+        return Answered([call], call.result)
 
-    def _chat(self, body: dict[str, Any]) -> dict[str, Any]:
-        count = body.get("n")
-        calls: list[ModelCall] = []
-        for _ in range(count if isinstance(count, int) and count > 0 else 1):
-            calls_made = sum(isinstance(step, ModelCall) for step in self.steps)
-            if calls_made >= self.limits.max_calls:
-                raise _Ended(f"The harness tried to make over {self.limits.max_calls} model calls.")
-            self._count(len(str(body)) if calls else 0)
-            request = None
-            try:
-                request = self._request(body, calls_made)
-                if self.script and (reply := self.script.reply(calls_made)):
-                    call = reply.to(request)
-                else:
-                    call = self.gateway.complete(self.checkpoint, request)
-            except RequestRefused as error:
-                sent = {"messages": request.messages if request else []}
-                self.steps.append(ModelCall(request=sent, error=str(error)))
-                return {"error": {"message": str(error)}}
-            self.steps.append(call)
-            calls.append(call)
-        return completion([dict(call) for call in calls])
+    def _host(self, asked: HostRequest) -> Answered:
+        with self._in_tools.running():
+            record, reply = call_host(asked, self._limits.timeout_s)
+        return Answered([record], reply)
 
-    def _request(self, body: dict[str, Any], number: int) -> ChatRequest:
-        request, most = read_request(body), self.limits.max_tokens
-        request = request.changed(max_tokens=min(request.max_tokens or most, most))
-        if self.temperature is not None:
-            request = request.changed(temperature=self.temperature)
-        if self.seeds_sampling:
-            request = request.changed(seed=call_seed(self.seed, number, request.seed))
-        return request
+
+def _as_before(call: _Tool | HostRequest, earlier: Sequence[Step]) -> Answered:
+    """Answer a call as an earlier, identical one was answered."""
+    for step in earlier:
+        if isinstance(call, _Tool):
+            if step.kind == "tool" and (step.name, step.arguments) == (call.name, call.arguments):
+                return Answered([step], step.result)
+        elif isinstance(step, HostCall) and step.changed(status=None, received="") == call.record:
+            return Answered([step], as_reply(step.status or 502, [], step.received.encode()))
+    raise _Ended("The harness made a call that its earlier episode did not.")
 
 
 def _storable(message: Any) -> bytes:

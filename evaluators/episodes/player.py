@@ -1,21 +1,25 @@
 """Plays one episode: runs the harness in the sandbox, and has the suite score it."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from archive.call_cache import caching_calls
 from archive.concurrency import CancelToken
-from archive.episodes import Episode, EpisodeOutcome, Split, Task
+from archive.episodes import Episode, EpisodeOutcome, Split, Step, Task
 from archive.errors import Stopped
 from archive.records import Harness, Pairing
+from archive.secrets import without_private_values
 from archive.store import Store
 from evaluators.data.examples import ExamplePool
-from evaluators.episodes.broker import Broker, Limits
+from evaluators.episodes.broker import Broker
+from evaluators.episodes.limits import Limits
+from evaluators.episodes.model_calls import ModelCalls, PinnedModel
 from evaluators.episodes.script import Script
 from evaluators.runtime.seeds import episode_seed
 from evaluators.sandbox.pool import Sandboxes, SandboxLost
-from evaluators.suite import Grade, ResetFailed, Suite, SuiteError
+from evaluators.suite import Grade, ResetFailed, Suite, SuiteError, Toolbox
 from model_ops.gateway.gateway import Gateway, Outage
 
 logger = logging.getLogger(__name__)
@@ -38,6 +42,7 @@ class Job:
     limits: Limits
     seed: int
     script: Script | None = None  # for a replay
+    earlier_calls: list[Step] | None = None  # if the user's tools and hosts may not be called
 
     @property
     def asks_the_model(self) -> bool:
@@ -67,8 +72,12 @@ class SandboxPlayer:
     sandbox: Sandboxes
     gateway: Gateway
     cancel: CancelToken
+    pinned: Mapping[str, PinnedModel] = field(default_factory=dict)
 
     def play(self, job: Job) -> Episode:
+        return _without_variables(self._play_with_retries(job), job.limits.env)
+
+    def _play_with_retries(self, job: Job) -> Episode:
         retry_if_killed = True
         for _ in range(_SANDBOX_TRIES + 1):
             # A retry finds the earlier replies in the call cache, so none is paid for twice.
@@ -93,28 +102,31 @@ class SandboxPlayer:
         """Play one turn in a fresh process, so that only memory and tool state carry over."""
         with self.sandbox.episode() as process:
             ending = broker.serve(process, harness)
+        if process.tried_to_connect:
+            broker.note_native_connection()
         if process.excess:
             return "over_limit", f"The harness was ended for {process.excess}."
         if broker.process_died and retry_if_killed:
             raise _ProcessDied
         return ending
 
-    def _play(self, job: Job, retry_if_killed: bool) -> Episode:
-        self.cancel.check()
-        tools = self.suite.environment(job.task)
-        broker = Broker(
-            gateway=self.gateway,
+    def _broker(self, job: Job, tools: Toolbox) -> Broker:
+        models = ModelCalls(
+            policy=self.gateway,
             checkpoint=job.pairing.checkpoint,
-            task=job.task,
-            tools=tools,
-            examples=job.examples,
+            pinned=self.pinned,
             limits=job.limits,
             seed=episode_seed(job.seed, job.task.prompt, job.repeat),
-            seeds_sampling=self.store.checkpoints[job.pairing.checkpoint].kind != "hosted",
-            check=self.cancel.check,
+            is_local=self.store.checkpoints[job.pairing.checkpoint].kind != "hosted",
             temperature=job.temperature,
             script=job.script,
         )
+        return Broker(models, job.task, tools, job.examples, self.cancel.check, job.earlier_calls)
+
+    def _play(self, job: Job, retry_if_killed: bool) -> Episode:
+        self.cancel.check()
+        tools = self.suite.environment(job.task)
+        broker = self._broker(job, tools)
         episode = Episode(
             id=job.id,
             pairing=job.pairing,
@@ -153,4 +165,19 @@ class SandboxPlayer:
             step.changed(sampled=None) if step.kind == "model" and job.split != "train" else step
             for step in broker.steps
         ]
-        return episode.changed(steps=steps, simulated=tools.spent)
+        return episode.changed(steps=steps, simulated=tools.spent, modules=sorted(broker.modules))
+
+
+def _without_variables(episode: Episode, names: list[str]) -> Episode:
+    """Replace the values of `harness.env` by their names, wherever the harness has put them."""
+    if not names:
+        return episode
+    steps = []
+    for step in episode.steps:
+        cleaned = without_private_values(step, names)
+        # Token ids spell the value out too, and training on them would put it in the weights.
+        has_tokens = cleaned != step and cleaned.kind == "model"
+        steps.append(cleaned.changed(sampled=None) if has_tokens else cleaned)
+    texts = ("answer", "feedback", "read_as", "judgement", "modules")
+    cleaned = {name: without_private_values(getattr(episode, name), names) for name in texts}
+    return episode.changed(steps=steps, **cleaned)

@@ -15,7 +15,7 @@ from archive.ledger import Ledger
 from archive.records import Harness, Pairing, Spend, content_id
 from archive.store import Store
 from evaluators.data.examples import ExamplePool
-from evaluators.episodes.broker import Limits
+from evaluators.episodes.limits import Limits
 from evaluators.episodes.player import Job, Player
 from evaluators.episodes.script import Script
 from evaluators.suite import Suite
@@ -75,7 +75,11 @@ class Runner:
         """Play the episode again with other replies. The result is neither scored nor stored."""
         harness = self.store.harnesses[episode.pairing.harness]
         job = self._job(episode.pairing, harness, task, "train", episode.repeat, None)
-        return self.player.play(replace(job, script=script.changed(scored=False)))
+        # Another reply may give a tool other arguments, and those would be coevo's guess.
+        may_guess = self.suite.allows_guessed_calls and not self.limits.allow_hosts
+        earlier_calls = None if may_guess else episode.steps
+        unscored = script.changed(scored=False)
+        return self.player.play(replace(job, script=unscored, earlier_calls=earlier_calls))
 
     def run_interleaved(
         self, repeats: Mapping[Pairing, int], tasks: Sequence[Task], split: Split
@@ -103,7 +107,7 @@ class Runner:
         repeat: int,
         temperature: float | None,
     ) -> Job:
-        setting = (self.suite.version, self.examples.id, self.limits.model_dump(), self.seed)
+        setting = (self.suite.version, self.examples.id, self.limits.in_force, self.seed)
         key = content_id(pairing.id, task.id, setting, repeat, temperature)
         return Job(
             key,

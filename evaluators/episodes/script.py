@@ -17,6 +17,7 @@ class Reply(Record):
     tool_calls: list[dict[str, Any]] = []
     finish_reason: str = "stop"
     source: ReplySource = "own"
+    logprobs: list[dict[str, Any]] | None = None
 
     @classmethod
     def of(cls, call: ModelCall) -> "Reply":
@@ -24,7 +25,11 @@ class Reply(Record):
 
     def to(self, request: ChatRequest) -> ModelCall:
         """Return the record of a call that got this reply. It used no tokens."""
-        return ModelCall(request=request.model_dump(exclude_none=True), **dict(self))
+        call = ModelCall(request=request.model_dump(exclude_none=True), **dict(self))
+        if request.logprobs and self.logprobs is None:  # A reply that was given is a certain one.
+            token = {"token": self.text, "logprob": 0.0, "bytes": list(self.text.encode())}
+            return call.changed(logprobs=[token | {"top_logprobs": [token]}])
+        return call
 
 
 class Script(Record):

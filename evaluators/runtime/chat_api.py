@@ -47,6 +47,7 @@ class ChatApi:
     """Adapts Chat Completions. The other APIs' adapters override its translations."""
 
     path = "/chat/completions"  # how a request's path ends
+    kind = "chat"  # what the broker is asked for
 
     def to_chat(self, body: Json) -> Json:
         """Translate a request into Chat Completions."""
@@ -54,7 +55,7 @@ class ChatApi:
 
     def reply(self, body: Json, completion: Json) -> Json:
         """Translate the completion that answers the request `body` into this API's reply."""
-        return completion
+        return completion | {"model": body.get("model") or completion["model"]}
 
     def stream(self, reply: Json) -> Iterator[str]:
         """Yield a finished reply as this API's server-sent events."""

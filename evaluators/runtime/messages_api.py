@@ -83,6 +83,8 @@ class MessagesApi(ChatApi):
             schema = {"name": "reply", "schema": reply_format["schema"]}
             translated["response_format"] = {"type": "json_schema", "json_schema": schema}
         rest = {name: value for name, value in body.items() if name not in _TRANSLATED}
+        if rest.get("thinking") == {"type": "disabled"}:  # That is the default.
+            del rest["thinking"]
         return without_nulls(rest | translated)
 
     def reply(self, body: Json, completion: Json) -> Json:

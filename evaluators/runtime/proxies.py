@@ -70,9 +70,10 @@ def completion(replies: list[dict[str, Any]]) -> dict[str, Any]:
         message = {"role": "assistant", "content": reply["text"]}
         if reply["tool_calls"]:
             message["tool_calls"] = reply["tool_calls"]
-        choices.append(
-            {"index": index, "message": message, "finish_reason": reply["finish_reason"]}
-        )
+        choice = {"index": index, "message": message, "finish_reason": reply["finish_reason"]}
+        if reply.get("logprobs") is not None:
+            choice["logprobs"] = {"content": reply["logprobs"]}
+        choices.append(choice)
     read, written = replies[0]["prompt_tokens"], sum(r["completion_tokens"] for r in replies)
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     header = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": "policy"}

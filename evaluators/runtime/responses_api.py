@@ -15,7 +15,7 @@ from evaluators.runtime.chat_api import (
 )
 
 _TRANSLATED = {"input", "instructions", "max_output_tokens", "previous_response_id"}
-_TRANSLATED |= {"reasoning", "text"}
+_TRANSLATED |= {"reasoning", "text", "background"}
 _WHY_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
@@ -50,11 +50,14 @@ def _nested(entry: Json | str | None, kind: str) -> Json | str | None:
     return {"type": kind, kind: {name: value for name, value in entry.items() if name != "type"}}
 
 
-def _output(message: Json, number: int) -> list[Json]:
+def _output(choice: Json, number: int) -> list[Json]:
     items: list[Json] = []
+    message = choice["message"]
     calls = message.get("tool_calls", [])
     if message["content"] or not calls:
         text = {"type": "output_text", "text": message["content"], "annotations": []}
+        if "logprobs" in choice:
+            text["logprobs"] = choice["logprobs"]["content"]
         items.append(
             {"type": "message", "id": f"msg_{number}", "role": "assistant", "content": [text]}
         )
@@ -112,15 +115,20 @@ class ResponsesApi(ChatApi):
             "tools": [_nested(tool, "function") for tool in body.get("tools") or []] or None,
             "tool_choice": _nested(body.get("tool_choice"), "function"),
             "reasoning_effort": (body.get("reasoning") or {}).get("effort"),
+            "verbosity": (body.get("text") or {}).get("verbosity"),
         }
+        if "message.output_text.logprobs" in (body.get("include") or []):
+            translated["logprobs"] = True
         if reply_format["type"] != "text":
             translated["response_format"] = _nested(reply_format, "json_schema")
         rest = {name: value for name, value in body.items() if name not in _TRANSLATED}
+        if "logprobs" not in translated:
+            rest.pop("top_logprobs", None)  # This API allows it alone, and then ignores it.
         return without_nulls(rest | translated)
 
     def reply(self, body: Json, completion: Json) -> Json:
         number, choice, usage = next(self._numbers), completion["choices"][0], completion["usage"]
-        output = _output(choice["message"], number)
+        output = _output(choice, number)
         self._conversations[f"resp_{number}"] = self._items(body) + output
         reason = _WHY_INCOMPLETE.get(choice["finish_reason"])
         return {

@@ -2,21 +2,25 @@
 
 Afterwards it can read Python's and the system's libraries, read and write its scratch folder,
 start threads, and use the descriptors that it holds. It cannot open a socket, start a program,
-or signal or inspect another process.
+or signal or inspect another process. If it is allowed to start programs, they inherit all of this.
 
 It can still tell whether a path exists and how large it is, read anything that was installed
 into site-packages, and use the CPU until its time is up. `usage.py` watches its disk and threads.
 """
 
 import contextlib
+import ctypes
 import errno
 import os
 import resource
 import site
+import socket
 import sys
 import sysconfig
 from pathlib import Path
 from typing import Any
+
+from evaluators.sandbox.connections import forbid_sockets
 
 _SYSTEM_FOLDERS = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share/zoneinfo"]
 _LARGEST_FILE = 64 << 20
@@ -34,8 +38,20 @@ _ALLOWED = """
     rt_sigaction rt_sigprocmask rt_sigreturn rt_sigtimedwait sigaltstack restart_syscall alarm
     setitimer getitimer nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times
     getpid gettid getppid getuid geteuid getgid getegid getrusage getrlimit getrandom uname sysinfo
-    sched_yield sched_getaffinity getcpu membarrier exit exit_group
+    sched_yield sched_getaffinity getcpu membarrier exit exit_group symlink symlinkat
 """
+_ALLOWED_WITH_PROCESSES = """
+    fork vfork execve execveat wait4 waitid pidfd_open arch_prctl setsid setpgid getpgid getpgrp
+    getsid getgroups getresuid getresgid getpriority pause rt_sigsuspend rt_sigpending link linkat
+    creat truncate fadvise64 copy_file_range timer_create timer_settime timer_delete
+"""
+# Landlock does not cover these, so they could change any file. They report success and do nothing,
+# since copying a file fails otherwise, and so does pytest's cache.
+_IGNORED_WITH_PROCESSES = "chmod fchmod fchmodat fchmodat2 utimensat"
+_PROGRAM_FOLDERS = ["/bin", "/usr/bin", "/usr/libexec", "/usr/share", "/usr/include"]
+_PROGRAM_FOLDERS += ["/usr/local/bin", "/usr/local/lib", "/etc/ld.so.cache"]
+_CLONE_ELSEWHERE = 0x7E028000  # the flags for new namespaces, and CLONE_PARENT
+_SIGNAL_SCOPE, _SIGNAL_SCOPE_ABI = 2, 6
 _ALLOWED_IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)  # isatty, blocking, inheriting
 
 
@@ -64,6 +80,17 @@ def readable_folders() -> list[str]:
     return [folder for folder in folders if Path(folder).is_dir()]
 
 
+def program_paths(hidden: list[Path]) -> list[str]:
+    """Return the system's programs and Python's, except for a folder that holds a hidden path."""
+    python = Path(sys.executable)
+    paths = [python.parent, python.resolve(), Path(sys.prefix, "pyvenv.cfg")]
+    return [
+        str(path)
+        for path in (*paths, *map(Path, _PROGRAM_FOLDERS))
+        if path.exists() and not any(one.is_relative_to(path.resolve()) for one in hidden)
+    ]
+
+
 def limit_resources(memory_mb: int) -> None:
     limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: _LARGEST_FILE}
     limits[resource.RLIMIT_NOFILE] = _MOST_OPEN_FILES
@@ -74,49 +101,75 @@ def limit_resources(memory_mb: int) -> None:
             resource.setrlimit(which, (most, most))
 
 
-def _file_rules(scratch: str, readable: list[str]) -> Any:
+def _file_rules(scratch: str, readable: list[str], processes: bool) -> Any:
     from landlock import FSAccess, Ruleset
 
     files = Ruleset()
+    reading = FSAccess.READ_FILE | (FSAccess.EXECUTE if processes else FSAccess(0))
     for path in (*readable, "/dev/urandom"):
         listing = FSAccess.READ_DIR if Path(path).is_dir() else FSAccess(0)
-        files.allow(path, rules=FSAccess.READ_FILE | listing)
+        files.allow(path, rules=reading | listing)
     files.allow(os.devnull, rules=FSAccess.READ_FILE | FSAccess.WRITE_FILE)
     files.allow(scratch)
     return files
 
 
-def isolate(scratch: str, readable: list[str]) -> None:
-    _file_rules(scratch, readable).apply()
-    _system_call_filter().load()
+def _scope_signals() -> bool:
+    """Let this process signal only itself and its descendants. That needs Linux 6.12."""
+    from landlock import landlock_abi_version, plumbing
+
+    if landlock_abi_version() < _SIGNAL_SCOPE_ABI:
+        return False
+    # The binding's Ruleset has only the first of these fields: files, network and scope.
+    attributes = (ctypes.c_uint64 * 3)(0, 0, _SIGNAL_SCOPE)
+    pointer = ctypes.cast(attributes, ctypes.POINTER(plumbing.RulesetAttr))
+    ruleset = plumbing.get_create_ruleset()(pointer, ctypes.sizeof(attributes), 0)
+    plumbing.get_restrict_self()(ruleset, 0)
+    os.close(ruleset)
+    return True
 
 
-def isolate_template(scratch: str, readable: list[str]) -> None:
+def isolate(scratch: str, readable: list[str], processes: bool) -> None:
+    """Confine an episode, whose template must have called `isolate_template`."""
+    _file_rules(scratch, readable, processes).apply()
+    _system_call_filter(processes, processes and _scope_signals()).load()
+
+
+def isolate_template(
+    scratch: str, readable: list[str], processes: bool, engine: socket.socket
+) -> None:
     """Confine the template process to an episode's files, but let it start and end episodes."""
-    import pyseccomp as seccomp
     from landlock import FSAccess
 
-    files = _file_rules(scratch, readable)
+    files = _file_rules(scratch, readable, processes)
     files.allow(Path(scratch).parent, rules=FSAccess.REMOVE_DIR)  # to clear up after itself
+    if processes:
+        files.allow("/proc", rules=FSAccess.READ_DIR)  # to find what an episode leaves running
     files.apply()
-    calls = seccomp.SyscallFilter(seccomp.ALLOW)
-    calls.add_rule(seccomp.ERRNO(errno.EPERM), "socket")
-    calls.load()
+    forbid_sockets(engine)
 
 
-def _system_call_filter() -> Any:
+def _system_call_filter(processes: bool, signals_are_scoped: bool) -> Any:
     import pyseccomp as seccomp
 
     calls = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
-    for name in _ALLOWED.split():
-        if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
-            calls.add_rule(seccomp.ALLOW, name)
+    rules = [(seccomp.ALLOW, _ALLOWED)]
+    if processes:
+        rules.append((seccomp.ALLOW, _ALLOWED_WITH_PROCESSES))
+        rules.append((seccomp.ERRNO(0), _IGNORED_WITH_PROCESSES))
+    for action, names in rules:
+        for name in names.split():
+            if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
+                calls.add_rule(action, name)
     # clone3's flags are behind a pointer, out of a filter's sight. ENOSYS makes libc use clone.
     calls.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
-    thread = seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_THREAD, _CLONE_THREAD)
-    calls.add_rule(seccomp.ALLOW, "clone", thread)
+    flags = (_CLONE_ELSEWHERE, 0) if processes else (_CLONE_THREAD, _CLONE_THREAD)
+    calls.add_rule(seccomp.ALLOW, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, *flags))
     for name in ("kill", "tgkill"):
-        calls.add_rule(seccomp.ALLOW, name, seccomp.Arg(0, seccomp.EQ, os.getpid()))
+        only_itself = [] if signals_are_scoped else [seccomp.Arg(0, seccomp.EQ, os.getpid())]
+        calls.add_rule(seccomp.ALLOW, name, *only_itself)
+    # The template's filter refuses this, and tells the engine. A refusal here would come first.
+    calls.add_rule(seccomp.ALLOW, "socket", seccomp.Arg(0, seccomp.EQ, socket.AF_INET))
     only_reading = seccomp.Arg(0, seccomp.EQ, 0), seccomp.Arg(2, seccomp.EQ, 0)
     calls.add_rule(seccomp.ALLOW, "prlimit64", *only_reading)
     for request in _ALLOWED_IOCTLS:

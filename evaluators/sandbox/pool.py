@@ -4,13 +4,13 @@ The processes are forked from a warm template process (see `template.py`).
 """
 
 import contextlib
-import json
 import logging
 import os
 import shutil
 import socket
 import struct
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -19,8 +19,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+import psutil
+
 from archive.concurrency import Check
 from archive.errors import Stopped
+from archive.records import Record
+from evaluators.runtime.addresses import MODEL_HOST
+from evaluators.sandbox.connections import refuse_sockets
 from evaluators.sandbox.packages import python_path
 from evaluators.sandbox.usage import Usage
 from model_ops.process.channel import Channel, start_module
@@ -33,10 +38,19 @@ _START_S = 120
 _WATCH_S = 0.2
 _LEAST_FREE_BYTES = 1 << 20
 _INHERITED = ("TMPDIR", "LD_LIBRARY_PATH")
+_PROVIDERS = "OPENAI ANTHROPIC AZURE_OPENAI OPENROUTER DEEPSEEK FIREWORKS GROQ MISTRAL TOGETHER XAI"
 _ENVIRONMENT = {
-    "OPENAI_API_KEY": "sandbox",
-    "ANTHROPIC_API_KEY": "sandbox",
-    "OPENAI_BASE_URL": "http://broker.invalid/v1",
+    **{f"{provider}_API_KEY": "sandbox" for provider in _PROVIDERS.split()},
+    "OPENAI_BASE_URL": f"http://{MODEL_HOST}/v1",
+    # Frameworks send traces by default. Those would be blocked, and the seed refused for it.
+    "OPENAI_AGENTS_DISABLE_TRACING": "true",
+    "OTEL_SDK_DISABLED": "true",
+    "DO_NOT_TRACK": "true",
+    "ANONYMIZED_TELEMETRY": "false",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "HAYSTACK_TELEMETRY_ENABLED": "false",
+    "AGNO_TELEMETRY": "false",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "SSL_CERT_DIR": os.devnull,  # a new client would read the system's certificates, and fail
     "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -47,6 +61,25 @@ _ENVIRONMENT = {
 }
 
 
+class Allowances(Record):
+    """Holds what a campaign adds to the sandbox."""
+
+    mounts: Path | None = None  # the folder of the seeds' mounted files
+    processes: bool = False
+    variables: dict[str, str] = {}
+
+
+class TemplateSettings(Record):
+    """Holds the template's argument, which other users can see, and so has no variable's value."""
+
+    root: Path
+    memory_mb: int
+    modules: list[str]
+    hidden: list[Path]
+    mounts: Path | None
+    processes: bool
+
+
 class SandboxLost(Exception):
     """Signals that the template died during an episode, which is not the harness's fault."""
 
@@ -55,9 +88,13 @@ class Process(Protocol):
     """Runs one episode's harness, on this machine or another."""
 
     excess: str | None  # the limit that it was ended for exceeding, if any
+    tried_to_connect: bool  # whether the kernel refused it a network socket
 
-    def exchange(self, message: Any, timeout_s: float, check: Check) -> Any:
-        """Send a message and return the process's next one. Raises as `Channel.receive` does."""
+    def send(self, message: Any, timeout_s: float) -> None:
+        """Send a message, from any thread. If the process does not take it, `receive` shows why."""
+
+    def receive(self, timeout_s: float, check: Check) -> Any:
+        """Return the process's next message. Raises as `Channel.receive` does."""
 
 
 class Sandboxes(Protocol):
@@ -78,22 +115,37 @@ class Confined:
     usage: Usage
     end: Callable[[], bool]
     excess: str | None = None
+    tried_to_connect: bool = False
 
-    def exchange(self, message: Any, timeout_s: float, check: Check) -> Any:
-        self.channel.send(message, timeout_s)
+    def send(self, message: Any, timeout_s: float) -> None:
+        with contextlib.suppress(OSError):
+            self.channel.send(message, timeout_s)
+
+    def receive(self, timeout_s: float, check: Check) -> Any:
         return self.channel.receive(timeout_s, check)
 
 
 class _Template:
-    def __init__(self, log: Path, hidden: Sequence[Path], *arguments: str) -> None:
+    def __init__(
+        self,
+        log: Path,
+        settings: TemplateSettings,
+        variables: dict[str, str],
+        tried_to_connect: Callable[[int], None],
+    ) -> None:
         environment = _ENVIRONMENT | {k: os.environ[k] for k in _INHERITED if k in os.environ}
-        if layers := python_path(hidden):
+        if layers := python_path(settings.hidden):
             environment["PYTHONPATH"] = layers
+        if settings.processes:
+            environment["PATH"] = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
         self.root = Path(tempfile.mkdtemp(prefix="coevo-episodes-")).resolve()
+        argument = settings.changed(root=self.root).model_dump_json()
         with log.open("ab") as output:
             self._popen, self._control = start_module(
-                f"{__package__}.template", environment, output, str(self.root), *arguments
+                f"{__package__}.template", environment | variables, output, argument
             )
+        refusing = partial(refuse_sockets, self._control, tried_to_connect)
+        threading.Thread(target=refusing, daemon=True).start()
         self._ordering = threading.Lock()
         self.alive = True
 
@@ -123,14 +175,27 @@ class Sandbox:
     """Runs episodes on this machine, and ends any that exceeds its resource limits."""
 
     def __init__(
-        self, memory_mb: int, log: Path, modules: Sequence[str] = (), hidden: Sequence[Path] = ()
+        self,
+        memory_mb: int,
+        log: Path,
+        modules: Sequence[str] = (),
+        hidden: Sequence[Path] = (),
+        allowances: Allowances | None = None,
     ) -> None:
         """Start the template. It preloads the modules, except any that holds a hidden path."""
-        preloading = json.dumps([list(modules), [str(path) for path in hidden]])
-        self.log, self._memory_mb = log, memory_mb
-        self._start = partial(_Template, log, hidden, str(memory_mb), preloading)
-        self._template, self._starting = self._start(), threading.Lock()
+        allowed = allowances or Allowances()
+        settings = TemplateSettings(
+            root=Path(),
+            memory_mb=memory_mb,
+            modules=list(modules),
+            hidden=list(hidden),
+            mounts=allowed.mounts.resolve() if allowed.mounts and allowed.mounts.is_dir() else None,
+            processes=allowed.processes,
+        )
+        self.log, self._memory_mb, self._processes = log, memory_mb, allowed.processes
         self._running: set[Confined] = set()
+        self._start = partial(_Template, log, settings, allowed.variables, self._note_connection)
+        self._template, self._starting = self._start(), threading.Lock()
         self._closed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -141,6 +206,14 @@ class Sandbox:
                     logger.debug("Ending an episode's process for %s.", excess)
                     process.excess = excess
                     process.end()
+
+    def _note_connection(self, thread: int) -> None:
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            owner = psutil.Process(thread)
+            # An episode leads a session, which is how one of its threads is traced to it.
+            family = {os.getsid(thread), *(parent.pid for parent in owner.parents())}
+            for process in self._running.copy():
+                process.tried_to_connect |= process.usage.pid in family
 
     def _living_template(self) -> _Template:
         with self._starting:
@@ -165,7 +238,7 @@ class Sandbox:
             except (OSError, EOFError) as error:
                 template.alive = False
                 raise SandboxLost from error
-            usage = Usage(pid, template.root / str(pid), self._memory_mb)
+            usage = Usage(pid, template.root / str(pid), self._memory_mb, self._processes)
             process = Confined(channel, usage, partial(template.order, pid))
             self._running.add(process)
             try:

@@ -19,7 +19,9 @@ from archive.clock import active_time
 from archive.concurrency import POLL_S, Check
 from archive.errors import InputError, Stopped
 from evaluators.sandbox.confine import missing_isolation
-from evaluators.sandbox.pool import Confined, Sandbox, SandboxLost
+from evaluators.sandbox.mounts import MOUNTS_FOLDER, files_in
+from evaluators.sandbox.pool import Allowances, Confined, Sandbox, SandboxLost
+from model_ops.cluster import parcels
 from model_ops.cluster.connection import CALLS_AT_ONCE, LOST, node_scratch, nodes, quarter, result
 
 logger = logging.getLogger(__name__)
@@ -32,10 +34,18 @@ _FAULTS = (TimeoutError, EOFError, OSError, RecursionError, ValueError)
 class EpisodeNode:
     """Runs one node's sandbox as a Ray actor. A harness's messages leave it only as JSON."""
 
-    def __init__(self, memory_mb: int, modules: Sequence[str], hidden: Sequence[Path]) -> None:
+    def __init__(
+        self, memory_mb: int, modules: Sequence[str], hidden: Sequence[Path], allowed: Allowances
+    ) -> None:
         self._folder = node_scratch()
-        self._sandbox = Sandbox(memory_mb, self._folder / "workers.log", modules, hidden)
+        self._mounts = self._folder / MOUNTS_FOLDER
+        self._mounts.mkdir()
+        log, allowed = self._folder / "workers.log", allowed.changed(mounts=self._mounts)
+        self._sandbox = Sandbox(memory_mb, log, modules, hidden, allowed)
         self._open: dict[int, tuple[contextlib.ExitStack, Confined]] = {}
+
+    def write(self, name: str, offset: int, data: bytes) -> None:
+        parcels.write_piece(self._mounts, name, offset, data)
 
     def ready(self) -> str | None:
         with self._sandbox.episode():
@@ -45,17 +55,20 @@ class EpisodeNode:
         stack = contextlib.ExitStack()
         self._open[number] = stack, stack.enter_context(self._sandbox.episode())
 
-    def exchange(self, number: int, text: str, timeout_s: float) -> tuple[int | None, str]:
+    def send(self, number: int, text: str, timeout_s: float) -> None:
+        if opened := self._open.get(number):
+            opened[1].send(json.loads(text), timeout_s)
+
+    def receive(self, number: int, timeout_s: float) -> tuple[int | None, str]:
         try:
-            reply = self._open[number][1].exchange(json.loads(text), timeout_s, lambda: None)
-            return None, json.dumps(reply)
+            return None, json.dumps(self._open[number][1].receive(timeout_s, lambda: None))
         except _FAULTS as error:
             return [isinstance(error, kind) for kind in _FAULTS].index(True), str(error)
 
-    def end(self, number: int) -> str | None:
+    def end(self, number: int) -> tuple[str | None, bool]:
         stack, process = self._open.pop(number)
         stack.close()
-        return process.excess
+        return process.excess, process.tried_to_connect
 
     def close(self) -> None:
         self._sandbox.close()
@@ -75,10 +88,13 @@ class _Remote:
     host: _Host
     number: int
     excess: str | None = None
+    tried_to_connect: bool = False
 
-    def exchange(self, message: Any, timeout_s: float, check: Check) -> Any:
-        call = self.host.actor.exchange.remote(self.number, json.dumps(message), timeout_s)
-        fault, text = _answer(call, check)
+    def send(self, message: Any, timeout_s: float) -> None:
+        self.host.actor.send.remote(self.number, json.dumps(message), timeout_s)
+
+    def receive(self, timeout_s: float, check: Check) -> Any:
+        fault, text = _answer(self.host.actor.receive.remote(self.number, timeout_s), check)
         if fault is not None:
             raise _FAULTS[fault](text)
         return json.loads(text)
@@ -106,9 +122,11 @@ class RaySandbox:
         memory_mb: int,
         modules: Sequence[str] = (),
         hidden: Sequence[Path] = (),
+        allowances: Allowances | None = None,
     ) -> None:
         self.log, self._check, self._unconfined = log, check, unconfined
-        self._settings = memory_mb, modules, hidden
+        self._allowed = allowances or Allowances()
+        self._settings = memory_mb, modules, hidden, self._allowed
         self._hosts: dict[str, _Host] = {}
         self._numbers, self._lock = itertools.count(), threading.Lock()
         self._counted_at = -float("inf")
@@ -121,9 +139,17 @@ class RaySandbox:
         started = actor.remote(*self._settings)
         return _Host(started, cpus, started.ready.remote())
 
+    def _send_mounted_files(self, host: _Host) -> None:
+        if folder := self._allowed.mounts:
+            sizes = {name: path.stat().st_size for name, path in files_in(folder).items()}
+            for name, offset in parcels.pieces(sizes):
+                piece = parcels.read_piece(folder, name, offset)
+                _answer(host.actor.write.remote(name, offset, piece), self._check)
+
     def _admit(self, host: _Host) -> None:
         try:
             reason = _answer(host.starting, self._check)
+            self._send_mounted_files(host)
         except SandboxLost as error:
             self._drop(host, error)
             return
@@ -174,7 +200,7 @@ class RaySandbox:
                 yield process
             finally:
                 ending = host.actor.end.remote(process.number)
-            process.excess = _answer(ending, lambda: None)
+            process.excess, process.tried_to_connect = _answer(ending, lambda: None)
         except SandboxLost as error:
             with self._lock:
                 self._drop(host, error)

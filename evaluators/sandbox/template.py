@@ -1,42 +1,26 @@
-"""Runs the warm process from which episodes are forked. It never sees a task, harness or key."""
+"""Runs the warm process from which episodes are forked. It never sees a task or a harness."""
 
-import asyncio
 import contextlib
 import gc
-import importlib
-import inspect
-import json
+import mimetypes
 import os
-import random
 import shutil
 import signal
 import socket
 import sys
-import tempfile
-import threading
 import traceback
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
 import openai
 
-from evaluators.runtime import proxies
-from evaluators.runtime.routing import Responder, route, route_httpx
+from evaluators.runtime.routing import route_httpx
 from evaluators.sandbox import confine, packages
-from evaluators.sandbox.pool import ORDER
+from evaluators.sandbox.episode import Warm, run_episode
+from evaluators.sandbox.pool import ORDER, TemplateSettings
 from model_ops.process.channel import Channel
-from model_ops.process.lifetime import die_first_when_memory_runs_out, die_with_parent
-
-
-def _asking(channel: Channel) -> proxies.Ask:
-    one_at_a_time = threading.Lock()
-
-    def ask(message: dict[str, Any]) -> Any:
-        with one_at_a_time:
-            channel.send(message)
-            return channel.receive()
-
-    return ask
+from model_ops.process.lifetime import adopt_orphans, die_first_when_memory_runs_out
 
 
 def _warm_client() -> openai.OpenAI:
@@ -44,65 +28,10 @@ def _warm_client() -> openai.OpenAI:
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": ""}}
     usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
     client = openai.OpenAI(max_retries=0)
-    route_httpx(Responder(lambda _: {"choices": [choice], "usage": usage}))
+    route_httpx(lambda _: {"choices": [choice], "usage": usage})
     client.chat.completions.create(model="policy", messages=[{"role": "user", "content": ""}])
-    route_httpx(Responder(lambda _: {"error": {"message": "No episode has started."}}))
+    route_httpx(lambda _: {"error": {"message": "No episode has started."}})
     return client
-
-
-def _unload_shadowed_modules(files: dict[str, str]) -> None:
-    """Unload the modules that share a name with the harness's own, so that its own are imported."""
-    own = {name.removesuffix("/__init__.py").removesuffix(".py") for name in files}
-    shadowed = own.union(packages.OURS) - sys.stdlib_module_names
-    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
-        del sys.modules[name]
-
-
-def _call_harness(job: dict[str, Any], client: openai.OpenAI, ask: proxies.Ask) -> str:
-    for name, text in job["files"].items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_bytes(text.encode())
-    _unload_shadowed_modules(job["files"])
-    sys.path.insert(0, str(Path.cwd()))
-    random.seed(job["seed"])
-    task, tools = proxies.Task(job["prompt"], job["inputs"]), proxies.Tools(job["schemas"], ask)
-    route(ask)
-    answer = importlib.import_module("harness").run(task, client, tools)
-    if inspect.iscoroutine(answer):
-        answer = asyncio.run(answer)
-    if not isinstance(answer, str):
-        raise TypeError(f"run must return a str, not {type(answer).__name__}")
-    return answer
-
-
-def _harness_traceback(error: BaseException, scratch: str) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if scratch in f.filename]
-    lines = traceback.format_list(frames[-5:]) + traceback.format_exception_only(error)
-    return "".join(lines).replace(f"{scratch}/", "").strip()
-
-
-def _episode(
-    channel: Channel, client: openai.OpenAI, scratch: str, readable: list[str] | None
-) -> None:
-    os.setsid()
-    die_with_parent()
-    Path(scratch).mkdir()
-    os.chdir(scratch)
-    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = scratch
-    confine.limit_resources(int(sys.argv[3]))
-    if readable is not None:
-        confine.isolate(scratch, readable)
-    # The template's log is in the run folder, and a harness may not write there.
-    silence = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(silence, 1)
-    os.dup2(silence, 2)
-    channel.send(os.getpid())
-    job, ask = channel.receive(), _asking(channel)
-    try:
-        result = {"kind": "answer", "text": _call_harness(job, client, ask)}
-    except BaseException as error:
-        result = {"kind": "crash", "text": _harness_traceback(error, scratch)}
-    channel.send(result)
 
 
 def _clear(root: str, name: str) -> None:
@@ -125,14 +54,38 @@ def _clear(root: str, name: str) -> None:
             Path(below[-1].pop()).rmdir()
 
 
-def _end(pid: int, root: str) -> None:
+def _kill(pid: int) -> None:
     # It has not been waited for, so the id cannot have passed to another process.
-    for kill in (os.killpg, os.kill):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            kill(pid, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if (group := os.getpgid(pid)) != os.getpgrp():
+            os.killpg(group, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
+
+
+def _is_child(pid: int) -> bool:
+    try:
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _orphans(running: Collection[int]) -> list[int]:
+    """Return the processes that this one has adopted from episodes that have ended."""
+    pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit())
+    return [pid for pid in pids if pid not in running and _is_child(pid)]
+
+
+def _end(pid: int, running: set[int], settings: TemplateSettings) -> None:
+    running.remove(pid)
+    _kill(pid)
+    while settings.processes and sys.platform == "linux" and (orphans := _orphans(running)):
+        for orphan in orphans:
+            _kill(orphan)
     with contextlib.suppress(OSError):
-        _clear(root, str(pid))
+        _clear(str(settings.root), str(pid))
 
 
 def _exit_after(work: Any, *arguments: Any) -> NoReturn:
@@ -144,26 +97,33 @@ def _exit_after(work: Any, *arguments: Any) -> NoReturn:
         os._exit(0)
 
 
-def _prepare(root: str) -> list[str] | None:
-    """Load the seeds' packages, and return what an episode may read; None if it is unconfined."""
+def _prepare(settings: TemplateSettings, control: socket.socket) -> Warm:
+    """Load the model client, confine this process and load the seeds' packages."""
+    client = _warm_client()
+    mimetypes.init()  # It reads files in /etc, and fails if it may not.
     if confine.missing_isolation():
-        return None
-    modules, hidden = json.loads(sys.argv[4])
-    readable = confine.readable_folders() + packages.locations(modules, [*map(Path, hidden)])
+        return Warm(settings, client, None, frozenset(sys.modules))
+    readable = confine.readable_folders() + packages.locations(settings.modules, settings.hidden)
+    if settings.mounts:
+        readable.append(str(settings.mounts))
+    if settings.processes:
+        readable += confine.program_paths(settings.hidden)
     # Confine first, because a package may read a `.env` or use the network as it is imported.
-    confine.isolate_template(root, readable)
-    os.chdir(root)
-    packages.preload(modules)
-    return readable
+    confine.isolate_template(str(settings.root), readable, settings.processes, control)
+    os.chdir(settings.root)
+    warm = Warm(settings, client, readable, frozenset(sys.modules))
+    packages.preload(settings.modules)
+    return warm
 
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
+    settings = TemplateSettings.model_validate_json(sys.argv[2])
     die_first_when_memory_runs_out(1000)
-    client, root = _warm_client(), sys.argv[2]
-    readable = _prepare(root)
+    adopt_orphans()
+    warm = _prepare(settings, control)
     gc.freeze()
-    running = set()
+    running: set[int] = set()
     try:
         while True:
             order, descriptors, _, _ = socket.recv_fds(control, ORDER.size, 1)
@@ -173,16 +133,15 @@ def main() -> None:
                 with socket.socket(fileno=descriptors[0]) as connection:
                     if (pid := os.fork()) == 0:
                         control.close()
-                        scratch = f"{root}/{os.getpid()}"
-                        _exit_after(_episode, Channel(connection), client, scratch, readable)
+                        connection.set_inheritable(False)
+                        _exit_after(run_episode, Channel(connection), warm)
                 running.add(pid)
             elif (pid := ORDER.unpack(order)[0]) in running:
-                running.remove(pid)
-                _end(pid, root)
+                _end(pid, running, settings)
     finally:
-        for pid in running:
-            _end(pid, root)
-        shutil.rmtree(root, ignore_errors=True)
+        for pid in list(running):
+            _end(pid, running, settings)
+        shutil.rmtree(settings.root, ignore_errors=True)
 
 
 if __name__ == "__main__":

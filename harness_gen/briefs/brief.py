@@ -8,7 +8,7 @@ from archive.episodes import Task, ToolCall
 from archive.index import Recalled
 from archive.records import Attempt, Harness, Spend
 from evaluators.arena import Trace
-from evaluators.episodes.broker import Limits
+from evaluators.episodes.limits import Limits
 from harness_gen.briefs.answer_form import AnswerForm
 from harness_gen.briefs.causes import Cause
 from harness_gen.briefs.demonstrations import Demonstration

@@ -2,8 +2,10 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
+from evaluators.sandbox.mounts import MANIFEST
 from evaluators.sandbox.packages import imported_by
 from harness_gen.briefs.brief import Brief
 from harness_gen.briefs.diagnosis import KINDS
@@ -65,13 +67,32 @@ def job(brief: Brief) -> str:
     return text
 
 
+def _allowances(brief: Brief) -> Iterator[str]:
+    """Yield what this campaign lets a harness use, beyond the policy and the suite's tools."""
+    limits = brief.limits
+    if limits.pinned:
+        yield (
+            f"These models are pinned: {', '.join(limits.pinned)}. They are never trained, their "
+            "cost is reported apart, and moving the policy's work to one is not an improvement."
+        )
+    if limits.allow_hosts:
+        yield f"It may send HTTP requests to {', '.join(limits.allow_hosts)}."
+    if limits.env:
+        yield f"It may read the environment variables {', '.join(limits.env)}."
+    if limits.allow_processes:
+        yield "It may run programs, which have no network."
+    if MANIFEST in brief.parent.files:
+        yield f"The files that {MANIFEST} lists are in its folder too, read-only. Do not edit it."
+
+
 def contract(brief: Brief) -> str:
     limits, used = brief.limits, {name.partition(".")[0] for name in imported_by([brief.parent])}
     packages = ", ".join(sorted({"numpy", "openai", "pydantic", *used}))
     rules = [
         "`task.prompt` is the request, and `task.inputs` a dict of context.",
-        "`client` is an `openai.OpenAI`. Only `client.chat.completions` works, and any `model=` "
-        "means the policy model.",
+        '`client` is an `openai.OpenAI`, and `model="policy"` means the policy model. So does any '
+        "other name that the harness uses now, unless it is listed here as pinned.",
+        *_allowances(brief),
     ]
     if brief.tool_schemas:
         rules.append(
@@ -96,11 +117,15 @@ def contract(brief: Brief) -> str:
             "(notes on how a kind of request is done) in `skills/`, and build tools of its own "
             "from the suite's in `own_tools.py`. Its code has to show them to the model."
         )
+    denied = "other network access" if limits.allow_hosts else "network"
+    denied += "" if limits.allow_processes else " or subprocess"
+    unless = " unless `max_tokens` says more" if limits.own_token_limits else ""
     rules += [
         "It may hold other .py and text files, and runs in its own folder. Each task gets a fresh "
-        f"process, with no network or subprocess. It can import the standard library, {packages}.",
+        f"process, with no {denied}. It can import the standard library, {packages}.",
         f"One task may take {limits.max_calls} model calls, of up to {limits.max_tokens:,} tokens "
-        f"of reply each, and {limits.timeout_s:g} s outside those calls. A crash scores zero.",
+        f"of reply each{unless}, and {limits.timeout_s:g} s outside those calls. A crash scores "
+        "zero.",
         f"It may hold the answers to at most {most_examples(len(brief.train))} train tasks. "
         "Near copies count.",
     ]
@@ -184,7 +209,7 @@ def policy(brief: Brief) -> str:
             "It runs locally, and decodes greedily unless given a temperature. Its reply can be "
             'constrained with `extra_body={"structured_outputs": {"choice": [...]}}`, or with '
             '`{"regex": "..."}` (no look-around), or with a JSON schema as `response_format`. It '
-            "gives no log-probabilities. A prefix that several prompts share is cached."
+            "gives `logprobs` if asked. A prefix that several prompts share is cached."
         )
     if not model.calls_tools and brief.tool_schemas:
         lines.append("Its chat template ignores `tools=`, so it cannot call tools itself.")

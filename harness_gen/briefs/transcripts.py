@@ -7,6 +7,7 @@ from typing import Any
 from archive.episodes import ModelCall, Step
 from archive.finish_reasons import how_cut_off, is_cut_off
 from evaluators.arena import Trace
+from evaluators.episodes.blocked import what_happened
 from harness_gen.briefs.quoting import excerpt, quoted, shortened
 
 _WORTH_SAVING = 120  # characters; a shorter repeated message is written out again
@@ -34,11 +35,11 @@ class Transcriber:
         text = _json(message.get("content") or "") + _json(message.get("tool_calls") or "")
         return f"[{message.get('role')}] {self._once(text, self.longest)}"
 
-    def _model_call(self, call: ModelCall) -> str:
+    def _model_call(self, call: ModelCall, model: str = "the model") -> str:
         sent = [self._message(message) for message in call.request["messages"]]
         settings = {k: v for k, v in call.request.items() if k not in ("messages", "seed")}
         sent.append(f"(settings: {self._once(_json(settings), self.longest // 8)})")
-        request = "To the model:\n" + quoted("\n".join(sent), 2 * self.longest)
+        request = f"To {model}:\n" + quoted("\n".join(sent), 2 * self.longest)
         if call.error:
             return f"{request}\nIt was refused:\n{quoted(call.error, self.longest)}"
         reason = call.finish_reason
@@ -58,6 +59,15 @@ class Transcriber:
         if step.kind == "tool":
             call = f"{step.name}({_json(step.arguments)})\n-> {_json(step.result)}"
             return f"Tool call:\n{quoted(self._once(call, self.longest // 2))}"
+        if step.kind == "host":
+            call = f"{step.method} {step.url} {step.sent}\n-> {step.status} {step.received}"
+            return f"HTTP request:\n{quoted(self._once(call, self.longest // 2))}"
+        if step.kind == "blocked":
+            return f"Blocked:\n{quoted(what_happened(step), self.longest // 4)}"
+        if step.kind == "pinned":
+            if step.embeds:
+                return f"It asked {step.model} for embeddings."
+            return self._model_call(step.call, f"the pinned model {step.model}")
         return self._model_call(step)
 
     def _steps(self, steps: list[Step]) -> list[str]:

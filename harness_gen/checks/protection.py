@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from archive.records import Harness
+from evaluators.sandbox.mounts import MANIFEST
 
 START, END = "coevo: protect", "coevo: end"
 _MARKER = re.compile(r"^.*\bcoevo: ?(protect|end)\b.*$", re.MULTILINE)
@@ -44,7 +45,8 @@ def protection_problem(parent: Harness, child: Harness, patterns: Sequence[str])
     """Describe the first change to a protected file or region, or return None."""
     before, after = protected_files(parent, patterns), protected_files(child, patterns)
     for name in sorted(parent.files.keys() | child.files.keys()):
-        if before.get(name) != after.get(name):
+        changes_mounts = name == MANIFEST and parent.files.get(name) != child.files.get(name)
+        if changes_mounts or before.get(name) != after.get(name):
             return f"{name} is protected. Leave it exactly as it was."
         old, new = (protected_regions(harness.files.get(name, "")) for harness in (parent, child))
         if old != new:

@@ -14,14 +14,14 @@ from archive.clock import active_time
 from archive.concurrency import CancelToken, check_after_child_exit
 from archive.errors import AttemptFailed, InputError
 from archive.records import Harness, Turn
-from archive.secrets import without_keys
+from archive.secrets import private_values, without_keys
 from evaluators.sandbox.hide import hiding
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
 from harness_gen.checks.secrets import redacted
 from harness_gen.files import read_harness, write_harness
 from harness_gen.proposal import Assignment, Proposal
-from harness_gen.proposers.environment import minimal_environment, private_values, writable_home
+from harness_gen.proposers.environment import minimal_environment, writable_home
 from harness_gen.proposers.screening import refuse_secrets
 from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
 from model_ops.process.supervised import SupervisedProcess

@@ -28,19 +28,6 @@ def minimal_environment(named: Sequence[str]) -> dict[str, str]:
     }
 
 
-def private_values(named: Sequence[str]) -> dict[str, str]:
-    """Return the named variables' values that must not be stored.
-
-    A short word such as "1" or "medium" is a setting, and replacing it would corrupt any text.
-    """
-    values = {name: os.environ.get(name, "").strip() for name in named}
-    return {
-        name: value
-        for name, value in values.items()
-        if len(value) >= 8 or (len(value) >= 6 and not value.isalpha())
-    }
-
-
 def _link_entries(real: Path, copy: Path, hidden: set[Path], above_hidden: set[Path]) -> None:
     copy.mkdir(mode=0o700)
     with contextlib.suppress(PermissionError):

@@ -184,6 +184,9 @@ class SearchLoop:
             self._store.save(attempt.changed(resembles=resembles))
 
     def _race(self, attempt: Attempt, state: State) -> None:
+        if not attempt.parents:  # A seed may take a branch on dev that its trial did not.
+            self._search.arena.run_dev(attempt.child)
+            self._search.checks.refuse_an_altered_seed(attempt)
         self._search.racer.race(attempt, proposer_is_metered=self._search.proposer.metered)
 
     def record(self, attempt: Attempt) -> None:

@@ -72,7 +72,7 @@ class Briefer:
             traces = arena.run_train(parent.child, tasks[:size])
             if sum(not trace.solved for trace in traces) >= _FAILURES_WANTED:
                 break
-        return diagnose(traces, self.form, arena.tools)
+        return diagnose(traces, self.form, arena.tools_to_try)
 
     def brief(self, parent: Attempt, recalled: list[Recalled]) -> Brief:
         arena, population, store = self.arena, self.population, self.population.store
@@ -98,7 +98,7 @@ class Briefer:
             train=arena.train,
             has_examples=arena.has_examples,
             tool_schemas=arena.schemas(arena.train),
-            tool_samples=sample_calls(diagnosis, self.form, arena.tools),
+            tool_samples=sample_calls(diagnosis, self.form, arena.tools_to_try),
             form=self.form,
             diagnosis=diagnosis,
             causes=find_causes(diagnosis, harness, arena, others[::-1]),

@@ -49,6 +49,12 @@ class ChildChecks:
             raise AttemptFailed(problem, "invalid")
         self._smoke_test(attempt)
 
+    def refuse_an_altered_seed(self, attempt: Attempt) -> None:
+        """Raise AttemptFailed if one of the user's seeds has not run as it was written."""
+        is_the_users = not attempt.parents and not attempt.origin
+        if is_the_users and (problem := self.arena.alteration(attempt.child)):
+            raise AttemptFailed(problem, "invalid")
+
     def _refuse_a_repeat(self, attempt: Attempt) -> None:
         index = self.population.by_behaviour
         earlier = (other for other in index[index.key(attempt)] if other.number < attempt.number)
@@ -62,6 +68,7 @@ class ChildChecks:
         traces = self.arena.run_train(attempt.child, self.arena.train[:SMOKE_TEST_TASKS])
         episodes, is_seed = [trace.episode for trace in traces], not attempt.parents
         feedback = episodes[0].feedback
+        self.refuse_an_altered_seed(attempt)
         if is_seed and all(episode.outcome == "outage" for episode in episodes):
             if not self.policy.hosted:
                 raise InputError(f'"{self.policy.name}" cannot be run. {feedback}')

@@ -1,17 +1,22 @@
 """Calls LiteLLM so that it contacts only the model's provider, with only that provider's key.
 
-This file is copied into exports, and so imports nothing from coevo.
+This file is copied into exports.
 """
 
+import array
+import base64
 import contextlib
 import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
+
+from archive.episodes import ModelCall
+from model_ops.jobs import ChatRequest, FieldRefused
 
 NO_KEY = "none"  # Clients require a key, even for local servers that need none.
 _SWITCHES = {
@@ -22,6 +27,20 @@ _SWITCHES = {
 }
 _OPENAI_ROUTES = {"openai", "custom_openai", "aiohttp_openai"}
 _MOST_REDIRECTS = 10
+# LiteLLM drops these for a model that lacks them. Each has here the value that asks for nothing.
+_MUST_BE_HONOURED = {
+    "tools": [],
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "reasoning_effort": "none",
+    "verbosity": "medium",
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "logit_bias": {},
+    "logprobs": False,
+    "top_logprobs": 0,
+}
+_TRANSLATED_EXTRAS = ("top_k", "thinking")  # LiteLLM knows them in APIs other than OpenAI's.
 # These are servers' finish reasons for a reply that the model ended by itself.
 _NORMAL_ENDINGS = {"stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "complete"}
 _NORMAL_ENDINGS |= {"completed", "finished", "tool_calls", "tool_call", "tool_use", "function_call"}
@@ -160,6 +179,52 @@ def _restore_finish_reason(choice: Any, raw: RawReply) -> None:
         choice.finish_reason = original.lower()
 
 
+@contextlib.contextmanager
+def _calling(
+    model: str, api_base: str | None, api_key: str | None, raw: RawReply
+) -> Iterator[dict[str, Any]]:
+    """Check the requests that LiteLLM makes in the block, and yield its arguments for the model."""
+    provider = load_litellm().get_llm_provider(model, api_base=api_base)[1]
+    only_host = urlsplit(api_base).hostname if api_base and api_key else None
+    withheld_key = None if api_key else _fallback_key(provider)
+    if api_base and provider == "openai" and not os.environ.get("OPENAI_API_KEY"):
+        api_key = api_key or NO_KEY
+    call = _Call(provider, only_host, withheld_key, raw)
+    token = _CALL.set(call)
+    try:
+        yield {"model": model, "api_base": api_base, "api_key": api_key}
+    except Exception:
+        if call.refusal:  # LiteLLM disguises it as a connection error
+            raise call.refusal from None
+        raise
+    finally:
+        _CALL.reset(token)
+
+
+def chat_fields(model: str, api_base: str | None, request: ChatRequest) -> dict[str, Any]:
+    """Return LiteLLM's arguments for the request. Raise FieldRefused if it would drop one."""
+    fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"})
+    needed = [name for name, idle in _MUST_BE_HONOURED.items() if fields.get(name, idle) != idle]
+    if not (needed or request.extra_body or request.user):
+        return fields
+    litellm = load_litellm()
+    name, provider, *_ = litellm.get_llm_provider(model, api_base=api_base)
+    supported = litellm.get_supported_openai_params(name, provider) or []
+    unsupported = [field for field in needed if field not in supported]
+    speaks_openai = provider in (*_OPENAI_ROUTES, "azure", "openrouter")
+    if speaks_openai or provider in litellm.openai_compatible_providers:
+        # LiteLLM's list may not know this server or model, so the server decides.
+        forced = [*unsupported, "user"] if request.user else unsupported
+        return fields | ({"allowed_openai_params": forced} if forced else {})
+    extra = fields.pop("extra_body", {})
+    unsupported += [field for field in extra if field not in _TRANSLATED_EXTRAS]
+    if "thinking" in extra and "thinking" not in supported:
+        unsupported.append("thinking")
+    if unsupported:
+        raise FieldRefused(unsupported[0])
+    return fields | extra
+
+
 def complete(
     model: str,
     api_base: str | None,
@@ -171,24 +236,40 @@ def complete(
 
     Without an `api_key`, the key comes from the provider's usual variable.
     """
-    litellm = load_litellm()
-    provider = litellm.get_llm_provider(model, api_base=api_base)[1]
-    only_host = urlsplit(api_base).hostname if api_base and api_key else None
-    withheld_key = None if api_key else _fallback_key(provider)
-    if api_base and provider == "openai" and not os.environ.get("OPENAI_API_KEY"):
-        api_key = api_key or NO_KEY
-    call = _Call(provider, only_host, withheld_key, raw or RawReply())
-    token = _CALL.set(call)
-    try:
-        response = litellm.completion(
-            model=model, api_base=api_base, api_key=api_key, drop_params=True, **fields
-        )
-    except Exception:
-        if call.refusal:  # LiteLLM disguises it as a connection error
-            raise call.refusal from None
-        raise
-    finally:
-        _CALL.reset(token)
+    raw = raw or RawReply()
+    with _calling(model, api_base, api_key, raw) as address:
+        response = load_litellm().completion(**address, drop_params=True, **fields)
     for choice in response.choices[:1]:
-        _restore_finish_reason(choice, call.raw)
+        _restore_finish_reason(choice, raw)
     return response
+
+
+def logprobs_in(response: Any) -> list[dict[str, Any]] | None:
+    """Return the log-probability of each token of a completion, in OpenAI's form."""
+    tokens = getattr(getattr(response.choices[0], "logprobs", None), "content", None)
+    return [token.model_dump() for token in tokens] if tokens else None
+
+
+def _vector(embedding: list[float] | str) -> list[float]:
+    if isinstance(embedding, str):
+        return array.array("f", base64.b64decode(embedding)).tolist()
+    return embedding
+
+
+def embed(
+    model: str, api_base: str | None, api_key: str | None, request: ChatRequest, **more: Any
+) -> ModelCall:
+    """Embed the content of each of the request's messages."""
+    texts = [message["content"] for message in request.messages]
+    fields = {"input": texts, **(request.extra_body or {}), **more}
+    if "dimensions" in fields:  # Otherwise LiteLLM allows it only for OpenAI's own models.
+        fields["allowed_openai_params"] = ["dimensions"]
+    with _calling(model, api_base, api_key, RawReply()) as address:
+        response = load_litellm().embedding(**address, **fields)
+    rows = sorted(response.data, key=lambda row: row["index"])
+    reported = response.usage.prompt_tokens if response.usage else 0
+    return ModelCall(
+        request=request.model_dump(exclude_none=True),
+        vectors=[_vector(row["embedding"]) for row in rows],
+        prompt_tokens=reported or len(str(texts)) // 4,
+    )

@@ -85,8 +85,9 @@ def listing(model: str) -> tuple[str, dict[str, Any]]:
 def listed_price(name: str, entry: dict[str, Any]) -> ListedPrice | None:
     for rates in [entry, *(entry.get("tiered_pricing") or [])]:
         prompt, completion = rates.get("input_cost_per_token"), rates.get("output_cost_per_token")
-        if prompt and completion:  # the list has zeros where it means "unknown"
-            return ListedPrice(prompt, completion, name, entry)
+        # The list has zeros where it means "unknown", except for an embedder's output.
+        if prompt and (completion or entry.get("mode") == "embedding"):
+            return ListedPrice(prompt, completion or 0.0, name, entry)
     return None
 
 

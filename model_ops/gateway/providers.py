@@ -13,9 +13,17 @@ from archive.errors import InputError, Stopped
 from archive.secrets import without_keys
 from model_ops.checkpoints.facts import ModelFacts
 from model_ops.gateway.faults import CallFailed, fault_in_body, fault_in_reply, fault_of
-from model_ops.gateway.litellm_client import OtherHost, RawReply, complete, load_litellm
+from model_ops.gateway.litellm_client import (
+    OtherHost,
+    RawReply,
+    chat_fields,
+    complete,
+    embed,
+    load_litellm,
+    logprobs_in,
+)
 from model_ops.gateway.prices import Price, billed_usage, listed_price, listing, stated_cost
-from model_ops.jobs import ChatRequest, Generate, Generated, Weights
+from model_ops.jobs import ChatRequest, Generate, Generated, Weights, check_local_fields
 from model_ops.process.worker import Worker
 
 _LOCAL = "coevo_local"
@@ -46,6 +54,7 @@ def to_call(request: ChatRequest, response: Any) -> ModelCall:
         finish_reason=choice.finish_reason or "stop",
         prompt_tokens=usage.prompt_tokens,
         completion_tokens=usage.completion_tokens,
+        logprobs=logprobs_in(response) if request.logprobs else None,
     )
 
 
@@ -90,9 +99,9 @@ class HostedProvider:
             reply_tokens=entry.get("max_output_tokens"),
         )
 
-    def respond(self, request: ChatRequest, timeout_s: float, **more: Any) -> Any:
+    def respond(self, request: ChatRequest, timeout_s: float) -> Any:
         """Return LiteLLM's response, or raise CallFailed if the provider sent an error."""
-        fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"}) | more
+        fields = chat_fields(self._model, self._api_base, request)
         # Only the gateway retries, since nested retries would multiply the timeout.
         fields |= {"timeout": _rounded(timeout_s), "max_retries": 0}
         raw = RawReply()
@@ -140,6 +149,17 @@ class HostedProvider:
         if fault := fault_in_reply(call):
             raise CallFailed(fault)
         return call
+
+
+class EmbeddingProvider(HostedProvider):
+    """Calls an embedding model behind an API."""
+
+    def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
+        options = {"timeout": _rounded(timeout_s), "max_retries": 0}
+        try:
+            return embed(self._model, self._api_base, self._api_key, request, **options)
+        except OtherHost as error:
+            raise Stopped(without_keys(str(error)), "refused") from None
 
 
 def _with_estimated_usage(request: ChatRequest, call: ModelCall) -> ModelCall:
@@ -202,6 +222,7 @@ class LocalProvider:
         self._server, self._weights = server, weights
 
     def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
+        check_local_fields(request)
         job = _LocalJob(self._server, Generate(weights=self._weights(checkpoint), request=request))
         try:
             response = self._litellm.completion(
@@ -216,4 +237,5 @@ class LocalProvider:
             sampled=job.result.sampled,
             served_by=job.result.served_by,
             compute_s=job.result.compute_s,
+            logprobs=job.result.logprobs,
         )

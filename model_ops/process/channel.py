@@ -1,6 +1,7 @@
 """Sends JSON messages over a socket, and starts a Python process at its other end."""
 
 import json
+import select
 import socket
 import struct
 import subprocess
@@ -18,10 +19,13 @@ _SOURCE_ROOT = Path(__file__).resolve().parents[__name__.count(".")]  # An expor
 
 
 class Channel:
+    """Any thread may send, while one receives."""
+
     def __init__(self, connection: socket.socket, max_bytes: int = 1 << 31) -> None:
         self.connection = connection
         self._max_bytes = max_bytes
         self._sending = threading.Lock()
+        self._received = bytearray()  # the part of a message that has come, which a timeout keeps
 
     def send(self, message: Any, timeout_s: float | None = None) -> None:
         """Send a message. Raise TimeoutError if the other end does not read it in time."""
@@ -31,16 +35,12 @@ class Channel:
             if timeout_s is None:
                 self.connection.sendall(unsent)
                 return
-            # The socket's own timeout would run on while this process is suspended.
             deadline = active_time() + timeout_s
-            self.connection.settimeout(_POLL_S)
             while unsent:
                 try:
-                    unsent = unsent[self.connection.send(unsent) :]
-                except TimeoutError:
-                    if active_time() > deadline:
-                        raise
-            self.connection.settimeout(None)
+                    unsent = unsent[self.connection.send(unsent, socket.MSG_DONTWAIT) :]
+                except BlockingIOError:
+                    self._wait_until(select.POLLOUT, deadline, lambda: None)
 
     def receive(
         self, timeout_s: float | None = None, check: Callable[[], None] = lambda: None
@@ -51,33 +51,39 @@ class Channel:
         if it is malformed. Under a timeout, `check` is called periodically, and may raise.
         """
         deadline = None if timeout_s is None else active_time() + timeout_s
-        (size,) = _HEADER.unpack(self._read(_HEADER.size, deadline, check))
+        self._read_up_to(_HEADER.size, deadline, check)
+        (size,) = _HEADER.unpack_from(self._received)
         if size > self._max_bytes:
             raise ValueError(
                 f"a message of {size:,} bytes is over the limit of {self._max_bytes:,}"
             )
-        return json.loads(self._read(size, deadline, check))
+        self._read_up_to(_HEADER.size + size, deadline, check)
+        message, self._received = self._received, bytearray()
+        return json.loads(message[_HEADER.size :])
 
-    def _read(self, size: int, deadline: float | None, check: Callable[[], None]) -> bytes:
-        data = bytearray()
-        while len(data) < size:
+    def _read_up_to(self, size: int, deadline: float | None, check: Callable[[], None]) -> None:
+        while len(self._received) < size:
             if deadline is not None:
-                if (left := deadline - active_time()) <= 0:
-                    raise TimeoutError
-                self.connection.settimeout(min(left, _POLL_S))
+                self._wait_until(select.POLLIN, deadline, check)
             try:
-                chunk = self.connection.recv(size - len(data))
-            except TimeoutError:
-                check()
-                continue
+                chunk = self.connection.recv(size - len(self._received))
             except ConnectionError as error:
                 raise EOFError from error
             if not chunk:
                 raise EOFError
-            data += chunk
-        if deadline is not None:
-            self.connection.settimeout(None)  # or the next send would inherit it
-        return bytes(data)
+            self._received += chunk
+
+    def _wait_until(self, event: int, deadline: float, check: Callable[[], None]) -> None:
+        """Wait in short steps, since one long timeout would run on while this is suspended."""
+        if (descriptor := self.connection.fileno()) < 0:  # Another thread has closed it.
+            raise ConnectionAbortedError
+        ready = select.poll()
+        ready.register(descriptor, event)
+        while (left := deadline - active_time()) > 0:
+            if ready.poll(1000 * min(left, _POLL_S)):
+                return
+            check()
+        raise TimeoutError
 
 
 def start_module(

@@ -36,7 +36,7 @@ def _own_fields(make: str, request: ChatRequest) -> dict[str, Any]:
         return {}
     elif wanted:
         body["regex"] = wanted.regex or "|".join(map(re.escape, wanted.choice or []))
-    return {"extra_body": body | {"logprobs": True}}
+    return body | {"logprobs": True}
 
 
 class ServedProvider:
@@ -71,10 +71,10 @@ class ServedProvider:
 
     def _respond(self, weights: Weights, request: ChatRequest, timeout_s: float) -> Any:
         endpoint = self._server.endpoint(weights)
-        greedy_unless_told = request.changed(temperature=request.temperature or 0.0)
-        return _client(endpoint).respond(
-            greedy_unless_told, timeout_s, **_own_fields(endpoint.make, request)
-        )
+        extra = (request.extra_body or {}) | _own_fields(endpoint.make, request)
+        temperature = request.temperature or 0.0  # Decoding is greedy unless the request says not.
+        sent = request.changed(temperature=temperature, extra_body=extra or None)
+        return _client(endpoint).respond(sent, timeout_s)
 
     def _tokenised(self, weights: Weights, request: ChatRequest, call: ModelCall) -> Sampled | None:
         """Re-tokenise a call, or return None if the counts show other text, such as thinking."""

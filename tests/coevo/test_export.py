@@ -13,6 +13,7 @@ import httpx2
 import openai
 import pytest
 
+import coevo
 from coevo.exporting.standalone import command_line
 from evaluators.sandbox.packages import OURS
 from tests.coevo.campaigns import run_exported, write_campaign
@@ -77,7 +78,22 @@ def test_it_holds_and_requires_only_what_it_uses(exported):
     names = [line.partition("==")[0] for line in (exported.folder / "requirements.txt").open()]
     assert "litellm" in names and not {"torch", "transformers", "peft"} & set(names)
     texts = [path.read_text() for path in exported.folder.glob("*.*")]
-    assert not any("TRAIN 7" in text for text in texts)
+    assert not any("TRAIN 7" in text or "DEV 7" in text for text in texts)
+
+
+def test_away_from_its_run_it_is_verified_only_with_the_run_or_its_own_dev_tasks(
+    exported, tmp_path
+):
+    moved, run = (
+        shutil.copytree(exported.folder, tmp_path / "moved"),
+        exported.folder.parent / "run",
+    )
+    with pytest.raises(AssertionError, match="holds no dev tasks"):
+        run_exported(moved, "--verify")
+    assert run_exported(moved, "--verify", "--run", run).startswith("12 of 12")
+    whole = coevo.open(run).export(tmp_path / "whole", with_dev=True)
+    (tmp_path / "far").mkdir()
+    assert run_exported(whole.rename(tmp_path / "far" / "away"), "--verify").startswith("12 of 12")
 
 
 def test_the_runtime_imports_only_what_was_copied_with_it(exported):
@@ -146,11 +162,10 @@ def test_a_harness_that_was_edited_into_a_syntax_error_is_named(exported, tmp_pa
     ("precision", "tasks", "differing", "passes"),
     [("fp32", 40, 1, False), ("bf16", 40, 2, True), ("bf16", 40, 3, False), ("bf16", 6, 1, False)],
 )
-def test_only_bf16_may_change_a_few_recorded_answers(tmp_path, precision, tasks, differing, passes):
+def test_only_bf16_may_change_a_few_recorded_answers(precision, tasks, differing, passes):
     service = SimpleNamespace(
         precision=precision, read_task=lambda *_: None, answer=lambda _: SimpleNamespace(text="now")
     )
     answers = ["then"] * differing + ["now"] * (tasks - differing)
-    rows = (json.dumps({"prompt": "", "answer": answer}) + "\n" for answer in answers)
-    (tmp_path / "recorded.jsonl").write_text("".join(rows))
-    assert command_line._verify(service, tmp_path / "recorded.jsonl") == (not passes)
+    rows = {str(n): {"prompt": "", "answer": answer} for n, answer in enumerate(answers)}
+    assert command_line._verify(service, rows) == (not passes)

@@ -9,14 +9,17 @@ import pytest
 import coevo
 from archive.records import Harness
 from coevo.exporting.patch import harness_patch
+from coevo.reporting.models import ModelCost, Usage, moved_work_warnings
 from coevo.running.inputs import read_inputs
 from coevo.running.seeds import read_seeds
 from coevo.settings.campaign import load_campaign
+from coevo.terminal.report import report_text
 from coevo.terminal.starter import Starter, write_starter
+from evaluators.sandbox.confine import missing_isolation
 from harness_gen.files import read_harness, write_harness
-from tests.coevo.campaigns import run_exported
+from tests.coevo.campaigns import run_exported, write_campaign
 from tests.coevo.quick_cli import quick_cli
-from tests.rig import tickets
+from tests.rig import DIRECT, Body, ModelServer, Service, copies_the_last_example, tickets
 
 AGENT = """import anthropic
 
@@ -115,3 +118,133 @@ def test_a_mistake_is_named_and_nothing_is_written(tmp_path, options, message):
     with chdir(tmp_path), pytest.raises(coevo.InputError, match=message):
         write_starter(Path("new"), Starter(**options))
     assert set(tmp_path.rglob("*")) == before
+
+
+DEMANDING = """import os, subprocess, urllib.request
+from openai import OpenAI
+
+def run(task, _, tools):
+    client, known = OpenAI(), open("index.bin", "rb").read()
+    assert client.embeddings.create(model="embed-3.5", input=task.prompt).data[0].embedding == [1]
+    try:
+        urllib.request.urlopen("http://{address}/notes?key=" + os.getenv("CRM_TOKEN", ""))
+        subprocess.run(["true"], check=True)
+    except OSError:
+        pass
+    messages = [{{"role": "user", "content": task.prompt}}]
+    client.chat.completions.create(model="router", messages=messages)
+    reply = client.chat.completions.create(model="small", messages=messages)
+    return reply.choices[0].message.content if known == b"\\xff" else ""
+"""
+
+
+def pinned_reply(asked):
+    if isinstance(asked[0], dict):
+        return "easy"
+    rows = [{"object": "embedding", "index": 0, "embedding": [1.0]}]
+    return Body(data=rows, model="e", usage={"prompt_tokens": 2, "total_tokens": 2})
+
+
+def test_an_agent_is_refused_until_all_that_it_needs_is_allowed(tmp_path, embedded, monkeypatch):
+    monkeypatch.setenv("CRM_TOKEN", "crm-t0ken-5f2a9")
+    with (
+        ModelServer(copies_the_last_example) as policy,
+        ModelServer(pinned_reply) as pinned,
+        Service() as service,
+    ):
+        (seed := tmp_path / "seed").mkdir()
+        (seed / "harness.py").write_text(DEMANDING.format(address=service.address))
+        (seed / "index.bin").write_bytes(b"\xff")
+        file = write_campaign(tmp_path, policy.url, 110)
+        file.write_text(file.read_text().replace('"agent.py"', '"seed"'))
+        model = f'model = "openai/pinned"\napi_base = "{pinned.url}"\n'
+
+        def refusal():
+            with pytest.raises(coevo.InputError, match="as it was written") as raised:
+                coevo.run(file, tmp_path / "run", progress=False)
+            return str(raised.value)
+
+        def add(section, lines):
+            file.write_text(file.read_text().replace(section, f"{lines}\n{section}"))
+
+        assert '[models."embed-3.5"]' in refusal()
+        add("[harness]", f'[models."embed-3.5"]\n{model}')
+        message = refusal()
+        assert all(key in message for key in ("[models.", "harness.env", "harness.allow_hosts"))
+        assert not service.paths
+        add("[harness]", f"[models.router]\n{model}")
+        add("[budget]", f'allow_hosts = ["{service.address}"]\nenv = ["CRM_TOKEN"]')
+        if not missing_isolation():
+            assert "harness.allow_processes" in refusal()
+        add("[budget]", "allow_processes = true")
+        run = coevo.run(file, tmp_path / "run", progress=False)
+
+        report = run.report()
+        assert report.best.dev_score > report.baseline.dev_score
+        per_task = {name: cost.best.tokens for name, cost in report.models.items()}
+        assert (per_task["router"], per_task["embed-3.5"]) == (10, 2)
+        assert sum(cost.tokens for cost in report.models.values()) <= report.spent.tokens
+        assert "router (openai/pinned), per dev task" in report_text(report)
+        assert all(len(body.get("messages", "x")) == 1 for body in pinned.bodies)
+        shown = quick_cli("show", run.path, run.episodes()[0].id).stdout
+        assert "pinned model router" in shown and "key=<CRM_TOKEN>" in shown
+
+        (seed / "index.bin").unlink()
+        exported = run.export(tmp_path / "agent", "baseline")
+        assert run_exported(exported, "--verify").startswith("12 of 12")
+        assert set(service.paths) == {"/notes?key=crm-t0ken-5f2a9"}
+    stored = (path for folder in (run.path, exported) for path in folder.rglob("*.*"))
+    assert not any(b"t0ken" in path.read_bytes() for path in stored)
+    monkeypatch.delenv("CRM_TOKEN")
+    with pytest.raises(AssertionError, match="needs the environment variable CRM_TOKEN"):
+        run_exported(exported, "Hello")
+
+
+def test_a_second_model_that_only_a_dev_task_calls_is_found(tmp_path, server, embedded):
+    file = write_campaign(tmp_path, server.url)
+    rare = '"big" if task.prompt.startswith("DEV 7003") else "small"'
+    (tmp_path / "agent.py").write_text(DIRECT.replace('"policy"', rare))
+    for _ in range(2):  # The same command again does not get past it.
+        with pytest.raises(coevo.InputError, match="several models"):
+            coevo.run(file, tmp_path / "run", progress=False)
+
+
+def test_a_run_folder_inside_a_seed_is_never_mounted(tmp_path):
+    file = write_campaign(tmp_path)
+    file.write_text(file.read_text().replace('"agent.py"', '"seed"'))
+    write_harness(
+        Harness(files={"harness.py": DIRECT, "old/archive.sqlite": ""}), tmp_path / "seed"
+    )
+    campaign = load_campaign(file)
+    with pytest.raises(coevo.InputError, match="is a run folder inside the seed"):
+        read_seeds(campaign, read_inputs(campaign))
+
+
+def test_work_that_moves_to_a_pinned_model_gets_a_warning():
+    def cost(before, after):
+        usage = [Usage(calls=1, tokens=tokens, usd=0) for tokens in (before, after)]
+        return ModelCost(model="m", baseline=usage[0], best=usage[1], tokens=0, usd=0)
+
+    costs = {"policy": cost(10, 90), "router": cost(50, 52), "strong": cost(0, 40)}
+    (warning,) = moved_work_warnings(costs)
+    assert '"strong"' in warning
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ('[models.gpt-4.1]\nmodel = "openai/a"', r'needs quotes: \[models."gpt-4.1"\]'),
+        ('[models]\nmodel = "openai/a"', "give each model a section"),
+        ('[models.a]\nmodel = "openai/a"\napi_bas = "b"', 'Did you mean "api_base"'),
+        ('[models.policy]\nmodel = "openai/a"', "is a name of the policy"),
+        ('allow_hosts = ["https://crm.invalid/v1"]', "no scheme"),
+        ('allow_hosts = ["*"]', "wildcard"),
+        ('allow_fields = ["tools"]', "always checked"),
+        ('env = ["CRM_TOKEN=abc"]', "only the names"),
+    ],
+)
+def test_a_mistake_in_an_allowance_is_named(tmp_path, lines, message):
+    file = write_campaign(tmp_path)
+    file.write_text(file.read_text().replace("[budget]", f"{lines}\n[budget]"))
+    with pytest.raises(coevo.InputError, match=message):
+        load_campaign(file)

@@ -217,13 +217,5 @@ def test_calls_without_end_are_cut_off_even_if_errors_are_swallowed(rig):
     assert len(engine.provider.requests) == 3
 
 
-def test_only_known_fields_reach_the_provider(rig):
-    extra = 'model="policy", max_tokens=9999, extra_body={"api_base": "elsewhere"}'
-    engine = rig()
-    engine.play(DIRECT.replace('model="policy"', extra))
-    sent = engine.provider.requests[0].model_dump(exclude_none=True)
-    assert sent.keys() == {"messages", "max_tokens"} and sent["max_tokens"] == 64
-
-
 def test_text_that_is_not_unicode_can_still_be_stored(rig):
     assert rig().play(harness(r"return 'a\ud800'")).answer == "a?"

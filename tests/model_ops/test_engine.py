@@ -159,8 +159,8 @@ def test_fixed_choices_take_one_pass_and_give_the_tokens_of_a_pass_for_each(tiny
     ]
     ours = [passes_and_tokens(**constraint) for constraint in constraints]
     monkeypatch.setattr(
-        "model_ops.local.serving.sequence.with_forced",
-        lambda token, matcher, _: [token] * matcher.consume_token(token),
+        "model_ops.local.serving.sampling.Sampler._with_forced",
+        lambda sampler, token: [token] * sampler._matcher.consume_token(token),
     )
     plain = [passes_and_tokens(**constraint) for constraint in constraints]
     assert [tokens for _, tokens in ours] == [tokens for _, tokens in plain]
@@ -199,6 +199,51 @@ def test_tool_calls_are_read_in_the_models_own_form_if_well_formed(tiny, model_t
     prompt = tokenizer.encode(
         "<|turn>model\n" if model_type == "gemma4" else "<|im_start|>assistant\n"
     )
-    text, (call,) = split_tool_calls(tokenizer, config, good, prompt, tools)
+    text, (call,) = split_tool_calls(tokenizer, config, good, prompt, {"tools": tools})
     assert (text, call["function"]) == ("", {"name": "f", "arguments": '{"x": 1}'})
-    assert split_tool_calls(tokenizer, config, bad, prompt, tools) == (bad, [])
+    assert split_tool_calls(tokenizer, config, bad, prompt, {"tools": tools}) == (bad, [])
+    forbidden = {"tools": tools, "tool_choice": "none"}
+    assert split_tool_calls(tokenizer, config, good, prompt, forbidden) == (good, [])
+
+
+def test_penalties_bias_and_log_probabilities_follow_their_definitions(tiny, in_fp32):
+    fields = {"frequency_penalty": -1.5, "presence_penalty": 0.5, "logit_bias": {"40": 3}}
+    job = ask(tiny, "Hi", logprobs=True, top_logprobs=2, **fields)
+    reply, plain = serve(Scheduler(), job, ask(tiny, "Hi"))
+    model, written = AutoModelForCausalLM.from_pretrained(tiny.model), []
+    for entry in reply.logprobs:
+        logits = model(torch.tensor([reply.sampled.prompt_ids + written])).logits[0, -1].detach()
+        logits[40] += 3
+        for token in set(written):
+            logits[token] -= -1.5 * written.count(token) + 0.5
+        written.append(int(logits.argmax()))
+        expected = logits.log_softmax(0).topk(2).values.tolist()
+        found = [one["logprob"] for one in (entry, *entry["top_logprobs"])]
+        assert found == pytest.approx([expected[0], *expected], abs=1e-3)
+    assert written == reply.sampled.completion_ids != plain.sampled.completion_ids
+    assert plain.logprobs is None
+    exported = LocalModel(tiny.model, None)(job.request.model_dump())
+    assert [one["token"] for one in exported["logprobs"]] == [e["token"] for e in reply.logprobs]
+
+
+@pytest.mark.parametrize("extra", [{"top_k": 1}, {"min_p": 1.0}])
+def test_the_narrowest_sampling_is_greedy(tiny, in_fp32, extra):
+    jobs = ask(tiny, "Hi", temperature=2, extra_body=extra), ask(tiny, "Hi", temperature=2)
+    narrow, wide, likeliest = serve(Scheduler(), *jobs, ask(tiny, "Hi"))
+    assert narrow.text == likeliest.text != wide.text
+
+
+def test_a_required_tool_is_called_and_a_bad_field_fails_only_its_own_request(tiny):
+    parameters = {
+        "properties": {"team": {"$ref": "#/$defs/Team"}},
+        "$defs": {"Team": {"enum": ["a", "b"]}},
+    } | {"type": "object", "required": ["team"], "additionalProperties": False}
+    tools = [
+        {"type": "function", "function": {"name": name, "parameters": parameters}} for name in "fg"
+    ]
+    named = {"type": "function", "function": {"name": "g"}}
+    jobs = [ask(tiny, "Hi", tools=tools, tool_choice=c, max_tokens=90) for c in ("required", named)]
+    any_tool, that_tool, bad = serve(Scheduler(), *jobs, ask(tiny, "Hi", logit_bias={"999999": 1}))
+    assert json.loads(any_tool.tool_calls[0]["function"]["arguments"])["team"] in "ab"
+    assert that_tool.tool_calls[0]["function"]["name"] == "g"
+    assert isinstance(bad, RequestRefused)

@@ -10,6 +10,7 @@ from typing import Any
 from archive.episodes import Task
 from coevo.exporting.standalone.agent import AgentFailed
 from coevo.exporting.standalone.http_server import http_server
+from coevo.exporting.standalone.recorded import RECORDED, rows_in_run
 from coevo.exporting.standalone.service import Service
 
 # In bf16, the campaign's batching changes the rounding enough to decide a near tie the other way.
@@ -24,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     job.add_argument("--verify", action="store_true", help="check the recorded answers again")
     job.add_argument("--serve", action="store_true", help="serve OpenAI's chat API on loopback")
     parser.add_argument("--inputs", type=Path, help="a JSON file that holds task.inputs")
+    parser.add_argument("--run", type=Path, help="for --verify: the run's folder, if it has moved")
     parser.add_argument("--port", type=int, default=8000, help="for --serve; 0 picks a free one")
     return parser
 
@@ -70,8 +72,16 @@ def _answer_batch(service: Service, file: Path) -> int:
     return int(failed)
 
 
-def _verify(service: Service, file: Path) -> int:
-    rows, different = _rows(file), 0
+def _recorded(service: Service, folder: Path, run: Path | None) -> dict[str, Any]:
+    if (folder / RECORDED).exists():
+        return _rows(folder / RECORDED)
+    return rows_in_run(run or folder / service.settings["run"], service.settings["episodes"])
+
+
+def _verify(service: Service, rows: dict[str, Any]) -> int:
+    if not rows:
+        raise ValueError("the agent has no recorded answers that an export can repeat")
+    different = 0
     for place, row in rows.items():
         result = _result(service, service.read_task(place, row))
         if result["answer"] != row["answer"]:
@@ -101,7 +111,7 @@ def _run(service: Service, arguments: argparse.Namespace, folder: Path) -> int:
     if arguments.serve:
         return _serve(service, arguments.port)
     if arguments.verify:
-        return _verify(service, folder / "recorded.jsonl")
+        return _verify(service, _recorded(service, folder, arguments.run))
     if arguments.batch:
         return _answer_batch(service, arguments.batch)
     return _answer_one(service, arguments.request, arguments.inputs)

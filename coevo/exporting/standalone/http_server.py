@@ -11,7 +11,7 @@ from evaluators.episodes.requests import read_request
 from evaluators.runtime.chat_api import joined
 from evaluators.runtime.proxies import completion
 from evaluators.runtime.routing import Responder, refusal
-from evaluators.runtime.sockets import Handler, Response
+from evaluators.runtime.sockets import Handler, text_response
 from model_ops.jobs import RequestRefused
 
 _HOST = "127.0.0.1"
@@ -24,7 +24,8 @@ def _complete(service: Service, message: dict[str, Any]) -> dict[str, Any]:
     """Answer a chat request's last user message. The agent has its own prompts and tools."""
     body = message["body"]
     try:
-        asked = [one for one in read_request(body).messages if one["role"] == "user"]
+        messages = read_request({"messages": body.get("messages")}).messages
+        asked = [one for one in messages if one["role"] == "user"]
         if not asked:
             raise ValueError("The request has no user message.")
         content = asked[-1].get("content") or ""
@@ -39,7 +40,7 @@ def http_server(service: Service, port: int) -> HTTPServer:
     class Requests(Handler):
         def do_GET(self) -> None:
             self.send(
-                Response(200, json.dumps(_MODELS)) if self.path == "/v1/models" else _NOT_FOUND
+                text_response(200, json.dumps(_MODELS)) if self.path == "/v1/models" else _NOT_FOUND
             )
 
         def do_POST(self) -> None:

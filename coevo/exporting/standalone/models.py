@@ -1,4 +1,4 @@
-"""Calls an export's model, which is either hosted or a local checkpoint."""
+"""Calls an export's models. Its policy is either hosted or a local checkpoint."""
 
 import os
 import threading
@@ -8,8 +8,15 @@ from typing import Any
 
 from archive.episodes import ModelCall
 from model_ops.checkpoints.model_files import folder_id, snapshot
-from model_ops.gateway.litellm_client import NO_KEY, complete, load_litellm
-from model_ops.jobs import ChatRequest, RequestRefused
+from model_ops.gateway.litellm_client import (
+    NO_KEY,
+    chat_fields,
+    complete,
+    embed,
+    load_litellm,
+    logprobs_in,
+)
+from model_ops.jobs import ChatRequest, RequestRefused, check_local_fields
 
 
 def model_folder(export: Path, settings: dict[str, Any], key: str) -> Path:
@@ -36,7 +43,7 @@ class HostedModel:
         load_litellm()  # now, rather than in several requests' threads at once
 
     def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
-        fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"})
+        fields = chat_fields(self._model, self._api_base, request)
         try:
             response = complete(self._model, self._api_base, self._key, fields)
         except Exception as error:  # The harness sees it as a provider's error, and may recover.
@@ -50,7 +57,16 @@ class HostedModel:
             finish_reason=choice.finish_reason or "stop",
             prompt_tokens=response.usage.prompt_tokens,
             completion_tokens=response.usage.completion_tokens,
+            logprobs=logprobs_in(response),
         )
+
+
+class HostedEmbedder(HostedModel):
+    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
+        try:
+            return embed(self._model, self._api_base, self._key, request)
+        except Exception as error:
+            raise RequestRefused(str(error)) from error
 
 
 class CheckpointModel:
@@ -68,6 +84,7 @@ class CheckpointModel:
         return LocalModel(self._weights, adapter, self._precision)
 
     def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
+        check_local_fields(request)
         with self._lock:
             model = self._model
             try:

@@ -5,6 +5,7 @@ So each request gets a fresh process and the limits that the agent was scored un
 
 import importlib
 import json
+import os
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -12,17 +13,25 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from archive.episodes import ModelCall, Task, ToolCall
+from archive.episodes import Task, ToolCall
 from archive.records import Harness
 from coevo.exporting.standalone.agent import AgentFailed
-from coevo.exporting.standalone.models import CheckpointModel, HostedModel, model_folder
+from coevo.exporting.standalone.models import (
+    CheckpointModel,
+    HostedEmbedder,
+    HostedModel,
+    model_folder,
+)
 from coevo.exporting.standalone.retrieval import Examples
-from evaluators.episodes.broker import Broker, Limits
+from evaluators.episodes.broker import Broker
+from evaluators.episodes.limits import Limits
+from evaluators.episodes.model_calls import ModelCalls, PinnedModel
 from evaluators.runtime.memory import Memory
 from evaluators.runtime.seeds import episode_seed
 from evaluators.runtime.tool_calls import call_problem
+from evaluators.sandbox.mounts import MOUNTS_FOLDER
 from evaluators.sandbox.packages import imported_by
-from evaluators.sandbox.pool import Sandbox, SandboxLost
+from evaluators.sandbox.pool import Allowances, Sandbox, SandboxLost
 
 
 class Answer(NamedTuple):
@@ -47,8 +56,8 @@ class _Tools:
             self._functions = suite.functions(given)
         except KeyError as key:
             raise ValueError(
-                f'the tools need {key} of the task. Give "inputs" and "private" as in '
-                "recorded.jsonl, for example with --batch"
+                f'the tools need {key} of the task. Give "inputs" and "private" as the '
+                "campaign's tasks had them, for example with --batch"
             ) from None
         self.schemas = suite.schemas_for(given) if hasattr(suite, "schemas_for") else suite.SCHEMAS
 
@@ -74,13 +83,23 @@ def _read_harness(folder: Path) -> Harness:
     return Harness(files=files)
 
 
+def _allowances(folder: Path, settings: dict[str, Any]) -> Allowances:
+    for source in (source for source in settings["variables"].values() if source not in os.environ):
+        raise ValueError(f"the agent needs the environment variable {source}. Set it")
+    return Allowances(
+        mounts=folder / MOUNTS_FOLDER,
+        processes=settings["limits"]["allow_processes"],
+        variables={name: os.environ[source] for name, source in settings["variables"].items()},
+    )
+
+
 class Service:
     """Holds the export's harness, model, tools and sandbox."""
 
     def __init__(self, folder: Path) -> None:
         settings = json.loads((folder / "agent.json").read_text(encoding="utf-8"))
         self.precision: str | None = settings["precision"]
-        self._settings, self._limits = settings, Limits(**settings["limits"])
+        self.settings, self._limits = settings, Limits(**settings["limits"])
         self._harness = _read_harness(folder / "harness")
         tools = folder / "runtime" / "suite"
         has_tools = (tools / "tools.py").exists()
@@ -90,12 +109,17 @@ class Service:
         self._examples = Examples(folder, partial(model_folder, folder, settings, "embedder"))
         hosted = settings["hosted"]
         self._model = HostedModel(settings) if hosted else CheckpointModel(folder, settings)
+        self._pinned = {
+            name: PinnedModel(HostedModel(one), HostedEmbedder(one))
+            for name, one in settings["models"].items()
+        }
+        allowed = _allowances(folder, settings)
         try:
             modules = imported_by([self._harness])
         except SyntaxError as error:
             raise ValueError(f"A file in {folder / 'harness'} is not valid: {error}.") from None
         self._log = tempfile.NamedTemporaryFile(prefix="agent-log-")  # noqa: SIM115
-        self._sandbox = Sandbox(self._limits.memory_mb, Path(self._log.name), modules)
+        self._sandbox = Sandbox(self._limits.memory_mb, Path(self._log.name), modules, (), allowed)
 
     def close(self) -> None:
         self._sandbox.close()
@@ -105,7 +129,7 @@ class Service:
         """Validate a request and fill in its defaults. Errors begin with `place`."""
         if not isinstance(fields, dict) or not isinstance(fields.get("prompt"), str):
             raise ValueError(f'{place}: not an object with a "prompt"')
-        inputs, needs = fields.get("inputs") or {}, self._settings["inputs"]
+        inputs, needs = fields.get("inputs") or {}, self.settings["inputs"]
         if not isinstance(inputs, dict) or any(name not in inputs for name in needs):
             raise ValueError(
                 f"{place}: the inputs must give {', '.join(needs)}, as in sample_inputs.json"
@@ -126,21 +150,20 @@ class Service:
 
     def answer(self, task: Task) -> Answer:
         """Answer the task's last turn. Raise ValueError if the tools cannot use the task."""
-        broker = Broker(
-            gateway=self._model,
+        models = ModelCalls(
+            policy=self._model,
             checkpoint="",
-            task=task,
-            tools=_Tools(self._suite, task),
-            examples=self._examples,
+            pinned=self._pinned,
             limits=self._limits,
-            seed=episode_seed(self._settings["seed"], task.prompt),
-            seeds_sampling=not self._settings["hosted"],
-            check=lambda: None,
+            seed=episode_seed(self.settings["seed"], task.prompt),
+            is_local=not self.settings["hosted"],
         )
+        broker = Broker(models, task, _Tools(self._suite, task), self._examples, lambda: None)
         text = self._turn(broker)
         while broker.next_turn(text):
             text = self._turn(broker)
-        calls = [step for step in broker.steps if isinstance(step, ModelCall)]
+        steps = (step.call if step.kind == "pinned" else step for step in broker.steps)
+        calls = [step for step in steps if step.kind == "model"]
         read = sum(call.prompt_tokens for call in calls)
         return Answer(text, read, sum(call.completion_tokens for call in calls))
 

@@ -31,6 +31,7 @@ def functions(task):
 class OwnSettings(SuiteSettings):
     timeout_s: Positive = 60
     processes: Count = 8
+    allow_guessed_calls: bool = False
 
     @field_validator("name")
     @classmethod
@@ -65,6 +66,7 @@ class OwnSuite(Suite):
         self.scoring = contents.scoring or "The user's own function scores an answer."
         self.needs_judge, self.scores_state = not contents.scores, contents.scores_state
         self.generates = contents.generates
+        self.allows_guessed_calls = settings.allow_guessed_calls
 
     @staticmethod
     def write_sample(folder: Path) -> dict[str, str]:

@@ -29,6 +29,8 @@ class ChatFormat:
         return llguidance.hf.from_tokenizer(self._tokenizer, self._vocabulary, self.stop_ids)
 
     def prompt(self, request: ChatRequest) -> list[int]:
+        if any(int(token) >= self._vocabulary for token in request.logit_bias or {}):
+            raise RequestRefused("logit_bias names a token that the model's vocabulary lacks.")
         try:
             return dialect.prompt_tokens(self._tokenizer, request.model_dump())
         # A template may raise any exception for messages that it rejects.

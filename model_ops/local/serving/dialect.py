@@ -9,9 +9,10 @@ import re
 from typing import Any
 
 import llguidance
-import torch
 
 _TOOL_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+# A weak model that may add white space can do so until its tokens run out.
+_COMPACT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 def _with_parsed_arguments(call: dict[str, Any]) -> dict[str, Any]:
@@ -58,10 +59,35 @@ def stop_position(text: str, stop: str | list[str] | None) -> int | None:
     return min((text.index(stop) for stop in stops if stop and stop in text), default=None)
 
 
+def required_functions(request: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the functions of which `tool_choice` says that the reply must call one."""
+    choice = request.get("tool_choice")
+    functions = [tool["function"] for tool in request.get("tools") or []]
+    if not isinstance(choice, dict):
+        return functions if choice == "required" else []
+    if named := [one for one in functions if one["name"] == choice["function"]["name"]]:
+        return named
+    raise ValueError("tool_choice names a function that is not among the tools")
+
+
+def _call_schema(functions: list[dict[str, Any]]) -> dict[str, Any]:
+    """Describe one call as a JSON object, which even a model with no tool format can write."""
+    calls, definitions = [], dict[str, Any]()
+    for function in functions:
+        arguments = function.get("parameters") or {"type": "object"}
+        definitions |= arguments.get("$defs", {})  # References start from the schema's root.
+        properties = {"name": {"const": function["name"]}, "arguments": arguments}
+        shape = {"type": "object", "additionalProperties": False, "required": [*properties]}
+        calls.append(shape | {"properties": properties})
+    return {"anyOf": calls, "$defs": definitions}
+
+
 def grammar(request: dict[str, Any]) -> str | None:
     """Return the grammar that the request constrains its reply to, or None."""
     constraint = request.get("structured_outputs") or {}
     wanted = request.get("response_format") or {}
+    if functions := required_functions(request):
+        return llguidance.LLMatcher.grammar_from_json_schema(_call_schema(functions), _COMPACT)
     if constraint.get("choice"):
         options = " | ".join(json.dumps(c, ensure_ascii=False) for c in constraint["choice"])
         return llguidance.LLMatcher.grammar_from_lark(f"start: {options}")
@@ -71,41 +97,6 @@ def grammar(request: dict[str, Any]) -> str | None:
         schema = wanted.get("json_schema", {}).get("schema", {"type": "object"})
         return llguidance.LLMatcher.grammar_from_json_schema(schema)
     return None
-
-
-def constrained(logits: torch.Tensor, matcher: Any) -> torch.Tensor:
-    """Return the logits with every token that the grammar forbids masked out."""
-    allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
-    return logits.masked_fill(allowed[: logits.shape[-1]].to(logits.device) == 0, -torch.inf)
-
-
-def with_forced(token: int, matcher: Any, stops: list[int]) -> list[int]:
-    """Return a sampled token, followed by any tokens that the grammar then forces.
-
-    Fixed choices therefore cost one forward pass wherever they diverge, however long they are.
-    """
-    if matcher is None or token in stops:
-        return [token]
-    matcher.consume_token(token)
-    forced = matcher.compute_ff_tokens()
-    matcher.consume_tokens(forced)
-    ending = stops[:1] if matcher.is_stopped() else []
-    return [token, *forced, *ending]
-
-
-def draw(
-    logits: torch.Tensor, temperature: float | None, top_p: float | None, random: torch.Generator
-) -> int:
-    """Sample a token, or take the likeliest one if there is no temperature."""
-    if not temperature or temperature < 1e-4:
-        return int(logits.numpy().argmax())
-    weights = torch.softmax(logits / temperature, dim=-1)
-    if top_p is not None and top_p < 1:
-        ordered, order = weights.sort(descending=True)
-        weights[order[ordered.cumsum(0) - ordered >= top_p]] = 0
-    cumulative = weights.double().cumsum(0)
-    point = torch.rand(1, generator=random, dtype=torch.double) * cumulative[-1]
-    return int(torch.searchsorted(cumulative, point, right=True))
 
 
 def _by_template(
@@ -126,24 +117,28 @@ def _by_convention(text: str, tools: list[Any]) -> tuple[str, list[Any]]:
 
 
 def split_tool_calls(
-    tokenizer: Any, config: Any, text: str, prompt: list[int], tools: list[Any] | None
+    tokenizer: Any, config: Any, text: str, prompt: list[int], request: dict[str, Any]
 ) -> tuple[str, list[dict[str, Any]]]:
     """Split a reply into its text and its tool calls.
 
     This uses the model's response template, if it or transformers has one. If a call is malformed,
     the whole reply stays text.
     """
-    if not tools:
+    tools = request.get("tools")
+    if not tools or request.get("tool_choice") == "none":
         return text, []
     from transformers.cli.serving.utils import get_response_template
 
     template = get_response_template(tokenizer, config)
     try:
-        rest, parsed = (
-            _by_template(tokenizer, template, text, prompt, tools)
-            if template
-            else _by_convention(text, tools)
-        )
+        if required_functions(request):
+            rest, parsed = "", [json.loads(text)]
+        elif template:
+            rest, parsed = _by_template(tokenizer, template, text, prompt, tools)
+        else:
+            rest, parsed = _by_convention(text, tools)
+        if request.get("parallel_tool_calls") is False:
+            parsed = parsed[:1]
         functions = [
             {"name": str(call["name"]), "arguments": json.dumps(call["arguments"])}
             for call in parsed

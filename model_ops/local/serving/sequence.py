@@ -7,8 +7,9 @@ import torch
 from archive.episodes import Sampled
 from model_ops.jobs import ChatRequest, Generated, RequestRefused
 from model_ops.local.serving.chat import ChatFormat
-from model_ops.local.serving.dialect import constrained, draw, stop_position, with_forced
+from model_ops.local.serving.dialect import stop_position
 from model_ops.local.serving.prefix_cache import Node
+from model_ops.local.serving.sampling import Sampler
 
 
 class Sequence:
@@ -26,14 +27,13 @@ class Sequence:
         self.slots = torch.empty(0, dtype=torch.long)
         self.finish_reason: Literal["stop", "length"] | None = None
         self._request, self._chat = request, chat
-        self._matcher = chat.matcher(request)
-        self._random = torch.Generator().manual_seed(request.seed or 0)
+        self._fields = request.model_dump(exclude={"messages"})
+        self._sampler = Sampler(self._fields, self.prompt, chat.matcher(request), chat.stop_ids)
 
     def sample(self, logits: torch.Tensor) -> None:
-        allowed = logits if self._matcher is None else constrained(logits, self._matcher)
-        token = draw(allowed, self._request.temperature, self._request.top_p, self._random)
-        self._logprob += float(logits[token] - logits.logsumexp(0))
-        for written in with_forced(token, self._matcher, self._chat.stop_ids):
+        tokens = self._sampler.next_tokens(logits, self.completion)
+        self._logprob += float(logits[tokens[0]] - logits.logsumexp(0))
+        for written in tokens:
             self.completion.append(written)
             stopped = self._request.stop and self._stop_at() is not None
             if stopped or written in self._chat.stop_ids:
@@ -49,7 +49,7 @@ class Sequence:
     def result(self, served_by: str) -> Generated:
         assert self.finish_reason is not None
         text = self._chat.text(self.completion)[: self._stop_at()]
-        text, calls = self._chat.tool_calls(text, self.prompt, self._request.tools)
+        text, calls = self._chat.tool_calls(text, self.prompt, self._fields)
         return Generated(
             text=text,
             tool_calls=calls,
@@ -59,4 +59,5 @@ class Sequence:
             ),
             served_by=served_by,
             compute_s=self.compute_s,
+            logprobs=self._sampler.logprobs(self.completion, self._chat.text),
         )

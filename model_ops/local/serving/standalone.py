@@ -10,15 +10,13 @@ from transformers import AutoTokenizer
 
 from model_ops.local.loading import load_model
 from model_ops.local.serving.dialect import (
-    constrained,
-    draw,
     grammar,
     prompt_tokens,
     split_tool_calls,
     stop_position,
     stop_tokens,
-    with_forced,
 )
+from model_ops.local.serving.sampling import Sampler
 
 
 def with_adapter(model: Any, adapter: Path) -> Any:
@@ -50,23 +48,18 @@ class LocalModel:
         return self._tokenizer.decode([token for token in tokens if token not in self._stops])
 
     @torch.inference_mode()
-    def _generate(self, prompt: list[int], request: dict[str, Any]) -> list[int]:
+    def _generate(self, prompt: list[int], request: dict[str, Any], sampler: Sampler) -> list[int]:
         """Generate a reply by hand.
 
         `generate` would use the model's defaults and sample otherwise.
         """
-        rules = grammar(request)
-        matcher = llguidance.LLMatcher(self._grammar_tokenizer, rules) if rules else None
-        random = torch.Generator().manual_seed(request["seed"])
         written: list[int] = []
         cache, new = None, prompt
         while True:
             tokens = torch.tensor([new], device=self._model.device)
             output = self._model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
             logits, cache = output.logits[0, -1].float().cpu(), output.cache
-            allowed = logits if matcher is None else constrained(logits, matcher)
-            drawn = draw(allowed, request.get("temperature"), request.get("top_p"), random)
-            new = with_forced(drawn, matcher, self._stops)
+            new = sampler.next_tokens(logits, written)
             for token in new:
                 written.append(token)
                 stop = stop_position(self._text(written), request.get("stop"))
@@ -79,11 +72,14 @@ class LocalModel:
 
     def __call__(self, request: dict[str, Any]) -> dict[str, Any]:
         prompt = prompt_tokens(self._tokenizer, request)
-        written = self._generate(prompt, request)
+        rules = grammar(request)
+        matcher = llguidance.LLMatcher(self._grammar_tokenizer, rules) if rules else None
+        sampler = Sampler(request, prompt, matcher, self._stops)
+        written = self._generate(prompt, request, sampler)
         text = self._text(written)
         cut = stop_position(text, request.get("stop"))
         text, calls = split_tool_calls(
-            self._tokenizer, self._model.config, text[:cut], prompt, request.get("tools")
+            self._tokenizer, self._model.config, text[:cut], prompt, request
         )
         stopped = written[-1] in self._stops or cut is not None
         return {
@@ -92,4 +88,5 @@ class LocalModel:
             "finish_reason": "tool_calls" if calls else "stop" if stopped else "length",
             "prompt_tokens": len(prompt),
             "completion_tokens": len(written),
+            "logprobs": sampler.logprobs(written, self._text),
         }

@@ -1,0 +1,77 @@
+"""Makes a harness's HTTP requests to the hosts that the campaign allows, on its behalf."""
+
+import base64
+from contextlib import closing
+from functools import cache
+from typing import Any, Literal
+
+import httpx2
+from pydantic import Base64Bytes
+
+from archive.clock import active_time
+from archive.episodes import HostCall
+from archive.records import Record
+
+_LARGEST_RESPONSE = 8 << 20
+_RECORDED = 20_000  # bytes of each body
+# These describe one connection or one encoding. A harness's own `host` could reach another site.
+_NOT_PASSED_ON = {"host", "connection", "keep-alive", "upgrade", "te", "expect", "accept-encoding"}
+_NOT_PASSED_ON |= {"content-length", "transfer-encoding"}
+
+
+class HostRequest(Record):
+    kind: Literal["http"]
+    method: str
+    url: str
+    headers: list[tuple[str, str]]
+    body: Base64Bytes
+
+    @property
+    def record(self) -> HostCall:
+        return HostCall(method=self.method, url=self.url, sent=_start_of(self.body))
+
+
+def _start_of(body: bytes) -> str:
+    return body[:_RECORDED].decode(errors="replace")
+
+
+def as_reply(status: int, headers: list[tuple[str, str]], body: bytes) -> dict[str, Any]:
+    return {"status": status, "headers": headers, "body": base64.b64encode(body).decode()}
+
+
+@cache
+def _client() -> httpx2.Client:
+    return httpx2.Client(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0))
+
+
+def _read(response: httpx2.Response, deadline: float) -> bytes:
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > _LARGEST_RESPONSE:
+            raise ValueError(f"the response is over {_LARGEST_RESPONSE >> 20} MB")
+        if active_time() > deadline:
+            raise ValueError("the response took too long")
+    return bytes(body)
+
+
+def call_host(asked: HostRequest, timeout_s: float) -> tuple[HostCall, dict[str, Any]]:
+    """Return the record of the request, and the reply for the harness.
+
+    A redirect goes back to the harness, so that its target is checked too. No cookie is kept.
+    """
+    headers = [pair for pair in asked.headers if pair[0].lower() not in _NOT_PASSED_ON]
+    timeouts, deadline = {"timeout": httpx2.Timeout(timeout_s).as_dict()}, active_time() + timeout_s
+    try:
+        request = httpx2.Request(
+            asked.method, asked.url, headers=headers, content=asked.body, extensions=timeouts
+        )
+        with closing(_client().send(request, stream=True)) as response:
+            body = _read(response, deadline)
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+        problem = f"{type(error).__name__}: {error}"
+        return asked.record.changed(received=problem), {"error": {"message": problem}}
+    dropped = {*_NOT_PASSED_ON, "content-encoding"}  # The body has been decoded.
+    headers = [pair for pair in response.headers.multi_items() if pair[0] not in dropped]
+    record = asked.record.changed(status=response.status_code, received=_start_of(body))
+    return record, as_reply(response.status_code, headers, body)

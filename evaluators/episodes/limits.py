@@ -1,0 +1,35 @@
+"""Defines what one episode's harness may use, and what it may reach."""
+
+from typing import Any
+
+from archive.records import Record
+
+POLICY = "policy"  # a name for the policy that every harness may use
+LONGEST_REPLY = 65_536  # tokens. Budget is reserved for a request's limit, so that needs a bound.
+
+
+class Limits(Record):
+    timeout_s: float
+    max_calls: int
+    max_tokens: int  # of one reply
+    memory_mb: int
+    own_token_limits: bool = False  # whether `max_tokens` is only for requests that set none
+    policy_names: list[str] = []  # If there are none, any name that is not pinned is the policy's.
+    pinned: dict[str, str] = {}  # the model behind each further name
+    allow_hosts: list[str] = []
+    allow_fields: list[str] = []
+    allow_processes: bool = False
+    env: list[str] = []  # only the variables' names
+    ignore_blocked: list[str] = []
+
+    @property
+    def in_force(self) -> dict[str, Any]:
+        """Return the settings to hash, so that one that a release adds changes no stored hash."""
+        return self.model_dump(exclude_defaults=True)
+
+    def reply_tokens(self, asked_for: int | None) -> int:
+        most = LONGEST_REPLY if self.own_token_limits else self.max_tokens
+        return min(asked_for or self.max_tokens, most)
+
+    def may_be_the_policy(self, name: str | None) -> bool:
+        return not self.policy_names or name in (None, POLICY, *self.policy_names)

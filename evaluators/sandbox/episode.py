@@ -1,0 +1,107 @@
+"""Runs one episode's process, which confines itself before it is given the harness."""
+
+import asyncio
+import importlib
+import inspect
+import itertools
+import os
+import random
+import sys
+import tempfile
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import openai
+
+from evaluators.runtime import proxies
+from evaluators.runtime.routing import HOOKS_MODULE, route
+from evaluators.sandbox import confine, mounts, packages
+from evaluators.sandbox.denials import Denials
+from evaluators.sandbox.link import Link
+from evaluators.sandbox.pool import TemplateSettings
+from model_ops.process.channel import Channel
+from model_ops.process.lifetime import adopt_orphans, die_with_parent
+
+
+@dataclass(frozen=True)
+class Warm:
+    """Holds what the template has prepared for every episode."""
+
+    settings: TemplateSettings
+    client: openai.OpenAI
+    readable: list[str] | None  # None if episodes are not confined
+    own_modules: frozenset[str]  # those that the template had loaded before the seeds' packages
+
+
+def _unload_shadowed_modules(files: dict[str, str]) -> None:
+    """Unload the modules that share a name with the harness's own, so that its own are imported."""
+    own = {name.removesuffix("/__init__.py").removesuffix(".py") for name in files}
+    shadowed = own.union(packages.OURS) - sys.stdlib_module_names
+    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
+        del sys.modules[name]
+
+
+def _call_harness(job: dict[str, Any], warm: Warm, link: Link) -> str:
+    for name, text in job["files"].items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(text.encode())
+    settings, scratch = warm.settings, str(Path.cwd())
+    mounts.link(job["files"], settings.mounts)
+    _unload_shadowed_modules(job["files"])
+    sys.path.insert(0, scratch)
+    random.seed(job["seed"])
+    task = proxies.Task(job["prompt"], job["inputs"])
+    tools = proxies.Tools(job["schemas"], link.ask)
+    route(link.ask, job["pinned"], job["hosts"])
+    denials = Denials(link.tell, scratch)
+    denials.watch_variables()
+    if warm.readable is not None:
+        mounted = str(settings.mounts) if settings.mounts else None
+        denials.watch_system_calls(warm.readable, mounted, settings.processes)
+    answer = importlib.import_module("harness").run(task, warm.client, tools)
+    if inspect.iscoroutine(answer):
+        answer = asyncio.run(answer)
+    if not isinstance(answer, str):
+        raise TypeError(f"run must return a str, not {type(answer).__name__}")
+    return answer
+
+
+def _harness_traceback(error: BaseException, scratch: str) -> str:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if scratch in f.filename]
+    lines = traceback.format_list(frames[-5:]) + traceback.format_exception_only(error)
+    return "".join(lines).replace(f"{scratch}/", "").strip()
+
+
+def _packages_loaded(warm: Warm, files: dict[str, str]) -> list[str]:
+    """Return the packages that the harness has, including any that a framework loads by name."""
+    latest = reversed(sys.modules.copy())  # The newest are last.
+    new = itertools.takewhile(lambda name: name not in warm.own_modules, latest)
+    names = {name.partition(".")[0] for name in new}
+    own = {name.partition("/")[0].removesuffix(".py") for name in files}
+    return sorted(names - own - sys.stdlib_module_names - {*packages.OURS, HOOKS_MODULE})
+
+
+def run_episode(channel: Channel, warm: Warm) -> None:
+    os.setsid()
+    die_with_parent()
+    adopt_orphans()  # so that all of its descendants count against its limits
+    scratch = str(warm.settings.root / str(os.getpid()))
+    Path(scratch).mkdir()
+    os.chdir(scratch)
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = scratch
+    confine.limit_resources(warm.settings.memory_mb)
+    if warm.readable is not None:
+        confine.isolate(scratch, warm.readable, warm.settings.processes)
+    # The template's log is in the run folder, and a harness may not write there.
+    silence = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(silence, 1)
+    os.dup2(silence, 2)
+    channel.send(os.getpid())
+    job, link = channel.receive(), Link(channel)
+    try:
+        result = {"kind": "answer", "text": _call_harness(job, warm, link)}
+    except BaseException as error:
+        result = {"kind": "crash", "text": _harness_traceback(error, scratch)}
+    link.tell({**result, "modules": _packages_loaded(warm, job["files"])})

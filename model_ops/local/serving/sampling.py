@@ -1,0 +1,99 @@
+"""Chooses a reply's tokens as its request asks, in the inference worker and in an export."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_IMPOSSIBLE = -9999.0  # OpenAI's log-probability for it, since JSON has no infinity
+
+
+def draw(logits: torch.Tensor, request: dict[str, Any], random: torch.Generator) -> int:
+    """Sample a token, or take the likeliest one if there is no temperature."""
+    temperature, top_p = request.get("temperature"), request.get("top_p")
+    if not temperature or temperature < 1e-4:
+        return int(logits.numpy().argmax())
+    weights, extra = torch.softmax(logits / temperature, dim=-1), request.get("extra_body") or {}
+    if min_p := extra.get("min_p"):
+        weights[weights < min_p * weights.max()] = 0
+    if 0 < extra.get("top_k", 0) < len(weights):
+        weights[weights < weights.topk(extra["top_k"]).values[-1]] = 0
+    if top_p is not None and top_p < 1:
+        ordered, order = (weights / weights.sum() if extra else weights).sort(descending=True)
+        weights[order[ordered.cumsum(0) - ordered >= top_p]] = 0
+    cumulative = weights.double().cumsum(0)
+    point = torch.rand(1, generator=random, dtype=torch.double) * cumulative[-1]
+    return int(torch.searchsorted(cumulative, point, right=True))
+
+
+class Sampler:
+    """Applies one request's penalties, bias, grammar and temperature."""
+
+    def __init__(
+        self, request: dict[str, Any], prompt: list[int], matcher: Any, stops: list[int]
+    ) -> None:
+        self._request, self._prompt, self._matcher, self._stops = request, prompt, matcher, stops
+        self._random = torch.Generator().manual_seed(request.get("seed") or 0)
+        # By position: the drawn token's log-probability, and those of the likeliest tokens.
+        self._logprobs: dict[int, tuple[float, list[tuple[int, float]]]] = {}
+
+    def next_tokens(self, logits: torch.Tensor, written: list[int]) -> list[int]:
+        """Return a sampled token, followed by any tokens that the grammar then forces."""
+        logits = self._constrained(self._penalised(logits, written))
+        token = draw(logits, self._request, self._random)
+        if self._request.get("logprobs"):
+            logprobs = logits.log_softmax(0).clamp(min=_IMPOSSIBLE)
+            values, tokens = logprobs.topk(self._request.get("top_logprobs") or 0)
+            likeliest = list(zip(tokens.tolist(), values.tolist(), strict=True))
+            self._logprobs[len(written)] = float(logprobs[token]), likeliest
+        return self._with_forced(token)
+
+    def _with_forced(self, token: int) -> list[int]:
+        """Fixed choices cost one forward pass wherever they diverge, however long they are."""
+        matcher = self._matcher
+        if matcher is None or token in self._stops:
+            return [token]
+        matcher.consume_token(token)
+        forced = matcher.compute_ff_tokens()
+        matcher.consume_tokens(forced)
+        ending = self._stops[:1] if matcher.is_stopped() else []
+        return [token, *forced, *ending]
+
+    def logprobs(self, written: list[int], decode: Callable[[list[int]], str]) -> Any:
+        """Return the reply's log-probabilities in OpenAI's form, or None if none were asked for."""
+        if not self._request.get("logprobs"):
+            return None
+
+        def entry(token: int, logprob: float) -> dict[str, Any]:
+            text = decode([token])
+            return {"token": text, "logprob": logprob, "bytes": list(text.encode())}
+
+        entries = []
+        for position, token in enumerate(written):
+            if token not in self._stops:
+                logprob, likeliest = self._logprobs.get(position, (0.0, [(token, 0.0)]))  # forced
+                top = [entry(*one) for one in likeliest[: self._request.get("top_logprobs") or 0]]
+                entries.append(entry(token, logprob) | {"top_logprobs": top})
+        return entries
+
+    def _penalised(self, logits: torch.Tensor, written: list[int]) -> torch.Tensor:
+        request, size = self._request, len(logits)
+        if penalty := (request.get("extra_body") or {}).get("repetition_penalty"):
+            seen = torch.tensor(self._prompt + written).bincount(minlength=size) > 0
+            lowered = torch.where(logits > 0, logits / penalty, logits * penalty)
+            logits = torch.where(seen, lowered, logits)
+        frequency = request.get("frequency_penalty") or 0.0
+        presence = request.get("presence_penalty") or 0.0
+        if written and (frequency or presence):
+            counts = torch.tensor(written).bincount(minlength=size)
+            logits = logits - frequency * counts - presence * (counts > 0)
+        if bias := request.get("logit_bias"):
+            tokens = torch.tensor([int(token) for token in bias])
+            logits = logits.index_add(0, tokens, torch.tensor([*bias.values()]).to(logits))
+        return logits
+
+    def _constrained(self, logits: torch.Tensor) -> torch.Tensor:
+        if self._matcher is None:
+            return logits
+        allowed = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
+        return logits.masked_fill(allowed[: logits.shape[-1]] == 0, -torch.inf)
