@@ -2,7 +2,8 @@
 
 Each agent is a folder with `my_agent.py`, which defines `answer(text)`. It is also run outside
 coevo, and the mock's records of the two runs are compared. Whatever `check` refuses is allowed with
-the lines that a user would add. The frameworks have to be installed beside coevo.
+the lines that a user would add. The frameworks have to be installed beside coevo, and so has
+uv, which makes each export's new environment in seconds.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from benchmarks.planted.running import print_row
 from evaluators.runtime.proxies import completion
 from evaluators.runtime.routing import Responder
 from evaluators.runtime.sockets import Handler, text_response
-from tests.coevo.quick_cli import quick_command
+from tests.coevo.campaigns import command
 
 _LABELS = ["card_arrival", "request_refund", "top_up_failed", "exchange_rate"]
 _SOLUTION = "def add(a, b):\n    return a + b\n"
@@ -67,7 +68,7 @@ def _text_for(body: dict[str, Any]) -> str:
         return _SOLUTION
     if "easy or hard" in whole:
         return "hard" if re.search(r"[02468]x", str(messages[-1]["content"])) else "easy"
-    shown = [one["content"] for one in messages if one["content"] in _LABELS]
+    shown = [one["content"] for one in messages if one.get("content") in _LABELS]
     label = shown[-1] if shown else _LABELS[0]
     if "<category>" in whole:
         return f"<plan>Read it.</plan>\n<category>{label}</category>"
@@ -121,13 +122,14 @@ def _mock(port: int, requests: list[dict[str, Any]]) -> Iterator[str]:
             server.shutdown()
 
 
-def _run(*command: Any, **options: Any) -> subprocess.CompletedProcess[str]:
-    words = [str(word) for word in command]
-    return subprocess.run(words, capture_output=True, text=True, check=False, **options)
+def _run(*words: Any, **options: Any) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [*map(str, words)], capture_output=True, text=True, check=False, **options
+    )
 
 
-def _succeeds(*command: Any, **options: Any) -> str:
-    if (done := _run(*command, **options)).returncode:
+def _succeeds(*words: Any, **options: Any) -> str:
+    if (done := _run(*words, **options)).returncode:
         raise RuntimeError(f"{done.stdout[-1500:]}\n{done.stderr[-2500:]}")
     return done.stdout
 
@@ -153,7 +155,7 @@ def _prepare(agent: Path, folder: Path) -> Path:
 def _allow_what_is_refused(file: Path, url: str) -> list[str]:
     """Run `check` until it passes, and return the settings that its refusals asked for."""
     added: list[str] = []
-    while (checked := _run(*quick_command("check", file))).returncode:
+    while (checked := _run(*command("check", file))).returncode:
         words = next((w for w in _REMEDIES if w in checked.stderr and w not in added), None)
         if words is None:
             raise RuntimeError(checked.stderr[-2500:])
@@ -186,11 +188,12 @@ def _differences(outside: list[dict[str, Any]], inside: list[dict[str, Any]]) ->
 
 
 def _verify_in_a_new_environment(export: Path, environment: Path) -> str:
-    _succeeds(sys.executable, "-m", "venv", "--without-pip", environment)
-    python = environment / "bin" / "python"
-    installing = "install", "--quiet", "--no-compile", "--requirement", export / "requirements.txt"
+    python, uv = environment / "bin" / "python", (sys.executable, "-m", "uv", "--quiet")
     alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    _succeeds(sys.executable, "-m", "pip", "--python", python, *installing, env=alone)
+    _succeeds(*uv, "venv", "--python", sys.executable, environment, env=alone)
+    _succeeds(
+        *uv, "pip", "install", "--python", python, "-r", export / "requirements.txt", env=alone
+    )
     try:
         return _succeeds(python, export / "run.py", "--verify", env=alone).split(" answers")[0]
     finally:
@@ -201,11 +204,11 @@ def _measure(agent: Path, folder: Path, url: str, requests: list[dict[str, Any]]
     seed, file, run = _prepare(agent, folder), folder / "campaign.toml", folder / "run"
     options = "--agent", f"{seed}/my_agent.py:answer", "--model", "openai/policy"
     data = "--data", folder / "tickets.csv", "--api-base", f"{url}/v1"
-    _succeeds(*quick_command("init", folder, *options, *data))
+    _succeeds(*command("init", folder, *options, *data))
     file.write_text(file.read_text().replace("episodes = 3000", "episodes = 60"))
     added = _allow_what_is_refused(file, url)
     requests.clear()
-    _succeeds(*quick_command("run", file, "--out", run, "--no-test"))
+    _succeeds(*command("run", file, "--out", run, "--no-test"))
     opened = coevo.open(run)
     prompt = opened.task(episode := opened.episodes("baseline", "dev")[0]).prompt
     calls = sum(step.kind in ("model", "pinned") for step in episode.steps)

@@ -165,7 +165,7 @@ def test_an_episode_that_is_killed_from_outside_is_not_the_harnesss_crash(rig, s
     def kill_the_first_episode(request):
         if len(engine.provider.requests) == 1:
             for process in sandbox._running:
-                os.kill(process.usage._pid, signal.SIGKILL)
+                os.kill(process.usage.pid, signal.SIGKILL)
         return "yes"
 
     engine = rig(kill_the_first_episode)
