@@ -1,5 +1,6 @@
 """Writes an export's README: how to run it, how it scored and where it came from."""
 
+from pathlib import Path
 from typing import Any
 
 from coevo.exporting.data import ExportData
@@ -74,9 +75,14 @@ def _what_it_reaches(settings: dict[str, Any]) -> str:
     return f"\n{listed}\n" if lines else ""
 
 
-def card(data: ExportData, settings: dict[str, Any], redacted: list[str]) -> str:
+def card(data: ExportData, settings: dict[str, Any], redacted: list[str], folder: Path) -> str:
     """Return the README. `redacted` lists the files from which secrets were removed."""
     notes = _what_it_reaches(settings)
+    weights = "adapter" if (folder / "adapter").exists() else "model"
+    if (folder / weights / "config.json").exists():
+        notes += f"\nTo serve only the trained model: `transformers serve ./{weights}`.\n"
+    elif weights == "adapter":
+        notes += "\nThe base model could not be found, so `adapter/` holds the adapter alone.\n"
     if redacted:
         files = quoted(printable("\n".join(redacted)), language="text")
         notes += "\nSecrets were removed from these files, so they differ from what was scored:\n"

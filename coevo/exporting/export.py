@@ -17,6 +17,7 @@ from coevo.exporting.data import ExportData
 from coevo.exporting.requirements import requirements
 from coevo.exporting.runtime_files import write_runtime
 from coevo.exporting.standalone.recorded import RECORDED, recorded_row
+from coevo.exporting.weights import write_weights
 from coevo.settings.stored import relocated
 from coevo.trust.records import started_by_user
 from evaluators.episodes.limits import Limits
@@ -25,7 +26,6 @@ from evaluators.sandbox.mounts import MOUNTS_FOLDER
 from harness_gen.checks.secrets import REMOVED, without_secrets
 from harness_gen.files import write_harness
 from model_ops.checkpoints.hub import copy_weights, recorded_revisions
-from model_ops.checkpoints.manager import CHECKPOINT_FOLDER
 from model_ops.checkpoints.model_files import folder_id
 
 _RUN_PY = """import os
@@ -40,29 +40,6 @@ main(Path(__file__).resolve().parent)
 """
 _POOLING = "1_Pooling/config.json"
 _MOST_RECORDED = 100  # dev answers, for `run.py --verify`
-
-
-def _write_weights(data: ExportData, folder: Path, base: str, revision: str | None) -> None:
-    """Copy the weights that the run made. The base model is only named."""
-    is_adapter, has_own_model = bool(data.checkpoint.applies_to), bool(data.full_weights.parents)
-    parts = {}
-    if is_adapter:
-        parts["adapter"] = data.checkpoint
-    if has_own_model:
-        parts["model"] = data.full_weights
-    for name, part in parts.items():
-        source = data.run_folder / CHECKPOINT_FOLDER / part.id
-        if folder_id(source) != part.id:
-            remedy = "Resume the run to make it again" if part.droppable else "Restore it"
-            raise InputError(f"The checkpoint {source} is missing or changed. {remedy}.")
-        copy_weights(source, folder / name)
-    if is_adapter:  # Name its base model, so that PEFT can load the adapter without help.
-        file = folder / "adapter" / "adapter_config.json"
-        applies_to = {
-            "base_model_name_or_path": "model" if has_own_model else base,
-            "revision": None if has_own_model else revision,
-        }
-        file.write_text(json.dumps(json.loads(file.read_text()) | applies_to, indent=2))
 
 
 def _repeatable(data: ExportData) -> list[tuple[Task, Episode]]:
@@ -180,7 +157,7 @@ def _write_all(data: ExportData, folder: Path, to: Path, with_dev: bool) -> None
     settings, embedder = _settings(data, campaign, to), Path(campaign["search"]["embedder"])
     write_harness(without_secrets(data.harness), folder / "harness")
     _write_mounted_files(data, folder)
-    _write_weights(data, folder, settings["model"], settings["model_revision"])
+    write_weights(data, folder, settings["model"], settings["model_revision"])
     if data.examples:
         _write_examples(data, folder)
         if embedder.is_absolute():
@@ -190,7 +167,7 @@ def _write_all(data: ExportData, folder: Path, to: Path, with_dev: bool) -> None
         "run.py": _RUN_PY,
         "agent.json": json.dumps(settings, indent=2),
         "requirements.txt": requirements(data),
-        "README.md": card(data, settings, _redacted(folder)),
+        "README.md": card(data, settings, _redacted(folder), folder),
     }
     for name, text in (texts | _task_files(data, with_dev)).items():
         (folder / name).write_text(text, encoding="utf-8")

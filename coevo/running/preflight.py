@@ -68,6 +68,19 @@ def _try_keys(engine: Engine) -> list[str]:
     return failures
 
 
+def _try_unused_pinned_models(engine: Engine) -> None:
+    """Call each pinned model that the trial did not, first for chat and then for embeddings."""
+    for name, (chat, embeddings) in engine.services.pinned_gateways.items():
+        if not (chat.rate_limiter.replies or embeddings.rate_limiter.replies):
+            try:
+                chat.probe(name)
+            except Stopped as error:
+                try:
+                    embeddings.probe(name)
+                except Stopped:
+                    raise Stopped(f"models.{name}: {error}", error.reason) from None
+
+
 def _context_warnings(engine: Engine) -> list[str]:
     facts, train = engine.policy.facts, engine.inputs.splits.train
     if facts.context_tokens is None:
@@ -184,6 +197,7 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     spare = search.ledger.left().get("episodes", 1e9) - fixed_episodes
     tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), SMOKE_TEST_TASKS)
     tried = [_try_seed(engine, search, seed, tasks) for seed in seeds]
+    _try_unused_pinned_models(engine)
     warnings += scorer_warnings(engine.runner.suite, search.arena.train)
     if support:
         _check_trainable(search, support)

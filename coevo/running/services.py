@@ -36,12 +36,18 @@ class Services:
     gateways: list[tuple[HelperSettings, Gateway]]
     writer: TaskWriter | None
     teacher: Teacher | None
-    pinned: dict[str, PinnedModel]
-    pinned_are_priced: bool
+    pinned_gateways: dict[str, list[Gateway]]  # for chat and for embeddings
+
+    @property
+    def pinned(self) -> dict[str, PinnedModel]:
+        return {name: PinnedModel(*pair) for name, pair in self.pinned_gateways.items()}
+
+    @property
+    def pinned_are_priced(self) -> bool:
+        return all(chat.priced for chat, _ in self.pinned_gateways.values())
 
 
 def _pinned_gateways(campaign: Campaign, connector: Connector) -> dict[str, list[Gateway]]:
-    """Return a gateway for chat and one for embeddings, for each model in [models]."""
     return {
         name: [
             connector.hosted(f"models.{name}", settings.model, settings, _TIMEOUT_S, kind)[1]
@@ -92,7 +98,5 @@ def start_services(
     teacher = None
     if campaign.teacher and "teacher" in (campaign.sft.sources or ["teacher"]):
         teacher = Teacher(*model("teacher"))
-    pairs = _pinned_gateways(campaign, connector)
-    pinned = {name: PinnedModel(*pair) for name, pair in pairs.items()}
-    priced = all(chat.priced for chat, _ in pairs.values())
-    return Services(suite.changed(stand_ins=stand_ins), gateways, writer, teacher, pinned, priced)
+    pinned = _pinned_gateways(campaign, connector)
+    return Services(suite.changed(stand_ins=stand_ins), gateways, writer, teacher, pinned)

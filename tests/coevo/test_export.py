@@ -14,6 +14,8 @@ import openai
 import pytest
 
 import coevo
+from archive.records import Harness
+from coevo.exporting.requirements import requirements
 from coevo.exporting.standalone import command_line
 from evaluators.sandbox.packages import OURS
 from tests.coevo.campaigns import run_exported, write_campaign
@@ -169,3 +171,16 @@ def test_only_bf16_may_change_a_few_recorded_answers(precision, tasks, differing
     answers = ["then"] * differing + ["now"] * (tasks - differing)
     rows = {str(n): {"prompt": "", "answer": answer} for n, answer in enumerate(answers)}
     assert command_line._verify(service, rows) == (not passes)
+
+
+def test_it_requires_what_the_harness_runs_and_the_extras_that_it_loaded():
+    source = "import pandas, subprocess, sys\nsubprocess.run([sys.executable, '-m', 'mypy'])"
+    data = SimpleNamespace(
+        harness=Harness(files={"harness.py": source}),
+        checkpoint=SimpleNamespace(kind="hosted", applies_to=None),
+        setup=SimpleNamespace(campaign={"harness": {"allow_processes": True}}, tool_files={}),
+        dev_episodes=[(None, SimpleNamespace(modules=["pandas", "openpyxl", "torch"]))],
+        examples=[],
+    )
+    names = {line.partition("==")[0] for line in requirements(data).splitlines()}
+    assert {"pandas", "openpyxl", "mypy"} <= names and not {"torch", "pyarrow"} & names

@@ -9,6 +9,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+import transformers
 
 import coevo
 from archive.concurrency import CancelToken
@@ -126,6 +127,14 @@ def test_the_export_reproduces_its_recorded_answers(run, tmp_path):
     folder = run.export(tmp_path / "agent")
     assert run_exported(folder, "--verify") == "6 of 6 answers are as recorded."
     assert run.attempt("best").id in (folder / "README.md").read_text().partition("## Lineage")[2]
+
+
+def test_an_exported_adapter_loads_by_itself_as_transformers_serve_loads_it(run, tmp_path):
+    adapter = run.export(tmp_path / "agent", trained(run)[0].id) / "adapter"
+    assert transformers.AutoProcessor.from_pretrained(adapter).chat_template
+    (architecture,) = transformers.AutoConfig.from_pretrained(adapter).architectures
+    model = getattr(transformers, architecture).from_pretrained(adapter)
+    assert any(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
 
 
 def test_a_continued_run_and_an_export_keep_the_precision(run, tmp_path):

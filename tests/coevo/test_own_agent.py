@@ -209,6 +209,14 @@ def test_a_second_model_that_only_a_dev_task_calls_is_found(tmp_path, server, em
             coevo.run(file, tmp_path / "run", progress=False)
 
 
+def test_a_pinned_model_that_the_trial_never_calls_is_still_tried(tmp_path, server, embedded):
+    with ModelServer(lambda _: 401) as refusing:
+        section = f'[models.rare]\nmodel = "openai/rare"\napi_base = "{refusing.url}"'
+        file = write_campaign(tmp_path, server.url, more=section)
+        with pytest.raises(coevo.Stopped, match=r"models\.rare: .*Check the key"):
+            coevo.run(file, tmp_path / "run", progress=False)
+
+
 def test_a_run_folder_inside_a_seed_is_never_mounted(tmp_path):
     file = write_campaign(tmp_path)
     file.write_text(file.read_text().replace('"agent.py"', '"seed"'))

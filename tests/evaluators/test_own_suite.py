@@ -7,7 +7,7 @@ from archive.errors import InputError, Stopped
 from evaluators.data.splits import make_splits
 from evaluators.suite import SuiteError
 from evaluators.suites.own.suite import OwnSettings, OwnSuite
-from tests.rig import task
+from tests.rig import DIRECT, task
 
 COUNTER = '''
 class Tools:
@@ -166,3 +166,29 @@ def score(task, answer): return {"score": KEY.get(task["inputs"]["n"]) == answer
         assert tools.call("loop", {}).result and tools.call("loop", {}).result
         grade = suite.grade(one, str(one.inputs["n"]))  # in a second process
     assert (grade.score, grade.feedback) == (1, "so")
+
+
+LOOKS_UP = """
+def tasks():
+    return [{"prompt": f"Item {n}?", "answer": "no"} for n in range(4)]
+
+def score(task, answer):
+    return answer == task.answer
+
+class Tools:
+    def look_up(self, name: str):
+        '''Look a name up.'''
+        with open("calls.log", "a") as log:
+            log.write(name)
+        return name == "no"
+"""
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_coevo_guesses_at_a_users_tools_only_if_allowed(own, rig, tmp_path, allowed):
+    suite, _ = own(LOOKS_UP, allow_guessed_calls=allowed)
+    engine = rig(suite=suite, train=suite.read(tmp_path / "mine.py"))
+    search = engine.search(engine.train)
+    parent = engine.store.next_attempt(operator="seed", pairing=engine.pairing(DIRECT))
+    brief = search.briefer.brief(parent, [])
+    assert (tmp_path / "calls.log").exists() == bool(brief.tool_samples) == allowed
