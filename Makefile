@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PACKAGES := coevo meta_agent harness_gen evaluators model_ops archive
 
 .PHONY: demo test lint browser install
 
@@ -8,8 +9,10 @@ demo: $(INSTALLED)
 	$(BIN)/coevo demo $(ARGS)
 
 # One thread each, because torch processes that compete for cores slow each other many times over.
+# Hundreds of processes import the code, so it is compiled first even where Python keeps no bytecode.
 test: lint browser
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q $(PACKAGES)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -70,7 +70,8 @@ class FieldRefused(RequestRefused):
 
 def check_local_fields(request: ChatRequest) -> None:
     """Raise FieldRefused if the request has a field that coevo's own engine does not apply."""
-    fields = [name for name in ("reasoning_effort", "verbosity") if getattr(request, name)]
+    usual = {"reasoning_effort": "none", "verbosity": "medium"}
+    fields = [name for name, idle in usual.items() if getattr(request, name) not in (None, idle)]
     applied = ("top_k", "min_p", "repetition_penalty")
     fields += [name for name in request.extra_body or {} if name not in applied]
     if fields:

@@ -10,7 +10,7 @@ from evaluators.episodes.blocked import alteration
 from evaluators.episodes.script import Reply, Script
 from harness_gen.builtin.patching import add_edit
 from model_ops.gateway.providers import EmbeddingProvider, HostedProvider
-from model_ops.jobs import ChatRequest, FieldRefused
+from model_ops.jobs import ChatRequest, FieldRefused, check_local_fields
 from tests.rig import DIRECT, Body, ModelServer, hasty_gateway, task
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -87,6 +87,12 @@ def test_a_field_that_litellm_would_drop_is_refused_before_anything_is_sent(fiel
         with pytest.raises(FieldRefused, match=r"logprobs|min_p"):
             provider.complete("", ChatRequest(messages=HI, **field), 5)
     assert not server.request_headers
+
+
+def test_the_built_in_server_refuses_only_a_field_that_asks_for_something():
+    check_local_fields(ChatRequest(messages=HI, reasoning_effort="none", extra_body={"top_k": 3}))
+    with pytest.raises(FieldRefused, match="reasoning_effort"):
+        check_local_fields(ChatRequest(messages=HI, reasoning_effort="high"))
 
 
 @pytest.mark.parametrize(
