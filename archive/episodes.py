@@ -123,6 +123,7 @@ class HostCall(Record):
     sent: str = ""
     status: int | None = None  # None if there was no response
     received: str = ""  # the start of the response's body, or why there was none
+    unreachable: bool = False  # whether the connection failed, which is not the harness's doing
 
 
 # What the sandbox can deny a harness. evaluators/episodes/blocked.py explains each.
@@ -239,6 +240,10 @@ class Episode(Record):
     @property
     def model_calls(self) -> list[ModelCall]:
         return [step for step in self.steps if isinstance(step, ModelCall)]
+
+    @property
+    def met_a_host_that_is_down(self) -> bool:
+        return any(isinstance(step, HostCall) and step.unreachable for step in self.steps)
 
     @property
     def tokens(self) -> int:

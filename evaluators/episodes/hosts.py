@@ -13,6 +13,7 @@ from archive.episodes import HostCall
 from archive.records import Record
 
 _LARGEST_RESPONSE = 8 << 20
+_OUTAGES = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError)
 _RECORDED = 20_000  # bytes of each body
 # These describe one connection or one encoding. A harness's own `host` could reach another site.
 _NOT_PASSED_ON = {"host", "connection", "keep-alive", "upgrade", "te", "expect", "accept-encoding"}
@@ -70,7 +71,9 @@ def call_host(asked: HostRequest, timeout_s: float) -> tuple[HostCall, dict[str,
             body = _read(response, deadline)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         problem = f"{type(error).__name__}: {error}"
-        return asked.record.changed(received=problem), {"error": {"message": problem}}
+        is_down = isinstance(error, _OUTAGES)
+        record = asked.record.changed(received=problem, unreachable=is_down)
+        return record, {"error": {"message": problem}}
     dropped = {*_NOT_PASSED_ON, "content-encoding"}  # The body has been decoded.
     headers = [pair for pair in response.headers.multi_items() if pair[0] not in dropped]
     record = asked.record.changed(status=response.status_code, received=_start_of(body))

@@ -17,6 +17,7 @@ from evaluators.episodes.broker import Broker
 from evaluators.episodes.limits import Limits
 from evaluators.episodes.model_calls import ModelCalls, PinnedModel
 from evaluators.episodes.script import Script
+from evaluators.runtime.addresses import address_of
 from evaluators.runtime.seeds import episode_seed
 from evaluators.sandbox.pool import Sandboxes, SandboxLost
 from evaluators.suite import Grade, ResetFailed, Suite, SuiteError, Toolbox
@@ -104,6 +105,7 @@ class SandboxPlayer:
             ending = broker.serve(process, harness)
         if process.tried_to_connect:
             broker.note_native_connection()
+        _raise_if_a_host_was_down(broker.steps)
         if process.excess:
             return "over_limit", f"The harness was ended for {process.excess}."
         if broker.process_died and retry_if_killed:
@@ -166,6 +168,14 @@ class SandboxPlayer:
             for step in broker.steps
         ]
         return episode.changed(steps=steps, simulated=tools.spent, modules=sorted(broker.modules))
+
+
+def _raise_if_a_host_was_down(steps: list[Step]) -> None:
+    """Raise Outage, since an agent that does without its service is not the one to be scored."""
+    latest = {address_of(step.url): step for step in steps if step.kind == "host"}
+    for address, call in latest.items():
+        if call.unreachable:
+            raise Outage(f"{address}, in harness.allow_hosts, cannot be reached. {call.received}")
 
 
 def _without_variables(episode: Episode, names: list[str]) -> Episode:

@@ -148,7 +148,8 @@ class Runner:
         if self._outages[episode.id] == 1:
             self._outages_in_a_row += 1
         if self._outages_in_a_row >= _OUTAGES_TO_STOP:
-            what = "model" if episode.outcome == "outage" else "environment"
+            is_the_model = episode.outcome == "outage" and not episode.met_a_host_that_is_down
+            what = "model" if is_the_model else "environment"
             raise Stopped(f"The {what} keeps failing: {episode.feedback}", episode.outcome)
 
     def _run_all(self, jobs: list[Job]) -> list[Episode]:

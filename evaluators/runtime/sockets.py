@@ -5,6 +5,7 @@ the process, and the sandbox does not rely on this to keep a harness off the net
 """
 
 import contextlib
+import errno
 import re
 import socket
 import ssl
@@ -154,6 +155,11 @@ def serve_sockets(respond: Respond, refused: Callable[[str], object]) -> None:
             threading.Thread(target=_serve, args=[server, respond, refuse], daemon=True).start()
         return 0
 
+    def peer(self: socket.socket) -> tuple[str, int]:
+        if self.fileno() in unconnected:  # TLS would otherwise begin its handshake at once.
+            raise OSError(errno.ENOTCONN, "The socket is not connected")
+        return _PEER, 0
+
     def set_socket_option(self: socket.socket, level: int, *arguments: Any) -> None:
         if level == socket.SOL_SOCKET:  # A socket pair has none of TCP's options.
             set_option(self, level, *arguments)
@@ -179,5 +185,5 @@ def serve_sockets(respond: Respond, refused: Callable[[str], object]) -> None:
     for name in ("connect", "connect_ex"):
         _only_for_internet(name, connect)
     _only_for_internet("setsockopt", set_socket_option)
-    for name in ("getpeername", "getsockname"):
-        _only_for_internet(name, lambda self: (_PEER, 0))
+    _only_for_internet("getpeername", peer)
+    _only_for_internet("getsockname", lambda self: (_PEER, 0))

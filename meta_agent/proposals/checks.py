@@ -69,6 +69,8 @@ class ChildChecks:
         episodes, is_seed = [trace.episode for trace in traces], not attempt.parents
         feedback = episodes[0].feedback
         self.refuse_an_altered_seed(attempt)
+        if all(one.score is None and one.met_a_host_that_is_down for one in episodes):
+            raise AttemptFailed(feedback, "invalid")
         if is_seed and all(episode.outcome == "outage" for episode in episodes):
             if not self.policy.hosted:
                 raise InputError(f'"{self.policy.name}" cannot be run. {feedback}')

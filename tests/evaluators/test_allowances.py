@@ -80,6 +80,15 @@ def test_a_redirect_or_a_host_header_leads_nowhere_else(tmp_path, generous, serv
     assert service.request_headers[-1]["host"] == service.address
 
 
+def test_a_host_that_is_down_leaves_the_episode_unscored(tmp_path, generous):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{not_listening.getsockname()[1]}"
+        engine = Rig(tmp_path, generous, allow_hosts=[address])
+        episode = engine.play(catching(f"urllib.request.urlopen('http://{address}/')"))
+    assert (episode.outcome, episode.score) == ("outage", None) and address in episode.feedback
+
+
 def test_a_replay_with_another_reply_makes_no_new_request(tmp_path, generous, service):
     source = f"""
     import requests
