@@ -51,7 +51,7 @@ _IGNORED_WITH_PROCESSES = "chmod fchmod fchmodat fchmodat2 utimensat"
 _PROGRAM_FOLDERS = ["/bin", "/usr/bin", "/usr/libexec", "/usr/share", "/usr/include"]
 _PROGRAM_FOLDERS += ["/usr/local/bin", "/usr/local/lib", "/etc/ld.so.cache"]
 _CLONE_ELSEWHERE = 0x7E028000  # the flags for new namespaces, and CLONE_PARENT
-_SIGNAL_SCOPE, _SIGNAL_SCOPE_ABI = 2, 6
+_SIGNAL_SCOPE, _SIGNAL_SCOPE_ABI = 2, 6  # That version came with Linux 6.12.
 _ALLOWED_IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)  # isatty, blocking, inheriting
 
 
@@ -114,25 +114,41 @@ def _file_rules(scratch: str, readable: list[str], processes: bool) -> Any:
     return files
 
 
-def _scope_signals() -> bool:
-    """Let this process signal only itself and its descendants. That needs Linux 6.12."""
-    from landlock import landlock_abi_version, plumbing
+def _scope_signals() -> None:
+    """Let this process signal only itself and its descendants."""
+    from landlock import plumbing
 
-    if landlock_abi_version() < _SIGNAL_SCOPE_ABI:
-        return False
     # The binding's Ruleset has only the first of these fields: files, network and scope.
     attributes = (ctypes.c_uint64 * 3)(0, 0, _SIGNAL_SCOPE)
     pointer = ctypes.cast(attributes, ctypes.POINTER(plumbing.RulesetAttr))
     ruleset = plumbing.get_create_ruleset()(pointer, ctypes.sizeof(attributes), 0)
     plumbing.get_restrict_self()(ruleset, 0)
     os.close(ruleset)
-    return True
 
 
-def isolate(scratch: str, readable: list[str], processes: bool) -> None:
-    """Confine an episode, whose template must have called `isolate_template`."""
-    _file_rules(scratch, readable, processes).apply()
-    _system_call_filter(processes, processes and _scope_signals()).load()
+class Confinement:
+    """Confines an episode. The template prepares it, so that each episode has little left to do."""
+
+    def __init__(self, readable: list[str], processes: bool) -> None:
+        from landlock import landlock_abi_version
+
+        self.readable = sorted({*readable, *map(os.path.realpath, readable)})
+        self._ruled, self._processes = readable, processes
+        self._may_signal_children = processes and landlock_abi_version() >= _SIGNAL_SCOPE_ABI
+        self._calls = _system_call_filter(processes)
+
+    def apply(self, scratch: str) -> None:
+        """Confine this process, whose template must have called `isolate_template`."""
+        import pyseccomp as seccomp
+
+        _file_rules(scratch, self._ruled, self._processes).apply()
+        whom = [seccomp.Arg(0, seccomp.EQ, os.getpid())]
+        if self._may_signal_children:
+            _scope_signals()
+            whom = []
+        for name in ("kill", "tgkill"):
+            self._calls.add_rule(seccomp.ALLOW, name, *whom)
+        self._calls.load()
 
 
 def isolate_template(
@@ -149,7 +165,7 @@ def isolate_template(
     forbid_sockets(engine)
 
 
-def _system_call_filter(processes: bool, signals_are_scoped: bool) -> Any:
+def _system_call_filter(processes: bool) -> Any:
     import pyseccomp as seccomp
 
     calls = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
@@ -165,9 +181,6 @@ def _system_call_filter(processes: bool, signals_are_scoped: bool) -> Any:
     calls.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
     flags = (_CLONE_ELSEWHERE, 0) if processes else (_CLONE_THREAD, _CLONE_THREAD)
     calls.add_rule(seccomp.ALLOW, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, *flags))
-    for name in ("kill", "tgkill"):
-        only_itself = [] if signals_are_scoped else [seccomp.Arg(0, seccomp.EQ, os.getpid())]
-        calls.add_rule(seccomp.ALLOW, name, *only_itself)
     # The template's filter refuses this, and tells the engine. A refusal here would come first.
     calls.add_rule(seccomp.ALLOW, "socket", seccomp.Arg(0, seccomp.EQ, socket.AF_INET))
     only_reading = seccomp.Arg(0, seccomp.EQ, 0), seccomp.Arg(2, seccomp.EQ, 0)

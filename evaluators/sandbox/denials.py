@@ -69,7 +69,7 @@ class Denials:
 
     def watch_system_calls(self, readable: list[str], mounts: str | None, processes: bool) -> None:
         """Report the files and processes that the confinement will refuse."""
-        self._readable = [*{*readable, *map(os.path.realpath, readable)}, self._scratch]
+        self._readable = [self._scratch, *readable]
         self._mounts = [mounts] if mounts else []
         watchers: dict[str, Callable[..., None]] = {
             "open": lambda path, mode, flags: self._opening(path, bool(flags & _WRITING)),

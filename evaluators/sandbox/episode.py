@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import inspect
-import itertools
 import os
 import random
 import sys
@@ -24,6 +23,8 @@ from evaluators.sandbox.pool import TemplateSettings
 from model_ops.process.channel import Channel
 from model_ops.process.lifetime import adopt_orphans, die_with_parent
 
+END_OF_OWN = "coevo_end_of_own_modules"  # in sys.modules, just before the seeds' packages
+
 
 @dataclass(frozen=True)
 class Warm:
@@ -31,16 +32,18 @@ class Warm:
 
     settings: TemplateSettings
     client: openai.OpenAI
-    readable: list[str] | None  # None if episodes are not confined
-    own_modules: frozenset[str]  # those that the template had loaded before the seeds' packages
+    confinement: confine.Confinement | None
+    # The loaded modules' names. To go through all of them after a fork would copy their pages.
+    by_package: dict[str, list[str]]
 
 
-def _unload_shadowed_modules(files: dict[str, str]) -> None:
+def _unload_shadowed_modules(files: dict[str, str], warm: Warm) -> None:
     """Unload the modules that share a name with the harness's own, so that its own are imported."""
     own = {name.removesuffix("/__init__.py").removesuffix(".py") for name in files}
     shadowed = own.union(packages.OURS) - sys.stdlib_module_names
-    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
-        del sys.modules[name]
+    for package in shadowed:
+        for name in warm.by_package.get(package, []):
+            sys.modules.pop(name, None)
 
 
 def _call_harness(job: dict[str, Any], warm: Warm, link: Link) -> str:
@@ -49,7 +52,7 @@ def _call_harness(job: dict[str, Any], warm: Warm, link: Link) -> str:
         Path(name).write_bytes(text.encode())
     settings, scratch = warm.settings, str(Path.cwd())
     mounts.link(job["files"], settings.mounts)
-    _unload_shadowed_modules(job["files"])
+    _unload_shadowed_modules(job["files"], warm)
     sys.path.insert(0, scratch)
     random.seed(job["seed"])
     task = proxies.Task(job["prompt"], job["inputs"])
@@ -57,9 +60,9 @@ def _call_harness(job: dict[str, Any], warm: Warm, link: Link) -> str:
     route(link.ask, job["pinned"], job["hosts"])
     denials = Denials(link.tell, scratch)
     denials.watch_variables()
-    if warm.readable is not None:
+    if warm.confinement:
         mounted = str(settings.mounts) if settings.mounts else None
-        denials.watch_system_calls(warm.readable, mounted, settings.processes)
+        denials.watch_system_calls(warm.confinement.readable, mounted, settings.processes)
     answer = importlib.import_module("harness").run(task, warm.client, tools)
     if inspect.iscoroutine(answer):
         answer = asyncio.run(answer)
@@ -74,10 +77,10 @@ def _harness_traceback(error: BaseException, scratch: str) -> str:
     return "".join(lines).replace(f"{scratch}/", "").strip()
 
 
-def _packages_loaded(warm: Warm, files: dict[str, str]) -> list[str]:
+def _packages_loaded(files: dict[str, str]) -> list[str]:
     """Return the packages that the harness has, including any that a framework loads by name."""
-    latest = reversed(sys.modules.copy())  # The newest are last.
-    new = itertools.takewhile(lambda name: name not in warm.own_modules, latest)
+    # The newest are last. This runs no Python code, so no other thread can import meanwhile.
+    new = list(iter(reversed(sys.modules).__next__, END_OF_OWN))
     names = {name.partition(".")[0] for name in new}
     own = {name.partition("/")[0].removesuffix(".py") for name in files}
     return sorted(names - own - sys.stdlib_module_names - {*packages.OURS, HOOKS_MODULE})
@@ -92,8 +95,8 @@ def run_episode(channel: Channel, warm: Warm) -> None:
     os.chdir(scratch)
     os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = scratch
     confine.limit_resources(warm.settings.memory_mb)
-    if warm.readable is not None:
-        confine.isolate(scratch, warm.readable, warm.settings.processes)
+    if warm.confinement:
+        warm.confinement.apply(scratch)
     # The template's log is in the run folder, and a harness may not write there.
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, 1)
@@ -104,4 +107,4 @@ def run_episode(channel: Channel, warm: Warm) -> None:
         result = {"kind": "answer", "text": _call_harness(job, warm, link)}
     except BaseException as error:
         result = {"kind": "crash", "text": _harness_traceback(error, scratch)}
-    link.tell({**result, "modules": _packages_loaded(warm, job["files"])})
+    link.tell({**result, "modules": _packages_loaded(job["files"])})

@@ -9,15 +9,17 @@ import signal
 import socket
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 import openai
 
 from evaluators.runtime.routing import route_httpx
 from evaluators.sandbox import confine, packages
-from evaluators.sandbox.episode import Warm, run_episode
+from evaluators.sandbox.episode import END_OF_OWN, Warm, run_episode
 from evaluators.sandbox.pool import ORDER, TemplateSettings
 from model_ops.process.channel import Channel
 from model_ops.process.lifetime import adopt_orphans, die_first_when_memory_runs_out
@@ -97,23 +99,31 @@ def _exit_after(work: Any, *arguments: Any) -> NoReturn:
         os._exit(0)
 
 
-def _prepare(settings: TemplateSettings, control: socket.socket) -> Warm:
-    """Load the model client, confine this process and load the seeds' packages."""
-    client = _warm_client()
-    mimetypes.init()  # It reads files in /etc, and fails if it may not.
-    if confine.missing_isolation():
-        return Warm(settings, client, None, frozenset(sys.modules))
+def _confine(settings: TemplateSettings, control: socket.socket) -> confine.Confinement:
+    """Confine this process, and return the stricter confinement of its episodes."""
     readable = confine.readable_folders() + packages.locations(settings.modules, settings.hidden)
     if settings.mounts:
         readable.append(str(settings.mounts))
     if settings.processes:
         readable += confine.program_paths(settings.hidden)
-    # Confine first, because a package may read a `.env` or use the network as it is imported.
     confine.isolate_template(str(settings.root), readable, settings.processes, control)
     os.chdir(settings.root)
-    warm = Warm(settings, client, readable, frozenset(sys.modules))
-    packages.preload(settings.modules)
-    return warm
+    return confine.Confinement(readable, settings.processes)
+
+
+def _prepare(settings: TemplateSettings, control: socket.socket) -> Warm:
+    """Load the model client, confine this process and load the seeds' packages."""
+    client = _warm_client()
+    mimetypes.init()  # It reads files in /etc, and fails if it may not.
+    # Confine first, because a package may read a `.env` or use the network as it is imported.
+    confinement = None if confine.missing_isolation() else _confine(settings, control)
+    sys.modules[END_OF_OWN] = ModuleType(END_OF_OWN)
+    if confinement:
+        packages.preload(settings.modules)
+    by_package = defaultdict(list)
+    for name in sys.modules:
+        by_package[name.partition(".")[0]].append(name)
+    return Warm(settings, client, confinement, by_package)
 
 
 def main() -> None:
