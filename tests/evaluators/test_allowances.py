@@ -4,7 +4,6 @@ import os
 import socket
 import sqlite3
 import sys
-import time
 from contextlib import closing
 
 import psutil
@@ -231,10 +230,10 @@ def test_children_share_the_limits_and_end_with_the_episode(tmp_path, generous, 
     source = harness(f"import os, subprocess, sys, time\n{body}\ntime.sleep(99)")
     episode = Rig(tmp_path, generous).play(source)
     assert episode.score == 0 and said in episode.feedback
-    template, deadline = psutil.Process(generous._template._popen.pid), time.monotonic() + 30
-    while template.children() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not template.children()
+    # The template takes orders in turn, so the last episode has ended once the next has started.
+    with generous.episode() as following:
+        left = psutil.Process(generous._template._popen.pid).children(recursive=True)
+        assert [process.pid for process in left] == [following.usage.pid]
 
 
 @isolated
