@@ -95,6 +95,11 @@ class Store:
     def state(self) -> RunState:
         return self._state.get("state") or RunState()
 
+    @property
+    def has_scores(self) -> bool:
+        """Return whether any attempt has a dev score. From then on, the set-up may not change."""
+        return any(attempt.dev_n for attempt in self.attempts.all())
+
     def set_state(self, **fields: object) -> None:
         with self._database.transaction():
             self._state.put("state", self.state.changed(**fields))

@@ -68,8 +68,7 @@ def _write_mounted_files(data: ExportData, folder: Path) -> None:
 def _write_examples(data: ExportData, folder: Path) -> None:
     lines = "".join(example.model_dump_json() + "\n" for example in data.examples)
     (folder / "examples.jsonl").write_text(lines, encoding="utf-8")
-    if data.example_vectors is not None:
-        np.save(folder / "examples.npy", data.example_vectors)
+    np.save(folder / "examples.npy", data.embed([example.prompt for example in data.examples]))
 
 
 def _copy_embedder(source: Path, setup: Setup, target: Path) -> None:
@@ -91,47 +90,36 @@ def _redacted(folder: Path) -> list[str]:
     return sorted(str(path.relative_to(folder)) for path in redacted)
 
 
-def _hosted(section: dict[str, Any], own_variable: str | None) -> dict[str, Any]:
+def _hosted(section: dict[str, Any], trusted: bool, own_variable: str) -> dict[str, Any]:
     """Return how to call a model. A variable of None stands for the provider's usual one.
 
     If someone else's run chose the address or the variable, the user's usual keys must not be sent,
     so the export reads its `own_variable`.
     """
     variable = section.get("api_key_env")
-    if own_variable and section["model"] and (variable or section["api_base"]):
+    if not trusted and section["model"] and (variable or section["api_base"]):
         variable = own_variable
     return {"model": section["model"], "api_base": section["api_base"], "api_key_env": variable}
 
 
-def _limits(setup: Setup) -> Limits:
-    campaign, models = setup.campaign, setup.campaign.get("models", {})
-    return Limits(
-        **{key: value for key, value in campaign["harness"].items() if key in Limits.model_fields},
-        own_token_limits=setup.own_token_limits,
-        policy_names=campaign["policy"].get("names", []),
-        pinned={name: section["model"] for name, section in models.items()},
-    )
-
-
 def _settings(data: ExportData, campaign: dict[str, Any], to: Path) -> dict[str, Any]:
     """Return the contents of agent.json."""
-    setup, train, limits = data.setup, data.train, _limits(data.setup)
+    setup, train = data.setup, data.train
+    limits = Limits.of(setup.campaign, setup.own_token_limits)
     policy, embedder = campaign["policy"], campaign["search"]["embedder"]
-    prefix = "" if started_by_user(setup) else "AGENT_"
+    trusted = started_by_user(setup)
     pinned = enumerate(campaign.get("models", {}).items(), start=2)
-    return _hosted(policy, prefix and f"{prefix}API_KEY") | {
+    return _hosted(policy, trusted, "AGENT_API_KEY") | {
         "model": policy["model"] or policy["checkpoint"],
         "hosted": policy["model"] is not None,
         "model_revision": recorded_revisions(setup).get(policy["checkpoint"]),
         "model_id": setup.identity["the policy model"],
         "precision": setup.precision,
-        "models": {
-            name: _hosted(one, prefix and f"{prefix}API_KEY_{n}") for n, (name, one) in pinned
-        },
+        "models": {name: _hosted(one, trusted, f"AGENT_API_KEY_{n}") for n, (name, one) in pinned},
         "embedder": "embedder" if Path(embedder).is_absolute() else embedder,
         "embedder_revision": setup.revisions.get(embedder),
         "limits": limits.model_dump(),
-        "variables": {name: prefix + name for name in limits.env},
+        "variables": {name: name if trusted else f"AGENT_{name}" for name in limits.env},
         "seed": setup.campaign["seed"],
         "inputs": [name for name in train[0].inputs if all(name in task.inputs for task in train)],
         "run": os.path.relpath(data.run_folder.resolve(), to.resolve()),

@@ -145,6 +145,30 @@ def current_test_result(openings: list[Opening], best: Attempt | None) -> FourCe
     return openings[-1].result if openings and best and openings[-1].winner == best.id else None
 
 
+def _search_warnings(
+    attempts: list[Attempt], best: Attempt | None, log: EpisodeLog, setup: Setup, spent: Spend
+) -> list[str]:
+    warnings = [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
+    warnings += collapsed_rival_warnings(attempts, best)
+    warnings += unscored_episode_warnings(log.count_unscored())
+    minutes = setup.campaign["budget"]["minutes"]
+    if minutes and spent.seconds > 60 * minutes + 5:
+        warnings.append(f"The run went {spent.seconds - 60 * minutes:.0f} s over budget.minutes.")
+    return warnings
+
+
+def _notes(
+    store: Store, setup: Setup, seed: Attempt | None, best: Attempt | None, test: Opening | None
+) -> list[str]:
+    has_ended = store.state.ended_under is not None
+    notes = setup.notes + unconfirmed_candidate_notes(store.attempts.all(), has_ended)
+    if seed and best and test and test.follow_ups:
+        notes += skipped_check_notes(seed, best, test.follow_ups, setup.scores_state)
+    if seed and seed.origin:
+        notes.append(f"The gain is over a baseline inherited from another run: {seed.hypothesis}.")
+    return notes
+
+
 def build_report(database: Database, setup: Setup, running: bool) -> Report:
     store, log, by_account = Store(database), EpisodeLog(database), accounts(database)
     spent = sum(by_account.values(), Spend())
@@ -159,19 +183,8 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
         warnings += verdict_warnings(result, openings[-1])
     elif openings and best and openings[-1].winner != best.id:
         warnings.append(f"The test was opened for an earlier winner, {openings[-1].winner}.")
-    warnings += [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
-    warnings += collapsed_rival_warnings(attempts, best)
-    warnings += unscored_episode_warnings(log.count_unscored())
-    minutes = setup.campaign["budget"]["minutes"]
-    if minutes and spent.seconds > 60 * minutes + 5:
-        warnings.append(f"The run went {spent.seconds - 60 * minutes:.0f} s over budget.minutes.")
-    notes = setup.notes + unconfirmed_candidate_notes(
-        store.attempts.all(), state.ended_under is not None
-    )
-    if test and seed and best and (follow_ups := openings[-1].follow_ups):
-        notes += skipped_check_notes(seed, best, follow_ups, setup.scores_state)
-    if seed and seed.origin:
-        notes.append(f"The gain is over a baseline inherited from another run: {seed.hypothesis}.")
+    warnings += _search_warnings(attempts, best, log, setup, spent)
+    notes = _notes(store, setup, seed, best, openings[-1] if test else None)
     split: Literal["dev", "test"] = "test" if result else "dev"
     controls, breakdown = result.controls if result else setup.dev_controls, None
     if seed and best and (tasks := _compared(log, seed, best, result, controls)):

@@ -50,8 +50,7 @@ def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
     assert setup is not None
     if kind == "labelled":
         return
-    has_scores = any(attempt.dev_n for attempt in runner.store.attempts.all())
-    if setup.example_pool is None or not has_scores:
+    if setup.example_pool is None or not runner.store.has_scores:
         solved = []
         if kind == "own" and seed is not None:
             engine.progress.phase("collecting the seed's correct answers as examples")

@@ -20,10 +20,10 @@ from coevo.run_lock import LOG, run_lock
 from coevo.run_log import open_log_file
 from coevo.running.gateways import Connector
 from coevo.running.inputs import Inputs
-from coevo.running.policy import Policy, hosted_policy, local_policy
+from coevo.running.policy import Policy, start_policy
 from coevo.running.progress import Progress
 from coevo.running.proposers import Proposing, build_proposer
-from coevo.running.resume import check_unchanged, identity_of
+from coevo.running.resume import as_stored, check_unchanged, identity_of
 from coevo.running.seeds import store_mounted_files
 from coevo.running.services import Services, start_services
 from coevo.running.watchdog import watched
@@ -40,6 +40,7 @@ from evaluators.scoring.regrading import scoring_code
 from harness_gen.checks.secrets import without_secrets
 from model_ops.checkpoints.hub import PinnedModels, lasting_name, recorded_revisions
 from model_ops.embeddings import WorkerEmbedder
+from model_ops.process.worker import Worker
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +70,11 @@ class Engine:
     labelled: ExamplePool  # the train tasks that have reference answers
     progress: Progress
 
+    @property
+    def episodes_are_priced(self) -> bool:
+        pinned = self.services.pinned_gateways.values()
+        return self.policy.gateway.priced and all(chat.priced for chat, _ in pinned)
+
 
 @contextmanager
 def _stopping_cleanly() -> Iterator[None]:
@@ -86,10 +92,9 @@ def _stopping_cleanly() -> Iterator[None]:
 def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str, str]) -> None:
     """Store what a new run starts with, or update the settings of a resumed one."""
     runner, splits = engine.runner, engine.inputs.splits
-    store, campaign = runner.store, engine.campaign.model_dump(mode="json")
-    campaign["harness"]["max_tokens"] = engine.campaign.max_tokens
-    campaign["harness"]["max_calls"] = runner.limits.max_calls
-    priced = engine.policy.gateway.priced and engine.services.pinned_are_priced
+    store = runner.store
+    campaign = as_stored(engine.campaign, engine.inputs).model_dump(mode="json")
+    priced = engine.episodes_are_priced
     priced &= all(model.gateway.priced for model in engine.proposing.models)
     priced &= all(gateway.priced for _, gateway in engine.services.gateways)
     folder = str(engine.run.resolve())
@@ -127,23 +132,10 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
 
 
 def _limits(campaign: Campaign, inputs: Inputs, store: Store) -> Limits:
-    settings, own_token_limits = campaign.harness, campaign.harness.max_tokens is None
-    if store.setup and any(attempt.dev_n for attempt in store.attempts.all()):
+    own_token_limits = campaign.harness.max_tokens is None
+    if store.setup and store.has_scores:
         own_token_limits = store.setup.own_token_limits  # Its scores rest on that.
-    return Limits(
-        timeout_s=settings.timeout_s,
-        max_calls=settings.max_calls or inputs.suite.max_calls,
-        max_tokens=campaign.max_tokens,
-        memory_mb=settings.memory_mb,
-        own_token_limits=own_token_limits,
-        policy_names=sorted(campaign.policy.names),
-        pinned={name: pinned.model for name, pinned in campaign.models.items()},
-        allow_hosts=sorted(settings.allow_hosts),
-        allow_fields=sorted(settings.allow_fields),
-        allow_processes=settings.allow_processes,
-        env=sorted(settings.env),
-        ignore_blocked=sorted(settings.ignore_blocked),
-    )
+    return Limits.of(as_stored(campaign, inputs).model_dump(mode="json"), own_token_limits)
 
 
 @dataclass(frozen=True)
@@ -169,6 +161,11 @@ def _open_run(stack: ExitStack, campaign: Campaign, run: Path, progress: bool) -
     if log_problem:
         display.say(log_problem)
     return _OpenRun(database, store, ledger, CancelToken(ledger.check_time), display)
+
+
+def _embedder(name: str, models: PinnedModels, server: Worker, database: Database) -> Embed:
+    encoder = WorkerEmbedder(server, models.fetch(name))
+    return StoredEmbedder(database, lasting_name(name), encoder)
 
 
 def _runner(
@@ -226,13 +223,9 @@ def start_engine(
 
         display.phase("loading models")
         models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
-        encoder = WorkerEmbedder(server, models.fetch(campaign.search.embedder))
-        embed = StoredEmbedder(opened.database, lasting_name(campaign.search.embedder), encoder)
+        embed = _embedder(campaign.search.embedder, models, server, opened.database)
         connector = Connector(ledger, cancel, models, display.say)
-        if campaign.policy.model:
-            policy = hosted_policy(campaign.policy, connector)
-        else:
-            policy = local_policy(campaign.policy, connector, store, run, workers)
+        policy = start_policy(campaign.policy, connector, store, run, workers)
         stack.callback(policy.close)
         services = start_services(
             stack, campaign, inputs.suite, connector, workers.helping, run / LOG

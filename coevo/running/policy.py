@@ -70,7 +70,7 @@ def policy_precision(
     settings: PolicySettings, folder: Path, store: Store, server: Worker
 ) -> Precision | None:
     """Choose the precision. A run with scores keeps its own, so that they stay comparable."""
-    if store.setup and any(attempt.dev_n for attempt in store.attempts.all()):
+    if store.setup and store.has_scores:
         kept = store.setup.precision
         if settings.precision not in (None, kept or "fp32"):
             raise InputError(
@@ -102,3 +102,11 @@ def local_policy(
     timeouts = Timeouts(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
     served = ServedCheckpoints(*parts, host=server, timeouts=timeouts, say=connector.say)
     return Policy(start, facts, served.gateway, served, concurrency, server.close)
+
+
+def start_policy(
+    settings: PolicySettings, connector: Connector, store: Store, run: Path, workers: Workers
+) -> Policy:
+    if settings.model:
+        return hosted_policy(settings, connector)
+    return local_policy(settings, connector, store, run, workers)

@@ -138,8 +138,9 @@ def _refusing(search: Search, seed: Attempt) -> Iterator[None]:
     except AttemptFailed as error:
         loop = SearchLoop(search)
         loop.fail(seed, error)
-        loop.record(search.store.attempts[seed.id])  # This raises for a seed that failed.
-        raise InputError(f"The seed harness {seed.hypothesis} does not work. {error}") from error
+        seed = search.store.attempts[seed.id]
+        loop.record(seed)  # This raises for one of the user's seeds, but not for an inherited one.
+        raise loop.refusal_of(seed) from error
 
 
 def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _TriedSeed:
@@ -223,7 +224,7 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
         seeds=[trial.seed for trial in tried],
         estimate=estimate,
         for_the_search=max(estimate.episodes - fixed_episodes, 0),
-        priced=engine.policy.gateway.priced and engine.services.pinned_are_priced,
+        priced=engine.episodes_are_priced,
         warnings=warnings,
     )
 

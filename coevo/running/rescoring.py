@@ -178,7 +178,7 @@ def reconcile_scores(run: Path, inputs: Inputs) -> bool:
         if not inputs.suite.is_built_in:
             # The scorer's source is fingerprinted, but its data files and lazy imports cannot be.
             drift = find_drift(inputs.suite, _sample(inputs.suite, EpisodeLog(database)))
-        if drift and any(attempt.dev_n for attempt in store.attempts.all()):
+        if drift and store.has_scores:
             raise _refusal(run, drift)
     if not drift and setup.scored_by == scoring_code():
         return False

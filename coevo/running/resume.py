@@ -25,7 +25,7 @@ def check_unchanged(database: Database, run: Path, identity: dict[str, str]) -> 
     store = Store(database)
     before = store.setup.identity if store.setup else identity
     if changed := [name for name in identity if before.get(name, "") != identity[name]]:
-        if any(attempt.dev_n for attempt in store.attempts.all()):
+        if store.has_scores:
             raise InputError(
                 f"{run} cannot be resumed, because these have changed since it started: "
                 f"{', '.join(changed)}. Restore them, or start a new run with another --out."
@@ -88,14 +88,18 @@ def _differences(settings: BaseModel, stored: dict[str, Any]) -> set[str]:
     return names
 
 
-def changed_settings(run: Reader, campaign: Campaign, inputs: Inputs) -> set[str]:
-    """Name the keys, such as `budget.usd`, in which a campaign differs from a run's stored one."""
-    # A run stores the limits that were in force, even where its file left them out.
+def as_stored(campaign: Campaign, inputs: Inputs) -> Campaign:
+    """Return the campaign with the limits that are in force, even where its file left them out."""
     harness = campaign.harness.changed(
         max_tokens=campaign.max_tokens,
         max_calls=campaign.harness.max_calls or inputs.suite.max_calls,
     )
-    campaign, setup = campaign.changed(harness=harness), run.setup
+    return campaign.changed(harness=harness)
+
+
+def changed_settings(run: Reader, campaign: Campaign, inputs: Inputs) -> set[str]:
+    """Name the keys, such as `budget.usd`, in which a campaign differs from a run's stored one."""
+    campaign, setup = as_stored(campaign, inputs), run.setup
     moved = relocated(setup.campaign, Path(setup.folder), run.path.resolve())
     changed = _differences(campaign, setup.campaign) & _differences(campaign, moved)
     return changed - {

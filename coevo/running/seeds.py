@@ -55,11 +55,13 @@ def _refuse_data_inside(seed: Path, files: list[Path], campaign: Campaign) -> No
                 f"{data} is inside the seed harness {seed}, so the harness could read the "
                 "answers. Add it to harness.ignore, or keep the harness in a folder of its own."
             )
-    for folder in (file.parent for file in files if file.name == FILE_NAME):
-        raise InputError(
-            f"{folder} is a run folder inside the seed harness {seed}, so the harness could read "
-            "the answers. Add it to harness.ignore, or keep the harness in a folder of its own."
-        )
+    for file in files:
+        if file.name == FILE_NAME:
+            raise InputError(
+                f"{file.parent} is a run folder inside the seed harness {seed}, so the harness "
+                "could read the answers. Add it to harness.ignore, or keep the harness in a folder "
+                "of its own."
+            )
 
 
 def _read_seed(seed: Path, listing: Listing | None, campaign: Campaign) -> Harness:

@@ -42,10 +42,6 @@ class Services:
     def pinned(self) -> dict[str, PinnedModel]:
         return {name: PinnedModel(*pair) for name, pair in self.pinned_gateways.items()}
 
-    @property
-    def pinned_are_priced(self) -> bool:
-        return all(chat.priced for chat, _ in self.pinned_gateways.values())
-
 
 def _pinned_gateways(campaign: Campaign, connector: Connector) -> dict[str, list[Gateway]]:
     return {

@@ -18,6 +18,7 @@ from archive.store import Store
 from evaluators.data.near_duplicates.grouping import NearDuplicates, stock_prompts
 from evaluators.data.overlap import seen_keys
 from evaluators.data.splits import Splits
+from evaluators.sandbox import mounts
 from harness_gen.checks.pasting import quotes_any
 from harness_gen.checks.secrets import without_secrets
 from model_ops.checkpoints.hub import copy_weights
@@ -132,6 +133,14 @@ def _has_inherited(run: Path, path: Path) -> bool:
         return False
 
 
+def _check_mounted_files(earlier_run: EarlierRun) -> None:
+    manifests = (mounts.manifest_in(harness.files) for harness in earlier_run.harnesses.values())
+    for name in {manifest.folder for manifest in manifests if manifest}:
+        folder = earlier_run.path / mounts.MOUNTS_FOLDER / name
+        if mounts.files_id(mounts.files_in(folder)) != name:
+            raise InputError(f"search.start_from: {folder} is missing, or its files have changed.")
+
+
 def read_earlier_run(path: Path, run: Path, splits: Splits) -> EarlierRun | None:
     """Read the run to start from, and refuse it if it has seen this campaign's test.
 
@@ -144,6 +153,7 @@ def read_earlier_run(path: Path, run: Path, splits: Splits) -> EarlierRun | None
     earlier_run = _read(path)
     if not earlier_run.best:
         raise InputError(f"search.start_from: {path} has no pairing scored on dev yet.")
+    _check_mounted_files(earlier_run)
     near, stock = _seen_as_near_duplicates(earlier_run, splits), _stock(splits)
     counted = {task.id for task in splits.test} - splits.leaked_test
     trained = _among(splits.test, earlier_run.seen.trained_on, stock) | (near["train"] & counted)

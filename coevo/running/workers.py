@@ -30,8 +30,11 @@ class Workers:
 
 def _allowances(campaign: Campaign, run: Path) -> Allowances:
     settings = campaign.harness
-    for name in (name for name in settings.env if name not in os.environ):
-        raise InputError(f"harness.env names {name}, which is not set. Set it, or remove it there.")
+    for name in settings.env:
+        if name not in os.environ:
+            raise InputError(
+                f"harness.env names {name}, which is not set. Set it, or remove it there."
+            )
     variables = {name: os.environ[name] for name in settings.env}
     return Allowances(
         mounts=run / MOUNTS_FOLDER, processes=settings.allow_processes, variables=variables

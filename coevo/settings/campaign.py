@@ -93,14 +93,18 @@ class Campaign(Record):
         for name, section in models.items() if isinstance(models, dict) else ():
             if not isinstance(section, dict):
                 raise ValueError("give each model a section, [models.NAME], with the key model")
-            for rest in (key for key, value in section.items() if isinstance(value, dict)):
-                raise ValueError(f'a name with a dot needs quotes: [models."{name}.{rest}"]')
+            for key, value in section.items():
+                if isinstance(value, dict):
+                    raise ValueError(f'a name with a dot needs quotes: [models."{name}.{key}"]')
         return models
 
     @model_validator(mode="after")
     def _names_one_model_each(self) -> Self:
-        for name in self.models.keys() & {POLICY, *self.policy.names}:
-            raise ValueError(f'"{name}" is a name of the policy, so it cannot be in [models] too')
+        for name in self.models:
+            if name in (POLICY, *self.policy.names):
+                raise ValueError(
+                    f'"{name}" is a name of the policy, so it cannot be in [models] too'
+                )
         return self
 
     @model_validator(mode="after")

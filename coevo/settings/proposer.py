@@ -88,7 +88,9 @@ class ProposerSettings(HostSettings, LocatedSettings):
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
-        for key in self.model_dump(exclude_defaults=True, exclude={"kind", *_KEYS[self.kind]}):
+        misplaced = self.model_dump(exclude_defaults=True, exclude={"kind", *_KEYS[self.kind]})
+        if misplaced:
+            key = next(iter(misplaced))
             kinds = " or ".join(f'"{kind}"' for kind, keys in _KEYS.items() if key in keys)
             raise ValueError(f'{key} is not for kind = "{self.kind}". Set kind = {kinds}')
         if self.kind == "command" and not self.command:

@@ -144,8 +144,9 @@ class HarnessSettings(LocatedSettings):
     @classmethod
     def _not_checked_by_the_broker(cls, names: list[str]) -> list[str]:
         checked = {*ChatRequest.model_fields, "model", "n", "max_completion_tokens", "stream"}
-        for name in checked.intersection(names):
-            raise ValueError(f'"{name}" is always checked and passed on. Remove it')
+        for name in names:
+            if name in checked:
+                raise ValueError(f'"{name}" is always checked and passed on. Remove it')
         return names
 
     @field_validator("ignore")

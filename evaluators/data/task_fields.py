@@ -26,7 +26,8 @@ def read_task(place: str, fields: Any) -> Task:
     if not isinstance(fields, dict):
         raise InputError(f'{place} is not a dict. Write it as {{"prompt": ..., "answer": ...}}.')
     check_row(place, fields)
-    for key in fields.keys() - _KEYS:
+    if unknown := [key for key in fields if key not in _KEYS]:
+        key = unknown[0]
         close = difflib.get_close_matches(key, _KEYS, n=1)
         advice = f'Did you mean "{close[0]}"?' if close else 'Put it under "inputs" or "private".'
         raise InputError(f'{place} has the unknown key "{key}". {advice}')

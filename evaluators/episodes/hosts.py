@@ -1,6 +1,7 @@
 """Makes a harness's HTTP requests to the hosts that the campaign allows, on its behalf."""
 
 import base64
+import ssl
 from contextlib import closing
 from functools import cache
 from typing import Any, Literal
@@ -56,6 +57,12 @@ def _read(response: httpx2.Response, deadline: float) -> bytes:
     return bytes(body)
 
 
+def _is_a_certificate_error(error: BaseException | None) -> bool:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def call_host(asked: HostRequest, timeout_s: float) -> tuple[HostCall, dict[str, Any]]:
     """Return the record of the request, and the reply for the harness.
 
@@ -71,6 +78,8 @@ def call_host(asked: HostRequest, timeout_s: float) -> tuple[HostCall, dict[str,
             body = _read(response, deadline)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         problem = f"{type(error).__name__}: {error}"
+        if _is_a_certificate_error(error):
+            problem += ". To trust your own authority, set SSL_CERT_FILE to its certificate"
         is_down = isinstance(error, _OUTAGES)
         record = asked.record.changed(received=problem, unreachable=is_down)
         return record, {"error": {"message": problem}}

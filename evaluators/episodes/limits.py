@@ -1,6 +1,6 @@
 """Defines what one episode's harness may use, and what it may reach."""
 
-from typing import Any
+from typing import Any, Self
 
 from archive.records import Record
 
@@ -21,6 +21,21 @@ class Limits(Record):
     allow_processes: bool = False
     env: list[str] = []  # only the variables' names
     ignore_blocked: list[str] = []
+
+    @classmethod
+    def of(cls, campaign: dict[str, Any], own_token_limits: bool) -> Self:
+        """Return the limits of a campaign, which is given as a run stores it."""
+        settings = {
+            key: sorted(value) if isinstance(value, list) else value
+            for key, value in campaign["harness"].items()
+            if key in cls.model_fields
+        }
+        return cls(
+            **settings,
+            own_token_limits=own_token_limits,
+            policy_names=sorted(campaign["policy"].get("names", [])),
+            pinned={name: one["model"] for name, one in campaign.get("models", {}).items()},
+        )
 
     @property
     def in_force(self) -> dict[str, Any]:

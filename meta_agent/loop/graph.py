@@ -184,10 +184,14 @@ class SearchLoop:
             self._store.save(attempt.changed(resembles=resembles))
 
     def _race(self, attempt: Attempt, state: State) -> None:
-        if not attempt.parents:  # A seed may take a branch on dev that its trial did not.
-            self._search.arena.run_dev(attempt.child)
-            self._search.checks.refuse_an_altered_seed(attempt)
-        self._search.racer.race(attempt, proposer_is_metered=self._search.proposer.metered)
+        """Race a child against its parent, or score a seed on all of dev."""
+        search = self._search
+        if attempt.parents:
+            search.racer.race(attempt, proposer_is_metered=search.proposer.metered)
+            return
+        search.arena.run_dev(attempt.child)
+        search.checks.refuse_an_altered_seed(attempt)  # Dev may reach a branch that train did not.
+        search.racer.save_scores(attempt.changed(outcome="scored"))
 
     def record(self, attempt: Attempt) -> None:
         """Index the finished attempt, and store its author and its bill."""
@@ -203,9 +207,12 @@ class SearchLoop:
             logger.info("Attempt %s ended as %s. %s", attempt.id, attempt.outcome, attempt.detail)
             self._search.on_attempt(attempt)
         if attempt.operator == "seed" and not attempt.origin and not attempt.contends:
-            unscored = self._search.arena.has_unscored_episodes(attempt.child)
-            fault = "could not be scored" if unscored else "does not work"
-            raise InputError(f"The seed harness {attempt.hypothesis} {fault}. {attempt.detail}")
+            raise self.refusal_of(attempt)
+
+    def refusal_of(self, seed: Attempt) -> InputError:
+        unscored = self._search.arena.has_unscored_episodes(seed.child)
+        fault = "could not be scored" if unscored else "does not work"
+        return InputError(f"The seed harness {seed.hypothesis} {fault}. {seed.detail}")
 
     def _confirm(self, state: State) -> None:
         if self._search.heuristics.confirm_early:

@@ -42,10 +42,6 @@ class Racer:
     seed: int
 
     def race(self, attempt: Attempt, *, proposer_is_metered: bool) -> None:
-        if not attempt.parents:
-            self.arena.run_dev(attempt.child)
-            self.save_scores(attempt.changed(outcome="scored"))
-            return
         parent = self.population.parents_of(attempt)[0]
         if attempt.worth is None:  # A child that cost more to make gets a longer race.
             spent = self.budget.ledger.account(attempt.id).total()

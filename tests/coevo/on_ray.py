@@ -12,7 +12,10 @@ from archive.ledger import Ledger
 from archive.records import Checkpoint, MergeRecipe, RowSource
 from archive.store import Store
 from benchmarks.faults.stage import Engine, Provider
+from evaluators.sandbox import mounts
+from evaluators.sandbox.pool import Allowances
 from evaluators.sandbox.remote import RaySandbox
+from harness_gen.files import read_seed
 from model_ops.checkpoints.manager import Checkpoints
 from model_ops.checkpoints.model_files import folder_id
 from model_ops.cluster.connection import connected
@@ -44,6 +47,26 @@ def test_the_sandbox_holds_on_a_node(nodes, tmp_path):
         ]:
             episode = rig.play(f"def run(task, client, tools):\n    {body}\n")
             assert episode.outcome == outcome and said in episode.feedback
+
+
+def test_a_node_gets_the_mounted_files_and_the_allowances(nodes, tmp_path):
+    (seed := tmp_path / "seed").mkdir()
+    (seed / "index.bin").write_bytes(b"\xff" * 3)
+    (seed / "harness.py").write_text(
+        "import os, subprocess\ndef run(task, client, tools):\n"
+        "    return subprocess.getoutput('wc -c index.bin') + os.environ['CRM_TOKEN']\n"
+    )
+    harness, folder = read_seed(seed, None), tmp_path / "mounts"
+    target = folder / mounts.manifest_in(harness.files).folder
+    assert mounts.store({"index.bin": seed / "index.bin"}, target)
+    allowed = Allowances(mounts=folder, processes=True, variables={"CRM_TOKEN": "!"})
+    with (
+        connected(ADDRESS),
+        closing(
+            RaySandbox(tmp_path / "log", lambda: None, False, 2048, [], [], allowed)
+        ) as sandbox,
+    ):
+        assert Rig(tmp_path, sandbox).play(harness).answer == "3 index.bin!"
 
 
 def test_checkpoints_are_served_trained_and_merged_with_no_shared_disk(nodes, tmp_path):

@@ -217,6 +217,25 @@ def test_a_pinned_model_that_the_trial_never_calls_is_still_tried(tmp_path, serv
             coevo.run(file, tmp_path / "run", progress=False)
 
 
+def test_a_warm_start_takes_the_mounted_files_along(tmp_path, server, embedded):
+    file = write_campaign(tmp_path, server.url, 40)
+    reading = f"assert open('index.bin', 'rb').read() == b'\\xff'\n{DIRECT}"
+    write_harness(Harness(files={"harness.py": reading}), tmp_path / "seed")
+    (tmp_path / "seed" / "index.bin").write_bytes(b"\xff")
+    file.write_text(file.read_text().replace('"agent.py"', '"seed"'))
+    coevo.run(file, tmp_path / "first", test=False, progress=False)
+    (stored,) = tmp_path.glob("first/mounted_files/*/index.bin")
+
+    file = write_campaign(tmp_path, server.url, 70, '[search]\nstart_from = "first"')
+    stored.write_bytes(b"\xfe")
+    with pytest.raises(coevo.InputError, match="its files have changed"):
+        coevo.run(file, tmp_path / "second", test=False, progress=False)
+    stored.write_bytes(b"\xff")
+    second = coevo.run(file, tmp_path / "second", test=False, progress=False)
+    inherited = [attempt for attempt in second.attempts() if attempt.origin]
+    assert inherited and all(attempt.outcome == "scored" for attempt in inherited)
+
+
 def test_a_run_folder_inside_a_seed_is_never_mounted(tmp_path):
     file = write_campaign(tmp_path)
     file.write_text(file.read_text().replace('"agent.py"', '"seed"'))

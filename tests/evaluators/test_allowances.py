@@ -3,6 +3,8 @@
 import os
 import socket
 import sqlite3
+import ssl
+import subprocess
 import sys
 from contextlib import closing
 
@@ -11,6 +13,7 @@ import pytest
 
 from archive.episodes import Blocked
 from archive.records import Harness
+from evaluators.episodes import hosts
 from evaluators.episodes.blocked import alteration
 from evaluators.episodes.script import Reply, Script
 from evaluators.sandbox import mounts
@@ -66,6 +69,29 @@ def test_an_allowed_host_is_reached_and_recorded(tmp_path, generous, service, cl
     assert (call.url, call.sent, call.status, call.received) == (url, "x", 200, episode.answer)
     engine.play(source, task("Again?"))
     assert "cookie" not in service.request_headers[1]
+
+
+def test_https_reaches_an_allowed_host_only_if_the_engine_trusts_it(
+    tmp_path, generous, monkeypatch
+):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    create = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=crm -addext"
+    words = [*create.split(), "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run(words, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    monkeypatch.setattr(hosts, "_client", hosts._client.__wrapped__)  # It reads the variable once.
+    with Service() as service:
+        service.socket = tls.wrap_socket(service.socket, server_side=True)
+        engine = Rig(tmp_path, generous, allow_hosts=[service.address])
+        start = f"url, headers = 'https://{service.address}/notes', {{}}"
+        untrusted = engine.play(harness(f"{start}\n{CLIENTS['urllib']}"), task("Trusted?"))
+        assert untrusted.score is None and "SSL_CERT_FILE" in untrusted.feedback
+        assert not service.paths
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        for source in CLIENTS.values():
+            episode = engine.play(harness(f"{start}\n{source}"))
+            assert episode.answer == "/notes x", episode.feedback
 
 
 def test_a_redirect_or_a_host_header_leads_nowhere_else(tmp_path, generous, service):

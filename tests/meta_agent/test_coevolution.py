@@ -115,7 +115,8 @@ def test_a_slow_seed_does_not_make_the_test_take_the_whole_budget(rig, monkeypat
     search = model.search(tickets(120, "case"), test_size=200)
     search.add_seeds({"seed": Harness(files={"harness.py": DIRECT})}, "hosted")
     seed = search.store.attempts.all()[0]
-    search.racer.race(seed, proposer_is_metered=False)
+    search.arena.run_dev(seed.child)
+    search.racer.save_scores(seed.changed(outcome="scored"))
     seconds = {"hosted": 1.1}
     monkeypatch.setattr(
         search.arena,

@@ -84,8 +84,9 @@ def _read_harness(folder: Path) -> Harness:
 
 
 def _allowances(folder: Path, settings: dict[str, Any]) -> Allowances:
-    for source in (source for source in settings["variables"].values() if source not in os.environ):
-        raise ValueError(f"the agent needs the environment variable {source}. Set it")
+    for source in settings["variables"].values():
+        if source not in os.environ:
+            raise ValueError(f"the agent needs the environment variable {source}. Set it")
     return Allowances(
         mounts=folder / MOUNTS_FOLDER,
         processes=settings["limits"]["allow_processes"],
