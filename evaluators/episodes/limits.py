@@ -25,7 +25,7 @@ class Limits(Record):
     @classmethod
     def of(cls, campaign: dict[str, Any], own_token_limits: bool) -> Self:
         """Return the limits of a campaign, which is given as a run stores it."""
-        settings = {
+        settings: dict[str, Any] = {
             key: sorted(value) if isinstance(value, list) else value
             for key, value in campaign["harness"].items()
             if key in cls.model_fields
