@@ -16,6 +16,7 @@ _VALUE = re.compile(r"(?=.*[a-zA-Z])(?=.*[\d-])\w[\w.+/=:~-]{11,}")
 # A variable that the campaign names is known to hold a key, so only placeholders are left alone.
 _DECLARED_VALUE = re.compile(r".{12,}|(?=.*[a-zA-Z])(?=.*\d).{8,}")
 _declared: set[str] = set()
+_CREDENTIAL_WORDS = {"KEY", "TOKEN", "SECRET", "PASSWORD", "PASS", "AUTH", "COOKIE", "CREDENTIALS"}
 
 
 def declare_key(variable: str) -> None:
@@ -42,6 +43,11 @@ def without_keys(text: str, known: dict[str, str] | None = None) -> str:
     for name, value in (keys() if known is None else known).items():
         text = text.replace(value, f"<{name}>")
     return text
+
+
+def may_be_a_credential(variable: str) -> bool:
+    words, value = set(variable.upper().split("_")), os.environ.get(variable, "").strip()
+    return bool(words & _CREDENTIAL_WORDS or _NAME.search(variable) or _VALUE.fullmatch(value))
 
 
 def private_values(named: Sequence[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Moves harnesses between the archive and folders on disk."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -14,6 +15,7 @@ from harness_gen.mounting import files_to_mount, manifest_of
 ENTRY = "harness.py"
 LARGEST_BYTES = 4 << 20
 TOOL_FOLDERS = ("__pycache__", "node_modules", "venv")
+_OF_A_TOOL = re.compile(rf"{'|'.join(TOOL_FOLDERS)}|\.(git.*|venv|\w+_cache)|.*\.pyc")
 
 
 def is_kept(name: str) -> bool:
@@ -28,6 +30,12 @@ class Listing:
     kept: dict[str, Path] = field(default_factory=dict)
     ignored: dict[str, Rule] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)  # hidden files and tools' folders
+
+    @property
+    def left_out(self) -> list[str]:
+        """Return the ignored and hidden paths that an agent might need, so not those of tools."""
+        names = (*self.ignored, *self.skipped)
+        return [name for name in names if not _OF_A_TOOL.fullmatch(PurePosixPath(name).name)]
 
     def ignored_part(self, name: str) -> str | None:
         """Return the path itself, or the folder above it, if that is ignored."""

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from evaluators.sandbox.mounts import Manifest, files_id
 
 _LARGEST_TEXT = 1 << 20
-_MANY_FILES = 100  # A folder with more mounted files, and no others, is linked as a whole.
+_MANY_FILES = 100  # A folder with more mounted files, and no others, is listed as a whole.
 
 
 def _is_text(path: Path) -> bool:

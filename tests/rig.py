@@ -215,6 +215,10 @@ class _ServiceHandler(BaseHTTPRequestHandler):
         sent = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.paths.append(self.path)
         self.server.request_headers.append(self.headers)
+        if self.path == "/drop":
+            return
+        if self.path == "/slow":
+            time.sleep(1)
         body = f"{self.path} {sent.decode()} {self.headers.get('x-key', '')}".strip().encode()
         self.send_response(302 if self.path.startswith("/to/") else 200)
         self.send_header("location", self.path.replace("/to/", "http://"))

@@ -28,7 +28,7 @@ COPIED = {
     "model_ops.local": "loading",
     "model_ops.local.serving": "dialect encoder sampling standalone",
     "model_ops.process": "channel lifetime",
-    "archive": "clock concurrency episodes errors records",
+    "archive": "clock concurrency episodes errors records secrets",
 }
 _OUR_IMPORT = re.compile(rf"from ((?:{'|'.join(OURS)})(?:\.\w+)+) import")
 

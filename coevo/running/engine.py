@@ -24,10 +24,10 @@ from coevo.running.policy import Policy, start_policy
 from coevo.running.progress import Progress
 from coevo.running.proposers import Proposing, build_proposer
 from coevo.running.resume import as_stored, check_unchanged, identity_of
-from coevo.running.seeds import store_mounted_files
+from coevo.running.seeds import left_out_of, store_mounted_files
 from coevo.running.services import Services, start_services
 from coevo.running.watchdog import watched
-from coevo.running.workers import start_workers
+from coevo.running.workers import Workers, start_workers
 from coevo.settings.campaign import Campaign
 from evaluators.data.examples import ExamplePool
 from evaluators.episodes.limits import Limits
@@ -35,7 +35,6 @@ from evaluators.episodes.player import SandboxPlayer
 from evaluators.episodes.runner import Runner
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.sandbox.packages import imported_by
-from evaluators.sandbox.pool import Sandboxes
 from evaluators.scoring.regrading import scoring_code
 from harness_gen.checks.secrets import without_secrets
 from model_ops.checkpoints.hub import PinnedModels, lasting_name, recorded_revisions
@@ -89,7 +88,7 @@ def _stopping_cleanly() -> Iterator[None]:
         raise Stopped(f"A disk is full: {error}. Free some space.", "disk_full") from error
 
 
-def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str, str]) -> None:
+def _record_setup(engine: Engine, revisions: dict[str, str]) -> None:
     """Store what a new run starts with, or update the settings of a resumed one."""
     runner, splits = engine.runner, engine.inputs.splits
     store = runner.store
@@ -114,7 +113,7 @@ def _record_setup(engine: Engine, identity: dict[str, str], revisions: dict[str,
         Setup(
             campaign=campaign,
             folder=folder,
-            identity=identity,
+            identity=identity_of(engine.campaign, engine.inputs, engine.policy, runner.limits),
             tasks=splits.sizes,
             environments=splits.environments,
             near_duplicates_grouped=splits.near_duplicates_grouped,
@@ -171,20 +170,18 @@ def _embedder(name: str, models: PinnedModels, server: Worker, database: Databas
 def _runner(
     campaign: Campaign,
     opened: _OpenRun,
-    services: Services,
+    player: SandboxPlayer,
     policy: Policy,
-    sandbox: Sandboxes,
     examples: ExamplePool,
     limits: Limits,
 ) -> Runner:
-    """Return the runner that plays episodes in the sandbox and stores them in the run."""
-    suite, store, cancel = services.suite, opened.store, opened.cancel
+    """Return the runner that has the player play episodes, and stores them in the run."""
     runner = Runner(
-        suite=suite,
-        store=store,
+        suite=player.suite,
+        store=opened.store,
         log=EpisodeLog(opened.database),
         ledger=opened.ledger,
-        player=SandboxPlayer(suite, store, sandbox, policy.gateway, cancel, services.pinned),
+        player=player,
         examples=examples,
         limits=limits,
         concurrency=policy.concurrency,
@@ -195,6 +192,37 @@ def _runner(
     if policy.checkpoints:
         runner.prepare = policy.checkpoints.prepare
     return runner
+
+
+def _connect(
+    stack: ExitStack,
+    campaign: Campaign,
+    inputs: Inputs,
+    run: Path,
+    opened: _OpenRun,
+    workers: Workers,
+    connector: Connector,
+    left_out: dict[str, list[str]],
+) -> Engine:
+    """Load or connect each model, and put the engine together."""
+    store, cancel, display, server = opened.store, opened.cancel, opened.display, workers.server
+    embed = _embedder(campaign.search.embedder, connector.models, server, opened.database)
+    policy = start_policy(campaign.policy, connector, store, run, workers)
+    stack.callback(policy.close)
+    services = start_services(stack, campaign, inputs.suite, connector, workers.helping, run / LOG)
+    limits = _limits(campaign, inputs, store)
+    check_unchanged(opened.database, run, identity_of(campaign, inputs, policy, limits))
+
+    labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)
+    shown = labelled if campaign.harness.examples == "labelled" else ExamplePool([], embed)
+    player = SandboxPlayer(
+        services.suite, store, workers.sandbox, policy.gateway, cancel, services.pinned, left_out
+    )
+    runner = _runner(campaign, opened, player, policy, shown, limits)
+    proposing = build_proposer(campaign, inputs.suite, run, store, connector, server)
+    return Engine(
+        campaign, inputs, run, policy, proposing, services, runner, cancel, embed, labelled, display
+    )
 
 
 @contextmanager
@@ -217,43 +245,17 @@ def start_engine(
         store, ledger, cancel, display = opened.store, opened.ledger, opened.cancel, opened.display
         store_mounted_files(campaign, seeds, run)
         workers = start_workers(stack, campaign, run, imported_by(seeds), cancel.check)
-        server = workers.server
         stack.enter_context(watched(run, ledger, cancel, timed=not testing))
-        server.start()
+        workers.server.start()
 
         display.phase("loading models")
-        models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
-        embed = _embedder(campaign.search.embedder, models, server, opened.database)
-        connector = Connector(ledger, cancel, models, display.say)
-        policy = start_policy(campaign.policy, connector, store, run, workers)
-        stack.callback(policy.close)
-        services = start_services(
-            stack, campaign, inputs.suite, connector, workers.helping, run / LOG
-        )
         display.scoring = " (model-judged)" if campaign.judge else ""
-        limits = _limits(campaign, inputs, store)
-        identity = identity_of(campaign, inputs, policy, limits)
-        check_unchanged(opened.database, run, identity)
-
-        labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)
-        shown = labelled if campaign.harness.examples == "labelled" else ExamplePool([], embed)
-        runner = _runner(campaign, opened, services, policy, workers.sandbox, shown, limits)
-        proposing = build_proposer(campaign, inputs.suite, run, store, connector, server)
-        engine = Engine(
-            campaign,
-            inputs,
-            run,
-            policy,
-            proposing,
-            services,
-            runner,
-            cancel,
-            embed,
-            labelled,
-            display,
-        )
-        display.phase(f"indexing {len(labelled.tasks):,} train tasks")
+        models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
+        connector = Connector(ledger, cancel, models, display.say)
+        left_out = {} if testing else left_out_of(seeds, campaign)
+        engine = _connect(stack, campaign, inputs, run, opened, workers, connector, left_out)
+        display.phase(f"indexing {len(engine.labelled.tasks):,} train tasks")
         if not testing:
-            _record_setup(engine, identity, models.revisions)
-        labelled.build()
+            _record_setup(engine, models.revisions)
+        engine.labelled.build()
         yield engine

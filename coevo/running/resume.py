@@ -1,5 +1,6 @@
 """Decides whether a run can be resumed under a campaign, and whether it has already finished."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from archive.database import Database
 from archive.errors import InputError
 from archive.records import Harness, content_id
 from archive.results import Setup
+from archive.secrets import may_be_a_credential
 from archive.store import Store
 from coevo.inspection.reader import Reader
 from coevo.running.inputs import Inputs
@@ -39,14 +41,24 @@ def identity_of(
     """Return a fingerprint of each thing that may not change when a run is resumed, by name."""
     in_force = limits.in_force
     models = [in_force.pop(name, None) for name in ("pinned", "policy_names")]
-    return inputs.identity | {
-        "seed": str(campaign.seed),
-        "the policy model": policy.start.id,
-        "search.embedder": lasting_name(campaign.search.embedder),
-        "harness.examples": campaign.harness.examples,
-        "the limits in [harness]": content_id(in_force),
-        "[models] or policy.names": content_id(models) if any(models) else "",
+    # A credential may be rotated. Of the others, too little is kept to confirm a guess at one.
+    variables = {
+        f"the variable {name}": content_id(os.environ[name])[:4]
+        for name in limits.env
+        if not may_be_a_credential(name)
     }
+    return (
+        inputs.identity
+        | variables
+        | {
+            "seed": str(campaign.seed),
+            "the policy model": policy.start.id,
+            "search.embedder": lasting_name(campaign.search.embedder),
+            "harness.examples": campaign.harness.examples,
+            "the limits in [harness]": content_id(in_force),
+            "[models] or policy.names": content_id(models) if any(models) else "",
+        }
+    )
 
 
 # These are paths, which change when a project is moved. What they hold is compared by content.

@@ -16,7 +16,7 @@ from harness_gen.checks.needed_files import ignored_import_problem
 from harness_gen.checks.protection import marker_problem, protected_files
 from harness_gen.checks.secrets import ALLOW_PRAGMA, secret_problem
 from harness_gen.checks.static import static_problem
-from harness_gen.files import Listing, list_seed, read_seed
+from harness_gen.files import ENTRY, Listing, list_seed, read_seed
 from harness_gen.templates import build_template, default_templates
 
 
@@ -28,6 +28,18 @@ def seed_listings(campaign: Campaign) -> dict[Path, Listing]:
         path: list_seed(path, settings.ignore, settings.campaign_folder)
         for path in paths
         if path.is_dir()
+    }
+
+
+def left_out_of(seeds: Iterable[Harness], campaign: Campaign) -> dict[str, list[str]]:
+    """Return the paths that each seed's folder has and its harness lacks, by the harness's id."""
+    listings = seed_listings(campaign).values()
+    return {
+        seed.id: listing.left_out
+        for seed in seeds
+        for listing in listings
+        if seed.files.keys() - {mounts.MANIFEST} <= listing.kept.keys()
+        if seed.files[ENTRY] == listing.kept[ENTRY].read_bytes().decode("utf-8-sig", "replace")
     }
 
 

@@ -32,9 +32,24 @@ _WORDS: dict[Denied, tuple[str, str]] = {
         "It can read its own folder, and write there except to mounted files. Move the file into "
         "the seed's folder, and open it by a relative path.",
     ),
+    "ignored_file": (
+        "It looked for {target}, which is left out of the seed as ignored or hidden.",
+        'If it holds no secret, bring it back with "!NAME" in harness.ignore. A name that starts '
+        "with a dot has to be changed instead.",
+    ),
+    "linked_folder": (
+        "It walked a folder above {target}, which has too many files to be mounted one by one. "
+        "So that folder is a link, which the walk skips.",
+        "Start the walk there, or have it follow links.",
+    ),
     "variable": (
         "It read the environment variable {target}, which the sandbox withholds.",
         "To pass it in, add {quoted} to harness.env.",
+    ),
+    "dotenv_variable": (
+        "It read the environment variable {target}, after looking for a .env file. coevo never "
+        "reads one.",
+        "If the file sets it, export it, and add {quoted} to harness.env.",
     ),
     "field": (
         "Its request was refused because of the field {target}, which coevo does not know.",
@@ -43,6 +58,11 @@ _WORDS: dict[Denied, tuple[str, str]] = {
     "unhonoured_field": (
         "Its request was refused, since the model's backend cannot honour the field {target}.",
         "Remove the field, or use another model or server.",
+    ),
+    "feature": (
+        "Its request was refused because of its {target}.",
+        "coevo passes on text and function calls, but no image, audio or file, and nothing that "
+        "the provider would run or store.",
     ),
     "model": (
         "It called the model {target}, which is neither in policy.names nor in [models].",

@@ -26,6 +26,7 @@ from archive.episodes import (
     ToolCall,
 )
 from archive.records import Harness, Record
+from archive.secrets import without_private_values
 from evaluators.episodes.hosts import HostRequest, as_reply, call_host
 from evaluators.episodes.limits import Limits
 from evaluators.episodes.model_calls import Answered, ModelCalls, choices_in
@@ -137,6 +138,7 @@ class Broker:
     check: Check
     # If these are set, the user's tools and hosts are not called. A call has to repeat one of them.
     earlier_calls: Sequence[Step] | None = None
+    left_out: Sequence[str] = ()  # the files of a seed's folder that its harness does not hold
     process_died: bool = False  # It sent no error, so something else may have killed it.
     modules: set[str] = field(default_factory=set)
 
@@ -161,6 +163,7 @@ class Broker:
             "seed": self.models.seed,
             "pinned": list(self._limits.pinned),
             "hosts": self._limits.allow_hosts,
+            "left_out": self.left_out,
         }
         try:
             with self._serving.running():
@@ -278,7 +281,7 @@ class Broker:
         if isinstance(call, HostRequest) and not is_allowed(call.url, self._limits.allow_hosts):
             return partial(self._blocked, Blocked(what="host", target=address_of(call.url)))
         if self.earlier_calls is not None:
-            repeated = _as_before(call, self.earlier_calls)
+            repeated = _as_before(call, self.earlier_calls, self._limits.env)
             return lambda: repeated
         return partial(self._tool, call) if isinstance(call, _Tool) else partial(self._host, call)
 
@@ -307,13 +310,14 @@ class Broker:
         return Answered([record], reply)
 
 
-def _as_before(call: _Tool | HostRequest, earlier: Sequence[Step]) -> Answered:
-    """Answer a call as an earlier, identical one was answered."""
+def _as_before(call: _Tool | HostRequest, earlier: Sequence[Step], env: list[str]) -> Answered:
+    """Answer a call as an earlier, identical one was answered. That was stored without `env`."""
+    asked = without_private_values(call if isinstance(call, _Tool) else call.record, env)
     for step in earlier:
-        if isinstance(call, _Tool):
-            if step.kind == "tool" and (step.name, step.arguments) == (call.name, call.arguments):
+        if isinstance(asked, _Tool):
+            if step.kind == "tool" and (step.name, step.arguments) == (asked.name, asked.arguments):
                 return Answered([step], step.result)
-        elif isinstance(step, HostCall) and step.changed(status=None, received="") == call.record:
+        elif isinstance(step, HostCall) and step.changed(status=None, received="") == asked:
             return Answered([step], as_reply(step.status or 502, [], step.received.encode()))
     raise _Ended("The harness made a call that its earlier episode did not.")
 

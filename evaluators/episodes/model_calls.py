@@ -1,17 +1,29 @@
 """Sends one episode's model calls to the policy, or to the pinned model that each names."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from archive.episodes import Blocked, Denied, ModelCall, PinnedCall, Step
 from evaluators.episodes.limits import Limits
-from evaluators.episodes.requests import UnknownField, read_embedding_request, read_request
-from evaluators.episodes.script import Script
+from evaluators.episodes.requests import (
+    UnknownField,
+    UnsupportedValue,
+    read_embedding_request,
+    read_request,
+)
+from evaluators.episodes.script import Script, prompt_id
 from evaluators.runtime.proxies import completion
 from evaluators.runtime.seeds import call_seed
 from model_ops.jobs import ChatRequest, FieldRefused, RequestRefused
+
+_DENIALS: dict[type[RequestRefused], Denied] = {
+    UnknownField: "field",
+    UnsupportedValue: "feature",
+    FieldRefused: "unhonoured_field",
+}
 
 
 class Model(Protocol):
@@ -37,9 +49,9 @@ def _denied(what: Denied, target: str, message: str) -> Answered:
 
 
 def _refused(error: RequestRefused, steps: list[Step]) -> Answered:
-    if isinstance(error, UnknownField | FieldRefused):
-        what: Denied = "field" if isinstance(error, UnknownField) else "unhonoured_field"
-        steps = [*steps, Blocked(what=what, target=error.field[:200])]
+    """Record a block too, unless the refusal is one that the agent would also meet outside."""
+    if isinstance(error, UnknownField | UnsupportedValue | FieldRefused):
+        steps = [*steps, Blocked(what=_DENIALS[type(error)], target=error.field[:200])]
     return Answered(steps, {"error": {"message": str(error)}})
 
 
@@ -66,6 +78,7 @@ class ModelCalls:
     temperature: float | None = None
     script: Script | None = None
     _policy_calls: int = field(default=0, init=False)
+    _repeats: dict[str, Iterator[int]] = field(default_factory=dict, init=False)  # by prompt
 
     def chat(self, body: dict[str, Any]) -> Callable[[], Answered]:
         """Number the request's calls in the order of asking, and return the work of making them."""
@@ -128,8 +141,10 @@ class ModelCalls:
     def _ask_the_policy(self, request: ChatRequest, number: int) -> ModelCall:
         if self.temperature is not None:
             request = request.changed(temperature=self.temperature)
+        prompt = prompt_id(request.messages)
+        repeat = next(self._repeats.setdefault(prompt, itertools.count()))
         if self.is_local:
-            request = request.changed(seed=call_seed(self.seed, number, request.seed))
-        if self.script and (reply := self.script.reply(number)):
+            request = request.changed(seed=call_seed(self.seed, prompt, repeat, request.seed))
+        if self.script and (reply := self.script.reply(number, prompt, repeat)):
             return reply.to(request)
         return self.policy.complete(self.checkpoint, request)

@@ -74,6 +74,7 @@ class SandboxPlayer:
     gateway: Gateway
     cancel: CancelToken
     pinned: Mapping[str, PinnedModel] = field(default_factory=dict)
+    left_out: Mapping[str, list[str]] = field(default_factory=dict)  # by a seed's harness id
 
     def play(self, job: Job) -> Episode:
         return _without_variables(self._play_with_retries(job), job.limits.env)
@@ -123,7 +124,8 @@ class SandboxPlayer:
             temperature=job.temperature,
             script=job.script,
         )
-        return Broker(models, job.task, tools, job.examples, self.cancel.check, job.earlier_calls)
+        left_out, check = self.left_out.get(job.pairing.harness, []), self.cancel.check
+        return Broker(models, job.task, tools, job.examples, check, job.earlier_calls, left_out)
 
     def _play(self, job: Job, retry_if_killed: bool) -> Episode:
         self.cancel.check()
@@ -186,8 +188,9 @@ def _without_variables(episode: Episode, names: list[str]) -> Episode:
     for step in episode.steps:
         cleaned = without_private_values(step, names)
         # Token ids spell the value out too, and training on them would put it in the weights.
-        has_tokens = cleaned != step and cleaned.kind == "model"
-        steps.append(cleaned.changed(sampled=None) if has_tokens else cleaned)
+        if step.kind == "model" and cleaned.changed(asked_for=step.asked_for) != step:
+            cleaned = cleaned.changed(sampled=None)
+        steps.append(cleaned)
     texts = ("answer", "feedback", "read_as", "judgement", "modules")
     cleaned = {name: without_private_values(getattr(episode, name), names) for name in texts}
     return episode.changed(steps=steps, **cleaned)

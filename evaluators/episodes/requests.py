@@ -103,6 +103,15 @@ class UnknownField(RequestRefused):
         self.field = field
 
 
+class UnsupportedValue(RequestRefused):
+    def __init__(self, error: ValidationError) -> None:
+        first = error.errors()[0]
+        place = first["loc"][:3]
+        rule = _RULES.get(str(place[0]), first["msg"])
+        super().__init__(f"{'.'.join(map(str, place))}: {rule}.")
+        self.field = ".".join(part for part in place if isinstance(part, str))
+
+
 def _further_fields(
     body: dict[str, Any], known: Collection[str], allowed: Collection[str]
 ) -> dict[str, Any]:
@@ -113,12 +122,6 @@ def _further_fields(
         if name not in expected and name not in allowed:
             raise UnknownField(name)
     return {name: value for name, value in given.items() if name in allowed}
-
-
-def _refusal(error: ValidationError) -> RequestRefused:
-    first = error.errors()[0]
-    place = ".".join(map(str, first["loc"][:3]))
-    return RequestRefused(f"{place}: {_RULES.get(str(first['loc'][0]), first['msg'])}.")
 
 
 def read_request(body: dict[str, Any], allowed: Collection[str] = ()) -> ChatRequest:
@@ -133,7 +136,7 @@ def read_request(body: dict[str, Any], allowed: Collection[str] = ()) -> ChatReq
         fields = {**body, **nested, "max_tokens": asked, "extra_body": extra or None}
         return ChatRequest.model_validate(fields)
     except ValidationError as error:
-        raise _refusal(error) from None
+        raise UnsupportedValue(error) from None
 
 
 def read_embedding_request(body: dict[str, Any], allowed: Collection[str] = ()) -> ChatRequest:
@@ -142,7 +145,7 @@ def read_embedding_request(body: dict[str, Any], allowed: Collection[str] = ()) 
     try:
         fields = _EMBEDDING.validate_python(body)
     except ValidationError as error:
-        raise _refusal(error) from None
+        raise UnsupportedValue(error) from None
     given: Any = fields["input"]
     texts = [given] if isinstance(given, str) or isinstance(given[0], int) else given
     options: dict[str, Any] = (

@@ -14,6 +14,10 @@ Json = dict[str, Any]
 class Unsupported(ValueError):
     """Signals that a request uses a feature that has no equivalent in Chat Completions."""
 
+    def __init__(self, feature: str, why: str) -> None:
+        super().__init__(f"{feature} {why}.")
+        self.feature = feature
+
 
 def event(kind: str, **fields: Any) -> str:
     """Return one named server-sent event."""
@@ -26,7 +30,7 @@ def without_nulls(fields: Json) -> Json:
 
 def refuse_fields(body: Json, *names: str) -> None:
     if used := [name for name in names if body.get(name)]:
-        raise Unsupported(f"{used[0]} is not supported, since the provider would have to run it.")
+        raise Unsupported(used[0], "is not supported, since the provider would have to run it")
 
 
 def joined(parts: list[Json]) -> str | list[Json]:

@@ -39,7 +39,7 @@ def _messages(items: list[Json]) -> list[Json]:
             result = _content(item["output"])
             messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": result})
         else:
-            raise Unsupported(f'An input item of the type "{kind}" is not supported.')
+            raise Unsupported(str(kind), "is not a supported type of input item")
     return messages
 
 
@@ -100,7 +100,7 @@ class ResponsesApi(ChatApi):
         if not (previous := body.get("previous_response_id")):
             return items
         if previous not in self._conversations:
-            raise Unsupported("previous_response_id must name a response from the same turn.")
+            raise Unsupported("previous_response_id", "must name a response from the same turn")
         return self._conversations[previous] + items
 
     def to_chat(self, body: Json) -> Json:

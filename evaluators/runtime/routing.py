@@ -63,6 +63,7 @@ class Responder:
             body = json.loads(content)
             request = dict(api.to_chat(body))
         except Unsupported as error:
+            self._ask({"kind": "blocked", "what": "feature", "target": error.feature})
             return refusal(str(error), api)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return refusal(f"The request to {path} is malformed: {error!r}.", api)
@@ -87,7 +88,7 @@ class Router:
     hosts: Collection[str] = ()
 
     def __call__(self, request: Request) -> Response:
-        """Return the response, or raise ConnectionError if there is none."""
+        """Return the response, or raise ConnectionError or TimeoutError if there is none."""
         address = urlsplit(request.url)
         # One of the user's own services may have a path such as /responses too.
         is_for_a_service = is_allowed(request.url, self.hosts) and b'"model"' not in request.body
@@ -100,7 +101,8 @@ class Router:
         body = base64.b64encode(request.body).decode()
         reply = self.ask({"kind": "http", **request._asdict(), "body": body})
         if "error" in reply:
-            raise ConnectionError(reply["error"]["message"])
+            kind = TimeoutError if reply["error"].get("timed_out") else ConnectionError
+            raise kind(reply["error"]["message"])
         return Response(reply["status"], reply["headers"], base64.b64decode(reply["body"]))
 
 
@@ -122,11 +124,14 @@ async def _on_a_thread(work: Callable[[], Any]) -> Any:
 def _route_transports(http: Any, respond: Respond) -> None:
     def handle(transport: Any, request: Any) -> Any:
         url = str(request.url.copy_with(userinfo=b""))  # By now, that is in a header.
-        asked = Request(request.method, url, request.headers.multi_items(), request.read())
+        timeout_s = request.extensions.get("timeout", {}).get("read") or None
+        sent = request.headers.multi_items(), request.read()
         try:
-            status, headers, body = respond(asked)
+            status, headers, body = respond(Request(request.method, url, *sent, timeout_s))
         except ConnectionError as error:
             raise http.ConnectError(str(error), request=request) from None
+        except TimeoutError as error:
+            raise http.ReadTimeout(str(error), request=request) from None
         return http.Response(status, headers=[*map(tuple, headers)], content=body)
 
     async def handle_async(transport: Any, request: Any) -> Any:

@@ -13,5 +13,6 @@ def episode_seed(campaign_seed: int, prompt: str, repeat: int = 0) -> int:
     return _seed(campaign_seed, prompt, repeat)
 
 
-def call_seed(episode: int, number: int, asked_for: int | None) -> int:
-    return _seed(episode, number, asked_for)
+def call_seed(episode: int, prompt_id: str, repeat: int, asked_for: int | None) -> int:
+    # The call's position is not used, since concurrent calls arrive in any order.
+    return _seed(episode, prompt_id, repeat, asked_for)

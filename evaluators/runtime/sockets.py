@@ -28,6 +28,7 @@ class Request(NamedTuple):
     url: str
     headers: list[tuple[str, str]]
     body: bytes
+    timeout_s: float | None = None  # set if the client cannot time the wait itself
 
 
 class Response(NamedTuple):
@@ -36,7 +37,7 @@ class Response(NamedTuple):
     body: bytes
 
 
-Respond = Callable[[Request], Response]  # It raises ConnectionError if there is no response.
+Respond = Callable[[Request], Response]  # With no response, ConnectionError or TimeoutError.
 
 
 def text_response(status: int, text: str, content_type: str = "application/json") -> Response:

@@ -47,7 +47,7 @@ _ALLOWED_WITH_PROCESSES = """
 """
 # Landlock does not cover these, so they could change any file. They report success and do nothing,
 # since copying a file fails otherwise, and so does pytest's cache.
-_IGNORED_WITH_PROCESSES = "chmod fchmod fchmodat fchmodat2 utimensat"
+_IGNORED = "chmod fchmod fchmodat fchmodat2"
 _PROGRAM_FOLDERS = ["/bin", "/usr/bin", "/usr/libexec", "/usr/share", "/usr/include"]
 _PROGRAM_FOLDERS += ["/usr/local/bin", "/usr/local/lib", "/etc/ld.so.cache"]
 _CLONE_ELSEWHERE = 0x7E028000  # the flags for new namespaces, and CLONE_PARENT
@@ -169,14 +169,17 @@ def _system_call_filter(processes: bool) -> Any:
     import pyseccomp as seccomp
 
     calls = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
-    rules = [(seccomp.ALLOW, _ALLOWED)]
+    rules = [(seccomp.ALLOW, _ALLOWED), (seccomp.ERRNO(0), _IGNORED)]
     if processes:
         rules.append((seccomp.ALLOW, _ALLOWED_WITH_PROCESSES))
-        rules.append((seccomp.ERRNO(0), _IGNORED_WITH_PROCESSES))
     for action, names in rules:
         for name in names.split():
             if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
                 calls.add_rule(action, name)
+    # Setting given times, or an open file's, is ignored in the same way. Setting a path's to the
+    # present has to fail, or `Path.touch` would take the file to exist.
+    for condition in (seccomp.Arg(2, seccomp.NE, 0), seccomp.Arg(1, seccomp.EQ, 0)):
+        calls.add_rule(seccomp.ERRNO(0), "utimensat", condition)
     # clone3's flags are behind a pointer, out of a filter's sight. ENOSYS makes libc use clone.
     calls.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
     flags = (_CLONE_ELSEWHERE, 0) if processes else (_CLONE_THREAD, _CLONE_THREAD)

@@ -46,26 +46,37 @@ def _unload_shadowed_modules(files: dict[str, str], warm: Warm) -> None:
             sys.modules.pop(name, None)
 
 
-def _call_harness(job: dict[str, Any], warm: Warm, link: Link) -> str:
-    for name, text in job["files"].items():
+def _write_files(files: dict[str, str]) -> None:
+    for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
+        if text.startswith("#!"):
+            Path(name).touch(0o755)
         Path(name).write_bytes(text.encode())
+
+
+def _call_harness(job: dict[str, Any], warm: Warm, link: Link) -> str:
     settings, scratch = warm.settings, str(Path.cwd())
-    mounts.link(job["files"], settings.mounts)
+    denials = Denials(link.tell, scratch, job["files"])
+    _write_files(job["files"])
+    if manifest := mounts.manifest_in(job["files"]):
+        denials.watch_mounts(mounts.link(manifest, settings.mounts), str(settings.mounts))
     _unload_shadowed_modules(job["files"], warm)
     sys.path.insert(0, scratch)
     random.seed(job["seed"])
     task = proxies.Task(job["prompt"], job["inputs"])
     tools = proxies.Tools(job["schemas"], link.ask)
     route(link.ask, job["pinned"], job["hosts"])
-    denials = Denials(link.tell, scratch)
     denials.watch_variables()
+    if job["left_out"]:
+        denials.watch_left_out(job["left_out"])
     if warm.confinement:
-        mounted = str(settings.mounts) if settings.mounts else None
-        denials.watch_system_calls(warm.confinement.readable, mounted, settings.processes)
-    answer = importlib.import_module("harness").run(task, warm.client, tools)
-    if inspect.iscoroutine(answer):
-        answer = asyncio.run(answer)
+        denials.watch_system_calls(warm.confinement.readable, settings.processes)
+    try:
+        answer = importlib.import_module("harness").run(task, warm.client, tools)
+        if inspect.iscoroutine(answer):
+            answer = asyncio.run(answer)
+    finally:
+        denials.report_settings()
     if not isinstance(answer, str):
         raise TypeError(f"run must return a str, not {type(answer).__name__}")
     return answer

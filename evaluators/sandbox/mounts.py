@@ -8,7 +8,9 @@ import hashlib
 import os
 import shutil
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
@@ -16,6 +18,7 @@ from archive.records import Record, content_id
 
 MANIFEST = "coevo_mounts.json"
 MOUNTS_FOLDER = "mounted_files"  # in a run or an export, with a subfolder for each manifest
+_MOST_LINKS = 2000  # for the files of the folders that a manifest lists
 _SQLITE_HEADER, _WAL_FLAGS = b"SQLite format 3\0", slice(18, 20)
 
 
@@ -74,13 +77,45 @@ def store(files: Mapping[str, Path], target: Path) -> bool:
     return True
 
 
-def link(files: Mapping[str, str], mounts: Path | None) -> None:
-    """Link the harness's mounted files into the working folder."""
-    if (manifest := manifest_in(files)) is None:
-        return
-    if mounts is None or not (mounts / manifest.folder).is_dir():
+def _few_files_in(folder: Path, most: int) -> list[Path] | None:
+    """Return the files below the folder, or None if there are more than `most`."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    found = list(islice(paths, most + 1))
+    return found if len(found) <= most else None
+
+
+def _hide_from_realpath(folder: Path) -> None:
+    """Have a mounted file resolve to its link, since file tools check where a file is."""
+    real_path, scratch = os.path.realpath, Path.cwd()
+
+    def as_linked(path: Any, **options: Any) -> Any:
+        real = real_path(path, **options)
+        if isinstance(real, str) and Path(real).is_relative_to(folder):
+            return str(scratch / Path(real).relative_to(folder))
+        return real
+
+    os.path.realpath = as_linked  # type: ignore[assignment]
+
+
+def link(manifest: Manifest, mounts: Path | None) -> list[str]:
+    """Link the mounted files into the working folder, and return the folders linked as a whole.
+
+    A walk skips a link to a folder, so each file gets its own unless that would take too long.
+    """
+    if mounts is None or not (source := mounts / manifest.folder).is_dir():
         raise FileNotFoundError(f"{MOUNTS_FOLDER}/{manifest.folder} is missing. Restore it.")
-    for path in map(Path, manifest.sizes):
-        if not path.exists():  # An edit may have put a file of its own in that place.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.symlink_to(mounts / manifest.folder / path)
+    room, whole_folders = _MOST_LINKS, []
+    for name in manifest.sizes:
+        targets = [source / name]
+        if targets[0].is_dir():
+            if files := _few_files_in(targets[0], room):
+                targets, room = files, room - len(files)
+            else:
+                whole_folders.append(name)
+        for target in targets:
+            path = target.relative_to(source)
+            if not path.exists():  # An edit may have put a file of its own in that place.
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.symlink_to(target)
+    _hide_from_realpath(source)
+    return whole_folders

@@ -24,13 +24,31 @@ def _imports(source: str) -> Iterator[str]:
             yield node.module
 
 
+def _own_modules(sources: dict[str, str]) -> set[str]:
+    """Return the names under which a harness may import its own files.
+
+    A name further down, as in providers/anthropic.py, usually means the installed package.
+    """
+    changes_the_path = any("sys.path" in source for source in sources.values())
+    own = set()
+    for name, source in sources.items():
+        parts = PurePosixPath(name).with_suffix("").parts
+        own.update(parts[:2] if parts[0] == "src" else parts[:1])
+        if changes_the_path:
+            own.update(parts[:-1] if parts[-1] in _packages_in(source) else parts)
+    return own
+
+
+def _packages_in(source: str) -> set[str]:
+    return {module.partition(".")[0] for module in _imports(source)}
+
+
 def imported_by(harnesses: Iterable[Harness]) -> list[str]:
     """Return the imported modules that are not the standard library's, coevo's or a harness's."""
     modules: set[str] = set()
     for harness in harnesses:
         sources = {name: text for name, text in harness.files.items() if name.endswith(".py")}
-        own = {part.removesuffix(".py") for name in sources for part in PurePosixPath(name).parts}
-        others = own.union(sys.stdlib_module_names, OURS, [HOOKS_MODULE])
+        others = _own_modules(sources).union(sys.stdlib_module_names, OURS, [HOOKS_MODULE])
         imported = (module for source in sources.values() for module in _imports(source))
         modules.update(module for module in imported if module.partition(".")[0] not in others)
     return sorted(modules)

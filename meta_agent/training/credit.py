@@ -96,7 +96,7 @@ class Counterfactuals:
 
         def answering(reply: Reply) -> Episode:
             replies = [reply if n in samples else Reply.of(one) for n, one in enumerate(calls)]
-            return self.what_if(episode, Script(replies=list(replies), afterwards=reply))
+            return self.what_if(episode, Script.for_calls(calls, replies, reply))
 
         # Of several samples for one prompt, keep those that give the same answer on their own.
         disagree = any(calls[n].text != call.text for n in samples)

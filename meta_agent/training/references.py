@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from archive.episodes import Episode, Task
-from archive.records import Pairing, content_id
+from archive.records import Pairing
 from evaluators.arena import Arena, Trace
-from evaluators.episodes.script import Reply, Script
+from evaluators.episodes.script import Reply, Script, prompt_id
 from evaluators.scoring.scorers import words
 from harness_gen.briefs.answer_form import AnswerForm
 from harness_gen.templates.edits.check_with_tool import rejects
@@ -67,7 +67,7 @@ def has_a_reference(arena: Arena, task: Task) -> bool:
 
 def _prompt_numbers(episode: Episode) -> list[int]:
     """Number the episode's calls by their prompts, so that samples for one prompt share one."""
-    prompts = [content_id(call.request["messages"]) for call in episode.model_calls]
+    prompts = [prompt_id(call.request["messages"]) for call in episode.model_calls]
     distinct = list(dict.fromkeys(prompts))
     return [distinct.index(prompt) for prompt in prompts]
 
@@ -129,15 +129,15 @@ class References:
 
     def _in_steps(self, task: Task, episode: Episode, frame: Frame) -> Iterator[Script]:
         """Give each prompt one item of the answer, or else replace a rollout's last reply."""
-        lists, numbers = self.form.lists, _prompt_numbers(episode)
+        lists, calls, numbers = self.form.lists, episode.model_calls, _prompt_numbers(episode)
         items = [lists.join([item]) for item in lists.items(task.answer)]
         if len(items) == max(numbers) + 1:
             for replies in self._replies(task, items, frame):
-                yield Script(replies=[replies[n] for n in numbers], afterwards=Reply())
+                yield Script.for_calls(calls, [replies[n] for n in numbers], Reply())
         if not episode.replayed:
-            earlier = episode.model_calls[: numbers.index(numbers[-1])]
+            earlier = calls[: numbers.index(numbers[-1])]
             for (reply,) in self._replies(task, [task.answer], frame):
-                yield Script(replies=[Reply.of(call) for call in earlier], afterwards=reply)
+                yield Script.for_calls(calls, [Reply.of(call) for call in earlier], reply)
 
     def _first_successes(
         self,

@@ -88,4 +88,4 @@ class Teacher:
         if is_cut_off(call.finish_reason):
             return number, None
         correction = Reply.of(call).changed(text=after_thinking(call.text), source="teacher")
-        return number, Script(replies=[*map(Reply.of, calls[:turn]), correction])
+        return number, Script.for_calls(calls, [*map(Reply.of, calls[:turn]), correction])

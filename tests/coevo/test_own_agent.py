@@ -236,6 +236,31 @@ def test_a_warm_start_takes_the_mounted_files_along(tmp_path, server, embedded):
     assert inherited and all(attempt.outcome == "scored" for attempt in inherited)
 
 
+def test_a_seed_that_does_without_an_ignored_file_is_refused(tmp_path, server, embedded):
+    file = write_campaign(tmp_path, server.url)
+    files = {"harness.py": f"import os\nos.path.exists('index.bin')\n{DIRECT}", "index.bin": ""}
+    write_harness(Harness(files=files | {".gitignore": "*.bin"}), tmp_path / "seed")
+    file.write_text(file.read_text().replace('"agent.py"', '"seed"'))
+    with pytest.raises(coevo.InputError, match=r"looked for index\.bin"):
+        coevo.run(file, tmp_path / "run", progress=False)
+
+
+def test_a_passed_setting_is_verified_and_may_not_change(tmp_path, server, embedded, monkeypatch):
+    monkeypatch.setenv("SIGNATURE", "The help desk")
+    monkeypatch.setenv("CRM_TOKEN", "first token")
+    file = write_campaign(tmp_path, server.url, 20)
+    passed = 'env = ["SIGNATURE", "CRM_TOKEN"]\n[budget]'
+    file.write_text(file.read_text().replace("[budget]", passed))
+    (tmp_path / "agent.py").write_text("import os\ndef run(*_): return os.environ['SIGNATURE']")
+    run = coevo.run(file, tmp_path / "run", test=False, progress=False)
+    assert run_exported(run.export(tmp_path / "agent"), "--verify").startswith("12 of 12")
+    file.write_text(file.read_text().replace("episodes = 20", "episodes = 21"))
+    monkeypatch.setenv("SIGNATURE", "Sales")
+    monkeypatch.setenv("CRM_TOKEN", "second token")
+    with pytest.raises(coevo.InputError, match=r"since it started: the variable SIGNATURE\."):
+        coevo.run(file, tmp_path / "run", test=False, progress=False)
+
+
 def test_a_run_folder_inside_a_seed_is_never_mounted(tmp_path):
     file = write_campaign(tmp_path)
     file.write_text(file.read_text().replace('"agent.py"', '"seed"'))

@@ -11,7 +11,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from archive.episodes import Blocked
+from archive.episodes import Blocked, Sampled
 from archive.records import Harness
 from evaluators.episodes import hosts
 from evaluators.episodes.blocked import alteration
@@ -19,7 +19,7 @@ from evaluators.episodes.script import Reply, Script
 from evaluators.sandbox import mounts
 from evaluators.sandbox.pool import Allowances, Sandbox
 from harness_gen.checks.protection import protection_problem
-from harness_gen.files import list_seed, read_seed
+from harness_gen.files import list_seed, read_seed, write_harness
 from tests.evaluators.test_sandbox import harness, isolated
 from tests.rig import Rig, Service, task
 
@@ -114,6 +114,42 @@ def test_a_host_that_is_down_leaves_the_episode_unscored(tmp_path, generous):
     assert (episode.outcome, episode.score) == ("outage", None) and address in episode.feedback
 
 
+def test_a_host_that_fails_on_one_request_is_not_down(tmp_path, generous, service):
+    engine = Rig(tmp_path, generous, allow_hosts=[service.address])
+    dropped = engine.play(catching(f"urllib.request.urlopen('http://{service.address}/drop')"))
+    assert (dropped.score, dropped.steps[0].status) == (1, None)
+    slow = harness(f"import httpx2\nhttpx2.get('http://{service.address}/slow', timeout=0.05)")
+    episode = engine.play(slow)
+    assert episode.score == 0 and "ReadTimeout" in episode.feedback
+
+
+def test_a_credential_in_a_request_or_a_response_is_not_stored(tmp_path, generous, service):
+    url, sent = f"http://{service.address}/?api_key=a1&q=b", {"access_token": 'e"y', "n": 1}
+    source = f"import requests\nrequests.post({url!r}, json={sent!r})\nreturn ''"
+    episode = Rig(tmp_path, generous, allow_hosts=[service.address]).play(harness(source))
+    assert service.paths == ["/?api_key=a1&q=b"]
+    assert episode.steps[0].url.endswith("/?api_key=HIDDEN&q=b")
+    assert episode.steps[0].received == '/?api_key=HIDDEN&q=b {"access_token": "HIDDEN", "n": 1}'
+
+
+def test_a_passed_setting_spoils_neither_training_nor_replays(
+    tmp_path, generous, service, monkeypatch
+):
+    source = f"""
+    import os, requests
+    name, messages = os.environ["CRM_TOKEN"], [{{"role": "user", "content": "x"}}]
+    requests.get("http://{service.address}/" + name)
+    return client.chat.completions.create(model=name, messages=messages).choices[0].message.content
+    """
+    monkeypatch.setenv("CRM_TOKEN", TOKEN)
+    reply = {"text": "yes", "sampled": Sampled(prompt_ids=[1], completion_ids=[2])}
+    allowed, asked = {"allow_hosts": [service.address], "env": ["CRM_TOKEN"]}, task("Well?")
+    engine = Rig(tmp_path, generous, lambda _: reply, **allowed)
+    episode = engine.play(harness(source), asked)
+    assert episode.model_calls[0].sampled == reply["sampled"]
+    assert engine.runner.what_if(episode, asked, Script(afterwards=Reply(text="no"))).answer == "no"
+
+
 def test_a_replay_with_another_reply_makes_no_new_request(tmp_path, generous, service):
     source = f"""
     import requests
@@ -166,6 +202,19 @@ def test_a_passed_variable_is_used_and_never_stored(tmp_path, generous, service,
         ("sqlite3.connect({file!r})", "file", "{file}"),
         ("os.listdir(os.path.dirname({file!r}))", "file", "relative path"),
         ("os.getenv('CRM_URL')", "variable", '"CRM_URL" to harness.env'),
+        ("eval('os.getenv(name)', {{'os': os, 'name': 'CRM_URL'}})", "variable", "CRM_URL"),
+        (
+            "from pydantic_settings import BaseSettings\n    class Mine(BaseSettings):\n"
+            "        crm_url: str = ''\n    Mine()",
+            "variable",
+            '"CRM_URL" to harness.env',
+        ),
+        (
+            "client.responses.create(input='x', tools=[{{'type': 'web_search'}}])",
+            "feature",
+            "tools",
+        ),
+        ("client.responses.create(input='x', prompt={{'id': 'p'}})", "feature", "its prompt"),
     ],
 )
 def test_a_block_is_recorded_though_the_error_is_caught(
@@ -180,6 +229,29 @@ def test_a_block_is_recorded_though_the_error_is_caught(
     assert (episode.score, recorded, service.paths) == (1, what, [])
     assert remedy.format(**values) in alteration([episode], engine.runner.limits)
     assert alteration([episode], engine.runner.limits.changed(ignore_blocked=[target])) is None
+
+
+@pytest.mark.parametrize(
+    ("action", "expected"),
+    [
+        ("open('index.bin')", [("ignored_file", "index.bin")]),
+        ("pathlib.Path('.chroma/data').exists()", [("ignored_file", ".chroma")]),
+        ("sqlite3.connect('docs/all.db')", [("ignored_file", "docs/all.db")]),
+        ("[*pathlib.Path('docs').glob('*.db')]", [("ignored_file", "docs/all.db")]),
+        ("os.path.isfile('.env'); os.getenv('TOP_K')", [("dotenv_variable", "TOP_K")]),
+        ("os.path.isfile('.env'); os.environ['OPENAI_API_KEY']; os.path.isdir('.git')", []),
+        ("open('agent.log', 'a').close(); open('agent.log'); os.listdir()", []),
+    ],
+)
+def test_looking_for_a_file_that_was_left_out_is_recorded(rig, tmp_path, action, expected):
+    left_out = ["index.bin", ".chroma/data", "docs/all.db", ".env", ".git/HEAD", "agent.log"]
+    files = dict.fromkeys([*left_out, "docs/a.md"], "") | {"harness.py": catching(action)}
+    write_harness(Harness(files=files), tmp_path / "seed")
+    listing, engine = list_seed(tmp_path / "seed", ["*.bin", "*.db", "*.log"]), rig()
+    seed = read_seed(tmp_path / "seed", listing)
+    engine.runner.player.left_out = {seed.id: listing.left_out}
+    episode = engine.play(seed)
+    assert (episode.answer, blocks(episode)) == ("yes", expected)
 
 
 def test_what_libraries_do_as_they_load_is_no_block(rig):
@@ -304,11 +376,41 @@ def test_large_and_binary_files_are_mounted(tmp_path, generous, repository):
     assert (episode.answer, episode.steps) == ("found 1500000 120", []), episode.feedback
 
 
+def test_mounted_files_can_be_walked_copied_and_resolved(tmp_path, generous, repository):
+    source = """
+    import os, pathlib, shutil, sqlite3, subprocess
+    here = pathlib.Path.cwd()
+    shutil.copy2("docs.sqlite", "copy.sqlite")
+    subprocess.run(["touch", "a.png"], check=True), pathlib.Path("b.png").touch()
+    sqlite3.connect("copy.sqlite").execute("INSERT INTO docs VALUES ('new')")
+    found = len([*here.rglob("*.png")]), (here / "corpus.txt").resolve().is_relative_to(here)
+    return f"{found} {subprocess.getoutput('./check.sh')}"
+    """
+    files = repository.files | {"harness.py": harness(source), "check.sh": "#!/bin/sh\necho ran"}
+    episode = Rig(tmp_path, generous).play(Harness(files=files))
+    assert (episode.answer, episode.steps) == ("(122, True) ran", []), episode.feedback
+
+
+def test_a_walk_that_skips_a_folder_of_very_many_files_is_recorded(tmp_path, generous):
+    (pages := tmp_path / "seed" / "data" / "pages").mkdir(parents=True)
+    for number in range(2001):
+        (pages / str(number)).write_bytes(b"\xff")
+    (pages.parent / "README.md").touch()
+    (tmp_path / "seed" / "harness.py").write_text(catching("[*os.walk(task.prompt)]"))
+    seed, engine = read_seed(tmp_path / "seed", None), Rig(tmp_path, generous)
+    files = {f"data/pages/{path.name}": path for path in pages.iterdir()}
+    assert mounts.store(files, generous.mounts / mounts.manifest_in(seed.files).folder)
+    assert blocks(engine.play(seed, task("data"))) == [("linked_folder", "data/pages")]
+    assert blocks(engine.play(seed, task("data/pages"))) == []
+
+
 @isolated
 def test_a_mounted_file_cannot_be_changed(tmp_path, generous, repository):
     files = repository.files | {"harness.py": catching("open('corpus.txt', 'w')")}
     assert blocks(Rig(tmp_path, generous).play(Harness(files=files))) == [("file", "corpus.txt")]
     assert next(generous.mounts.glob("*/corpus.txt")).stat().st_size == 1_500_000
+    files["harness.py"] = catching("sqlite3.connect('docs.sqlite').execute('DELETE FROM docs')")
+    assert blocks(Rig(tmp_path, generous).play(Harness(files=files))) == [("file", "docs.sqlite")]
     without = Harness(files={"harness.py": repository.files["harness.py"]})
     assert "is protected" in protection_problem(repository, without, [])
 

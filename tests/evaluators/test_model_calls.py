@@ -11,6 +11,7 @@ from evaluators.episodes.script import Reply, Script
 from harness_gen.builtin.patching import add_edit
 from model_ops.gateway.providers import EmbeddingProvider, HostedProvider
 from model_ops.jobs import ChatRequest, FieldRefused, check_local_fields
+from tests.evaluators.test_sandbox import harness
 from tests.rig import DIRECT, Body, ModelServer, hasty_gateway, task
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -219,3 +220,20 @@ def test_embeddings_come_from_the_pinned_model(rig, more):
     assert {"model": "e", "input": ["a", "b"], "dimensions": 2}.items() <= server.bodies[0].items()
     assert episode.cost.tokens == engine.ledger.spent.tokens == 4
     assert episode.steps[0].call.vectors is None
+
+
+def test_a_replay_gives_each_reply_to_its_own_prompt_in_whatever_order(rig):
+    source = """
+    def ask(text):
+        messages = [{"role": "user", "content": text}]
+        reply = client.chat.completions.create(model="m", messages=messages)
+        return reply.choices[0].message.content
+    return ask("a") + ask("b") + ask("a")
+    """
+    replies = iter("123")
+    engine, asked = rig(lambda _: next(replies)), task("Well?")
+    episode = engine.play(harness(source), asked)
+    first, second, third = episode.model_calls
+    reordered = [second, first, third]
+    script = Script.for_calls(reordered, [*map(Reply.of, reordered)], Reply())
+    assert engine.runner.what_if(episode, asked, script).answer == episode.answer == "123"

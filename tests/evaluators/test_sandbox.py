@@ -66,7 +66,6 @@ def test_a_harness_may_have_files_and_modules_named_like_ours(rig):
         "open({secret!r}).read()",
         "open({secret!r}, 'w').write('x')",
         "os.listdir(os.path.dirname({secret!r}))",
-        "os.chmod({secret!r}, 0o777)",
         "open('/proc/{engine}/environ').read()",
         "_socket.socket().connect(('127.0.0.1', {port}))",  # below what the runtime replaces
         "os.kill({engine}, 0)",
@@ -83,6 +82,13 @@ def test_a_harness_cannot_reach_out(rig, tmp_path, action):
     assert (episode.outcome, episode.score) == ("crashed", 0)
     assert "PermissionError" in episode.feedback
     assert secret.read_text() == "answers"
+
+
+@isolated
+def test_a_harness_cannot_change_a_files_mode(rig, tmp_path):
+    (secret := tmp_path / "answers.csv").touch(0o600)
+    episode = rig().play(harness(f"import os\nos.chmod({str(secret)!r}, 0o777)\nreturn 'yes'"))
+    assert (episode.score, secret.stat().st_mode & 0o777) == (1, 0o600)
 
 
 def test_the_engines_environment_is_not_inherited(rig):

@@ -107,6 +107,19 @@ def test_existing_code_works_behind_a_two_line_run(tmp_path, agent, calls):
     assert ("a lamp" in json.dumps(episode.model_calls[-1].request)) == (agent == LANGGRAPH)
 
 
+@pytest.mark.parametrize(
+    ("files", "installed"),
+    [
+        ({"providers/anthropic.py": "import anthropic"}, ["anthropic"]),
+        ({"a/anthropic.py": "import sys, anthropic; sys.path"}, ["anthropic"]),
+        ({"lib/words.py": "", "b.py": "import sys; sys.path.append('lib'); import words"}, []),
+        ({"src/mine/a.py": "import mine.b"}, []),
+    ],
+)
+def test_a_file_named_after_a_package_does_not_hide_it(files, installed):
+    assert imported_by([Harness(files=files)]) == installed
+
+
 def test_a_package_outside_site_packages_is_readable_unless_the_data_is_in_it(
     tmp_path, monkeypatch
 ):

@@ -84,7 +84,10 @@ def _verify(service: Service, rows: dict[str, Any]) -> int:
     different = 0
     for place, row in rows.items():
         result = _result(service, service.read_task(place, row))
-        if result["answer"] != row["answer"]:
+        expected = row["answer"]
+        for name, value in service.variables.items():  # A run stores only their names.
+            expected = expected.replace(f"<{name}>", value.strip())
+        if result["answer"] not in (expected, row["answer"]):
             different += 1
             now = result.get("error") or repr(result["answer"])
             print(f"{row['prompt']!r}\n  recorded {row['answer']!r}\n  now      {now}")

@@ -115,6 +115,7 @@ class Service:
             for name, one in settings["models"].items()
         }
         allowed = _allowances(folder, settings)
+        self.variables = allowed.variables
         try:
             modules = imported_by([self._harness])
         except SyntaxError as error:
