@@ -48,6 +48,7 @@ _ALLOWED_WITH_PROCESSES = """
 # Landlock does not cover these, so they could change any file. They report success and do nothing,
 # since copying a file fails otherwise, and so does pytest's cache.
 _IGNORED = "chmod fchmod fchmodat fchmodat2"
+_EXTENDED_ATTRIBUTES = "listxattr llistxattr flistxattr"  # A copy does without, if unsupported.
 _PROGRAM_FOLDERS = ["/bin", "/usr/bin", "/usr/libexec", "/usr/share", "/usr/include"]
 _PROGRAM_FOLDERS += ["/usr/local/bin", "/usr/local/lib", "/etc/ld.so.cache"]
 _CLONE_ELSEWHERE = 0x7E028000  # the flags for new namespaces, and CLONE_PARENT
@@ -170,6 +171,7 @@ def _system_call_filter(processes: bool) -> Any:
 
     calls = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
     rules = [(seccomp.ALLOW, _ALLOWED), (seccomp.ERRNO(0), _IGNORED)]
+    rules.append((seccomp.ERRNO(errno.ENOTSUP), _EXTENDED_ATTRIBUTES))
     if processes:
         rules.append((seccomp.ALLOW, _ALLOWED_WITH_PROCESSES))
     for action, names in rules:

@@ -140,6 +140,10 @@ class Denials:
                 elif not os.access(f"{self._scratch}/{part}", os.F_OK):  # It may have made its own.
                     self._report("ignored_file", part)
 
+        def opening(name: Any, mode: Any, flags: int) -> None:
+            if not flags & os.O_CREAT:
+                looking_for(name)
+
         def listing(name: Any) -> None:
             if name not in sys.path and not _module(_caller()).startswith(_IMPORTERS):
                 missing = by_folder.get(self._own_path(name) or "")
@@ -152,7 +156,7 @@ class Denials:
         os.stat = watched_stat  # This has no audit event, and `exists` calls it.
         _watch(
             {
-                "open": lambda path, mode, flags: flags & os.O_CREAT or looking_for(path),
+                "open": opening,
                 "sqlite3.connect": lambda name: looking_for(_database_file(name)),
                 "os.listdir": listing,
                 "os.scandir": listing,
@@ -165,8 +169,8 @@ class Denials:
 
         self._mounts, connect = [mounts], sqlite3.connect
 
-        def walking(top: Any) -> None:
-            if (start := self._own_path(top)) is not None:
+        def walking(top: Any, skips_links: bool) -> None:
+            if skips_links and (start := self._own_path(top)) is not None:
                 for folder in linked_folders:
                     if not start or folder.startswith(f"{start}/"):
                         self._report("linked_folder", folder)
@@ -181,9 +185,9 @@ class Denials:
         sqlite3.connect = sqlite3.dbapi2.connect = watched_connect
         _watch(
             {
-                "os.walk": lambda top, _, __, follows_links: follows_links or walking(top),
-                "pathlib.Path.rglob": lambda top, _: walking(top),
-                "pathlib.Path.glob": lambda top, pattern: str(pattern)[:2] == "**" and walking(top),
+                "os.walk": lambda top, _, __, follows_links: walking(top, not follows_links),
+                "pathlib.Path.rglob": lambda top, _: walking(top, True),
+                "pathlib.Path.glob": lambda top, pattern: walking(top, str(pattern)[:2] == "**"),
             }
         )
 

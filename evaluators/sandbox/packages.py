@@ -30,7 +30,7 @@ def _own_modules(sources: dict[str, str]) -> set[str]:
     A name further down, as in providers/anthropic.py, usually means the installed package.
     """
     changes_the_path = any("sys.path" in source for source in sources.values())
-    own = set()
+    own: set[str] = set()
     for name, source in sources.items():
         parts = PurePosixPath(name).with_suffix("").parts
         own.update(parts[:2] if parts[0] == "src" else parts[:1])
