@@ -9,10 +9,11 @@ demo: $(INSTALLED)
 	$(BIN)/coevo demo $(ARGS)
 
 # One thread each, because torch processes that compete for cores slow each other many times over.
+# Three processes keep two cores busy, since tests often wait for a server or a signal.
 # Hundreds of processes import the code, so it is compiled first even where Python keeps no bytecode.
 test: lint browser
 	$(BIN)/python -m compileall -q $(PACKAGES)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

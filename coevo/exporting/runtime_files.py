@@ -27,7 +27,7 @@ COPIED = {
     "model_ops.gateway": "litellm_client",
     "model_ops.local": "loading",
     "model_ops.local.serving": "dialect encoder sampling standalone",
-    "model_ops.process": "channel lifetime",
+    "model_ops.process": "channel lifetime startup",
     "archive": "clock concurrency episodes errors records secrets",
 }
 _OUR_IMPORT = re.compile(rf"from ((?:{'|'.join(OURS)})(?:\.\w+)+) import")

@@ -18,6 +18,7 @@ from coevo.terminal import commands, output
 from coevo.terminal.commands import AsJson, RunFolder, report
 from coevo.terminal.report import report_text
 from coevo.text import printable
+from model_ops.process.startup import collect_garbage_less_often
 from model_ops.process.streams import protect_standard_streams
 
 app = typer.Typer(
@@ -252,6 +253,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a task's text may not fit the locale
     protect_standard_streams()
+    collect_garbage_less_often()
     try:
         app()
     except InputError as error:

@@ -20,6 +20,7 @@ from coevo.terminal.cli import app
 from evaluators.suites import SUITES
 from evaluators.suites.own.suite import OwnSettings, OwnSuite
 from tests.coevo.campaigns import cli, run_exported, write_campaign
+from tests.coevo.quick_cli import quick_cli
 from tests.rig import task, tickets
 
 ROOT = Path(__file__).parents[2]
@@ -76,7 +77,8 @@ def test_a_first_campaign_runs_as_written(page, tmp_path, server):
     block = "".join(blocks("sh", text=PAGES[ROOT / page]))
     with chdir(tmp_path):
         for words in (words for words in commands(block) if words[0] != "view"):
-            cli(*words)
+            # Starting the real embedding model takes a while, so only one of the pages does.
+            (cli if page == "README.md" else quick_cli)(*words)
             if words[0] == "init":  # a scripted model stands in for the local one
                 text = (campaign := Path(words[1], "campaign.toml")).read_text()
                 hosted = f'model = "openai/scripted"\napi_base = "{server.url}"'

@@ -12,6 +12,7 @@ from coevo.exporting.standalone.agent import AgentFailed
 from coevo.exporting.standalone.http_server import http_server
 from coevo.exporting.standalone.recorded import RECORDED, rows_in_run
 from coevo.exporting.standalone.service import Service
+from model_ops.process.startup import collect_garbage_less_often
 
 # In bf16, the campaign's batching changes the rounding enough to decide a near tie the other way.
 _MAY_DIFFER_IN_BF16 = 0.05
@@ -121,6 +122,7 @@ def _run(service: Service, arguments: argparse.Namespace, folder: Path) -> int:
 
 
 def main(folder: Path) -> None:
+    collect_garbage_less_often()
     parser = _parser()
     arguments = parser.parse_args()
     try:
