@@ -14,6 +14,7 @@ class Limits(Record):
     max_tokens: int  # of one reply
     memory_mb: int
     own_token_limits: bool = False  # whether `max_tokens` is only for requests that set none
+    reserves_tokens: bool = True  # whether the budget caps tokens or dollars
     policy_names: list[str] = []  # If there are none, any name that is not pinned is the policy's.
     pinned: dict[str, str] = {}  # the model behind each further name
     allow_hosts: list[str] = []
@@ -33,16 +34,23 @@ class Limits(Record):
         return cls(
             **settings,
             own_token_limits=own_token_limits,
+            reserves_tokens=bool(campaign["budget"]["tokens"] or campaign["budget"]["usd"]),
             policy_names=sorted(campaign["policy"].get("names", [])),
             pinned={name: one["model"] for name, one in campaign.get("models", {}).items()},
         )
 
     @property
     def in_force(self) -> dict[str, Any]:
-        """Return the settings to hash, so that one that a release adds changes no stored hash."""
-        return self.model_dump(exclude_defaults=True)
+        """Return the settings to hash, so that one that a release adds changes no stored hash.
 
-    def reply_tokens(self, asked_for: int | None) -> int:
+        The budget has no part in them, since it may change when a run is resumed.
+        """
+        return self.model_dump(exclude_defaults=True, exclude={"reserves_tokens"})
+
+    def reply_tokens(self, asked_for: int | None, is_hosted: bool) -> int | None:
+        """Return the limit to send. A small local model may never stop, so it always gets one."""
+        if not asked_for and is_hosted and self.own_token_limits and not self.reserves_tokens:
+            return None
         most = LONGEST_REPLY if self.own_token_limits else self.max_tokens
         return min(asked_for or self.max_tokens, most)
 

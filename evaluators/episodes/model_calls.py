@@ -111,6 +111,7 @@ class ModelCalls:
     def _complete(self, body: dict[str, Any], numbers: list[int | None]) -> Answered:
         """Make a call for each number, which is None for a pinned model."""
         name, calls, request = _name_in(body), [], None
+        is_hosted = numbers[0] is None or not self.is_local
 
         def as_step(call: ModelCall) -> Step:
             if numbers[0] is None:
@@ -119,7 +120,7 @@ class ModelCalls:
 
         try:
             asked = read_request(self._kept(body), self.limits.allow_fields)
-            request = asked.changed(max_tokens=self.limits.reply_tokens(asked.max_tokens))
+            request = asked.changed(max_tokens=self.limits.reply_tokens(asked.max_tokens, is_hosted))
             for number in numbers:
                 if number is None:
                     calls.append(self.pinned[str(name)].chat.complete(str(name), request))
@@ -130,8 +131,6 @@ class ModelCalls:
             calls.append(ModelCall(request=sent, error=str(error)))
             return _refused(error, [*map(as_step, calls)])
         steps = [*map(as_step, calls)]
-        # A small local model may never stop by itself, so it needs the default limit.
-        is_hosted = numbers[0] is None or not self.is_local
         if is_hosted and self.limits.own_token_limits and asked.max_tokens != request.max_tokens:
             cut = (call for call in calls if call.finish_reason == "length")
             if any(call.completion_tokens >= (request.max_tokens or 0) for call in cut):

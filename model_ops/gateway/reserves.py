@@ -106,7 +106,7 @@ class Reserves:
     def _note_overrun(self, request: ChatRequest, call: ModelCall) -> None:
         expected = self._at_most(
             min(call.prompt_tokens, _prompt_bound(request)),
-            min(call.completion_tokens, request.max_tokens or 0),
+            min(call.completion_tokens, request.max_tokens or call.completion_tokens),
         )
         tokens = call.prompt_tokens + call.completion_tokens - expected.tokens
         usd = round(call.usd - expected.usd, 12)  # equal sums can differ in their last digits

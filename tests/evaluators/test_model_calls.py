@@ -237,3 +237,12 @@ def test_a_replay_gives_each_reply_to_its_own_prompt_in_whatever_order(rig):
     reordered = [second, first, third]
     script = Script.for_calls(reordered, [*map(Reply.of, reordered)], Reply())
     assert engine.runner.what_if(episode, asked, script).answer == episode.answer == "123"
+
+
+@pytest.mark.parametrize(("reserves", "sent"), [(False, None), (True, 64)])
+def test_a_token_limit_is_added_only_if_the_budget_needs_one(rig, reserves, sent):
+    engine = rig(reserves_tokens=reserves, own_token_limits=True)
+    ask = "client.chat.completions.create(model='m', messages=[{'role': 'user', 'content': 'x'}])"
+    (call,) = engine.play(harness(f"{ask}\nreturn ''")).model_calls
+    assert call.request.get("max_tokens") == sent
+    assert not engine.ledger.call_cache.overrun("").tokens
