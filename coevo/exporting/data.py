@@ -10,7 +10,7 @@ from archive.errors import InputError
 from archive.records import Attempt, Checkpoint, Harness
 from archive.results import Example, Setup
 from archive.store import ancestry, by_id, leader
-from archive.vectors import Embed, stored_embeddings
+from archive.vectors import Vectors, stored_embeddings
 from coevo.inspection.reader import Reader
 from coevo.reporting.fields import Report
 
@@ -32,7 +32,7 @@ class ExportData:
     train: list[Task]  # without those that the flywheel made
     dev_episodes: list[tuple[Task, Episode]]
     examples: list[Example]  # the pool that the harness retrieves from, if it does
-    embed: Embed  # returns the vectors that the run stored
+    example_vectors: Vectors | None  # None if the pool is empty
     report: str  # as it goes in the README
 
 
@@ -62,6 +62,7 @@ def read_export_data(run: Reader, name: str, report_text: Callable[[Report], str
         examples = [
             Example(prompt=task.prompt, answer=task.answer) for task in train if task.answer
         ]
+    embed = stored_embeddings(run.database, setup.identity["search.embedder"])
     return ExportData(
         run_folder=run.path,
         setup=setup,
@@ -76,6 +77,6 @@ def read_export_data(run: Reader, name: str, report_text: Callable[[Report], str
         train=train,
         dev_episodes=[(run.task(one), one) for one in episodes],
         examples=examples,
-        embed=stored_embeddings(run.database, setup.identity["search.embedder"]),
+        example_vectors=embed([example.prompt for example in examples]) if examples else None,
         report=report_text(run.report()),
     )

@@ -68,7 +68,8 @@ def _write_mounted_files(data: ExportData, folder: Path) -> None:
 def _write_examples(data: ExportData, folder: Path) -> None:
     lines = "".join(example.model_dump_json() + "\n" for example in data.examples)
     (folder / "examples.jsonl").write_text(lines, encoding="utf-8")
-    np.save(folder / "examples.npy", data.embed([example.prompt for example in data.examples]))
+    if data.example_vectors is not None:
+        np.save(folder / "examples.npy", data.example_vectors)
 
 
 def _copy_embedder(source: Path, setup: Setup, target: Path) -> None:

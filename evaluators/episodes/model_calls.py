@@ -120,7 +120,9 @@ class ModelCalls:
 
         try:
             asked = read_request(self._kept(body), self.limits.allow_fields)
-            request = asked.changed(max_tokens=self.limits.reply_tokens(asked.max_tokens, is_hosted))
+            request = asked.changed(
+                max_tokens=self.limits.reply_tokens(asked.max_tokens, is_hosted)
+            )
             for number in numbers:
                 if number is None:
                     calls.append(self.pinned[str(name)].chat.complete(str(name), request))

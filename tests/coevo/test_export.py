@@ -166,7 +166,10 @@ def test_a_harness_that_was_edited_into_a_syntax_error_is_named(exported, tmp_pa
 )
 def test_only_bf16_may_change_a_few_recorded_answers(precision, tasks, differing, passes):
     service = SimpleNamespace(
-        precision=precision, read_task=lambda *_: None, answer=lambda _: SimpleNamespace(text="now")
+        precision=precision,
+        variables={},
+        read_task=lambda *_: None,
+        answer=lambda _: SimpleNamespace(text="now"),
     )
     answers = ["then"] * differing + ["now"] * (tasks - differing)
     rows = {str(n): {"prompt": "", "answer": answer} for n, answer in enumerate(answers)}
