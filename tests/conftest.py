@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 from functools import partial
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import settings
 
 from evaluators.sandbox.pool import Sandbox
+from model_ops.process.startup import collect_garbage_less_often
 from tests.rig import Rig
 
+collect_garbage_less_often()
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -38,3 +41,8 @@ def public_data():
     if not (folder / "homebench").is_dir():
         pytest.skip("set COEVO_DATA to the folder of public benchmarks")
     return folder
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from going through the imported libraries again and again."""
+    gc.freeze()
