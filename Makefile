@@ -32,5 +32,7 @@ install: $(INSTALLED)
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "coevo needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.txt --editable .
+	$(BIN)/pip install --quiet --no-compile --requirement requirements.txt --editable .
+	@# pip would compile on one core. Some packages hold files for other versions of Python.
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@

@@ -152,7 +152,3 @@ def main() -> None:
         for pid in list(running):
             _end(pid, running, settings)
         shutil.rmtree(settings.root, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    main()

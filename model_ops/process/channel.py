@@ -93,20 +93,20 @@ def start_module(
     *arguments: str,
     tied: bool = False,
 ) -> tuple[subprocess.Popen[bytes], socket.socket]:
-    """Run one of coevo's modules with a socket's descriptor as its first argument.
+    """Run the `main` of one of coevo's modules, with a socket's descriptor as its first argument.
 
     It gets a session of its own, so Ctrl-C reaches only the engine, which decides what stops.
     A `tied` process dies with the engine at once. Any other has to notice, and clean up.
     """
     ours, theirs = socket.socketpair()
     # The root goes last: in an installed copy it is site-packages, which must not hide the
-    # standard library.
+    # standard library. Collecting garbage would only slow the imports down.
     tie = ""
     if tied:
         tie = f"from {__package__}.lifetime import die_with_engine as d; d({theirs.fileno()}); "
     start = (
-        f"import sys, runpy; sys.path.append({str(_SOURCE_ROOT)!r}); {tie}"
-        f"runpy.run_module({module!r}, run_name='__main__')"
+        f"import gc, sys; sys.path.append({str(_SOURCE_ROOT)!r}); {tie}"
+        f"gc.disable(); from {module} import main; gc.freeze(); gc.enable(); main()"
     )
     with theirs:
         process = subprocess.Popen(

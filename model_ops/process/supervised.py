@@ -98,7 +98,3 @@ def main() -> None:
         while engine.recv(64):  # until the engine has read the output
             pass
     shutil.rmtree(scratch, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    main()

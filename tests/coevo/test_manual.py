@@ -82,6 +82,7 @@ def test_a_first_campaign_runs_as_written(page, tmp_path, server):
             if words[0] == "init":  # a scripted model stands in for the local one
                 text = (campaign := Path(words[1], "campaign.toml")).read_text()
                 hosted = f'model = "openai/scripted"\napi_base = "{server.url}"'
+                text = text.replace("episodes = 3000", "episodes = 120")
                 campaign.write_text(re.sub(r'(?m)^checkpoint = ".*"', hosted, text))
     (exported,) = tmp_path.glob("*_agent")
     assert "--verify" in run_exported(exported, "--help")

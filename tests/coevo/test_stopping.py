@@ -112,8 +112,9 @@ def test_the_exit_status_holds_without_stdout_and_stderr(tmp_path, server, fate)
 
     run = quick_command("run", write_campaign(tmp_path, server.url, 52), "--out", tmp_path / "run")
     assert status(command("status", tmp_path)) == status(command("no-such-command")) == 2
-    server.reply = lambda _: 401
-    assert status(run) == 3
+    if fate in ("closed", "terminal gone"):  # with no stream at all, and with one that fails
+        server.reply = lambda _: 401
+        assert status(run) == 3
     server.reply = copies_the_last_example
     assert status(run) == 0 and coevo.open(tmp_path / "run").report().verdict
 

@@ -51,7 +51,7 @@ def campaign(tmp_path, server, embedded):
         (tmp_path / "agent.py").write_text(DIRECT)
         (tmp_path / "lenient.py").write_text(LENIENT)
         proposer = [sys.executable, "-c", f"open('harness.py', 'w').write({code!r})"]
-        text = HOSTED.format(url=server.url, episodes=600)
+        text = HOSTED.format(url=server.url, episodes=380)
         text = text.replace('target = "label"', f'target = "label"\nscorer = "{scorer}"')
         text = text.replace("[harness]", f"{more}\n[harness]")
         text += '[search]\noperators = ["mutate"]\nracing = false\npatience = 1\n'

@@ -43,7 +43,3 @@ def main() -> None:
                 _answer(service, descriptors[0])
             else:
                 in_background(partial(_answer, service, descriptors[0]))
-
-
-if __name__ == "__main__":
-    main()

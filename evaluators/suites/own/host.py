@@ -42,8 +42,7 @@ class _Host:
         self._module = load(path)
         self._kind = getattr(self._module, "Tools", None)
         self._scorer: Any = getattr(self._module, scorer, None)
-        others = [module for name, module in sys.modules.items() if name != "__main__"]
-        loaded = (Path(getattr(m, "__file__", None) or "/") for m in others)
+        loaded = (Path(getattr(m, "__file__", None) or "/") for m in list(sys.modules.values()))
         installed = [Path(p) for p in sys.path if p and Path(p) not in (path.parent, *path.parents)]
         own = {
             str(source.relative_to(path.parent)): source.read_text("utf-8", errors="replace")
@@ -152,7 +151,3 @@ def main() -> None:
                 reply = [False, _described(error, folder)]
             faulthandler.cancel_dump_traceback_later()
             channel.send([*reply, [opened.pop() for _ in range(len(opened))]])
-
-
-if __name__ == "__main__":
-    main()

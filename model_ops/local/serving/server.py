@@ -57,7 +57,3 @@ def main() -> None:
             _answer_at_once(ticket)
         else:
             scheduler.submit(ticket)
-
-
-if __name__ == "__main__":
-    main()

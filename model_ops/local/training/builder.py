@@ -45,7 +45,3 @@ def main() -> None:
         release_memory()
         if reply is not None:
             ticket.answer(reply)
-
-
-if __name__ == "__main__":
-    main()
