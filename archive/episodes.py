@@ -240,6 +240,7 @@ class Episode(Record):
     steps: list[Step] = []
     seconds: float = 0.0  # its share of the wall time of the batch that it ran in
     modules: list[str] = []  # the installed packages that the harness says it had loaded
+    masked: bool = False  # A value of `harness.env` was replaced in what the scorer saw.
 
     @property
     def model_calls(self) -> list[ModelCall]:

@@ -193,4 +193,9 @@ def _without_variables(episode: Episode, names: list[str]) -> Episode:
         steps.append(cleaned)
     texts = ("answer", "feedback", "read_as", "judgement", "modules")
     cleaned = {name: without_private_values(getattr(episode, name), names) for name in texts}
-    return episode.changed(steps=steps, **cleaned)
+    stored = episode.changed(steps=steps, **cleaned)
+    return stored.changed(masked=_seen_by_the_scorer(stored) != _seen_by_the_scorer(episode))
+
+
+def _seen_by_the_scorer(episode: Episode) -> tuple[str, list[Step]]:
+    return episode.answer, [step for step in episode.steps if step.kind in ("tool", "memory")]

@@ -24,9 +24,14 @@ def scoring_code() -> str:
 
 
 def can_regrade(suite: Suite, episode: Episode) -> bool:
-    """Return whether the suite's own code gave the score. No model or server is asked again."""
+    """Return whether the suite's own code gave the score, from what is stored.
+
+    No model or server is asked again.
+    """
+    if episode.masked or episode.outcome != "answered":
+        return False
     replayable = episode.environment == "programmatic" or not suite.scores_state
-    return episode.outcome == "answered" and episode.verifier == "program" and replayable
+    return episode.verifier == "program" and replayable
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,24 @@ def test_a_scorer_whose_files_were_edited_is_refused_until_they_are_restored(
     assert coevo.run(file, run, progress=False).report().test.cells.baseline.value == 0
 
 
+def test_an_answer_that_quotes_a_passed_variable_is_not_taken_for_a_changed_scorer(
+    tmp_path, server, embedded, monkeypatch
+):
+    monkeypatch.setenv("SUPPORT_ADDRESS", "help@example.com")
+    (tmp_path / "mine.py").write_text("def score(task, answer): return '@' in answer")
+    for episodes in (20, 70):
+        file = scored_by(tmp_path, server, "mine.py", episodes)
+        file.write_text(
+            file.read_text().replace("[harness]", '[harness]\nenv = ["SUPPORT_ADDRESS"]')
+        )
+        (tmp_path / "agent.py").write_text(
+            "import os\ndef run(task, client, tools): return os.environ['SUPPORT_ADDRESS']"
+        )
+        run = coevo.run(file, tmp_path / "run", test=episodes > 20, progress=False)
+    assert {episode.answer for episode in run.episodes("baseline", "dev")} == {"<SUPPORT_ADDRESS>"}
+    assert run.report().test.cells.baseline.value == 1
+
+
 def test_a_scorer_that_is_only_noisy_is_not_refused(tmp_path, server, embedded):
     noisy = "import secrets\ndef score(task, answer): return secrets.randbelow(1000) / 1000"
     (tmp_path / "mine.py").write_text(noisy)
