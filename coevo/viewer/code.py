@@ -1,9 +1,11 @@
 """Turns source files and diffs into highlighted lines. Templates escape them like other text."""
 
 import re
+from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from pygments.lexer import Lexer
 from pygments.lexers import find_lexer_class_for_filename
 from pygments.token import Token, is_token_subtype
 
@@ -49,9 +51,13 @@ class FileChange(NamedTuple):
         return sum(line.kind == "removed" for line in self.lines)
 
 
+@cache  # Each look-up goes through the entry points of every installed package.
+def _lexer(suffix: str) -> type[Lexer] | None:
+    return find_lexer_class_for_filename(f"file{suffix}") if suffix in _SUFFIXES else None
+
+
 def _highlight(name: str, text: str) -> list[Spans]:
-    plain, suffix = text.splitlines(), PurePosixPath(name).suffix
-    lexer = suffix in _SUFFIXES and find_lexer_class_for_filename(f"file{suffix}")
+    plain, lexer = text.splitlines(), _lexer(PurePosixPath(name).suffix)
     if not lexer or len(text) > _MOST_HIGHLIGHTED:
         return [[("", line)] for line in plain]
     lines: list[Spans] = [[]]

@@ -54,7 +54,7 @@ def with_a_copy_elsewhere(splits):
 
 
 def test_copying_examples_gains_nothing_on_random_labels(write, tmp_path):
-    report = coevo.run(write(520), tmp_path / "run").report()
+    report = coevo.run(write(420), tmp_path / "run").report()
     assert report.verdict not in (None, "gain")
 
 

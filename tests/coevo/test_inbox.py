@@ -4,7 +4,8 @@ import threading
 import time
 
 import coevo
-from tests.coevo.campaigns import command, write_campaign
+from tests.coevo.campaigns import write_campaign
+from tests.coevo.quick_cli import quick_command
 from tests.made_up_secrets import random_text
 
 INBOX = '[proposer]\nkind = "inbox"\n'
@@ -20,7 +21,7 @@ def waiting_folder(inbox):
     raise TimeoutError
 
 
-def test_a_run_stops_while_it_waits_and_takes_the_answer_when_continued(tmp_path, server):
+def test_a_run_stops_while_it_waits_and_takes_the_answer_when_continued(tmp_path, server, embedded):
     arguments = (
         "run",
         write_campaign(tmp_path, server.url, 55, INBOX),
@@ -28,7 +29,7 @@ def test_a_run_stops_while_it_waits_and_takes_the_answer_when_continued(tmp_path
         tmp_path / "run",
         "--no-test",
     )
-    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(quick_command(*arguments), stderr=subprocess.PIPE, text=True) as process:
         folder = waiting_folder(tmp_path / "run" / "inbox")
         process.send_signal(signal.SIGINT)
         said = process.communicate(timeout=30)[1]

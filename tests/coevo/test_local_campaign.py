@@ -1,34 +1,26 @@
-"""One tiny campaign in which the real small model is served, trained and merged."""
+"""One tiny campaign in which the real small model is served and trained."""
 
 import csv
 import itertools
 import json
 import re
-import shutil
-from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 import transformers
 
 import coevo
-from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.errors import InputError
-from archive.ledger import Ledger
 from archive.lineage import lineage
-from archive.records import MergeRecipe
 from archive.store import Store
 from coevo.running.policy import policy_precision
 from coevo.running.warm_start import inherit, read_earlier_run
 from coevo.settings.sections import PolicySettings
 from evaluators.data.splits import Splits
-from model_ops.checkpoints.hub import fetch_model
-from model_ops.checkpoints.manager import Checkpoints
 from model_ops.checkpoints.model_files import folder_id
-from model_ops.jobs import Fastest, Weights
-from model_ops.process.worker import LocalWorker
+from model_ops.jobs import Fastest
 from tests.coevo.campaigns import cli, run_exported
 from tests.coevo.test_viewer import client_of
 from tests.rig import SMALL_MODEL
@@ -149,23 +141,3 @@ def test_a_continued_run_and_an_export_keep_the_precision(run, tmp_path):
     assert policy_precision(settings, tmp_path, new, a_faster_machine) == "bf16"
     with pytest.raises(InputError, match="this run was scored in fp32"):
         policy_precision(settings.changed(precision="bf16"), tmp_path, store, a_faster_machine)
-
-
-def test_a_merge_of_three_is_served_and_once_dropped_is_made_again_to_the_byte(run, tmp_path):
-    copy = shutil.copytree(run.path, tmp_path / "run")
-    database, base = Database(copy, writable=True), fetch_model(SMALL_MODEL)
-    adapters = [attempt.child.checkpoint for attempt in trained(run)]
-    with (
-        closing(LocalWorker("model_ops.local.serving.server", tmp_path / "log")) as server,
-        closing(LocalWorker("model_ops.local.training.builder", tmp_path / "log")) as builder,
-    ):
-        checkpoints = Checkpoints(
-            Store(database), Ledger(database, {}), CancelToken(), copy,
-            Weights(id=folder_id(base), model=base), server, builder,
-        )  # fmt: skip
-        recipe = MergeRecipe(method="dare_ties", weights=[0.4] * 3, density=0.7, base=adapters[0])
-        merged = checkpoints.merge([*adapters[:2], checkpoints.base.id], recipe).id
-        checkpoints.keep_only([])
-        assert not (copy / "checkpoints" / merged).exists()
-        assert all((copy / "checkpoints" / key).exists() for key in adapters)
-        assert folder_id(checkpoints.restored(merged).model) == merged

@@ -14,6 +14,8 @@ from tests.coevo.campaigns import cli, cli_json, run_exported
 from tests.planner_agents import agent
 from tests.rig import ModelServer
 
+pytestmark = pytest.mark.usefixtures("embedded")
+
 FILES_SERVER = Path(__file__).parents[2] / "examples" / "files_server.py"
 CAMPAIGN = """
 [suite]

@@ -110,21 +110,18 @@ def test_the_exit_status_holds_without_stdout_and_stderr(tmp_path, server, fate)
     def status(words):
         return subprocess.run(words, preexec_fn=LOST_OUTPUT[fate], check=False).returncode
 
-    run = quick_command("run", write_campaign(tmp_path, server.url, 52), "--out", tmp_path / "run")
+    file = write_campaign(tmp_path, server.url, 50)
+    file.write_text(file.read_text().replace('"label"', '"label"\nscorer = "mine.py"'))
+    # With the streams closed, what a scorer prints could land in a file or a channel.
+    noise = "print('noise')" if fate == "closed" else "pass"
+    (tmp_path / "mine.py").write_text(f"def score(t, a):\n    {noise}\n    return 0.5")
+    run = quick_command("run", file, "--out", tmp_path / "run")
     assert status(command("status", tmp_path)) == status(command("no-such-command")) == 2
     if fate in ("closed", "terminal gone"):  # with no stream at all, and with one that fails
         server.reply = lambda _: 401
         assert status(run) == 3
     server.reply = copies_the_last_example
     assert status(run) == 0 and coevo.open(tmp_path / "run").report().verdict
-
-
-def test_what_a_scorer_prints_to_a_closed_stderr_lands_in_no_file_or_channel(tmp_path, server):
-    file = write_campaign(tmp_path, server.url, 52)
-    file.write_text(file.read_text().replace('"label"', '"label"\nscorer = "mine.py"'))
-    (tmp_path / "mine.py").write_text("def score(t, a):\n    print('noise')\n    return 0.5")
-    words = quick_command("run", file, "--out", tmp_path / "run")
-    assert subprocess.run(words, preexec_fn=close_both, check=False, timeout=100).returncode == 0
     assert coevo.open(tmp_path / "run").attempt("baseline").dev_score == 0.5
     assert not (tmp_path / "run" / "lock").read_text()
 

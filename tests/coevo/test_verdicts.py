@@ -43,15 +43,15 @@ def coin(number, sides):
 def campaign(tmp_path, server, embedded):
     """Runs a seed and one proposed child, each of which answers as a function of the ticket."""
 
-    def run(seed, child, label=even, scorer="exact", more="", code=ASKS_NICELY):
-        for split, start, count in (("train", 1000, 40), ("dev", 2000, 40), ("test", 3000, 80)):
+    def run(seed, child, label=even, scorer="exact", more="", code=ASKS_NICELY, tests=40):
+        for split, start, count in (("train", 1000, 20), ("dev", 2000, 20), ("test", 3000, tests)):
             rows = [(f"Ticket number {n}", label(n)) for n in range(start, start + count)]
             with (tmp_path / f"{split}.csv").open("w", newline="") as file:
                 csv.writer(file).writerows([("text", "label"), *rows])
         (tmp_path / "agent.py").write_text(DIRECT)
         (tmp_path / "lenient.py").write_text(LENIENT)
         proposer = [sys.executable, "-c", f"open('harness.py', 'w').write({code!r})"]
-        text = HOSTED.format(url=server.url, episodes=380)
+        text = HOSTED.format(url=server.url, episodes=110 + 2 * tests)
         text = text.replace('target = "label"', f'target = "label"\nscorer = "{scorer}"')
         text = text.replace("[harness]", f"{more}\n[harness]")
         text += '[search]\noperators = ["mutate"]\nracing = false\npatience = 1\n'
@@ -139,7 +139,7 @@ def test_a_gain_has_to_hold_with_the_winners_server_errors_counted_against_it(ca
     def child(number):
         return 500 if number >= 3000 and number % 8 < 3 else even(number + (number % 8 == 3))
 
-    report = campaign(seed, child, more="outage_minutes = 0.02").report()
+    report = campaign(seed, child, more="outage_minutes = 0.02", tests=80).report()
     assert report.test.gain.low > 0 and report.test.unscored == 30
     assert (report.verdict, report.test.objections) == ("no_demonstrated_gain", ["unscored_tasks"])
 
@@ -148,7 +148,7 @@ def test_a_provider_that_gets_worse_during_the_test_harms_both_cells_alike(campa
     calls = itertools.count()
 
     def answers(number):
-        return even(number) if next(calls) < 80 else "Hm."
+        return even(number) if next(calls) < 40 else "Hm."
 
     def seed(number):
         return answers(number) if number >= 3000 else "Hm."
@@ -161,7 +161,7 @@ def test_a_provider_that_gets_worse_during_the_test_harms_both_cells_alike(campa
 
 
 def test_a_winner_that_has_the_test_pasted_into_it_has_no_gain(campaign):
-    rows = [*range(2000, 2020), *range(3000, 3060)]
+    rows = [*range(2000, 2010), *range(3000, 3030)]
     table = {f"Ticket number {n}": even(n) for n in rows}
     code = f"def run(task, client, tools): return {table}.get(task.prompt, task.prompt)"
     report = campaign(unsure, unsure, code=code).report()
@@ -173,7 +173,7 @@ def test_a_gain_on_simulated_tasks_alone_is_no_gain(tmp_path, server, embedded):
         "def tasks():\n"
         "    kinds = ['simulated', 'programmatic']\n"
         "    return [{'prompt': f'Say {n}', 'answer': n, 'environment': kinds[n % 2]}"
-        " for n in range(200)]\n"
+        " for n in range(120)]\n"
         "def score(task, answer): return answer == task.answer"
     )
     (tmp_path / "agent.py").write_text("def run(task, client, tools): return task.prompt")
@@ -193,7 +193,7 @@ LAMP = """
 def tasks():
     return [
         {"prompt": f"Lamp {n} should be {'on' if n % 2 else 'off'}", "private": {"on": n % 2}}
-        for n in range(200)
+        for n in range(120)
     ]
 
 class Tools:

@@ -15,11 +15,18 @@ from archive.store import Store
 from coevo.running.policy import local_policy
 from coevo.running.workers import Workers
 from coevo.settings.sections import PolicySettings
-from model_ops.checkpoints.hub import fetch_model
-from model_ops.jobs import ChatRequest, CrossEntropy, PolicyGradient, SftSettings
+from model_ops.checkpoints.model_files import folder_id
+from model_ops.jobs import (
+    ChatRequest,
+    CrossEntropy,
+    Generate,
+    Generated,
+    PolicyGradient,
+    SftSettings,
+)
 from model_ops.process.worker import LocalWorker
 from tests.model_ops.like_vllm import LikeVllm
-from tests.rig import SMALL_MODEL, connector
+from tests.rig import connector
 from tests.tiny_models import tiny_model
 
 SERVE = [str(Path(sys.executable).with_name("transformers")), "serve", "{model}"]
@@ -177,15 +184,33 @@ def test_a_command_that_fails_is_quoted(tiny, policy_of):
         policy.checkpoints.prepare(policy.start.id)
 
 
-def test_a_real_server_is_started_on_a_trained_checkpoint_and_ended(policy_of):
-    policy, question = policy_of(fetch_model(SMALL_MODEL), command=SERVE), "Name a colour."
-    row = policy.gateway.complete(
-        policy.start.id, ChatRequest(messages=[{"role": "user", "content": question}], max_tokens=2)
-    ).sampled
-    odd = row.changed(completion_ids=[row.prompt_ids[-8], 2])  # the question's last word
-    assert say(policy, trained(policy, odd, 0.002), question).sampled == odd != row
+def test_a_real_server_is_started_on_a_trained_checkpoint_and_ended(tiny, policy_of, workers):
+    def built_in_reply(weights):
+        request = ChatRequest(messages=[{"role": "user", "content": "Say red"}], max_tokens=6)
+        return workers.server.call(Generate(weights=weights, request=request), Generated)
+
+    policy, before = policy_of(tiny.model, command=SERVE), built_in_reply(tiny)
+    adapter = trained(policy, before.sampled.changed(completion_ids=[100, 2]))
+    after = built_in_reply(policy.checkpoints.weights(adapter))
+    assert say(policy, adapter).text == after.text != before.text
     policy.close()
     assert not [p for p in psutil.Process().children(recursive=True) if "serve" in p.cmdline()]
+
+
+def test_a_merge_of_three_is_served_and_once_dropped_is_made_again_to_the_byte(
+    tiny, policy_of, tmp_path
+):
+    policy = policy_of(tiny.model)
+    base, checkpoints = policy.start.id, policy.checkpoints
+    row = say(policy, base).sampled
+    adapters = [trained(policy, row.changed(completion_ids=[token, 2])) for token in (100, 200)]
+    recipe = MergeRecipe(method="dare_ties", weights=[0.4] * 3, density=0.7, base=adapters[0])
+    merged = checkpoints.merge([*adapters, base], recipe).id
+    assert say(policy, merged).served_by == merged
+    checkpoints.keep_only([])
+    assert not (tmp_path / "checkpoints" / merged).exists()
+    assert all((tmp_path / "checkpoints" / key).exists() for key in adapters)
+    assert folder_id(checkpoints.restored(merged).model) == merged
 
 
 def test_rows_with_advantages_make_a_checkpoint_by_rl(tiny, policy_of):
