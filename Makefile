@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PACKAGES := coevo meta_agent harness_gen evaluators model_ops archive
 
+# The browser is fetched while the code is linted.
+MAKEFLAGS += --jobs=2
+
 .PHONY: demo test lint browser install
 
 demo: $(INSTALLED)

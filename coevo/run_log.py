@@ -18,6 +18,7 @@ from copy import copy
 from pathlib import Path
 
 from archive.errors import InputError, Stopped
+from archive.layers import OUR_PACKAGES
 from archive.secrets import without_keys
 from coevo.run_lock import RUN_LOG
 from coevo.text import printable
@@ -25,7 +26,6 @@ from model_ops.process.streams import TolerantStream
 
 logger = logging.getLogger(__name__)
 
-PACKAGES = ("coevo", "meta_agent", "harness_gen", "evaluators", "model_ops", "archive")
 # A file that does not start with this line is the user's. Later releases must still recognise it.
 _FIRST_LINE = b"# This log is written by coevo.\n"
 _FORMAT = logging.Formatter(
@@ -138,7 +138,7 @@ class _Router(logging.Handler):
             handler.close()
 
     def _set_handlers(self, handlers: tuple[logging.Handler, ...]) -> None:
-        for name in PACKAGES:
+        for name in OUR_PACKAGES:
             package = logging.getLogger(name)
             if self not in package.handlers:
                 self._as_configured[name] = package.level, package.propagate
@@ -177,10 +177,10 @@ class _Router(logging.Handler):
     def _callers_handlers(self, record: logging.LogRecord) -> list[logging.Handler]:
         """Return the root logger's handlers, if the caller's own levels let the record through."""
         source = logging.getLogger(record.name)
-        while not source.level and source.parent and source.name not in PACKAGES:
+        while not source.level and source.parent and source.name not in OUR_PACKAGES:
             source = source.parent
         level, propagate = self._as_configured[record.name.partition(".")[0]]
-        if source.name not in PACKAGES:
+        if source.name not in OUR_PACKAGES:
             level = source.level
         if propagate and record.levelno >= (level or logging.root.level):
             return logging.root.handlers

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterator
 from importlib.metadata import entry_points, packages_distributions, requires, version
 
+from archive.layers import OUR_PACKAGES
 from archive.records import Harness
 from coevo.exporting.data import ExportData
-from evaluators.sandbox.packages import OURS, imported_by
+from evaluators.sandbox.packages import imported_by
 
 _CONFINEMENT = ("landlock", "pyseccomp")
 
@@ -47,7 +48,7 @@ def _needed_by_the_harness(data: ExportData) -> set[str]:
     by_module = packages_distributions()
 
     def distributions(modules: set[str]) -> set[str]:
-        packages = {module.partition(".")[0] for module in modules} - {*OURS}
+        packages = {module.partition(".")[0] for module in modules} - {*OUR_PACKAGES}
         return {_normalised(name) for package in packages for name in by_module.get(package, [])}
 
     loaded = {module for _, episode in data.dev_episodes for module in episode.modules}

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from archive.layers import OUR_PACKAGES
 from archive.records import Harness
-from evaluators.sandbox.packages import OURS
 from evaluators.suite import sources
 from harness_gen.checks.secrets import without_secrets
 from harness_gen.files import write_harness
@@ -28,9 +28,9 @@ COPIED = {
     "model_ops.local": "loading",
     "model_ops.local.serving": "dialect encoder sampling standalone",
     "model_ops.process": "channel lifetime startup",
-    "archive": "clock concurrency episodes errors records secrets",
+    "archive": "clock concurrency episodes errors layers records secrets",
 }
-_OUR_IMPORT = re.compile(rf"from ((?:{'|'.join(OURS)})(?:\.\w+)+) import")
+_OUR_IMPORT = re.compile(rf"from ((?:{'|'.join(OUR_PACKAGES)})(?:\.\w+)+) import")
 
 
 def _with_relative_imports(source: str, dots: str) -> str:

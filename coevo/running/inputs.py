@@ -14,7 +14,7 @@ from coevo.settings.campaign import Campaign
 from evaluators.data.splits import Splits, make_splits
 from evaluators.sandbox.confine import missing_isolation, readable_folders
 from evaluators.suite import Suite
-from evaluators.suites import suite_type
+from evaluators.suites.registry import suite_type
 from harness_gen.checks.pasting import answered_in
 from meta_agent.budget import test_episodes
 from model_ops.checkpoints.hub import lasting_name

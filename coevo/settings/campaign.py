@@ -38,7 +38,7 @@ from evaluators.rows import read_text
 from evaluators.settings import (
     SuiteSettings,
 )
-from evaluators.suites import SUITES, suite_type
+from evaluators.suites.registry import SUITES, suite_type
 from meta_agent.training.care import Care
 from meta_agent.training.settings import RlSettings
 

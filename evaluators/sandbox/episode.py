@@ -14,9 +14,10 @@ from typing import Any
 
 import openai
 
+from archive.layers import OUR_PACKAGES
 from evaluators.runtime import proxies
 from evaluators.runtime.routing import HOOKS_MODULE, route
-from evaluators.sandbox import confine, mounts, packages
+from evaluators.sandbox import confine, mounts
 from evaluators.sandbox.denials import Denials
 from evaluators.sandbox.link import Link
 from evaluators.sandbox.pool import TemplateSettings
@@ -40,7 +41,7 @@ class Warm:
 def _unload_shadowed_modules(files: dict[str, str], warm: Warm) -> None:
     """Unload the modules that share a name with the harness's own, so that its own are imported."""
     own = {name.removesuffix("/__init__.py").removesuffix(".py") for name in files}
-    shadowed = own.union(packages.OURS) - sys.stdlib_module_names
+    shadowed = own.union(OUR_PACKAGES) - sys.stdlib_module_names
     for package in shadowed:
         for name in warm.by_package.get(package, []):
             sys.modules.pop(name, None)
@@ -94,7 +95,7 @@ def _packages_loaded(files: dict[str, str]) -> list[str]:
     new = list(iter(reversed(sys.modules).__next__, END_OF_OWN))
     names = {name.partition(".")[0] for name in new}
     own = {name.partition("/")[0].removesuffix(".py") for name in files}
-    return sorted(names - own - sys.stdlib_module_names - {*packages.OURS, HOOKS_MODULE})
+    return sorted(names - own - sys.stdlib_module_names - {*OUR_PACKAGES, HOOKS_MODULE})
 
 
 def run_episode(channel: Channel, warm: Warm) -> None:

@@ -10,10 +10,9 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from archive.layers import OUR_PACKAGES
 from archive.records import Harness
 from evaluators.runtime.routing import HOOKS_MODULE
-
-OURS = ("coevo", "meta_agent", "harness_gen", "evaluators", "model_ops", "archive")
 
 
 def _imports(source: str) -> Iterator[str]:
@@ -48,7 +47,7 @@ def imported_by(harnesses: Iterable[Harness]) -> list[str]:
     modules: set[str] = set()
     for harness in harnesses:
         sources = {name: text for name, text in harness.files.items() if name.endswith(".py")}
-        others = _own_modules(sources).union(sys.stdlib_module_names, OURS, [HOOKS_MODULE])
+        others = _own_modules(sources).union(sys.stdlib_module_names, OUR_PACKAGES, [HOOKS_MODULE])
         imported = (module for source in sources.values() for module in _imports(source))
         modules.update(module for module in imported if module.partition(".")[0] not in others)
     return sorted(modules)

@@ -14,10 +14,10 @@ import openai
 import pytest
 
 import coevo
+from archive.layers import OUR_PACKAGES
 from archive.records import Harness
 from coevo.exporting.requirements import requirements
 from coevo.exporting.standalone import command_line
-from evaluators.sandbox.packages import OURS
 from tests.coevo.campaigns import run_exported, write_campaign
 from tests.coevo.quick_cli import quick_cli
 from tests.rig import ModelServer
@@ -105,7 +105,7 @@ def test_the_runtime_imports_only_what_was_copied_with_it(exported):
                 modules = [node.module] if node.module else [alias.name for alias in node.names]
                 assert all((runtime / f"{name}.py").exists() for name in modules), file
             elif isinstance(node, ast.ImportFrom):
-                assert node.module.partition(".")[0] not in OURS, file
+                assert node.module.partition(".")[0] not in OUR_PACKAGES, file
 
 
 def test_a_batch_goes_on_after_a_request_that_exceeds_the_campaigns_limits(exported, tmp_path):

@@ -14,7 +14,8 @@ import pytest
 
 import coevo
 from archive.concurrency import in_background
-from coevo.run_log import PACKAGES, logging_a_run, open_log_file
+from archive.layers import OUR_PACKAGES
+from coevo.run_log import logging_a_run, open_log_file
 from meta_agent.loop.graph import SearchLoop
 from tests.coevo.campaigns import write_campaign
 from tests.coevo.quick_cli import quick_cli, quick_command
@@ -47,7 +48,7 @@ def log(tmp_path):
 
 
 def configuration():
-    loggers = [logging.getLogger(name) for name in ("", *PACKAGES)]
+    loggers = [logging.getLogger(name) for name in ("", *OUR_PACKAGES)]
     return [(logger.level, logger.propagate, list(logger.handlers)) for logger in loggers]
 
 

@@ -17,8 +17,8 @@ from archive.records import Harness
 from coevo.reporting.fields import Report
 from coevo.settings.campaign import Campaign, parse_campaign
 from coevo.terminal.cli import app
-from evaluators.suites import SUITES
 from evaluators.suites.own.suite import OwnSettings, OwnSuite
+from evaluators.suites.registry import SUITES
 from tests.coevo.campaigns import cli, run_exported, write_campaign
 from tests.coevo.quick_cli import quick_cli
 from tests.rig import task, tickets

@@ -8,7 +8,7 @@ import pytest
 
 from archive.records import content_id
 from evaluators.data.splits import make_splits
-from evaluators.suites import suite_type
+from evaluators.suites.registry import suite_type
 from tests.evaluators import copies
 from tests.evaluators.copies import LABELS, WORDS, copied_rows, sentence, write_rows
 from tests.evaluators.test_table import split

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from evaluators.sandbox.packages import OURS
+from archive.layers import OUR_PACKAGES
 from evaluators.scoring.user_scores import Unusable, read_reported
 from evaluators.suites.own.loading import finished, functions_of, load, make, plain, schemas
 from model_ops.process.channel import Channel
@@ -133,7 +133,7 @@ def main() -> None:
     channel, host, folder = Channel(connection), _Host(), Path(sys.argv[2])
     del sys.argv[1:]
     # The user's own modules may have these names.
-    for name in [name for name in sys.modules if name.partition(".")[0] in OURS]:
+    for name in [name for name in sys.modules if name.partition(".")[0] in OUR_PACKAGES]:
         del sys.modules[name]
     opened: set[str] = set()
     _watch_opened_files(opened, folder)
