@@ -18,7 +18,7 @@ from archive.layers import OUR_PACKAGES
 from archive.records import Harness
 from coevo.exporting.requirements import requirements
 from coevo.exporting.standalone import command_line
-from tests.coevo.campaigns import run_exported, write_campaign
+from tests.coevo.campaigns import cli, run_exported, write_campaign
 from tests.coevo.quick_cli import quick_cli
 from tests.rig import ModelServer
 
@@ -68,7 +68,7 @@ def exported(tmp_path_factory):
         file.write_text(file.read_text().replace("[harness]", "[harness]\nmax_calls = 3"))
         (folder / "agent.py").write_text(AGENT)
         quick_cli("run", file, "--out", folder / "run", "--no-test")
-        quick_cli("export", folder / "run", "--to", folder / "agent")
+        cli("export", folder / "run", "--to", folder / "agent")
         yield SimpleNamespace(folder=folder / "agent", server=server)
 
 

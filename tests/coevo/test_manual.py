@@ -12,6 +12,7 @@ from typing import get_args
 import pytest
 import typer
 from pydantic import BaseModel
+from typer.testing import CliRunner
 
 from archive.records import Harness
 from coevo.reporting.fields import Report
@@ -70,15 +71,20 @@ def test_each_suite_gives_tasks_and_scores_them(block, tmp_path):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/first_campaign.md"])
-def test_a_first_campaign_runs_as_written(page, tmp_path, server):
+def test_a_first_campaign_runs_as_written(page, tmp_path, server, embedded):
     with (tmp_path / "tickets.csv").open("w", newline="") as file:
         rows = [(one.prompt, one.answer) for one in tickets(60)]
         csv.writer(file).writerows([("text", "category"), *rows])
     block = "".join(blocks("sh", text=PAGES[ROOT / page]))
     with chdir(tmp_path):
         for words in (words for words in commands(block) if words[0] != "view"):
-            # Starting the real embedding model takes a while, so only one of the pages does.
-            (cli if page == "README.md" else quick_cli)(*words)
+            # Starting processes and the real embedder takes a while, so only one page does.
+            if page == "README.md":
+                cli(*words)
+            elif words[0] == "run":  # It leaves its process ignoring signals.
+                quick_cli(*words)
+            else:
+                assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
             if words[0] == "init":  # a scripted model stands in for the local one
                 text = (campaign := Path(words[1], "campaign.toml")).read_text()
                 hosted = f'model = "openai/scripted"\napi_base = "{server.url}"'

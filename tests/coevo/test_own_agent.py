@@ -17,8 +17,7 @@ from coevo.terminal.report import report_text
 from coevo.terminal.starter import Starter, write_starter
 from evaluators.sandbox.confine import missing_isolation
 from harness_gen.files import read_harness, write_harness
-from tests.coevo.campaigns import run_exported, write_campaign
-from tests.coevo.quick_cli import quick_cli
+from tests.coevo.campaigns import cli, run_exported, write_campaign
 from tests.rig import DIRECT, Body, ModelServer, Service, copies_the_last_example, tickets
 
 AGENT = """import anthropic
@@ -48,19 +47,19 @@ def test_an_agent_is_searched_exported_and_patched(tmp_path, server, embedded):
     (mine / "my_agent.py").write_text(AGENT)
     data = write_tickets(mine / "tickets [new].csv")
     model = "--model", "openai/scripted", "--api-base", server.url
-    quick_cli("init", mine, "--data", data, "--agent", f"{mine}/my_agent.py:answer", *model)
+    cli("init", mine, "--data", data, "--agent", f"{mine}/my_agent.py:answer", *model)
     file = mine / "campaign.toml"
     file.write_text(file.read_text().replace("episodes = 3000", "episodes = 90"))
     run = coevo.run(file, mine / "runs" / "first", test=False, progress=False)
     assert run.harness("baseline").files.keys() == {"harness.py", "my_agent.py"}
     assert run.attempt("best").dev_score > run.attempt("baseline").dev_score
 
-    quick_cli("export", run.path, "baseline", "--to", tmp_path / "seed")
+    cli("export", run.path, "baseline", "--to", tmp_path / "seed")
     assert read_harness(tmp_path / "seed" / "harness").files == run.harness("baseline").files
     assert "answers are as recorded" in run_exported(tmp_path / "seed", "--verify")
     assert "which is not its best" in (tmp_path / "seed" / "README.md").read_text()
 
-    patch = quick_cli("export", run.path, "--patch").stdout
+    patch = cli("export", run.path, "--patch").stdout
     assert "tools.examples" in patch.partition("---")[0]
     apply(patch, mine)
     assert {name: (mine / name).read_text() for name in run.harness().files} == run.harness().files
@@ -186,7 +185,7 @@ def test_an_agent_is_refused_until_all_that_it_needs_is_allowed(tmp_path, embedd
         assert sum(cost.tokens for cost in report.models.values()) <= report.spent.tokens
         assert "router (openai/pinned), per dev task" in report_text(report)
         assert all(len(body.get("messages", "x")) == 1 for body in pinned.bodies)
-        shown = quick_cli("show", run.path, run.episodes()[0].id).stdout
+        shown = cli("show", run.path, run.episodes()[0].id).stdout
         assert "pinned model router" in shown and "key=<CRM_TOKEN>" in shown
 
         (seed / "index.bin").unlink()
