@@ -24,9 +24,9 @@ def scoring_code() -> str:
 
 
 def can_regrade(suite: Suite, episode: Episode) -> bool:
-    """Return whether the suite's own code gave the score, from what is stored.
+    """Return whether the stored episode can be scored again without asking a model or a server.
 
-    No model or server is asked again.
+    A masked episode cannot, because it no longer holds the text that the scorer saw.
     """
     if episode.masked or episode.outcome != "answered":
         return False

@@ -108,13 +108,13 @@ LOST_OUTPUT = {
 @pytest.mark.parametrize("fate", LOST_OUTPUT)
 def test_the_exit_status_holds_without_stdout_and_stderr(tmp_path, server, fate):
     def status(words):
-        return subprocess.run(words, preexec_fn=LOST_OUTPUT[fate], check=False).returncode
+        done = subprocess.run(words, preexec_fn=LOST_OUTPUT[fate], check=False, timeout=100)
+        return done.returncode
 
     file = write_campaign(tmp_path, server.url, 50)
     file.write_text(file.read_text().replace('"label"', '"label"\nscorer = "mine.py"'))
     # With the streams closed, what a scorer prints could land in a file or a channel.
-    noise = "print('noise')" if fate == "closed" else "pass"
-    (tmp_path / "mine.py").write_text(f"def score(t, a):\n    {noise}\n    return 0.5")
+    (tmp_path / "mine.py").write_text("def score(t, a):\n    print('noise')\n    return 0.5")
     run = quick_command("run", file, "--out", tmp_path / "run")
     assert status(command("status", tmp_path)) == status(command("no-such-command")) == 2
     if fate in ("closed", "terminal gone"):  # with no stream at all, and with one that fails

@@ -43,15 +43,16 @@ def coin(number, sides):
 def campaign(tmp_path, server, embedded):
     """Runs a seed and one proposed child, each of which answers as a function of the ticket."""
 
-    def run(seed, child, label=even, scorer="exact", more="", code=ASKS_NICELY, tests=40):
-        for split, start, count in (("train", 1000, 20), ("dev", 2000, 20), ("test", 3000, tests)):
+    def run(seed, child, label=even, scorer="exact", more="", code=ASKS_NICELY, test_size=40):
+        splits = ("train", 1000, 20), ("dev", 2000, 20), ("test", 3000, test_size)
+        for split, start, count in splits:
             rows = [(f"Ticket number {n}", label(n)) for n in range(start, start + count)]
             with (tmp_path / f"{split}.csv").open("w", newline="") as file:
                 csv.writer(file).writerows([("text", "label"), *rows])
         (tmp_path / "agent.py").write_text(DIRECT)
         (tmp_path / "lenient.py").write_text(LENIENT)
         proposer = [sys.executable, "-c", f"open('harness.py', 'w').write({code!r})"]
-        text = HOSTED.format(url=server.url, episodes=110 + 2 * tests)
+        text = HOSTED.format(url=server.url, episodes=110 + 2 * test_size)
         text = text.replace('target = "label"', f'target = "label"\nscorer = "{scorer}"')
         text = text.replace("[harness]", f"{more}\n[harness]")
         text += '[search]\noperators = ["mutate"]\nracing = false\npatience = 1\n'
@@ -139,7 +140,7 @@ def test_a_gain_has_to_hold_with_the_winners_server_errors_counted_against_it(ca
     def child(number):
         return 500 if number >= 3000 and number % 8 < 3 else even(number + (number % 8 == 3))
 
-    report = campaign(seed, child, more="outage_minutes = 0.02", tests=80).report()
+    report = campaign(seed, child, more="outage_minutes = 0.02", test_size=80).report()
     assert report.test.gain.low > 0 and report.test.unscored == 30
     assert (report.verdict, report.test.objections) == ("no_demonstrated_gain", ["unscored_tasks"])
 

@@ -192,7 +192,9 @@ def test_a_real_server_is_started_on_a_trained_checkpoint_and_ended(tiny, policy
     policy, before = policy_of(tiny.model, command=SERVE), built_in_reply(tiny)
     adapter = trained(policy, before.sampled.changed(completion_ids=[100, 2]))
     after = built_in_reply(policy.checkpoints.weights(adapter))
-    assert say(policy, adapter).text == after.text != before.text
+    served = say(policy, adapter)
+    assert served.text == after.text != before.text
+    assert served.sampled == after.sampled.changed(logprob=0)  # This server reports none.
     policy.close()
     assert not [p for p in psutil.Process().children(recursive=True) if "serve" in p.cmdline()]
 
