@@ -141,7 +141,8 @@ class EpisodeLog:
         """Return whether the pairing solved each task at the first try."""
         rows = self._database.rows(
             "SELECT task, score FROM episodes "
-            "WHERE pairing = ? AND split = ? AND json_extract(record, '$.repeat') = 0",
+            "WHERE pairing = ? AND split = ? AND json_extract(record, '$.repeat') = 0 "
+            "ORDER BY rowid",
             pairing.id,
             split,
         )

@@ -238,7 +238,8 @@ class Episode(Record):
     verifier: Verifier = "program"
     simulated: Spend = Spend()  # what the simulator's calls cost
     steps: list[Step] = []
-    seconds: float = 0.0  # its share of the wall time of the batch that it ran in
+    seconds: float = 0.0  # its share of the wall time, which it shares with those beside it
+    latency_s: float = 0.0  # from its start to its end
     modules: list[str] = []  # the installed packages that the harness says it had loaded
     masked: bool = False  # A value of `harness.env` was replaced in what the scorer saw.
 

@@ -34,6 +34,11 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
         "WHERE id = 'setup'"
     )
     connection.execute(
+        "UPDATE meta SET record = json_set(record, '$.under_way', json(iif("
+        "json_type(record, '$.under_way') = 'object', "
+        "json_array(json_extract(record, '$.under_way')), '[]'))) WHERE id = 'state'"
+    )
+    connection.execute(
         "UPDATE openings SET record = "
         "json_set(record, '$.result.objections', json_array('unscored_tasks')) "
         "WHERE json_extract(record, '$.result.gain.low') > 0 "

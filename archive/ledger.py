@@ -17,6 +17,7 @@ from archive.records import Spend
 
 Caps = dict[str, float]  # keyed by the fields of Spend; a unit that is absent has no cap
 _SETUP = "setup"  # the account of whatever is done outside any other
+_BILL_TIME_EVERY_S = 1.0  # It takes a row for each open account, so not every call does it.
 _PAYER: ContextVar[str] = ContextVar("payer", default=_SETUP)
 
 
@@ -91,17 +92,18 @@ class Ledger:
         self._unbilled_s: dict[str, float] = defaultdict(float)  # by account, up to `_timed_at`
         self.call_cache = CallCache(database)
         self._billed = spent_on(database)
-        self._billed_at = self._timed_at = clock()
+        self._earlier_s = self._billed.seconds
+        self._started_at = self._billed_at = self._timed_at = clock()
         self.unconfirmed = unconfirmed(database)
-        self._in_flight: dict[
-            str, tuple[Spend, Spend]
-        ] = {}  # each call's cost at most, and if lost
+        # By hold, these are the most that each call can cost, and what it counts as if it is lost.
+        self._in_flight: dict[str, tuple[Spend, Spend]] = {}
+        self._reserved_episodes = 0
         self._abandoned: dict[str, Spend] = {}
         self._changed = threading.Condition()
 
     @property
     def spent(self) -> Spend:
-        return self._billed + Spend(seconds=self._clock() - self._billed_at)
+        return self._billed.changed(seconds=self._earlier_s + self._clock() - self._started_at)
 
     def account(self, name: str) -> Account:
         return Account(self, name)
@@ -122,29 +124,62 @@ class Ledger:
         return spent_on(self._database, account)
 
     def charge(self, spend: Spend, together: Callable[[], None] = lambda: None) -> None:
-        """Bill the spend to the current account, and the time since the last bill to the open ones.
+        """Bill the spend to the current account. Charging nothing brings the time up to date.
 
         `together` stores what was bought in the same transaction, so a kill cannot separate the
         two.
         """
         with self._changed, self._database.transaction():
             together()
-            self._share_out_time()
-            times = [(name, 0, 0, 0.0, seconds) for name, seconds in self._unbilled_s.items()]
-            self._database.write(
-                "INSERT INTO ledger VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (account) DO UPDATE "
-                "SET episodes = episodes + ?2, tokens = tokens + ?3, usd = usd + ?4, "
-                "seconds = seconds + ?5",
-                [(_PAYER.get(), spend.episodes, spend.tokens, spend.usd, spend.seconds), *times],
-            )
-            self._billed += spend + Spend(seconds=self._timed_at - self._billed_at)
-            self._billed_at = self._timed_at
-            self._unbilled_s.clear()
+            self._add([(_PAYER.get(), spend.episodes, spend.tokens, spend.usd, spend.seconds)])
+            self._billed += spend
+            self._earlier_s += spend.seconds
+            if spend == Spend() or self._clock() > self._billed_at + _BILL_TIME_EVERY_S:
+                self._bill_time()
+
+    def _bill_time(self) -> None:
+        self._share_out_time()
+        self._add([(name, 0, 0, 0.0, seconds) for name, seconds in self._unbilled_s.items()])
+        self._billed_at = self._timed_at
+        self._unbilled_s.clear()
+
+    def _add(self, rows: list[tuple[str, int, int, float, float]]) -> None:
+        self._database.write(
+            "INSERT INTO ledger VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (account) DO UPDATE "
+            "SET episodes = episodes + ?2, tokens = tokens + ?3, usd = usd + ?4, "
+            "seconds = seconds + ?5",
+            rows,
+        )
+
+    def reserve_episodes(self, count: int) -> None:
+        """Set episodes aside until they are settled, or raise BudgetSpent if they do not fit."""
+        with self._changed:
+            self.require(Spend(episodes=count))
+            self._reserved_episodes += count
+
+    def release_episodes(self, count: int) -> None:
+        with self._changed:
+            self._reserved_episodes -= count
+
+    def settle_episodes(self, reserved: int, played: int, together: Callable[[], None]) -> None:
+        """Replace a reservation by the bill for what was played."""
+        with self._changed:
+            self.release_episodes(reserved)
+            self.charge(Spend(episodes=played), together)
 
     def left(self) -> Caps:
-        """Return what may still be spent in each capped unit, after what is held back."""
-        used = self.spent + self.held_back + self.unconfirmed
+        """Return what may still be spent in each capped unit, after what is held or reserved."""
+        with self._changed:
+            used = self.spent + self.held_back + self.unconfirmed
+            used += Spend(episodes=self._reserved_episodes)
         return {unit: cap - getattr(used, unit) for unit, cap in self.caps.items()}
+
+    @property
+    def time_is_scarcest(self) -> bool:
+        """Whether the minutes are being used up faster than any other part of the budget."""
+        spent = self.spent
+        shares = {unit: getattr(spent, unit) / cap for unit, cap in self.caps.items()}
+        return "seconds" in shares and shares["seconds"] == max(shares.values())
 
     def share(self, spend: Spend) -> float:
         """Return the spend's fraction of the budget, in the unit where that is largest."""
@@ -155,7 +190,9 @@ class Ledger:
 
     def check_time(self) -> None:
         """Raise BudgetSpent if the minutes have run out."""
-        if "seconds" in self.caps and self.left().get("seconds", 0) < 0:
+        # This is called all the time, even by threads that hold other locks, so it takes none.
+        cap = self.caps.get("seconds")
+        if cap and self.spent.seconds + self.held_back.seconds > cap:
             raise BudgetSpent("minutes")
 
     def require(self, spend: Spend) -> None:
@@ -185,7 +222,9 @@ class Ledger:
             while True:
                 check()
                 try:
-                    self.require(sum((worst for worst, _ in self._in_flight.values()), at_most))
+                    worst = [at_most, *(worst for worst, _ in self._in_flight.values())]
+                    tokens, usd = sum(one.tokens for one in worst), sum(one.usd for one in worst)
+                    self.require(Spend(tokens=tokens, usd=usd))
                     break
                 except BudgetSpent:
                     self.check_time()

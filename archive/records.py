@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 OperatorName = Literal[
-    "seed", "mutate", "crossover", "select", "merge", "sft", "adapt", "rl", "flywheel"
+    "seed", "mutate", "crossover", "join", "select", "merge", "sft", "adapt", "rl", "flywheel"
 ]
 EDITS, TRAINERS = ("mutate", "crossover"), ("sft", "adapt", "rl")
 MergeMethod = Literal["linear", "slerp", "ties", "dare_ties"]
@@ -20,6 +20,7 @@ Outcome = Literal[
     "raced_out",  # dropped before the end of dev, with little hope left of beating its parent
     "too_costly",  # it led on dev, but the budget could not have paid for testing it
     "made_tasks",  # the flywheel makes no pairing
+    "delegated",  # the proposer chose another step, which a later attempt takes
     "duplicate",
     "invalid",  # failed a check before any dev episode
     "no_change",  # the proposal does just what its parent does
@@ -63,13 +64,18 @@ class Spend(Record):
     seconds: float = 0.0
 
     def __add__(self, other: "Spend") -> "Spend":
-        return Spend(**{unit: amount + getattr(other, unit) for unit, amount in self})
+        return Spend(
+            episodes=self.episodes + other.episodes,
+            tokens=self.tokens + other.tokens,
+            usd=self.usd + other.usd,
+            seconds=self.seconds + other.seconds,
+        )
 
     def __mul__(self, factor: float) -> "Spend":
         return Spend(**{unit: type(amount)(amount * factor) for unit, amount in self})
 
     def __sub__(self, other: "Spend") -> "Spend":
-        return Spend(**{unit: amount - getattr(other, unit) for unit, amount in self})
+        return self + other * -1
 
 
 class Harness(Record):
@@ -160,6 +166,17 @@ class Pairing(Record):
         return content_id("pairing", self.harness, self.checkpoint)
 
 
+class Move(Record):
+    """Records a step that the `agent` proposer chose in place of a plain edit."""
+
+    operator: Literal["mutate", "select", "merge", "sft", "adapt"]
+    parents: list[str]  # attempt ids
+    reason: str
+    harness: str | None = None  # for adapt: the edited harness to train under
+    recipe: MergeRecipe | None = None
+    mix: dict[str, float] = {}  # for training: the share of each group of train tasks
+
+
 class Attempt(Record):
     """Records one use of an operator. Its dev figures are aggregates, which proposers may see."""
 
@@ -184,6 +201,9 @@ class Attempt(Record):
     tokens_per_task: float | None = None
     lapses_per_task: float = 0.0
     one_answer_share: float = 0.0  # the share of its score from a collapse onto one answer
+    passed_over: str | None = None  # why its cost keeps it from winning
+    move: Move | None = None  # the step that it delegated, or that it takes for `requested_by`
+    requested_by: str | None = None
     worth: float | None = None  # what it took to make, in episodes
     spent: Spend = Spend()
 
@@ -217,11 +237,28 @@ class Attempt(Record):
         return self.pairing
 
 
+class ToolUse(Record):
+    """Records a proposer's call of one of its tools."""
+
+    id: str = ""
+    name: str
+    arguments: str  # JSON, exactly as it was written
+    result: str | None = None  # None until the tool has run
+
+
+class ProposerStep(Record):
+    """Records one reply of a proposer that has tools."""
+
+    text: str = ""
+    calls: list[ToolUse] = []
+
+
 class Turn(Record):
     """Records one exchange with a proposer: the request and its reply, exactly as they were."""
 
     author: str
     sent: list[dict[str, str]]  # chat messages, of which the first is the brief
+    steps: list[ProposerStep] = []  # what it did with its tools before its reply
     reply: str | None = None  # None until it has come
     files: dict[str, str] | None = None  # as a program or a person left them
     finish_reason: str = "stop"

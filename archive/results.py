@@ -144,7 +144,7 @@ class RunState(Record):
     halted_by: str | None = None  # why the run is stopped, even if its search had ended
     ended_under: str | None = None  # the settings that the search ended under
     warnings: list[str] = []
-    under_way: UnderWay | None = None
+    under_way: list[UnderWay] = []
 
 
 class Provenance(Record):

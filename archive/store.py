@@ -140,9 +140,13 @@ def _highest(attempts: Sequence[Attempt], score: Callable[[Attempt], float]) -> 
 
 
 def leader(attempts: Sequence[Attempt]) -> Attempt | None:
-    """Return the best of the attempts that ran all of dev, by their credited scores."""
-    contenders = [attempt for attempt in attempts if attempt.contends]
-    return _best_on_dev(_highest(contenders, lambda attempt: attempt.credited_score))
+    """Return the best of the attempts that ran all of dev, by their credited scores.
+
+    If every one of them has been passed over for its cost, the baseline stays the best.
+    """
+    contenders = [attempt for attempt in attempts if attempt.contends and not attempt.passed_over]
+    best = _best_on_dev(_highest(contenders, lambda attempt: attempt.credited_score))
+    return best or baseline(attempts)
 
 
 def _best_on_dev(contenders: Sequence[Attempt]) -> Attempt | None:

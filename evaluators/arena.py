@@ -35,6 +35,7 @@ class _DevRecord:
         self.outcomes: dict[int, EpisodeOutcome] = {}
         # Tokens, usd, wall seconds, compute seconds, model calls, and calls with a format error.
         self.usage = np.zeros(6)
+        self.latencies: dict[int, float] = {}
         self.temperatures: set[float | None] = set()
         self.lapses: dict[int, int] = {}
         self.called_model: set[int] = set()  # the positions at which it did
@@ -54,6 +55,8 @@ class _DevRecord:
         self.lapses[position] = sum(bool(episode.metric(name)) for name in LAPSES)
         if episode.model_calls:
             self.called_model.add(position)
+        if episode.latency_s and episode.score is not None:  # Format 1 did not record it.
+            self.latencies[position] = episode.latency_s
         self.outcomes[position] = episode.outcome
         self.scores[position] = np.nan if episode.score is None else episode.score
 
@@ -93,10 +96,20 @@ class Arena:
     def smallest_batch(self) -> int:
         """Return the fewest episodes that are worth running at once.
 
-        This matters under a time budget, where a few episodes take nearly as long as many.
+        If time is what is scarce, a batch takes the room that would otherwise stay idle.
         """
-        timed = "seconds" in self._runner.ledger.caps
-        return min(self._runner.concurrency, _EFFICIENT_BATCH) if timed else 1
+        if not self._runner.ledger.time_is_scarcest:
+            return 1
+        return max(min(self.spare_capacity, _EFFICIENT_BATCH), 1)
+
+    @property
+    def spare_capacity(self) -> int:
+        """Return how many more episodes could start now. It is negative if some are waiting."""
+        return self._runner.queue.spare
+
+    def wait_for_episodes(self, timeout_s: float) -> None:
+        """Wait for the episodes that nobody needs any more, so that they are stored and billed."""
+        self._runner.queue.wait_until_idle(timeout_s)
 
     @property
     def has_examples(self) -> bool:
@@ -195,27 +208,28 @@ class Arena:
         record.add(position, episode, Answered.of(self._runner.suite, self._dev[position], episode))
 
     def run_dev(self, pairing: Pairing, positions: Sequence[int] | None = None) -> Array:
-        """Run the pairing on these positions of dev, or on all, and return its `dev_scores`.
+        """Run the pairing on these positions of dev, or on all, and return its `dev_scores`."""
+        self.run_dev_together([pairing], range(self.dev_size) if positions is None else positions)
+        return self.dev_scores(pairing)
 
-        Tasks that it has already run are skipped, unless they ended in a failure that is retried.
+    def run_dev_together(self, pairings: Sequence[Pairing], positions: Sequence[int]) -> None:
+        """Run the pairings on these positions of dev, all at once.
+
+        Tasks that one has already run are skipped, unless they ended in a failure that is retried.
         """
-        record = self._record(pairing)
-        wanted = range(self.dev_size) if positions is None else positions
-        missing = [
-            position
-            for position in wanted
-            if record.outcomes.get(position, "outage") in TRIED_AGAIN
-        ]
+        missing = {}
+        for pairing in pairings:
+            outcomes = self._record(pairing).outcomes
+            unrun = (at for at in positions if outcomes.get(at, "outage") in TRIED_AGAIN)
+            missing[pairing] = [self._dev[position] for position in unrun]
         try:
-            episodes = self._runner.run(
-                pairing, [self._dev[position] for position in missing], "dev"
-            )
+            episodes = self._runner.run_each(missing, "dev")
         except BaseException:
-            del self._records[pairing]  # Some episodes may have finished, so reread the log.
+            for pairing in pairings:  # Some episodes may have finished, so reread the log.
+                self._records.pop(pairing, None)
             raise
         for episode in episodes:
-            self._add(record, episode)
-        return record.scores.copy()
+            self._add(self._record(episode.pairing), episode)
 
     def dev_scores(self, pairing: Pairing) -> Array:
         """Return the scores so far by position in dev, with NaN where there is none."""
@@ -238,10 +252,10 @@ class Arena:
         on_train = self._runner.log.of(pairing, "train")
         return bool(self.unscored(pairing)) or any(episode.score is None for episode in on_train)
 
-    def stored_on_train(self, pairing: Pairing) -> list[Trace]:
-        """Return some of the pairing's first tries on train tasks, without running any."""
+    def stored_on_train(self, pairing: Pairing, most: int = _STORED_SAMPLE) -> list[Trace]:
+        """Return the pairing's latest first tries on train tasks, without running any."""
         log = self._runner.log
-        first_tries = islice(log.first_episodes(pairing, "train").values(), _STORED_SAMPLE)
+        first_tries = islice(log.first_episodes(pairing, "train").values(), most)
         return [Trace(self.task_of(one), one) for one in filter(None, map(log.get, first_tries))]
 
     def solved_on_train(self, pairing: Pairing) -> dict[str, bool]:
@@ -293,6 +307,14 @@ class Arena:
         """Return the mean number of lapses (the metrics in `LAPSES`) in a dev episode."""
         lapses = self._record(pairing).lapses
         return sum(lapses.values()) / max(len(lapses), 1)
+
+    def tokens_per_task(self, pairing: Pairing) -> float:
+        return self.cost(pairing, 100).tokens / 100
+
+    def seconds_per_task(self, pairing: Pairing) -> float:
+        """Return how long the pairing's dev episodes took from start to end, on average."""
+        latencies = self._record(pairing).latencies
+        return sum(latencies.values()) / max(len(latencies), 1)
 
     def cost(self, pairing: Pairing, episodes: int) -> Spend:
         """Estimate the cost of that many new episodes from the pairing's episodes on dev."""

@@ -10,14 +10,18 @@ from archive.records import Attempt, Harness, Pairing, ReplySource
 from archive.store import Store
 from evaluators.arena import Arena
 from evaluators.racing.race import RaceRules
+from harness_gen.briefs.brief import Aims
 from harness_gen.proposal import Proposer
 from harness_gen.proposers.model import ProposerModel
 from meta_agent.budget import Budget
 from meta_agent.proposals.briefing import Briefer
 from meta_agent.proposals.checks import ChildChecks
+from meta_agent.proposals.diagnosing import Diagnoser
 from meta_agent.proposals.writing import ProposalWriter
 from meta_agent.racing.confirmation import Confirmer
+from meta_agent.racing.costs import CostRules
 from meta_agent.racing.racer import Racer
+from meta_agent.racing.relatives import Relatives
 from meta_agent.selection.population import Population
 from meta_agent.training.care import Care
 from meta_agent.training.pacing import Pacing
@@ -26,6 +30,7 @@ from meta_agent.training.rollouts import TaskOrder, most_informative_first
 from meta_agent.training.settings import FlywheelSettings, RlSettings, SamplingSettings
 from meta_agent.training.task_writer import TaskWriter
 from meta_agent.training.teacher import Teacher
+from meta_agent.width import Parallelism, Width
 from model_ops.checkpoints.facts import ModelFacts
 from model_ops.checkpoints.manager import Checkpoints
 from model_ops.jobs import SftSettings
@@ -36,7 +41,7 @@ class Heuristics:
     """The choices that benchmarks/ablation.py measures. A campaign always uses the defaults."""
 
     race: RaceRules = field(default_factory=RaceRules)
-    top_parent_share: float = 0.9  # The other parents are drawn from the whole archive.
+    top_parent_share: float = 0.9  # once its edits have stalled; the others are drawn from all
     greed: float = 2.0  # An operator's chance follows its yield to this power.
     order_sft_tasks: TaskOrder = most_informative_first
     confirm_early: bool = True
@@ -66,7 +71,8 @@ class Search:
     teacher: Teacher | None = None
     shows_labels: bool = False  # whether harnesses may see train's reference answers
     adviser: ProposerModel | None = None  # chooses checkpoints to try or merge
-    parallel_proposals: int = 1  # for one parent
+    parallelism: Parallelism = field(default_factory=Parallelism)
+    aims: Aims = field(default_factory=Aims)
     racing: bool = True  # or else every child runs the whole of dev
     patience: int | None = None  # attempts
     target_score: float | None = None
@@ -88,17 +94,41 @@ class Search:
         self.pacing = Pacing(population, self.ledger, *sizes) if paced else None
         if paced and "mutate" in self.operators:
             self.operators = [*self.operators, "adapt"]
+        if self.parallelism.may_overlap and "mutate" in self.operators:
+            self.operators = [*self.operators, "join"]
+        self.width = Width(self.parallelism, population, self.ledger, arena)
         self.budget = Budget(self.ledger, arena, population, self.test_size, self.trains)
-        race_rules = self.heuristics.race if self.racing else None
-        self.racer = Racer(population, arena, self.budget, race_rules, self.seed)
+        self._assemble_racing()
+        self._assemble_proposing()
+
+    def _assemble_racing(self) -> None:
+        population, arena = self.population, self.arena
+        self.costs = CostRules(population, arena, self.aims)
+        relatives, rules = (
+            Relatives(population, arena),
+            self.heuristics.race if self.racing else None,
+        )
+        self.racer = Racer(population, arena, self.budget, self.costs, relatives, rules, self.seed)
         self.confirmer = Confirmer(self.racer, self.on_phase, self.on_confirmed)
+
+    def _assemble_proposing(self) -> None:
+        population, arena = self.population, self.arena
+        self.diagnoser = Diagnoser(population, arena, not self.proposer.writes_code, self.pacing)
         self.briefer = Briefer(
-            population, arena, self.index, self.policy, self.protected, self.pacing
+            population=population,
+            arena=arena,
+            index=self.index,
+            ledger=self.ledger,
+            diagnoser=self.diagnoser,
+            policy=self.policy,
+            protected=self.protected,
+            aims=self.aims,
+            pacing=self.pacing,
         )
+        self.checks = ChildChecks(population, arena, self.diagnoser, self.policy, self.protected)
         self.proposals = ProposalWriter(
-            self.proposer, self.briefer, population, self.ledger, self.cancel, self.seed
+            self.proposer, self.briefer, population, self.seed, self.parallelism.may_overlap
         )
-        self.checks = ChildChecks(population, arena, self.policy, self.protected)
 
     def _sources(self) -> set[ReplySource]:
         """Return the sources of training rows that are allowed, and that have any to give."""

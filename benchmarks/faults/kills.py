@@ -63,8 +63,9 @@ class Tally:
 def _doing(engine: Engine) -> str:
     state = engine.state()
     if (engine.run / "checkpoints" / ".coevo-building").exists() and state.get("under_way"):
-        operator = coevo.open(engine.run).attempt(state["under_way"]["attempt"]).operator
-        return "training" if operator == "sft" else "merging"
+        run = coevo.open(engine.run)
+        operators = {run.attempt(note["attempt"]).operator for note in state["under_way"]}
+        return "training" if "sft" in operators else "merging"
     return "testing" if state.get("phase") == "testing" else "searching"
 
 

@@ -20,7 +20,9 @@ SPLITS = {"train": range(300), "dev": range(300, 500), "test": range(500, 700)}
 TASKS = 700
 # In episodes. Sampling for training is paid for as the episodes that it takes.
 PROPOSAL_COST, TRAINING_COST, MERGE_COST = 10, 30, 10
-KINDS = ("additive", "deceptive", "interacting", "noisy")
+# In seconds, where a benchmark counts time: a hosted model, a strong proposer, and a GPU.
+CALL_S, CONCURRENCY, PROPOSAL_S, TRAINING_S, MERGE_S = 2, 64, 20, 60, 10
+KINDS = ("additive", "blind", "deceptive", "interacting", "noisy")
 _INHERITED = 0.22  # of a draw's variance
 _TOPICS_TOUCHED = 3
 _REMOVALS = 0.15  # of proposals
@@ -75,6 +77,8 @@ class Landscape:
         self.trains = kind in ("interacting", "saturated")
         if kind == "deceptive":
             self.edits = _deceptive(random)
+        elif kind == "blind":
+            self.edits = [_ordinary(random, 0.15) for _ in range(1000)]
         else:
             helpful = 0.12 if kind == "interacting" else 0.25
             self.edits = [_ordinary(random, helpful) for _ in range(80)]
@@ -123,6 +127,8 @@ class Landscape:
 
     def propose(self, edits: Edits, failed: list[int], random: Random) -> Edits:
         """One edit, aimed at the topic of one of the failed tasks that it was shown."""
+        if self.kind == "blind":  # It ignores them, and hardly ever repeats itself.
+            return edits | {random.choice([n for n in range(len(self.edits)) if n not in edits])}
         if edits and random.random() < _REMOVALS:
             return edits - {random.choice(sorted(edits))}
         topic = self.topic[random.choice(failed)] if failed else random.randrange(TOPICS)

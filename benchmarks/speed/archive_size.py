@@ -16,7 +16,7 @@ import psutil
 from archive.index import DesignIndex
 from archive.records import Harness, Note, Spend
 from benchmarks.planted.running import print_row
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.search_loop import SearchLoop
 from tests.rig import DIRECT, Rig, tickets
 
 SIZES = (10_000, 100_000)

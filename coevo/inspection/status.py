@@ -41,8 +41,11 @@ def status(run: Reader, report: Report | None = None) -> Status:
     state, judge = true_state(run.store, running), run.judged_by
     start, best = baseline(attempts), leader(attempts)
     result, doing = current_test_result(run.store.openings.all(), best), None
-    if running and (step := state.under_way):
+    if running and state.under_way:
+        step, *others = state.under_way
         doing = f"{step.attempt}, {run.store.attempts[step.attempt].operator}: {step.step}"
+        if others:
+            doing += f", and {len(others)} more in flight"
     return Status(
         running=running,
         phase=state.phase,

@@ -31,7 +31,7 @@ from coevo.trust.records import record_start
 from coevo.viewer import report_files
 from evaluators.data.examples import ExamplePool
 from evaluators.holdout.frozen import FrozenTest
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.search_loop import SearchLoop
 from model_ops.process.streams import TolerantStream
 
 logger = logging.getLogger(__name__)

@@ -186,7 +186,7 @@ def _runner(
         limits=limits,
         concurrency=policy.concurrency,
         seed=campaign.seed,
-        swaps_weights=not (campaign.policy.model or campaign.policy.api_base),
+        device=policy.device,
         on_episode=opened.display.episodes,
     )
     if policy.checkpoints:

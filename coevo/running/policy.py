@@ -14,6 +14,7 @@ from archive.store import Store
 from coevo.running.gateways import Connector
 from coevo.running.workers import Workers
 from coevo.settings.sections import PolicySettings
+from model_ops.checkpoints.device import Device
 from model_ops.checkpoints.facts import ModelFacts, local_facts
 from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SERVING, Checkpoints
 from model_ops.checkpoints.model_files import folder_id
@@ -41,6 +42,8 @@ class Policy:
     checkpoints: Checkpoints | None
     concurrency: int
     close: Callable[[], None] = lambda: None
+    device: Device | None = None  # set if it serves one checkpoint at a time
+    replicas: int = 1
 
     @property
     def precision(self) -> Precision | None:
@@ -92,16 +95,22 @@ def local_policy(
         logger.info("The policy is served and trained in %s.", precision)
     base = Weights(id=folder_id(folder), model=folder, precision=precision)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
-    facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48
+    replicas = 1 if settings.served else workers.replicas
+    facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48 * replicas
+    device = None if settings.api_base else Device()
     parts = store, ledger, cancel, run, base, workers.server, workers.builder
     if not settings.served:
         checkpoints = Checkpoints(*parts)
         gateway = Gateway(LocalProvider(workers.server, checkpoints.weights), ledger, cancel)
-        return Policy(start, facts, gateway, checkpoints, concurrency)
+        checkpoints.shared_device = device if replicas == 1 else None
+        return Policy(
+            start, facts, gateway, checkpoints, concurrency, device=device, replicas=replicas
+        )
     server = _server(settings, cancel, run, workers.builder)
     timeouts = Timeouts(settings.timeout_s or _TIMEOUT_S, 60 * settings.outage_minutes)
     served = ServedCheckpoints(*parts, host=server, timeouts=timeouts, say=connector.say)
-    return Policy(start, facts, served.gateway, served, concurrency, server.close)
+    served.shared_device = device
+    return Policy(start, facts, served.gateway, served, concurrency, server.close, device)
 
 
 def start_policy(

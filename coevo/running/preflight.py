@@ -20,7 +20,7 @@ from evaluators.scoring.junk_answers import scorer_warnings
 from harness_gen.briefs.fitting import estimated_tokens
 from harness_gen.checks.pasting import quoted_in
 from meta_agent.budget import test_episodes
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.graph import AttemptGraph
 from meta_agent.proposals.checks import SMOKE_TEST_TASKS
 from meta_agent.search import Search
 from model_ops.jobs import Support
@@ -136,11 +136,11 @@ def _refusing(search: Search, seed: Attempt) -> Iterator[None]:
     try:
         yield
     except AttemptFailed as error:
-        loop = SearchLoop(search)
-        loop.fail(seed, error)
+        graph = AttemptGraph(search, {})
+        graph.fail(seed, error)
         seed = search.store.attempts[seed.id]
-        loop.record(seed)  # This raises for one of the user's seeds, but not for an inherited one.
-        raise loop.refusal_of(seed) from error
+        graph.record(seed)  # This raises for one of the user's seeds, but not for an inherited one.
+        raise graph.refusal_of(seed) from error
 
 
 def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _TriedSeed:

@@ -23,6 +23,7 @@ A pairing is one harness (the agent's code) with one checkpoint (its model's wei
 episode is one run of a pairing on one task. The seed is the agent that the search starts from.
 Each line below is an attempt, which makes a new pairing from a parent. Its operator says how:
   mutate, crossover   edit the harness, or combine two harnesses
+  join                add the edits that won at the same time to the best harness
   sft, rl, merge      fine-tune the weights, or blend checkpoints
   adapt               edit the harness, and fine-tune the weights under it
   select              keep the harness, and swap in another attempt's checkpoint
@@ -46,6 +47,7 @@ class Progress:
         self._legend_shown, self._estimates_time = False, True
         self._complete = {a.id: a for a in store.attempts.all() if a.complete}
         self._best = leader(list(self._complete.values()))
+        self._unfinished: set[str] = set()
         store.on_save.append(self._saved)
         self._printed_at = time.monotonic()
         self._live = Live(console=self._console, get_renderable=self._status, transient=True)
@@ -73,7 +75,7 @@ class Progress:
         self._console.print(Text(printable(text)))
 
     def episodes(self, done: int, total: int) -> None:
-        self._count = f" ({done} of {total} episodes in this batch)"
+        self._count = f" ({done} of {total} queued episodes)"
         self._report()
 
     def attempt(self, attempt: Attempt) -> None:
@@ -93,11 +95,7 @@ class Progress:
         if not attempt.parents:
             return ""
         parent = self._store.attempts[attempt.parents[0]]
-        score = dev_score(parent)
-        if attempt.complete and attempt.dev_score is not None and attempt.dev_gain is not None:
-            # The race ran both on all of dev, so its figure is better than a stored estimate.
-            score = percent(attempt.dev_score - attempt.dev_gain)
-        return f"{parent.id} {score:>6}"
+        return f"{parent.id} {dev_score(parent):>6}"
 
     def _enter(self, name: str) -> None:
         logger.info("Phase: %s", name)
@@ -109,6 +107,10 @@ class Progress:
             self.say(_LEGEND)
 
     def _saved(self, attempt: Attempt) -> None:
+        if attempt.parents and attempt.outcome == "unfinished":
+            self._unfinished.add(attempt.id)
+        else:
+            self._unfinished.discard(attempt.id)
         if attempt.complete:
             self._complete[attempt.id] = attempt
             self._best = leader(list(self._complete.values()))
@@ -122,6 +124,8 @@ class Progress:
 
     def _status(self) -> Text:
         parts = [self._phase + self._count]
+        if len(self._unfinished) > 1 and self._estimates_time:
+            parts.append(f"{len(self._unfinished)} attempts in flight")
         if self._best:
             parts.append(f"best on all of dev {percent(self._best.dev_score)}{self.scoring}")
             parts += self._budget_left()

@@ -7,9 +7,13 @@ from archive.records import Attempt
 from coevo.running.engine import Engine
 from evaluators.arena import Arena
 from evaluators.holdout.controls import score_controls
+from harness_gen.briefs.brief import Aims
 from meta_agent.search import Search
 from meta_agent.training.settings import SamplingSettings
+from meta_agent.width import Parallelism, capacity_for
 from model_ops.jobs import SftSettings
+
+_MOST_COMMANDS = 8  # Each is a program on this machine, and the ledger cannot see what it spends.
 
 
 def _score_dev_controls(engine: Engine) -> None:
@@ -17,6 +21,20 @@ def _score_dev_controls(engine: Engine) -> None:
     if store.setup and store.setup.dev_controls is None:
         controls = score_controls(engine.runner.suite, engine.labelled, engine.inputs.splits.dev)
         store.set_setup(store.setup.changed(dev_controls=controls))
+
+
+def _parallelism(engine: Engine) -> Parallelism:
+    """Work out how many attempts the policy and the proposer can serve at once."""
+    policy, proposer = engine.policy, engine.campaign.proposer
+    capacity = capacity_for(policy.concurrency)
+    if policy.device:  # One race keeps a replica busy, so another attempt helps only by waiting.
+        capacity = policy.replicas * (1 if proposer.kind == "builtin" else 2)
+    if proposer.kind == "command":
+        capacity = min(capacity, _MOST_COMMANDS)
+    if proposer.kind == "inbox" or proposer.checkpoint:
+        capacity = 1
+    proposals = proposer.parallel if "parallel" in proposer.model_fields_set else None
+    return Parallelism(engine.campaign.search.parallel, proposals, capacity)
 
 
 def build_search(engine: Engine, *, test: bool) -> Search:
@@ -49,7 +67,12 @@ def build_search(engine: Engine, *, test: bool) -> Search:
         teacher=engine.services.teacher,
         shows_labels=campaign.harness.examples == "labelled",
         adviser=engine.proposing.adviser,
-        parallel_proposals=campaign.proposer.parallel,
+        parallelism=_parallelism(engine),
+        aims=Aims(
+            campaign.proposer.goals,
+            campaign.search.max_tokens_per_task,
+            campaign.search.max_seconds_per_task,
+        ),
         racing=campaign.search.racing,
         patience=campaign.search.patience,
         target_score=campaign.search.target_score,

@@ -26,6 +26,7 @@ class Workers:
     builder: Worker
     helping: Worker  # for a local judge or teacher, which would keep evicting the policy
     sandbox: Sandboxes
+    replicas: int = 1  # how many copies of the inference worker there can be
 
 
 def _allowances(campaign: Campaign, run: Path) -> Allowances:
@@ -62,12 +63,14 @@ def start_workers(
 
         stack.enter_context(connected(campaign.ray))
         unconfined = campaign.harness.allow_unsandboxed
+        replicated = RayWorker(_SERVER, check, replicated=True)
         workers = Workers(
-            RayWorker(_SERVER, check, replicated=True),
+            replicated,
             RayWorker(_BUILDER, check),
             RayWorker(_SERVER, check),
             RaySandbox(log, check, unconfined, memory_mb, modules, hidden, allowed),
+            replicated.most_replicas(),
         )
-    for part in vars(workers).values():
+    for part in (workers.server, workers.builder, workers.helping, workers.sandbox):
         stack.enter_context(closing(part))
     return workers

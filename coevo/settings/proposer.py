@@ -18,7 +18,7 @@ from evaluators.settings import (
     beside_campaign,
 )
 
-_SHARED = {"context_tokens", "timeout_s", "parallel"}
+_SHARED = {"context_tokens", "timeout_s", "parallel", "goals"}
 _KEYS = {
     "builtin": set(),
     "llm": _SHARED
@@ -84,7 +84,8 @@ class ProposerSettings(HostSettings, LocatedSettings):
     folder: Annotated[Path, AfterValidator(beside_campaign)] | None = None
     repairs: int = Field(default=2, ge=0, le=10)
     context_tokens: Count | None = None
-    parallel: int = Field(default=1, ge=1, le=6)
+    goals: str = Field(default="", max_length=8000)
+    parallel: int = Field(default=1, ge=1, le=256)  # It limits nothing unless it is set.
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:

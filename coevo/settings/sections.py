@@ -168,7 +168,10 @@ class HarnessSettings(LocatedSettings):
 
 class SearchSettings(Record):
     operators: list[str] = USUAL_OPERATORS
+    parallel: Annotated[int, Field(ge=1, le=256)] | None = None
     racing: bool = True
+    max_tokens_per_task: Count | None = None
+    max_seconds_per_task: Positive | None = None
     patience: Count | None = None
     target_score: Annotated[float, Field(gt=0, le=1, strict=True)] | None = None
     embedder: ModelSource = "sentence-transformers/all-MiniLM-L6-v2"

@@ -26,6 +26,7 @@ _SYMBOLS = {
     "rl": "triangle-up",
     "merge": "diamond",
     "crossover": "diamond",
+    "join": "diamond",
 }
 _MOST_LABELLED = 40  # With more members than this, labels would overlap.
 

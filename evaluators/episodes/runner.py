@@ -1,24 +1,27 @@
-"""Runs episodes, reusing stored ones, and stores and bills each as it finishes."""
+"""Turns requests for episodes into jobs, reuses the stored ones, and queues the rest."""
 
 import itertools
 import logging
+import threading
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from archive.clock import active_time
-from archive.concurrency import as_finished
+from archive.concurrency import CancelToken
 from archive.episode_log import EpisodeLog
 from archive.episodes import TRIED_AGAIN, Episode, Split, Task
 from archive.errors import Stopped
 from archive.ledger import Ledger
-from archive.records import Harness, Pairing, Spend, content_id
+from archive.records import Harness, Pairing, content_id
+from archive.search_lock import waiting
 from archive.store import Store
 from evaluators.data.examples import ExamplePool
 from evaluators.episodes.limits import Limits
 from evaluators.episodes.player import Job, Player
+from evaluators.episodes.queue import EpisodeQueue, Handlers
 from evaluators.episodes.script import Script
 from evaluators.suite import Suite
+from model_ops.checkpoints.device import Device
 
 logger = logging.getLogger(__name__)
 
@@ -40,10 +43,20 @@ class Runner:
     concurrency: int
     seed: int
     prepare: Callable[[str], object] = lambda checkpoint: None  # gets a checkpoint ready to serve
-    swaps_weights: bool = False  # whether only one checkpoint can be served at a time
+    device: Device | None = None  # set if only one checkpoint can be served at a time
     on_episode: Callable[[int, int], None] = lambda done, total: None
-    _outages: Counter[str] = field(default_factory=Counter)
-    _outages_in_a_row: int = 0
+
+    def __post_init__(self) -> None:
+        self._outages, self._outages_in_a_row = Counter[str](), 0
+        self._preparing = threading.Lock()
+        handlers = Handlers(
+            find=self._reusable,
+            play=lambda job: self.player.play(job),
+            store=self._commit,
+            review=self._count_outages,
+            progress=lambda done, total: self.on_episode(done, total),
+        )
+        self.queue = EpisodeQueue(self.ledger, handlers, lambda: self.concurrency)
 
     def run(
         self,
@@ -58,6 +71,17 @@ class Runner:
         wanted = itertools.product(tasks, repeats)
         return self._episodes(
             [self._job(pairing, harness, task, split, n, temperature) for task, n in wanted]
+        )
+
+    def run_each(self, tasks: Mapping[Pairing, Sequence[Task]], split: Split) -> list[Episode]:
+        """Run each pairing on its own tasks, all at once."""
+        harnesses = {pairing: self.store.harnesses[pairing.harness] for pairing in tasks}
+        return self._episodes(
+            [
+                self._job(pairing, harnesses[pairing], task, split, 0, None)
+                for pairing in tasks
+                for task in tasks[pairing]
+            ]
         )
 
     def replay(self, pairing: Pairing, scripted: Sequence[tuple[Task, Script]]) -> list[Episode]:
@@ -79,7 +103,8 @@ class Runner:
         may_guess = self.suite.allows_guessed_calls and not self.limits.allow_hosts
         earlier_calls = None if may_guess else episode.steps
         unscored = script.changed(scored=False)
-        return self.player.play(replace(job, script=unscored, earlier_calls=earlier_calls))
+        with waiting():
+            return self.player.play(replace(job, script=unscored, earlier_calls=earlier_calls))
 
     def run_interleaved(
         self, repeats: Mapping[Pairing, int], tasks: Sequence[Task], split: Split
@@ -123,10 +148,7 @@ class Runner:
         )
 
     def _episodes(self, jobs: list[Job]) -> list[Episode]:
-        stored = [episode for job in jobs if (episode := self.log.get(job.id))]
-        by_id = {episode.id: episode for episode in stored if not self._worth_retrying(episode)}
-        if retried := sum(episode.id not in by_id for episode in stored):
-            logger.info("Retrying %d episodes after an outage or a failed reset.", retried)
+        by_id = {job.id: episode for job in jobs if (episode := self._reusable(job))}
         if missing := [job for job in jobs if job.id not in by_id]:
             logger.debug(
                 "Running %d %s episodes; %d more are cached.",
@@ -134,13 +156,41 @@ class Runner:
                 missing[0].split,
                 len(jobs) - len(missing),
             )
-            by_id |= {episode.id: episode for episode in self._run_all(missing)}
+            if retried := sum(self.log.get(job.id) is not None for job in missing):
+                logger.info("Retrying %d episodes after an outage or a failed reset.", retried)
+            self.ledger.check_time()
+            with waiting() as cancel:
+                played = self._play(missing, cancel)
+            _log_unscored(list(played.values()))
+            by_id |= played
         return [by_id[job.id] for job in jobs]
 
-    def _worth_retrying(self, episode: Episode) -> bool:
-        return episode.outcome in TRIED_AGAIN and self._outages[episode.id] < _OUTAGES_TO_GIVE_UP
+    def _reusable(self, job: Job) -> Episode | None:
+        episode = self.log.get(job.id)
+        failed = episode and episode.outcome in TRIED_AGAIN
+        return None if failed and self._outages[job.id] < _OUTAGES_TO_GIVE_UP else episode
+
+    def _play(self, jobs: list[Job], cancel: CancelToken) -> dict[str, Episode]:
+        """Play the jobs, one checkpoint after another if they have to share a device."""
+        if self.device is None:
+            return self._prepare_and_play(jobs, cancel)
+        episodes: dict[str, Episode] = {}
+        for checkpoint in dict.fromkeys(job.pairing.checkpoint for job in jobs):
+            group = [job for job in jobs if job.pairing.checkpoint == checkpoint]
+            with self.device.serving(checkpoint, cancel.check):
+                episodes |= self._prepare_and_play(group, cancel)
+        return episodes
+
+    def _prepare_and_play(self, jobs: list[Job], cancel: CancelToken) -> dict[str, Episode]:
+        asking = (job.pairing.checkpoint for job in jobs if job.asks_the_model)
+        with self._preparing:
+            for checkpoint in dict.fromkeys(asking):
+                self.prepare(checkpoint)
+        return self.queue.run(jobs, cancel)
 
     def _count_outages(self, episode: Episode) -> None:
+        if episode.score is None:
+            logger.debug("Episode %s was left unscored: %s.", episode.id, episode.outcome)
         if episode.outcome not in TRIED_AGAIN:
             self._outages_in_a_row = 0
             return
@@ -151,27 +201,6 @@ class Runner:
             is_the_model = episode.outcome == "outage" and not episode.met_a_host_that_is_down
             what = "model" if is_the_model else "environment"
             raise Stopped(f"The {what} keeps failing: {episode.feedback}", episode.outcome)
-
-    def _run_all(self, jobs: list[Job]) -> list[Episode]:
-        asking = [job for job in jobs if job.asks_the_model]
-        self.ledger.require(Spend(episodes=len(asking)))
-        for checkpoint in dict.fromkeys(job.pairing.checkpoint for job in asking):
-            self.prepare(checkpoint)
-        finished: list[Episode] = []
-        last = active_time()
-        for episode in as_finished(self.player.play, jobs, self.concurrency):
-            now = active_time()
-            finished.append(episode.changed(seconds=now - last))
-            last = now
-            self.ledger.charge(
-                Spend(episodes=episode.cost.episodes), lambda: self._commit(finished[-1])
-            )
-            self.on_episode(len(finished), len(jobs))
-            if episode.score is None:
-                logger.debug("Episode %s was left unscored: %s.", episode.id, episode.outcome)
-            self._count_outages(episode)
-        _log_unscored(finished)
-        return finished
 
     def _commit(self, episode: Episode) -> None:
         self.log.add(episode)

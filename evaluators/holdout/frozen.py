@@ -139,7 +139,7 @@ class FrozenTest:
     def _play_in_turn(
         self, baseline: Pairing, winner: Pairing, repeats: dict[Pairing, int]
     ) -> None:
-        if not self._runner.swaps_weights or baseline.checkpoint == winner.checkpoint:
+        if self._runner.device is None or baseline.checkpoint == winner.checkpoint:
             self._runner.run_interleaved(repeats, self._tasks, "test")
             return
         # Loading weights for every task would cost more than the test. So the checkpoints run in

@@ -3,12 +3,11 @@
 A task *flips* when the child's result differs from the parent's: a win if the child does better,
 and a loss if it does worse. The estimate is Bayesian:
 
-1. Each task has a base probability of a win and of a loss. They come from how often the parent's
-   relatives, which are other pairings that have been scored, differ from the parent on that task.
+1. Each task has a base probability of a win and of a loss (see `flip_rates.py`).
 2. The child shifts the log odds of all those flips by two unknown amounts. Its *volatility* makes
    both wins and losses more likely. Its *advantage* makes wins more likely and losses less so.
 3. A prior over a grid of (advantage, volatility) pairs is multiplied by the likelihood of the flips
-   seen so far, which gives the posterior.
+   seen so far, which gives the posterior. Earlier races of the same edit count too, but for less.
 4. At each grid point, the gain is the difference seen so far plus the expected flips of the tasks
    that have not been run.
 
@@ -17,11 +16,13 @@ inflate it as it would a plain mean.
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
 import numpy as np
 
+from evaluators.racing.flip_rates import FlipRates
 from evaluators.stats import Array
 
 # Each point of the grid is one hypothesis about the child. Both values are in log odds.
@@ -31,17 +32,19 @@ _ADVANTAGES, _VOLATILITIES = (
 # Most edits do little, and more harm than help, but a few do a great deal. So the prior on the
 # advantage is a Student's t with 4 degrees of freedom, centred just below zero. The prior on the
 # volatility is a Laplace distribution.
-_ADVANTAGE_CENTRE, _ADVANTAGE_SCALE, _VOLATILITY_RATE = -0.2, 0.43, 1.2
+_ADVANTAGE_CENTRE, _ADVANTAGE_SCALE, _VOLATILITY_RATE = -0.2, 0.43, 2.0
 _LOG_PRIOR = (
     -2.5 * np.log1p(((_ADVANTAGES - _ADVANTAGE_CENTRE) / _ADVANTAGE_SCALE) ** 2 / 4)
     - np.abs(_VOLATILITIES) * _VOLATILITY_RATE
 )
-_DEFAULT_FLIP_PROBABILITY = 0.08  # for a task that no relative has run
-_DEFAULT_WEIGHT = 4.0  # That default counts for as much as this many relatives.
-# Relatives are mostly worse than the parent, so they overstate losses. This share of that bias is
-# removed.
+# A pairing that solves most tasks has more to lose than to win, and the base rates overstate that.
+# This share of the imbalance is removed.
 _LOSS_BIAS_CORRECTION = 0.6
-_UNRUN_PRIORITY = 0.7  # A task that the parent has to run too costs more, so it is picked later.
+_UNRUN_PRIORITY = 0.5  # A task that the parent has to run too costs more, so it is picked later.
+# An earlier race had another parent, so its tasks count for less. It ran those that flip easily.
+_EARLIER_RACE_WEIGHT, _EARLIER_FLIP_ODDS = 0.35, 0.14
+
+Comparison = tuple[Array, Array]  # the scores without an edit, and with it
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,15 @@ class Posterior:
 
     gains: Array  # one for each grid point
     probabilities: Array
+    flip_size: float  # 1 for pass-or-fail scores, and otherwise the size of a typical change
 
     @property
     def expected_gain(self) -> float:
         return float(self.probabilities @ self.gains)
+
+    @property
+    def standard_deviation(self) -> float:
+        return float(np.sqrt(self.probabilities @ (self.gains - self.expected_gain) ** 2))
 
     @property
     def probability_of_gain(self) -> float:
@@ -61,17 +69,19 @@ class Posterior:
 
     @property
     def expected_improvement(self) -> float:
-        """Return the mean of max(gain, 0), since a child that is worse need not be kept."""
-        return float(self.probabilities @ np.maximum(self.gains, 0))
+        """Return the mean of max(gain, 0) in flips, since a worse child need not be kept."""
+        return float(self.probabilities @ np.maximum(self.gains, 0)) / self.flip_size
 
 
-def _flip_probabilities(expected_change: Array, room: Array, odds_ratios: Array) -> Array:
-    """Return the probability of a flip in one direction, by grid point and task.
-
-    `room` is how far each task's score can move in that direction.
-    """
-    base = np.clip(expected_change / np.maximum(room, 1e-9), 1e-6, 0.95)
-    return base * odds_ratios / (1 - base + base * odds_ratios)
+def _log_likelihood(before: Array, after: Array) -> Array:
+    """Return how well each grid point explains an earlier comparison."""
+    ran = ~np.isnan(after - before)
+    changes, total = (after - before)[ran], np.zeros(len(_ADVANTAGES))
+    for direction, room in ((1, 1 - before[ran]), (-1, before[ran])):
+        odds = _EARLIER_FLIP_ODDS * np.exp(_VOLATILITIES + direction * _ADVANTAGES)
+        flips = np.maximum(direction * changes, 0).sum()
+        total += flips * np.log(odds) - room.sum() * np.log1p(odds)
+    return total
 
 
 class Forecast:
@@ -80,32 +90,18 @@ class Forecast:
     Every array of scores is indexed by position in dev, with NaN where there is no score.
     """
 
-    def __init__(self, relative_scores: Array, weights: Array) -> None:
-        """Take a row of scores for each relative, and a weight for how relevant each one is."""
-        self._relative_scores, self._weights = relative_scores, weights
-        self._evidence = weights @ ~np.isnan(relative_scores)  # the weight that has run each task
-        totals = weights @ np.nan_to_num(relative_scores)
-        self._mean_scores = (totals + 0.25) / (self._evidence + 0.5)  # smoothed towards one half
+    def __init__(self, rates: FlipRates, earlier: Sequence[Comparison] = ()) -> None:
+        self._rates = rates
+        evidence = sum(_log_likelihood(*comparison) for comparison in earlier)
+        self._log_prior = _LOG_PRIOR + _EARLIER_RACE_WEIGHT * evidence
 
     def _base_rates(self, parent: Array) -> tuple[Array, Array, Array]:
         """Return for each task the parent's score, and a typical child's expected win and loss.
 
-        Where the parent has no score, the relatives' mean stands in for it.
+        Where the parent has no score, its chance of solving the task stands in for it.
         """
-        known = ~np.isnan(parent)
-        scores = np.where(known, parent, self._mean_scores)
-
-        def expected_change(start: Array, direction: int) -> Array:
-            changes = np.maximum(np.nan_to_num(direction * (self._relative_scores - start)), 0)
-            room = 1 - start if direction > 0 else start
-            default = _DEFAULT_WEIGHT * _DEFAULT_FLIP_PROBABILITY * room
-            return (default + self._weights @ changes) / (_DEFAULT_WEIGHT + self._evidence)
-
-        # A task that the parent has not run can be won only if the parent fails it, and lost only
-        # if the parent solves it.
-        wins = expected_change(np.where(known, parent, 0.0), 1) * np.where(known, 1, 1 - scores)
-        losses = expected_change(np.where(known, parent, 1.0), -1) * np.where(known, 1, scores)
-        return scores, wins, losses
+        scores = np.where(np.isnan(parent), self._rates.solved, parent)
+        return scores, self._rates.won * (1 - scores), self._rates.lost * scores
 
     def task_order(self, parent: Array, flip_preference: float, random: Random) -> list[int]:
         """Return all positions in dev, alternating between likely wins and likely losses.
@@ -134,14 +130,15 @@ class Forecast:
         # change, so that small, steady changes count as evidence just as whole flips do.
         flip_size = (observed @ observed + 0.01) / (np.abs(observed).sum() + 0.01)
 
-        log_posterior = _LOG_PRIOR.copy()
+        log_posterior = self._log_prior.copy()
         total_gains = np.full(len(_ADVANTAGES), observed.sum())
-        for direction, expected, room in (
-            (1, wins, 1 - parent_scores),
-            (-1, losses, parent_scores),
+        for direction, base, room in (
+            (1, self._rates.won, 1 - parent_scores),
+            (-1, self._rates.lost, parent_scores),
         ):
             odds_ratios = np.exp(_VOLATILITIES + direction * (_ADVANTAGES + correction))
-            probabilities = _flip_probabilities(expected, room, odds_ratios[:, None])
+            odds = np.outer(odds_ratios, base / (1 - base))
+            probabilities = odds / (1 + odds)  # of a flip in this direction, by grid point and task
 
             # Each task that was run is a Bernoulli trial, or a fraction of one.
             possible = np.minimum(room[ran], flip_size)
@@ -153,4 +150,5 @@ class Forecast:
             # Each of the other tasks counts for what it is expected to do.
             total_gains += direction * probabilities[:, ~ran] @ np.minimum(room[~ran], flip_size)
         unnormalised = np.exp(log_posterior - log_posterior.max())
-        return Posterior(total_gains / len(differences), unnormalised / unnormalised.sum())
+        gains = total_gains / len(differences)
+        return Posterior(gains, unnormalised / unnormalised.sum(), float(flip_size))

@@ -9,28 +9,35 @@ than their parents. A race spends less:
 4. Stop if the child is probably better, if little gain can still be expected of it, or if the task
    limit is reached. Otherwise take more tasks, and go back to step 2.
 
-A child that was expensive to make, such as a trained checkpoint, gets a longer and stricter race.
+A race runs nothing itself. It is shown the standing so far, and says which tasks to run next.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
 import numpy as np
 
-from archive.records import Pairing
-from evaluators.arena import Arena
-from evaluators.racing.forecast import Forecast
+from evaluators.racing.flip_rates import FlipRates
+from evaluators.racing.forecast import Comparison, Forecast
+from evaluators.stats import Array
 
 # A child that cost at most this many episodes to make gets the shortest race. The limits below are
-# for such a child, and `race` scales them for a more expensive one.
+# for such a child, and are scaled for a more expensive one, such as a trained checkpoint.
 CHEAP_CHILD_EPISODES = 20
-_FIRST_BATCH = 8  # tasks
+FIRST_BATCH = 4  # tasks
 MOST_TASKS = 64
-_GROWTH = 1.4  # the factor by which the number of tasks grows after each batch
-_SMALLEST_INCREASE = 4  # tasks
-# A child is dropped once its expected improvement is below this share of what it was at the start.
-_DROP_BELOW = 0.45
+_GROWTH = 1.2  # the factor by which the number of tasks grows after each batch
+_SMALLEST_INCREASE = 3  # tasks
+# A child is dropped once its expected improvement is below this share of a new edit's.
+_DROP_BELOW = 0.25
+_IDLE_AFTER = 30  # It is also dropped if this many tasks have passed without a flip.
+# A winner is ranked by its gain, so one that may have gained a great deal runs until that is known
+# to within this. As a parent, it would soon have run those tasks anyway.
+_ROUGHEST_GAIN = 0.07
+MUCH_MORE = 2.0  # A pairing is much more expensive than another at this many times its tokens.
+_NOISE = 1.5  # standard errors; it takes three wins and no loss to lead by more
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,19 @@ class RaceRules:
 
     # How probable a gain has to be for the race to stop early. A wrong decision costs little: a
     # loser stays in the archive, and a winner is confirmed on all of dev.
-    confidence: float = 0.74
-    flip_preference: float = 8.0  # for tasks whose result is likely to flip; 0 draws them evenly
+    confidence: float = 0.86
+    flip_preference: float = 10.0  # for tasks whose result is likely to flip; 0 draws them evenly
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Holds what is known so far. Scores are by position in dev, with NaN where there is none."""
+
+    child: Array
+    parent: Array
+    tried: int = 0  # how many tasks of the race's order both have run
+    child_tokens: float = 0.0  # per task
+    parent_tokens: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -51,58 +69,70 @@ class RaceResult:
     dropped: bool  # whether the race stopped early because the child was unpromising
 
 
-def whole_dev(arena: Arena, child: Pairing, parent: Pairing) -> RaceResult:
-    """Run both pairings on all of dev, and compare them on the tasks where both have a score."""
-    differences = arena.run_dev(child) - arena.run_dev(parent)
-    compared = (~np.isnan(differences)).sum()
-    return RaceResult(float(np.nan_to_num(differences).sum() / max(compared, 1)), dropped=False)
+def measured_gain(child: Array, parent: Array) -> float:
+    """Return the mean difference on the tasks where both have a score."""
+    differences = child - parent
+    return float(np.nansum(differences) / max((~np.isnan(differences)).sum(), 1))
 
 
-def race(
-    arena: Arena,
-    child: Pairing,
-    parent: Pairing,
-    relatives: dict[Pairing, float],
-    cost_to_make: float,
-    random: Random,
-    rules: RaceRules,
-) -> RaceResult:
-    """Compare the child with its parent on more and more dev tasks, until a stopping rule applies.
+def leads_by_more_than_noise(first: Array, second: Array) -> bool:
+    """Apply a lenient paired test to the tasks where both have a score."""
+    differences = first - second
+    return bool(np.nansum(differences) > _NOISE * math.sqrt(np.nansum(differences**2)))
 
-    `relatives` maps other scored pairings to weights. Their results show which tasks flip easily.
-    `cost_to_make` is what the child cost to propose or train, in episodes.
-    """
-    relative_scores = np.array([arena.dev_scores(relative) for relative in relatives])
-    forecast = Forecast(
-        relative_scores.reshape(-1, arena.dev_size), np.array(list(relatives.values()))
-    )
-    no_scores = np.full(arena.dev_size, np.nan)
-    prior = forecast.posterior(arena.dev_scores(parent), no_scores)
-    order = forecast.task_order(arena.dev_scores(parent), rules.flip_preference, random)
 
-    # A wrong decision wastes what the child cost, so an expensive child is given more evidence.
-    scale = math.sqrt(max(cost_to_make / CHEAP_CHILD_EPISODES, 1))
-    accept_above = 1 - (1 - rules.confidence) / scale
-    drop_below = _DROP_BELOW / scale * prior.expected_improvement
-    task_limit = MOST_TASKS * scale
+class Race:
+    """Decides which dev tasks a child and its parent run next, and when they have run enough."""
 
-    size = _FIRST_BATCH * scale
-    while True:
-        tasks = order[: max(round(size), arena.smallest_batch)]
-        if len(tasks) == arena.dev_size:
-            return whole_dev(arena, child, parent)
-        for pairing in (child, parent):
-            arena.run_dev(pairing, tasks)  # Only the tasks that it has not run yet cost anything.
-        parent_scores, child_scores = arena.dev_scores(parent), arena.dev_scores(child)
-        posterior = forecast.posterior(parent_scores, child_scores)
+    def __init__(
+        self,
+        parent: Array,
+        rates: FlipRates,
+        earlier: Sequence[Comparison],
+        cost_to_make: float,
+        random: Random,
+        rules: RaceRules,
+    ) -> None:
+        """`earlier` has other races of the same edit, and `cost_to_make` is in episodes."""
+        self._forecast = Forecast(rates, earlier)
+        self._order = self._forecast.task_order(parent, rules.flip_preference, random)
+        new_edit = Forecast(rates).posterior(parent, np.full(len(parent), np.nan))
+        # A wrong decision wastes what the child cost, so an expensive child is given more evidence.
+        self._scale = math.sqrt(max(cost_to_make / CHEAP_CHILD_EPISODES, 1))
+        self._accept_above = 1 - (1 - rules.confidence) / self._scale
+        self._drop_below = _DROP_BELOW / self._scale * new_edit.expected_improvement
 
-        # The forecast alone never makes a winner: the child must also lead on the tasks run so far.
-        is_ahead = np.nansum(child_scores - parent_scores) > 0
+    def next_batch(self, standing: Standing, smallest: int = 1) -> list[int]:
+        """Return the positions in dev to run next: at least `smallest`, if that many are left."""
+        tried = standing.tried
+        usual = max(_GROWTH * tried, tried + _SMALLEST_INCREASE, FIRST_BATCH * self._scale)
+        end = max(round(usual), tried + smallest)
+        # A few more tasks are a small price for a measured score in place of an estimate.
+        return self._order[tried : end if end + 2 * FIRST_BATCH < len(self._order) else None]
+
+    def result(self, standing: Standing) -> RaceResult | None:
+        """Return the result, or None if the race goes on."""
+        child, parent = standing.child, standing.parent
+        if standing.tried == len(self._order):
+            return RaceResult(measured_gain(child, parent), dropped=False)
+        posterior = self._forecast.posterior(parent, child)
         gain = posterior.expected_gain
-        if is_ahead and posterior.probability_of_gain > accept_above:
+        # The forecast alone never makes a winner: the child must also lead on the tasks run so far.
+        # Nor does it make a loser, since a child that changes nothing has lost nothing.
+        lead = np.nansum(child - parent)
+        is_ahead, loss = lead > 0, min(gain, 0.0) if lead < 0 else 0.0
+        # A much more expensive child has to lead clearly, and a much cheaper one need only tie.
+        is_clear = standing.child_tokens <= MUCH_MORE * standing.parent_tokens or (
+            leads_by_more_than_noise(child, parent)
+        )
+        is_much_cheaper = MUCH_MORE * standing.child_tokens < standing.parent_tokens
+        may_tie = is_much_cheaper and not leads_by_more_than_noise(parent, child)
+        is_better = is_ahead and is_clear and posterior.probability_of_gain > self._accept_above
+        if is_better and posterior.standard_deviation < _ROUGHEST_GAIN:
             return RaceResult(gain, dropped=False)
-        if posterior.expected_improvement < drop_below:
-            return RaceResult(min(gain, 0.0), dropped=True)
-        if len(tasks) >= task_limit:
-            return RaceResult(gain if is_ahead else min(gain, 0.0), dropped=False)
-        size = max(len(tasks) * _GROWTH, len(tasks) + max(arena.smallest_batch, _SMALLEST_INCREASE))
+        is_idle = standing.tried >= _IDLE_AFTER * self._scale and not np.nansum(abs(child - parent))
+        if (posterior.expected_improvement < self._drop_below or is_idle) and not may_tie:
+            return RaceResult(loss, dropped=True)
+        if standing.tried >= MOST_TASKS * self._scale:
+            return RaceResult(max(gain, 0.0) if is_ahead and is_clear else loss, dropped=False)
+        return None

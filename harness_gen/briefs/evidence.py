@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 
+from archive.episodes import Task
 from archive.index import Recalled
 from archive.records import Attempt
 from evaluators.arena import Trace
-from harness_gen.briefs.brief import Brief
+from harness_gen.briefs.brief import Brief, Flips
 from harness_gen.briefs.diagnosis import KINDS
 from harness_gen.briefs.quoting import quoted, shortened
 from harness_gen.briefs.transcripts import Transcriber
@@ -18,6 +19,7 @@ _PARTIES = {
     "data": "like a fault in the data",
     "unclear": "unclear",
 }
+_CONFUSIONS, _FLIPS_QUOTED = 12, 2
 ONE_ANSWER = "gives nearly one answer to everything, and gets no credit for that answer"
 
 
@@ -33,6 +35,8 @@ def failures(brief: Brief) -> str:
     """Summarise the parent's score, and its train failures by kind and likely cause."""
     diagnosis, parent = brief.diagnosis, brief.attempt
     lines = [f"It failed {len(diagnosis.failures)} of {len(diagnosis.traces)} train tasks."]
+    if parent.parents:
+        lines[0] += " Some may have been chosen because an earlier harness failed them."
     if parent.dev_score is not None:
         lines[0] += f" It scores {_score(parent)} on held-out tasks."
     if parent.one_answer_share > 0:
@@ -52,13 +56,33 @@ def failures(brief: Brief) -> str:
     return "\n".join(lines)
 
 
+def confusions(brief: Brief) -> str:
+    """Tabulate the parent's most frequent mistakes, where each answer is one of a set of labels."""
+    if not brief.form.labels:
+        return ""
+    labels = {label.casefold(): label for label in brief.form.labels}
+    totals, mistakes = (
+        Counter(t.task.answer for t in brief.diagnosis.traces),
+        Counter[tuple[str, str]](),
+    )
+    for _, trace in brief.diagnosis.failures:
+        given = (trace.episode.read_as or trace.episode.answer).strip().casefold()
+        mistakes[trace.task.answer, labels.get(given, "(not a label)")] += 1
+    rows = [
+        f"{_one_line(right, 80)} -> {_one_line(given, 80)}: {count} of {totals[right]}"
+        for (right, given), count in mistakes.most_common(_CONFUSIONS)
+    ]
+    heading = "Each row has the right label, the one that was given, and how often."
+    return f"{heading}\n" + quoted("\n".join(rows)) if rows else ""
+
+
 def _in_reading_order(brief: Brief) -> list[tuple[str, Trace]]:
     """Order the failures so that each kind appears once before any kind repeats.
 
-    Each child of a parent starts at a different failure. Faults in the data come last.
+    Each child of a parent starts at a later failure. Faults in the data come last.
     """
     failing = brief.diagnosis.failures
-    start = 3 * (len(brief.children) + brief.seat) % max(len(failing), 1)
+    start = 3 * brief.earlier_children % max(len(failing), 1)
     failing = failing[start:] + failing[:start]
     kinds = [kind for kind, _ in failing]
 
@@ -89,26 +113,48 @@ def episodes(brief: Brief, transcriber: Transcriber, whole: int, in_short: int) 
     return "\n\n".join(parts)
 
 
-def _result(attempt: Attempt) -> str:
+def _tasks(verb: str, tasks: list[Task]) -> str:
+    examples = ", ".join(repr(_one_line(task.text, 100)) for task in tasks[:_FLIPS_QUOTED])
+    return f"{verb} {len(tasks)}" + (f", such as {examples}" if tasks else "")
+
+
+def _on_held_out_tasks(attempt: Attempt, flips: Flips | None) -> str:
+    """A race's estimate is a forecast, so only a score on all of dev is given in points."""
+    if flips is None:
+        gain = attempt.dev_gain or 0.0
+        return f"{'better' if gain > 0 else 'no better'} than its parent on held-out tasks"
+    if not flips.won and not flips.lost:
+        return f"no change on the {flips.held_out} held-out tasks that it shared with its parent"
+    text = f"won {flips.won} and lost {flips.lost} of {flips.held_out} held-out tasks"
+    return f"{text}, and scores {_score(attempt)}" if attempt.complete else text
+
+
+def result(attempt: Attempt, flips: Flips | None) -> str:
+    """Say how an attempt did against its parent, and what it costs."""
     if attempt.dev_gain is None:
-        result = f"{attempt.outcome.replace('_', ' ')}: {_one_line(attempt.detail, 300)}"
-    else:
-        result = (
-            f"{100 * attempt.dev_gain:+.1f} points over its parent, reaching {_score(attempt)} "
-            f"after {attempt.dev_n} held-out tasks"
-        )
+        return f"{attempt.outcome.replace('_', ' ')}: {_one_line(attempt.detail, 300)}"
+    parts = [_on_held_out_tasks(attempt, flips)]
+    if flips and flips.on_train:
+        changes = f"{_tasks('fixed', flips.fixed)}, and {_tasks('broke', flips.broken)}"
+        parts.append(f"of {flips.on_train} train tasks it {changes}")
+    if attempt.tokens_per_task or (flips and flips.parent_tokens):
+        before = f", from {flips.parent_tokens:,.0f}" if flips else ""
+        parts.append(f"{attempt.tokens_per_task or 0:,.0f} tokens a task{before}")
     if attempt.one_answer_share > 0:
-        result += f"; it {ONE_ANSWER}"
-    if attempt.resembles:
-        result += f"; nearly the same as {attempt.resembles}"
-    return result
+        parts.append(f"it {ONE_ANSWER}")
+    if attempt.passed_over:
+        parts.append("too expensive to win")
+    return "; ".join(parts)
 
 
 def _line(brief: Brief, attempt: Attempt) -> str:
     place: str = "from this harness" if attempt in brief.children else attempt.operator
     if attempt.id == brief.attempt.id:
         place = "the edit that made this harness"
-    return f"- {attempt.id} ({place}; {_result(attempt)}) {_one_line(attempt.hypothesis, 400)}"
+    outcome = result(attempt, brief.flips.get(attempt.id))
+    if attempt.resembles:
+        outcome += f"; nearly the same as {attempt.resembles}"
+    return f"- {attempt.id} ({place}) {_one_line(attempt.hypothesis, 400)}\n  Result: {outcome}"
 
 
 def _diff(diff: str, longest: int) -> str:

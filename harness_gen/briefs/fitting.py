@@ -87,6 +87,7 @@ def _written(brief: Brief, how_to_answer: str, detail: _Detail) -> str:
     gains = evidence.recalled(brief, detail.designs, diff), evidence.children(brief, detail.designs)
     sections = {
         "Your job": setting.job(brief),
+        "What the user wants": setting.aims(brief),
         "The harness contract": setting.contract(brief),
         "The tasks": setting.tasks(brief, detail.longest, detail.samples),
         "The suite's tools": setting.suite_tools(brief, detail.longest),
@@ -94,6 +95,7 @@ def _written(brief: Brief, how_to_answer: str, detail: _Detail) -> str:
         "The harness to change": _files(brief.parent, detail),
         "The second harness": _second_harness(brief, detail),
         "Its failures": evidence.failures(brief),
+        "Labels that it confuses": evidence.confusions(brief),
         "Train episodes": evidence.episodes(brief, transcriber, detail.transcripts, detail.samples),
         "Edits that gained, on failures like these": "\n".join(filter(None, gains)),
         "Edits that failed before": evidence.failed(brief, detail.designs, diff),
@@ -117,13 +119,18 @@ def _editable(harness: Harness) -> str:
     return "".join([*code, *_prompts(harness).values()])
 
 
-def write_out(brief: Brief, how_to_answer: str, most_tokens: int | None = None) -> str:
+def write_out(
+    brief: Brief,
+    how_to_answer: str,
+    most_tokens: int | None = None,
+    usual_tokens: int = USUAL_TOKENS,
+) -> str:
     """Return the most detailed text of the brief that fits. Raise AttemptFailed if none does.
 
     Code and prompts come on top of the usual size, and are cut only as a last resort.
     """
     harnesses = [brief.parent, *([brief.mate.harness] if brief.mate else [])]
-    wanted = USUAL_TOKENS + estimated_tokens("".join(map(_editable, harnesses)))
+    wanted = usual_tokens + estimated_tokens("".join(map(_editable, harnesses)))
     for detail in _details():
         text = _written(brief, how_to_answer, detail)
         size, briefest = estimated_tokens(text), detail.transcripts == _LEVELS[-1].transcripts

@@ -23,17 +23,16 @@ _AREAS = (
 )
 
 
-def _focus_areas(brief: Brief) -> list[str]:
+def _focus(brief: Brief) -> str:
     """Return a different focus for each of the proposals that are written in parallel.
 
     Given a free choice, good proposers all make the same obvious change, so only the first has one.
     """
+    if not brief.seat:
+        return "the most promising single change"
     rarer = [f"the failures where {KINDS[kind]}" for kind, _ in brief.diagnosis.counts[1:2]]
-    # A parent's later rounds cover the areas that its earlier rounds did not.
     areas = [*_AREAS, *rarer]
-    first = len(brief.children) // brief.seats * (brief.seats - 1)
-    assigned = [areas[(first + seat) % len(areas)] for seat in range(brief.seats - 1)]
-    return ["the most promising single change", *assigned]
+    return areas[(brief.earlier_children - 1) % len(areas)]
 
 
 def job(brief: Brief) -> str:
@@ -57,14 +56,40 @@ def job(brief: Brief) -> str:
             "the reference. Training time goes with prompt length, and a trained model needs no "
             "worked examples or long instructions. It can learn to use short hints."
         )
-    if brief.seats > 1:
-        areas = _focus_areas(brief)
-        others = "".join(f"\n- {area}" for area in areas if area != areas[brief.seat])
+    if brief.request:
+        text += f"\n\nYou chose this harness to work on, and said:\n{quoted(brief.request)}"
+    elif brief.seat is not None:
         text += (
-            "\n\nOther proposals are being written in parallel, and a duplicate is wasted. "
-            f"Focus on **{areas[brief.seat]}**. The others focus on:{others}"
+            "\n\nOther proposals are written in parallel, each with another focus, and a duplicate "
+            f"is wasted. Focus on **{_focus(brief)}**. Edits that win side by side are joined, so "
+            "leave alone the lines that yours does not need to change."
         )
+    if left := _budget_left(brief):
+        text += f"\n\nThe search has {left} left."
     return text
+
+
+def _budget_left(brief: Brief) -> str:
+    left = {unit: max(amount, 0) for unit, amount in brief.budget_left.items()}
+    texts = {
+        "episodes": f"{left.get('episodes', 0):,.0f} episodes (an episode is one run on one task)",
+        "tokens": f"{left.get('tokens', 0):,.0f} tokens",
+        "usd": f"${left.get('usd', 0):,.2f}",
+        "seconds": f"{left.get('seconds', 0) / 60:,.0f} minutes",
+    }
+    return " and ".join(texts[unit] for unit in left)
+
+
+def aims(brief: Brief) -> str:
+    """State the user's goals in their own words, and their limits on cost."""
+    aims, parts = brief.aims, [brief.aims.goals.strip()]
+    if aims.max_tokens_per_task:
+        parts.append(f"A harness above {aims.max_tokens_per_task:,} tokens a task cannot win.")
+    if aims.max_seconds_per_task:
+        parts.append(f"A harness above {aims.max_seconds_per_task:g} s a task cannot win.")
+    if brief.attempt.passed_over:
+        parts.append(f"The harness to change cannot win as it is. {brief.attempt.passed_over}")
+    return "\n\n".join(filter(None, parts))
 
 
 def _allowances(brief: Brief) -> Iterator[str]:
@@ -155,7 +180,7 @@ def tasks(brief: Brief, longest: int, samples: int) -> str:
     if samples and (pattern := form.any_item):
         parts.append(f"Nearly every item of a train answer fits:\n{quoted(pattern, longest)}")
     # Each child of a parent sees different tasks, so that a campaign covers more of train.
-    start = samples * (brief.attempt.number + len(brief.children) + brief.seat)
+    start = samples * (brief.attempt.number + brief.earlier_children)
     drawn = {(start + n) % len(train) for n in range(samples)}
     lines = [
         "\n  -> ".join(
@@ -220,7 +245,7 @@ def policy(brief: Brief) -> str:
     if cost.tokens:
         lines.append(
             f"With this harness a task takes {cost.tokens / 100:,.0f} tokens and "
-            f"{cost.seconds / 100:.2f} s. A more expensive harness leaves less of the budget for "
-            "searching."
+            f"{cost.seconds / 100:.2f} s of the budget. A harness with over twice the tokens has "
+            "to score clearly higher, and one with under half of them need only tie."
         )
     return "\n".join(f"- {line}" for line in lines)

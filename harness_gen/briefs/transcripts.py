@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from archive.episodes import ModelCall, Step
@@ -10,7 +11,7 @@ from evaluators.arena import Trace
 from evaluators.episodes.blocked import what_happened
 from harness_gen.briefs.quoting import excerpt, quoted, shortened
 
-_WORTH_SAVING = 120  # characters; a shorter repeated message is written out again
+_WORTH_SAVING = 120  # characters; a shorter repeated text is written out again
 
 
 def _json(value: Any) -> str:
@@ -19,17 +20,23 @@ def _json(value: Any) -> str:
 
 @dataclass
 class Transcriber:
-    """Writes episodes as text. A long message that recurs is written out only the first time."""
+    """Writes episodes as text. Scaffolding that recurs is written out only the first time.
+
+    That is any long run of lines that an earlier message had, such as an instruction or an example.
+    """
 
     longest: int  # the most characters to show of one text
     most_steps: int
     _seen: set[str] = field(default_factory=set)
 
     def _once(self, text: str, most: int) -> str:
-        if len(text) > _WORTH_SAVING and text in self._seen:
-            return f"{' '.join(text[:50].split())} [... as above]"
-        self._seen.add(text)
-        return shortened(text, most)
+        parts = []
+        for was_seen, group in groupby(text.split("\n"), key=self._seen.__contains__):
+            run = "\n".join(group)
+            is_left_out = was_seen and len(run) > _WORTH_SAVING
+            parts.append(f"{' '.join(run[:50].split())} [... as above]" if is_left_out else run)
+        self._seen.update(text.split("\n"))
+        return shortened("\n".join(parts), most)
 
     def _message(self, message: dict[str, Any]) -> str:
         text = _json(message.get("content") or "") + _json(message.get("tool_calls") or "")

@@ -34,7 +34,9 @@ class Crossover(Operator):
         candidates = list(islice(gained, _CANDIDATES))
         if parent not in candidates:
             return None
+        joined = {key for one in self.population.by_operator["join"] for key in one.parents[1:]}
         others = [other for other in candidates if other.child.harness != parent.child.harness]
+        others = [other for other in others if other.id not in joined and other.operator != "join"]
         adds = {other.id: complement(self.arena, parent, other) for other in others}
         for other in sorted(others, key=lambda other: -adds[other.id]):
             if adds[other.id] and self._is_new(parent, other):

@@ -11,6 +11,7 @@ from archive.episodes import Task
 from archive.errors import AttemptFailed, InputError
 from archive.index import Recalled
 from archive.records import TRAINERS, Attempt, Spend, Verifier
+from archive.search_lock import waiting
 from archive.training_data import Flaw, MadeTask, TaskBatch
 from evaluators.arena import Arena
 from evaluators.scoring.scorers import words
@@ -130,7 +131,8 @@ class Flywheel(Operator):
                 errors.append(error)
                 return position, "unreadable"
 
-        drafts = dict(as_finished(draft, range(len(originals)), _AT_ONCE))
+        with waiting():
+            drafts = dict(as_finished(draft, range(len(originals)), _AT_ONCE))
         if errors:
             self.population.store.warn(f"The flywheel could not make some tasks: {errors[0]}")
         return [drafts[position] for position in range(len(originals))]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from archive.index import Recalled
 from archive.records import Attempt, Spend
 from meta_agent.operators.base import Operator
-from meta_agent.proposals.briefing import Briefer
+from meta_agent.proposals.diagnosing import Diagnoser
 from meta_agent.proposals.writing import ProposalWriter
 
 
 @dataclass(frozen=True)
 class Mutate(Operator):
-    briefer: Briefer
+    diagnoser: Diagnoser
     proposals: ProposalWriter
     on_step: Callable[[str], None]
 
@@ -28,7 +28,7 @@ class Mutate(Operator):
         return None if has_none_left else [parent]
 
     def least_cost(self, parent: Attempt) -> Spend:
-        return self.briefer.cost_of_diagnosis(parent) + self.budget.cost_to_win(parent)
+        return self.diagnoser.least_cost(parent) + self.budget.cost_to_win(parent)
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         self.on_step("mutate: proposing")

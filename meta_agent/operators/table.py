@@ -7,6 +7,7 @@ from meta_agent.operators.adapt import Adapt
 from meta_agent.operators.base import Operator
 from meta_agent.operators.crossover import Crossover
 from meta_agent.operators.flywheel import Flywheel
+from meta_agent.operators.join import Join
 from meta_agent.operators.merge import Merge
 from meta_agent.operators.mutate import Mutate
 from meta_agent.operators.rl import Rl
@@ -23,8 +24,9 @@ from meta_agent.training.sources import Sources
 from meta_agent.training.trainer import Trainer
 from model_ops.checkpoints.manager import Checkpoints
 
-# A campaign does not name `adapt`, which is on whenever `mutate` and `sft` both are.
-OPERATORS = [name for name in get_args(OperatorName) if name not in ("seed", "adapt")]
+# A campaign does not name `adapt`, which is on whenever `mutate` and `sft` both are, nor `join`,
+# which is on whenever mutations overlap.
+OPERATORS = [name for name in get_args(OperatorName) if name not in ("seed", "adapt", "join")]
 USUAL_OPERATORS = ["mutate", "crossover", "sft", "select", "merge", "flywheel"]
 
 
@@ -58,8 +60,9 @@ def build_operators(search: Search) -> dict[str, Operator]:
     common = search.population, search.budget
     arena, seed, trusted = search.arena, search.seed, search.sampling.trusted
     operators: dict[str, Operator] = {
-        "mutate": Mutate(*common, search.briefer, search.proposals, search.on_step),
+        "mutate": Mutate(*common, search.diagnoser, search.proposals, search.on_step),
         "crossover": Crossover(*common, arena, search.proposals, search.on_step),
+        "join": Join(*common, search.proposals),
     }
     if checkpoints := search.checkpoints:
         adviser = (

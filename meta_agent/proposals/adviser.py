@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, Stopped
 from archive.records import Attempt, Checkpoint
+from archive.search_lock import waiting
 from evaluators.arena import Arena
 from harness_gen.proposers.model import ProposerModel
 from harness_gen.replies.editing import last_object, visible_reply
@@ -65,7 +66,8 @@ class Adviser:
             try:
                 turn = dialogue.current
                 if turn is None or turn.reply is None:
-                    turn = self.model.ask(dialogue, texts, self.seed + attempt.number)
+                    with waiting():
+                        turn = self.model.ask(dialogue, texts, self.seed + attempt.number)
                 text = visible_reply(turn.reply or "", turn.finish_reason)
                 return validate(choice.model_validate(last_object(text)))
             except (AttemptFailed, ValueError) as error:

@@ -1,35 +1,34 @@
-"""Diagnoses a parent on train, and gathers what its proposer is told."""
+"""Gathers what a proposer is told about a parent."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from statistics import median_low
+
+import numpy as np
 
 from archive.index import DesignIndex, Recalled
-from archive.records import Attempt, Spend
+from archive.ledger import Ledger
+from archive.records import Attempt
 from evaluators.arena import Arena
-from evaluators.racing.race import CHEAP_CHILD_EPISODES
-from harness_gen.briefs.answer_form import AnswerForm, learn_form
-from harness_gen.briefs.brief import Brief, Mate
+from harness_gen.briefs.answer_form import AnswerForm
+from harness_gen.briefs.brief import Aims, Brief, Flips, Mate
 from harness_gen.briefs.causes import find_causes
 from harness_gen.briefs.demonstrations import Demonstration, from_solutions, from_traces
-from harness_gen.briefs.diagnosis import Diagnosis, diagnose
+from harness_gen.briefs.diagnosis import Diagnosis
 from harness_gen.briefs.tool_samples import sample_calls
+from meta_agent.proposals.diagnosing import Diagnoser
 from meta_agent.selection.population import Population
 from meta_agent.training.pacing import Pacing
 from model_ops.checkpoints.facts import ModelFacts
 
-_BATCH, _SMALL_BATCH, _MOST_DIAGNOSED = 24, 8, 96  # train tasks
-_FAILURES_WANTED = 4
 _COMPARED = 12  # other harnesses, whose train episodes show what can be solved
 _FAILED_EDITS = 8
 _MATE_TASKS = 8
-_PRICED = 100  # recent proposals, which show what the next will cost
 
 
 def _is_failed_edit(attempt: Attempt) -> bool:
-    not_failures = ("improved", "too_costly", "exhausted", "held_back")
+    not_failures = ("improved", "too_costly", "exhausted", "held_back", "delegated")
     return attempt.is_finished_edit and attempt.outcome not in not_failures
 
 
@@ -38,51 +37,38 @@ class Briefer:
     population: Population
     arena: Arena
     index: DesignIndex
+    ledger: Ledger
+    diagnoser: Diagnoser
     policy: ModelFacts
     protected: list[str]
+    aims: Aims
     pacing: Pacing | None = None
 
-    @cached_property
+    @property
     def form(self) -> AnswerForm:
-        return learn_form(self.arena.train)
+        return self.diagnoser.form
 
     @cached_property
     def solutions(self) -> list[Demonstration]:
         """The train tasks' own solutions, played out with their tools."""
         return from_solutions(self.arena)
 
-    def cost_of_diagnosis(self, parent: Attempt) -> Spend:
-        """Estimate its least cost. A better parent needs more tasks before it fails enough."""
-        failing = max(1 - (parent.dev_score or 0.0), _FAILURES_WANTED / _MOST_DIAGNOSED)
-        wanted = min(round(_FAILURES_WANTED / failing), len(self.arena.train))
-        lacking = wanted - len(self.arena.solved_on_train(parent.child))
-        return self.arena.cost(parent.child, max(lacking, 0))
-
-    def diagnose(self, parent: Attempt) -> Diagnosis:
-        """Run the parent on batches of train tasks, until there are enough failures to read."""
-        arena, mutations = self.arena, reversed(self.population.by_operator["mutate"])
-        costs = list(islice((one.worth for one in mutations if one.worth is not None), _PRICED))
-        # Evidence should not cost more than the proposals that it informs.
-        is_cheap = costs and median_low(costs) <= CHEAP_CHILD_EPISODES
-        batch = _SMALL_BATCH if is_cheap or (self.pacing and self.pacing.is_starved()) else _BATCH
-        # The flywheel's latest tasks were aimed at failures, so they are the next place to look.
-        made = arena.all_train()[len(arena.train) :][::-1][:_BATCH]
-        tasks = arena.train[:_BATCH] + made + arena.train[_BATCH:_MOST_DIAGNOSED]
-        for size in range(batch, _MOST_DIAGNOSED + 1, batch):
-            traces = arena.run_train(parent.child, tasks[:size])
-            if sum(not trace.solved for trace in traces) >= _FAILURES_WANTED:
-                break
-        return diagnose(traces, self.form, arena.tools_to_try)
-
-    def brief(self, parent: Attempt, recalled: list[Recalled]) -> Brief:
+    def brief(self, attempt: Attempt, recalled: list[Recalled]) -> Brief:
         arena, population, store = self.arena, self.population, self.population.store
-        harness, diagnosis = store.harnesses[parent.child.harness], self.diagnose(parent)
-        children = population.edits_of[parent.id]
+        diagnosis = self.diagnoser.diagnose(attempt)
+        parent, *mates = population.parents_of(attempt)
+        is_trained = attempt.operator == "adapt"
+        mate = self._mate(mates[0], diagnosis) if mates and not is_trained else None
+        harness, children = store.harnesses[parent.child.harness], population.edits_of[parent.id]
         same_weights = reversed(population.by_checkpoint[parent.child.checkpoint])
         scored = (one.child for one in same_weights if one.dev_n and one.id != parent.id)
         others = list(islice(scored, _COMPARED))
         unrelated = (one for one in reversed(population.attempts) if one.parents[:1] != [parent.id])
-        failed = filter(_is_failed_edit, chain(reversed(children), unrelated))
+        failed = list(
+            islice(filter(_is_failed_edit, chain(reversed(children), unrelated)), _FAILED_EDITS)
+        )
+        shown = {one.id for one in (*failed, *children[-_FAILED_EDITS:])}
+        shown |= {memory.attempt.id for memory in recalled}
         demonstrations = (
             self.solutions + from_traces(diagnosis.traces) if arena.scores_state else []
         )
@@ -103,19 +89,45 @@ class Briefer:
             diagnosis=diagnosis,
             causes=find_causes(diagnosis, harness, arena, others[::-1]),
             recalled=recalled,
-            failed=[self.index.recalled(one.id, 0.0) for one in islice(failed, _FAILED_EDITS)],
+            failed=[self.index.recalled(one.id, 0.0) for one in failed],
             children=list(children),
             tried=frozenset(
                 a.child.harness for a in population.by_checkpoint[parent.child.checkpoint]
             ),
+            flips={key: flips for key in shown if (flips := self.flips(key))},
             protected=self.protected,
+            aims=self.aims,
+            budget_left=self.ledger.left(),
             scores_state=arena.scores_state,
             demonstrations=demonstrations,
+            mate=mate,
+            will_be_trained=is_trained,
             least_gain=self.pacing.least_gain() if self.pacing else -math.inf,
+            earlier_children=self.diagnoser.earlier_children(attempt),
+            request=attempt.move.reason if attempt.move else "",
         )
 
-    def mate(self, other: Attempt, diagnosis: Diagnosis) -> Mate:
-        """Describe a crossover's second parent, with the first one's failures that it solves."""
+    def flips(self, key: str) -> Flips | None:
+        """Compare an attempt with its parent, on the tasks that both have run."""
+        arena, attempt = self.arena, self.population.by_id.get(key)
+        if attempt is None or not attempt.dev_n or not attempt.parents:
+            return None
+        parent = self.population.parents_of(attempt)[0]
+        changes = arena.dev_scores(attempt.child) - arena.dev_scores(parent.child)
+        after, before = (arena.solved_on_train(one.child) for one in (attempt, parent))
+        both = [task for task in after if task in before]
+        return Flips(
+            held_out=int((~np.isnan(changes)).sum()),
+            won=int((changes > 0).sum()),
+            lost=int((changes < 0).sum()),
+            on_train=len(both),
+            fixed=arena.find([task for task in both if after[task] > before[task]]),
+            broken=arena.find([task for task in both if after[task] < before[task]]),
+            parent_tokens=parent.tokens_per_task or 0.0,
+        )
+
+    def _mate(self, other: Attempt, diagnosis: Diagnosis) -> Mate:
+        """Describe a second parent, with the first one's failures that it solves."""
         tasks = [trace.task for _, trace in diagnosis.failures[:_MATE_TASKS]]
         wins = [trace for trace in self.arena.run_train(other.child, tasks) if trace.solved]
         return Mate(other, self.population.store.harnesses[other.child.harness], wins)

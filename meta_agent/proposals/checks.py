@@ -10,6 +10,7 @@ from evaluators.arena import Arena
 from harness_gen.checks.pasting import Pasting
 from harness_gen.checks.protection import protection_problem
 from harness_gen.checks.static import static_problem
+from meta_agent.proposals.diagnosing import Diagnoser
 from meta_agent.selection.population import Population
 from model_ops.checkpoints.facts import ModelFacts
 
@@ -20,6 +21,7 @@ SMOKE_TEST_TASKS = 2  # the first of train, whose episodes the diagnosis then re
 class ChildChecks:
     population: Population
     arena: Arena
+    diagnoser: Diagnoser
     policy: ModelFacts
     protected: list[str]
 
@@ -57,14 +59,19 @@ class ChildChecks:
 
     def _refuse_a_repeat(self, attempt: Attempt) -> None:
         index = self.population.by_behaviour
-        earlier = (other for other in index[index.key(attempt)] if other.number < attempt.number)
-        same = [other for other in earlier if other.outcome != "invalid"]
+        alike = (other for other in index[index.key(attempt)] if other.id != attempt.id)
+        # One that began later may have been scored first.
+        earlier = (other for other in alike if other.number < attempt.number or other.dev_n)
+        same = [other for other in earlier if other.outcome not in ("invalid", "duplicate")]
         if any(other.id in attempt.parents[:1] for other in same):
             raise AttemptFailed("It changes nothing that the parent does.", "no_change")
         if same:
             raise AttemptFailed(f"It does just what attempt {same[0].id} does.", "duplicate")
 
     def _smoke_test(self, attempt: Attempt) -> None:
+        trial = self.arena.run_train(attempt.child, self.diagnoser.trial_tasks(attempt))
+        if any(trace.episode.outcome == "answered" for trace in trial):
+            return
         traces = self.arena.run_train(attempt.child, self.arena.train[:SMOKE_TEST_TASKS])
         episodes, is_seed = [trace.episode for trace in traces], not attempt.parents
         feedback = episodes[0].feedback

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from archive.records import EDITS, Attempt, Outcome, Pairing
+from archive.records import EDITS, Attempt, Outcome
 from evaluators.arena import Arena
-from evaluators.racing.race import RaceResult, RaceRules, race, whole_dev
+from evaluators.racing.race import Race, RaceResult, RaceRules, Standing, measured_gain
 from meta_agent.budget import Budget
+from meta_agent.racing.costs import CostRules
+from meta_agent.racing.relatives import Relatives
 from meta_agent.randomness import seeded_random
 from meta_agent.selection.population import Population
 
 logger = logging.getLogger(__name__)
 
-_RECENT = 60  # attempts whose results help to order a race's tasks
-_PER_GENERATION, _PER_ATTEMPT = 0.71, 0.96  # how fast their weight decays
+_CLEARLY_OVER = 1.25  # times a cost limit, at which a few tasks are enough to drop a child
 _MOST_UNSCORED_SHARE, _UNSCORED_BY_CHANCE = 0.25, 4
 _COLLAPSE_EVIDENCE = 6  # tasks, before a race's few results can show a collapse
 _UNMETERED_WORTH = 40  # episodes, for a proposal whose cost the ledger cannot see
@@ -38,6 +39,8 @@ class Racer:
     population: Population
     arena: Arena
     budget: Budget
+    costs: CostRules
+    relatives: Relatives
     rules: RaceRules | None  # None runs every child on all of dev
     seed: int
 
@@ -49,8 +52,9 @@ class Racer:
             if attempt.operator in EDITS and not proposer_is_metered:
                 worth = max(worth, _UNMETERED_WORTH)
             attempt = self.population.store.save(attempt.changed(worth=worth))
-        parent_score = self.population.ranking.scores[parent.id]
         result = self._compare(attempt, parent)
+        self._confirm_if_it_ran_all_of_dev(parent.id)
+        parent_score = self.population.ranking.scores[parent.id]
         outcome: Outcome = "improved" if result.gain > 0 else "not_improved"
         logger.info("Attempt %s gained %+.3f over %s on dev.", attempt.id, result.gain, parent.id)
         self.save_scores(
@@ -60,6 +64,24 @@ class Racer:
                 dev_score=_clamped(parent_score + result.gain),
             )
         )
+
+    def save_confirmed(self, key: str) -> None:
+        """Save an attempt that has now run all of dev, with its measured gain if there is one."""
+        attempt = self.population.by_id[key]
+        parent = self.population.parents_of(attempt)[0]
+        if parent.complete:
+            gain = measured_gain(*(self.arena.dev_scores(one.child) for one in (attempt, parent)))
+            outcome = "improved" if gain > 0 else "not_improved"
+            attempt = attempt.changed(dev_gain=gain, outcome=outcome)
+        self.save_scores(attempt)
+
+    def _confirm_if_it_ran_all_of_dev(self, key: str) -> None:
+        """A parent runs tasks in its children's races, and so may come to have run them all."""
+        attempt = self.population.by_id[key]
+        is_ranked = attempt.outcome in ("improved", "not_improved", "raced_out")
+        has_run_all = self.arena.dev_tried(attempt.child) == self.arena.dev_size
+        if is_ranked and has_run_all and not attempt.complete:
+            self.save_confirmed(key)
 
     def save_scores(self, attempt: Attempt) -> None:
         """Save the attempt with the figures of all the dev episodes that it has by now."""
@@ -77,7 +99,8 @@ class Racer:
             complete=complete,
             mismatch_rate=arena.mismatch_rate(child),
             samples=arena.samples(child),
-            tokens_per_task=arena.cost(child, 100).tokens / 100,
+            tokens_per_task=arena.tokens_per_task(child),
+            passed_over=self.costs.excess(child),
             lapses_per_task=arena.lapses_per_task(child),
             one_answer_share=arena.one_answer_share(child, evidence),
         )
@@ -88,29 +111,42 @@ class Racer:
         store.save(attempt)
         if complete:
             self._rescore_on_common_tasks()
+            self.costs.review_confirmed()
             self._revise_estimates()
 
     def _compare(self, attempt: Attempt, parent: Attempt) -> RaceResult:
+        """Run the batches that the race asks for, until it has a result."""
+        arena, pair = self.arena, [attempt.child, parent.child]
         if self.rules is None:
-            return whole_dev(self.arena, attempt.child, parent.child)
-        random = seeded_random(self.seed, f"race {parent.id}", attempt.number)
-        relatives, worth = self._relatives(attempt, parent), attempt.worth or 0.0
-        return race(self.arena, attempt.child, parent.child, relatives, worth, random, self.rules)
+            arena.run_dev_together(pair, range(arena.dev_size))
+            return RaceResult(measured_gain(*map(arena.dev_scores, pair)), dropped=False)
+        race = Race(
+            arena.dev_scores(parent.child),
+            self.relatives.flip_rates(attempt, parent),
+            self.relatives.earlier_races(attempt),
+            attempt.worth or 0.0,
+            seeded_random(self.seed, f"race {parent.id}", attempt.number),
+            self.rules,
+        )
+        standing = self._standing(attempt, parent, tried=0)
+        while True:
+            batch = race.next_batch(standing, arena.smallest_batch)
+            arena.run_dev_together(pair, batch)  # The parent's stored episodes cost nothing.
+            standing = self._standing(attempt, parent, standing.tried + len(batch))
+            if result := race.result(standing):
+                return result
+            if self.costs.excess(attempt.child, _CLEARLY_OVER) and not parent.passed_over:
+                return RaceResult(0.0, dropped=True)
 
-    def _relatives(self, attempt: Attempt, parent: Attempt) -> dict[Pairing, float]:
-        """Weigh the recent pairings by how well they predict which of the parent's results flip."""
-        generations, ancestor = {parent.id: 0}, parent
-        while ancestor.parents and len(generations) < _RECENT:
-            generations[ancestor.parents[0]] = generations[ancestor.id] + 1
-            ancestor = self.population.by_id[ancestor.parents[0]]
-        weights = {}
-        for other in self.population.attempts[-_RECENT:]:
-            if other.dev_n and other.id not in (attempt.id, parent.id):
-                through_its_parent = generations.get(next(iter(other.parents), ""), 3)
-                distance = generations.get(other.id, through_its_parent)
-                age = abs(attempt.number - other.number)
-                weights[other.child] = _PER_GENERATION**distance * _PER_ATTEMPT**age
-        return weights
+    def _standing(self, attempt: Attempt, parent: Attempt, tried: int) -> Standing:
+        arena = self.arena
+        return Standing(
+            child=arena.dev_scores(attempt.child),
+            parent=arena.dev_scores(parent.child),
+            tried=tried,
+            child_tokens=arena.tokens_per_task(attempt.child),
+            parent_tokens=arena.tokens_per_task(parent.child),
+        )
 
     def _unscored_problem(self, attempt: Attempt) -> str | None:
         """Return why the child's unscored episodes rule it out, if they do."""

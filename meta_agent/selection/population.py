@@ -1,7 +1,7 @@
 """Indexes the attempts in memory, so that a step costs as little late in a search as early."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, KeysView, Sequence
+from collections.abc import Callable, Hashable, Iterator, KeysView, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Any, Generic, Literal, TypeVar
@@ -61,6 +61,7 @@ class Population:
                 and frozenset(parent.child.harness for parent in self.parents_of(a))
             )
         )
+        self.by_requester: Index[str] = Index(lambda a: a.requested_by)
         self._complete = Index(lambda a: a.complete)
         self._indexes = [part for part in vars(self).values() if isinstance(part, Index)]
         self.leader = cache(lambda: leader(self.complete))
@@ -100,6 +101,12 @@ class Population:
             found |= parents
             waiting += parents
         return found
+
+    def line_of(self, attempt: Attempt) -> Iterator[Attempt]:
+        """Yield the attempt, its first parent, that one's first parent, and so on to a seed."""
+        yield attempt
+        while attempt.parents:
+            yield (attempt := self.by_id[attempt.parents[0]])
 
     def parents_of(self, attempt: Attempt) -> list[Attempt]:
         return [self.by_id[parent] for parent in attempt.parents]

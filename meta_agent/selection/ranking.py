@@ -34,12 +34,12 @@ def _corrected_gains(raced: dict[str, Attempt]) -> dict[str, float]:
     return gains
 
 
-def _evidence(attempt: Attempt | None) -> tuple[bool, float | None, float] | None:
+def _evidence(attempt: Attempt | None) -> tuple[bool, float | None, float, bool] | None:
     """Return the fields of an attempt that the ranking depends on."""
     if attempt is None or attempt.dev_score is None:
         return None
     measured = attempt.dev_score if attempt.complete else attempt.dev_gain
-    return attempt.complete, measured, attempt.one_answer_share
+    return attempt.complete, measured, attempt.one_answer_share, bool(attempt.passed_over)
 
 
 def _could_win(attempt: Attempt) -> bool:
@@ -60,7 +60,8 @@ class Ranking:
         # How far each raised the best score, as a share of the headroom that was left, since the
         # first, easy gains cannot recur. Beating a weak parent is worth nothing in itself.
         self.advances: dict[str, float] = {}
-        self.ranked: list[Attempt] = []  # those that could win, best first; in a tie, the earlier
+        # The best come first, and in a tie the earlier. Those passed over for their cost are last.
+        self.ranked: list[Attempt] = []
         self._by_checkpoint: dict[str, list[Attempt]] = {}
         self._raced = {one.id: one for one in self._attempts if one.dev_score is not None}
         self._best, self._latest = 0.0, -1
@@ -76,12 +77,13 @@ class Ranking:
         credited = score * (1 - attempt.one_answer_share)
         self.scores[attempt.id], self.credited[attempt.id] = score, credited
         headroom = max(1 - self._best, _LEAST_HEADROOM)
-        self.advances[attempt.id] = max(credited - self._best, 0.0) / headroom
-        self._best, self._latest = max(credited, self._best), attempt.number
+        counted = 0.0 if attempt.passed_over else credited
+        self.advances[attempt.id] = max(counted - self._best, 0.0) / headroom
+        self._best, self._latest = max(counted, self._best), attempt.number
 
-    def _sort_key(self, attempt: Attempt) -> tuple[float, float, int]:
+    def _sort_key(self, attempt: Attempt) -> tuple[bool, float, float, int]:
         credited, score = self.credited[attempt.id], self.scores[attempt.id]
-        return -round(credited, 9), -round(score, 9), attempt.number
+        return bool(attempt.passed_over), -round(credited, 9), -round(score, 9), attempt.number
 
     def _lists_for(self, attempt: Attempt | None) -> list[list[Attempt]]:
         if attempt is None or not _could_win(attempt):

@@ -100,7 +100,10 @@ class Rounds:
         """Rows are worth training on even if gathering them, or a restart, has used up the caps."""
         spent = self.budget.ledger.account(attempt.id).total()
         least = self.budget.for_training(parent.child, Spend(), _LEAST_SHARE)
-        return {unit: max(cap - getattr(spent, unit), least[unit]) for unit, cap in caps.items()}
+        left = {unit: max(cap - getattr(spent, unit), least[unit]) for unit, cap in caps.items()}
+        # Attempts beside this one have been spending too.
+        most = self.budget.for_training(parent.child, Spend(), _LATER_ROUND_SHARE)
+        return {unit: min(amount, most[unit]) for unit, amount in left.items()}
 
     def _affordable(self, rows: list[Row], left: Caps) -> list[Row]:
         most = left.get("tokens", math.inf) / (self.settings.epochs or 1)

@@ -12,6 +12,7 @@ from archive.concurrency import as_finished
 from archive.episodes import Episode, ModelCall
 from archive.finish_reasons import is_cut_off
 from archive.records import Pairing
+from archive.search_lock import waiting
 from evaluators.arena import Arena, Trace
 from evaluators.episodes.script import Reply, Script
 from evaluators.scoring.scorers import after_thinking
@@ -55,7 +56,8 @@ class Teacher:
         cases, successes = [_Case(trace) for trace in failures], []
         for _ in range(_MOST_TRIES):
             turns = [(case, turn) for case in cases if (turn := case.suspect()) is not None]
-            scripts = dict(as_finished(self._script, list(enumerate(turns)), _AT_ONCE))
+            with waiting():
+                scripts = dict(as_finished(self._script, list(enumerate(turns)), _AT_ONCE))
             given = [(*turns[n], script) for n, script in sorted(scripts.items()) if script]
             replays = arena.replay(pairing, [(case.trace.task, s) for case, _, s in given])
             cases = []

@@ -2,8 +2,9 @@
 
 import logging
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from archive.episodes import ModelCall, Sampled
 from archive.errors import AttemptFailed
 from archive.ledger import Ledger
 from archive.records import Checkpoint, MergeRecipe, RowSource, Spend, Training
+from archive.search_lock import waiting
 from archive.store import Store
+from model_ops.checkpoints.device import Device
 from model_ops.checkpoints.facts import count_parameters
 from model_ops.checkpoints.model_files import folder_id, model_files
 from model_ops.jobs import (
@@ -84,6 +87,9 @@ class Checkpoints:
         builder: Worker,
     ) -> None:
         self.base, self._cancel = base, cancel
+        self.shared_device: Device | None = None  # set if episodes have to pause during a build
+        self._scratch_lock = threading.RLock()
+        self._build_token = CancelToken()  # set while a build that an attempt waits for is running
         self._store, self._ledger, self._server, self._builder = store, ledger, server, builder
         self._full_bytes = 4 * count_parameters(base.model)
         self._folder = run.resolve() / CHECKPOINT_FOLDER
@@ -127,6 +133,42 @@ class Checkpoints:
         max_seconds: float | None,
     ) -> Checkpoint:
         """Train the parent on the rows. An adapter is trained further, so adapters never stack."""
+        with self._one_build():
+            return self._train(parent, sourced, loss, settings, seed, max_seconds)
+
+    def merge(self, parents: list[str], recipe: MergeRecipe) -> Checkpoint:
+        """Merge the parents, and check that the result is served differently from each."""
+        with self._one_build():
+            return self._merge(parents, recipe)
+
+    @contextmanager
+    def _one_build(self) -> Iterator[None]:
+        """Take what a build needs for itself, and let the other attempts go on meanwhile."""
+        device = self.shared_device
+        with (
+            waiting() as token,
+            device.alone(token.check) if device else nullcontext(),
+            self._scratch_lock,
+        ):
+            self._build_token = token
+            try:
+                yield
+            finally:
+                self._build_token = CancelToken()
+
+    def _check(self) -> None:
+        self._cancel.check()
+        self._build_token.check()
+
+    def _train(
+        self,
+        parent: str,
+        sourced: list[tuple[RowSource, Sampled]],
+        loss: Loss,
+        settings: SftSettings,
+        seed: int,
+        max_seconds: float | None,
+    ) -> Checkpoint:
         weights = self.restored(parent)
         sources, rows = [source for source, _ in sourced], [row for _, row in sourced]
         before = self._probe(weights, rows[0])
@@ -142,14 +184,12 @@ class Checkpoints:
                 max_seconds=max_seconds,
                 out=out,
             )
-            hold = self._ledger.reserve(
-                Spend(tokens=tokens), Spend(tokens=tokens), self._cancel.check
-            )
+            hold = self._ledger.reserve(Spend(tokens=tokens), Spend(tokens=tokens), self._check)
             logger.info(
                 "Training checkpoint %s with %s on %d rows.", parent, loss.method, len(rows)
             )
             try:
-                trained = self._builder.call_alone(job, Trained, self._cancel.check)
+                trained = self._builder.call_alone(job, Trained, self._check)
                 self._ledger.settle(hold, Spend(tokens=trained.tokens))
             finally:
                 self._ledger.abandon(hold)
@@ -175,8 +215,7 @@ class Checkpoints:
         )
         return self._record(checkpoint)
 
-    def merge(self, parents: list[str], recipe: MergeRecipe) -> Checkpoint:
-        """Merge the parents, and check that the result is served differently from each."""
+    def _merge(self, parents: list[str], recipe: MergeRecipe) -> Checkpoint:
         # Any tokens will do for telling two sets of weights apart.
         row = Sampled(prompt_ids=list(range(10, 20)), completion_ids=list(range(20, 36)))
         before = [self._probe(self.restored(parent), row) for parent in parents]
@@ -205,7 +244,7 @@ class Checkpoints:
         }
         with self._building(_ADAPTER_ROOM) as out:
             job = AddUp(adapters=list(shares), shares=list(shares.values()), out=out)
-            self._builder.call_alone(job, Done, self._cancel.check)
+            self._builder.call_alone(job, Done, self._check)
             return self._keep(out)
 
     def _merged(self, parents: list[str], recipe: MergeRecipe) -> str:
@@ -213,14 +252,16 @@ class Checkpoints:
         base = self.restored(recipe.base) if recipe.base else self.base
         with self._building(_MERGE_ROOM + len(parents) + bool(recipe.base) - 2) as out:
             job = Merge(parents=sources, base=base, recipe=recipe, out=out)
-            self._builder.call_alone(job, Done, self._cancel.check)
+            self._builder.call_alone(job, Done, self._check)
             return self._keep(out)
 
     def restored(self, key: str) -> Weights:
         """Return the checkpoint's weights, first rebuilding a dropped merge from its recipe."""
         full = self._full(key)
         if full.recipe and not (self._folder / full.id).exists():
-            if self._merged(full.parents, full.recipe) != full.id:
+            with self._scratch_lock:
+                rebuilt = self._merged(full.parents, full.recipe)
+            if rebuilt != full.id:
                 raise AttemptFailed(
                     f"Merge {full.id} came out differently when it was rebuilt, as it may on "
                     "other hardware or with other libraries."
@@ -233,6 +274,13 @@ class Checkpoints:
 
         Any other folder may be the user's, and so may one whose files have been changed.
         """
+        if self._scratch_lock.acquire(blocking=False):  # After a build, there is a later chance.
+            try:
+                self._drop_all_but(wanted)
+            finally:
+                self._scratch_lock.release()
+
+    def _drop_all_but(self, wanted: Iterable[str]) -> None:
         stored = {checkpoint.id: checkpoint for checkpoint in self._store.checkpoints.all()}
         needed = {self._full(key).id for key in wanted}
         unneeded = {

@@ -103,15 +103,16 @@ class RayWorker:
         self._replicas: list[_Replica] = []
         self._lock, self._closed = threading.Lock(), False
 
-    def _most(self) -> int:
-        return int(ray.cluster_resources().get("GPU") or len(nodes())) if self._replicated else 1
+    def most_replicas(self) -> int:
+        places = int(ray.cluster_resources().get("GPU") or len(nodes())) if self._replicated else 1
+        return max(places, 1)
 
     def start(self) -> _Replica:
         with self._lock:
             if self._closed:
                 raise Stopped("the run is shutting down")
             roomy = [replica for replica in self._replicas if replica.jobs < _BATCH]
-            if not roomy and len(self._replicas) < max(self._most(), 1):
+            if not roomy and len(self._replicas) < self.most_replicas():
                 share = _SERVING_SHARE if self._replicated else _OTHER_SHARE
                 roomy = [_Replica(self._module, share)]
                 self._replicas += roomy

@@ -7,7 +7,7 @@ import pytest
 
 import coevo
 from evaluators.data.examples import ExamplePool
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.search_loop import SearchLoop
 from tests.coevo.campaigns import write_campaign
 from tests.coevo.quick_cli import edit_stored_campaign
 from tests.rig import DIRECT

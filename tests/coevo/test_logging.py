@@ -16,14 +16,14 @@ import coevo
 from archive.concurrency import in_background
 from archive.layers import OUR_PACKAGES
 from coevo.run_log import logging_a_run, open_log_file
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.search_loop import SearchLoop
 from tests.coevo.campaigns import write_campaign
 from tests.coevo.quick_cli import quick_cli, quick_command
 
 KEY = "made-up-0123456789"
 LOGS_AT_EACH_LEVEL = """
 import logging
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.search_loop import SearchLoop
 
 def run(loop, original=SearchLoop.run):
     logging.getLogger("evaluators.part").debug("A [bold]detail")

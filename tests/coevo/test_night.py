@@ -11,7 +11,7 @@ import coevo
 from coevo.run_lock import stop
 from coevo.running.campaign import open_test
 from coevo.running.check import check_campaign, check_text
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.graph import AttemptGraph
 from tests.coevo.campaigns import write_campaign
 from tests.rig import DIRECT, copies_the_last_example
 
@@ -215,7 +215,7 @@ def test_a_test_that_is_cut_short_says_why_and_is_finished_later(tmp_path, serve
 def test_every_attempt_has_its_bill_and_author_wherever_the_run_was_stopped(
     tmp_path, server, embedded, monkeypatch
 ):
-    file, record = write_campaign(tmp_path, server.url), SearchLoop.record
+    file, record = write_campaign(tmp_path, server.url), AttemptGraph.record
 
     def interrupted(loop, attempt):
         if attempt.parents:
@@ -223,7 +223,7 @@ def test_every_attempt_has_its_bill_and_author_wherever_the_run_was_stopped(
         record(loop, attempt)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(SearchLoop, "record", interrupted)
+        patch.setattr(AttemptGraph, "record", interrupted)
         coevo.run(file, tmp_path / "run", progress=False)
     run = coevo.run(file, tmp_path / "run", progress=False)
     edits = [attempt for attempt in run.attempts() if attempt.operator == "mutate"]

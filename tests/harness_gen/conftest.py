@@ -16,7 +16,8 @@ def briefed(rig):
         )
         search = engine.search(dev=[])
         seed = engine.store.next_attempt(operator="seed", pairing=engine.pairing(harness))
-        return search, search.briefer.brief(seed, [])
+        mutation = seed.changed(id="new", number=1, operator="mutate", parents=[seed.id])
+        return search, search.briefer.brief(mutation, [])
 
     return brief_for
 

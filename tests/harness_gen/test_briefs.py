@@ -5,6 +5,7 @@ import pytest
 from archive.errors import AttemptFailed
 from archive.index import Recalled
 from archive.records import Attempt, Harness
+from harness_gen.briefs.brief import Aims, Flips
 from harness_gen.briefs.causes import Cause
 from harness_gen.briefs.fitting import estimated_tokens, write_out
 from tests.rig import DIRECT, task, tickets
@@ -54,7 +55,7 @@ def test_failures_are_put_down_to_the_harness_the_model_or_the_data(briefed):
         search.arena.run_train(pairing, train)
         search.store.next_attempt(operator="seed", pairing=pairing, dev_n=1)
     assert brief.causes[train[3].id] == Cause.UNKNOWN
-    later = search.briefer.brief(brief.attempt, [])
+    later = search.briefer.brief(brief.attempt.changed(parents=[brief.attempt.id]), [])
     assert [later.causes[train[at].id].party for at in (0, 3, 4)] == ["data", "harness", "model"]
     assert "2 look like a fault in the data" in write_out(later, "")
 
@@ -62,13 +63,38 @@ def test_failures_are_put_down_to_the_harness_the_model_or_the_data(briefed):
 def test_recalled_designs_come_with_their_diffs_and_effects(briefed):
     def recalled(name, gain):
         figures = {"dev_gain": gain, "dev_score": 0.5, "dev_n": 48, "hypothesis": name}
+        figures["tokens_per_task"] = 120
         return Recalled(Attempt(id=name, number=1, operator="mutate", **figures), f"+{name}()", 1.0)
 
     brief = replace(
-        briefed(lambda _: "team_0")[1], recalled=[recalled("up", 0.2), recalled("down", -0.1)]
+        briefed(lambda _: "team_0")[1],
+        recalled=[recalled("up", 0.2), recalled("down", -0.1), recalled("idle", -0.038)],
+        flips={
+            "up": Flips(48, 9, 1, 4, tickets(1), [], parent_tokens=80),
+            "down": Flips(48, 0, 5, 0, [], [], parent_tokens=80),
+            "idle": Flips(48, 0, 0, 0, [], [], parent_tokens=80),
+        },
     )
     gained, failed = (
         write_out(brief, "").partition("# Edits that gained")[2].split("# Edits that failed")
     )
-    assert "+up()" in gained and "+20.0 points" in gained
-    assert "+down()" in failed and "-10.0 points" in failed
+    assert "+up()" in gained and "won 9 and lost 1 of 48" in gained
+    assert "it fixed 1, such as 'ticket 7000x on card', and broke 0" in gained
+    assert "120 tokens a task, from 80" in gained
+    assert "+down()" in failed and "won 0 and lost 5 of 48" in failed
+    assert "no change on the 48 held-out tasks" in failed and "3.8" not in failed
+
+
+def test_a_brief_has_the_users_goals_the_budget_left_and_the_confused_labels(briefed):
+    aims = Aims("Never promise a refund.", max_tokens_per_task=2000)
+    brief = replace(briefed(lambda _: "team_0")[1], aims=aims, budget_left={"usd": 3.5})
+    text = write_out(brief, "")
+    assert "Never promise a refund." in text and "above 2,000 tokens a task cannot win" in text
+    assert "has $3.50 left" in text and "team_1 -> team_0: 4 of 4" in text
+
+
+def test_an_instruction_is_shown_once_though_each_message_ends_with_its_own_task(briefed):
+    rules = "\\n".join(f"Rule {n}: be brief and polite." for n in range(9))
+    harness = DIRECT.replace("task.prompt", f'"{rules}\\n" + task.prompt')
+    episodes = write_out(briefed(lambda _: "no", harness=harness)[1], "").partition("# Train ep")[2]
+    assert episodes.count("Rule 7") == 1 and episodes.count("[... as above]\nticket") == 5

@@ -13,7 +13,7 @@ from harness_gen.builtin.patching import edits_in
 from harness_gen.checks.protection import END, START
 from harness_gen.proposal import Proposal
 from harness_gen.templates.few_shot import few_shot_source
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.search_loop import SearchLoop
 from tests.meta_agent.learner import Learner
 from tests.rig import DIRECT, TOPICS, table, task, tickets
 
@@ -168,7 +168,7 @@ def test_siblings_are_merged_more_than_two_at_once_and_never_with_an_ancestor(ri
         rows = [([{"role": "user", "content": t.prompt}], t.answer) for t in tickets(6)[shard::3]]
         made = model.made(rows, kind="adapter", parents=["hosted"])
         pairing = seed.child.changed(checkpoint=made.id)
-        search.store.next_attempt(operator="sft", parents=[seed.id], pairing=pairing)
+        search.store.next_attempt(operator="sft", parents=[seed.id], pairing=pairing, worth=200)
     SearchLoop(search).run()
     best = leader(search.store.attempts.all())
     merged = search.store.checkpoints[best.child.checkpoint]

@@ -28,7 +28,7 @@ def planner_rig(folder, sandbox):
 def turn(rig, search, harness):
     parent = rig.store.next_attempt(operator="seed", pairing=rig.pairing(harness))
     attempt = rig.store.next_attempt(operator="flywheel", parents=[parent.id])
-    search.briefer.diagnose(parent)
+    search.diagnoser.diagnose(parent.changed(parents=[parent.id]))
     return build_operators(search)["flywheel"].apply(attempt, [])
 
 

@@ -11,7 +11,7 @@ from archive.store import leader
 from evaluators.data.examples import ExamplePool
 from harness_gen.builtin.patching import add_edit
 from harness_gen.proposal import Proposal
-from meta_agent.loop.graph import SearchLoop
+from meta_agent.loop.search_loop import SearchLoop
 from meta_agent.operators.table import build_operators
 from meta_agent.selection.ranking import Ranking
 from tests.rig import DIRECT, TOPICS, Rig, embed_words, table, tickets
@@ -209,9 +209,7 @@ def test_a_child_that_leads_only_by_breaking_the_scorer_is_rejected(rig, tmp_pat
 
 
 def test_a_leader_too_costly_to_test_waits_for_a_larger_budget(rig):
-    wordy = DIRECT.replace("model=", "n=15, model=").replace(
-        "reply.choices[0].message.content", "'team_0'"
-    )
+    wordy = solving(3, calls=1).replace("model=", "n=15, model=")
     engine = rig(train=tickets(2), caps={"tokens": 5000})
     search = engine.search(tickets(6, "dev"), proposer=Listed(wordy), test_size=40)
     search.add_seeds(SEED, "hosted")
@@ -260,13 +258,6 @@ def test_patience_and_a_target_end_the_search(rig, settings, reason, attempts):
     search = searching(rig, *map(solving, (1, 6, 2, 3, 9)), **settings)
     assert (SearchLoop(search).run(), len(search.store.attempts.all())) == (reason, attempts)
     assert leader(search.store.attempts.all()).dev_score == 0.6
-
-
-def test_a_child_that_ties_for_fewer_tokens_wins_though_its_race_dropped_it(rig):
-    search = searching(rig, solving(15, calls=3), solving(15, calls=1), dev=30, patience=1)
-    SearchLoop(search).run()
-    seed, child = search.store.attempts.all()
-    assert leader([seed, child]) == child and child.dev_score == seed.dev_score
 
 
 @pytest.mark.parametrize(("deaths", "outcome"), [(2, "improved"), (3, "failed")])
