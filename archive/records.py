@@ -150,6 +150,15 @@ class Checkpoint(Record):
         return self.training.method if self.training else self.kind
 
     @property
+    def origin(self) -> str:
+        """Say how it was made, for a proposer."""
+        if recipe := self.recipe:
+            return f"a {recipe.method} merge of {self.parents} with weights {recipe.weights}"
+        if training := self.training:
+            return f"trained from {self.parents[0]} on {training.rows_text}"
+        return "the base model"
+
+    @property
     def droppable(self) -> bool:
         """Return whether its files may be deleted: they are large, and can be merged again."""
         return self.recipe is not None and self.applies_to is None
@@ -171,7 +180,7 @@ class Move(Record):
 
     operator: Literal["mutate", "select", "merge", "sft", "adapt"]
     parents: list[str]  # attempt ids
-    reason: str
+    reason: str = ""
     harness: str | None = None  # for adapt: the edited harness to train under
     recipe: MergeRecipe | None = None
     mix: dict[str, float] = {}  # for training: the share of each group of train tasks
@@ -261,6 +270,7 @@ class Turn(Record):
     steps: list[ProposerStep] = []  # what it did with its tools before its reply
     reply: str | None = None  # None until it has come
     files: dict[str, str] | None = None  # as a program or a person left them
+    move: Move | None = None
     finish_reason: str = "stop"
     tokens: int = 0
     usd: float = 0.0

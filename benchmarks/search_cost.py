@@ -21,7 +21,7 @@ from benchmarks.planted.landscapes import KINDS
 from benchmarks.planted.running import Campaigns, options, print_row
 
 MOST = 8000
-BUDGETS = (1000, 1800, 2700, 4000, 5500, MOST)  # for coevo, each is a campaign of its own
+BUDGETS = (800, 1600, 2700, 4000, 5500, MOST)  # for coevo, each is a campaign of its own
 
 _GREEDY = {"num_islands": 1, "archive_size": 1, "exploration_ratio": 0, "exploitation_ratio": 1}
 _WEIGHTS: Choices = {"weight_share": (0.1, 0.03, 0.25)}  # of proposals, that train or merge

@@ -152,6 +152,8 @@ class Attempt(View):
     samples: bool = False  # whether its harness samples at a temperature above zero
     tokens_per_task: float | None = None  # the mean on dev
     lapses_per_task: float = 0.0  # skipped prerequisites, side effects and the like, on dev
+    passed_over: str | None = None  # why its cost per task keeps it from winning, if it does
+    requested_by: str | None = None  # the attempt in which the `agent` proposer chose this step
     worth: float | None = None  # what it cost to make, converted to episodes
     spent: Spend = Spend()  # what it cost to make and to score
 
@@ -178,6 +180,21 @@ class Attempt(View):
         return self.pairing
 
 
+class ToolUse(View):
+    """A tool use is one call that a proposer made to one of its tools."""
+
+    name: str  # the tool
+    arguments: str  # as JSON, exactly as the proposer wrote them
+    result: str | None = None  # None until the tool has run
+
+
+class ProposerStep(View):
+    """A proposer's step is one of its replies, with the tools that it called in it."""
+
+    text: str = ""  # what it wrote besides the calls
+    calls: list[ToolUse] = []  # in the order in which they ran
+
+
 class Turn(View):
     """This is one exchange with a proposer: the request and the reply, both word for word."""
 
@@ -189,6 +206,7 @@ class Turn(View):
     tokens: int = 0  # prompt and completion tokens
     usd: float = 0.0  # their price
     problem: str | None = None  # why the reply could not be used
+    steps: list[ProposerStep] = []  # what it did with its tools before its reply
 
 
 class Action(View):

@@ -258,6 +258,13 @@ class Arena:
         first_tries = islice(log.first_episodes(pairing, "train").values(), most)
         return [Trace(self.task_of(one), one) for one in filter(None, map(log.get, first_tries))]
 
+    def train_trace(self, episode_id: str) -> Trace | None:
+        """Return a stored train episode. An id from dev or the test is like any unknown one."""
+        episode = self._runner.log.get(episode_id)
+        return (
+            Trace(self.task_of(episode), episode) if episode and episode.split == "train" else None
+        )
+
     def solved_on_train(self, pairing: Pairing) -> dict[str, bool]:
         """Return, by task id, whether the pairing solved each train task that it has run."""
         return self._runner.log.solved_by(pairing, "train")

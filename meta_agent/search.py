@@ -10,8 +10,8 @@ from archive.records import Attempt, Harness, Pairing, ReplySource
 from archive.store import Store
 from evaluators.arena import Arena
 from evaluators.racing.race import RaceRules
+from harness_gen.assignment import Proposer
 from harness_gen.briefs.brief import Aims
-from harness_gen.proposal import Proposer
 from harness_gen.proposers.model import ProposerModel
 from meta_agent.budget import Budget
 from meta_agent.proposals.briefing import Briefer

@@ -5,6 +5,7 @@ their results. So a budget in minutes alone gets all that the policy can serve, 
 counts episodes, tokens or dollars only as much as leaves it many generations.
 """
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,13 @@ from meta_agent.selection.population import Population
 USUAL_EPISODES = 32  # for one attempt, until some have been paid for
 _GENERATIONS = 10  # A counted budget must pay for this many times the attempts in flight.
 _WIDEST, _WIDEST_IF_COUNTED = 64, 12
+_EXTRA_PER_DOUBLING = 0.08
 _RECENT = 20  # attempts
+
+
+def extra_episodes(width: int) -> float:
+    """Return the share of episodes that this width adds, as measured in docs/benchmarks.md."""
+    return _EXTRA_PER_DOUBLING * math.log2(width)
 
 
 def capacity_for(concurrency: int) -> int:
@@ -44,7 +51,7 @@ class Parallelism:
     def widest(self, attempts_paid_for: float) -> int:
         """Return the most attempts in flight, given how many the counted caps pay for in all."""
         usual = self.capacity
-        if attempts_paid_for < float("inf"):
+        if attempts_paid_for < math.inf:
             usual = min(usual, _WIDEST_IF_COUNTED, int(attempts_paid_for / _GENERATIONS))
         return self.attempts or max(usual, self.proposals or 1)
 
@@ -76,7 +83,7 @@ class Width:
         counted = {unit: cap for unit, cap in self.ledger.caps.items() if unit != "seconds"}
         prices = {unit: getattr(one_attempt, unit) for unit in counted}
         paid_for = (counted[unit] / price for unit, price in prices.items() if price)
-        return self.limits.widest(min(paid_for, default=float("inf")))
+        return self.limits.widest(min(paid_for, default=math.inf))
 
     def committed(self, in_flight: int) -> Spend:
         """Estimate what has to be left for that many attempts to end, and for one more to."""

@@ -48,7 +48,8 @@ from evaluators.episodes.player import Job
 from evaluators.episodes.runner import Runner
 from evaluators.holdout.frozen import FrozenTest
 from evaluators.suites.table import Table, TableSettings
-from harness_gen.proposal import Assignment, Proposal
+from harness_gen.assignment import Assignment
+from harness_gen.proposal import Proposal
 from meta_agent.loop.search_loop import SearchLoop
 from meta_agent.operators.table import USUAL_OPERATORS
 from meta_agent.search import Search

@@ -35,6 +35,7 @@ from coevo.reporting.training import (
 from coevo.reporting.warnings import (
     collapsed_rival_warnings,
     conduct_warnings,
+    cost_warnings,
     proposal_warnings,
     skipped_check_notes,
     specialised,
@@ -149,6 +150,7 @@ def _search_warnings(
     attempts: list[Attempt], best: Attempt | None, log: EpisodeLog, setup: Setup, spent: Spend
 ) -> list[str]:
     warnings = [f"Attempt {a.id}: {a.detail}" for a in attempts if a.outcome == "too_costly"]
+    warnings += cost_warnings(attempts, best)
     warnings += collapsed_rival_warnings(attempts, best)
     warnings += unscored_episode_warnings(log.count_unscored())
     minutes = setup.campaign["budget"]["minutes"]

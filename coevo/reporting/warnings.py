@@ -221,9 +221,26 @@ _WASTED: dict[Outcome, str] = {
 }
 
 
+def cost_warnings(attempts: list[Attempt], best: Attempt | None) -> list[str]:
+    """Say if the highest dev score lost for its cost, or if nothing was within the cost limits."""
+    if best is None:
+        return []
+    if best.passed_over:
+        return [f"No pairing was within the cost limits, so the seed stays. {best.passed_over}"]
+    confirmed = (attempt for attempt in attempts if attempt.contends)
+    highest = max(confirmed, key=lambda attempt: attempt.credited_score)
+    if not highest.passed_over or highest.credited_score <= best.credited_score:
+        return []
+    return [
+        f"Attempt {highest.id} scored higher on dev ({highest.credited_score:.1%}), but was passed "
+        f"over for its cost. {highest.passed_over} `coevo export RUN {highest.id}` exports it."
+    ]
+
+
 def proposal_warnings(attempts: list[Attempt], proposer_kind: str) -> list[str]:
     """Warn if most proposals gave nothing to score, or if none beat its parent."""
-    proposals = [one for one in attempts if one.is_finished_edit and one.outcome != "held_back"]
+    proposals = [one for one in attempts if one.is_finished_edit]
+    proposals = [one for one in proposals if one.outcome not in ("held_back", "delegated")]
     adapted = [one for one in attempts if one.operator == "adapt"]
     wasted = [attempt for attempt in proposals if attempt.outcome in _WASTED]
     scored = len(proposals) - len(wasted)
@@ -233,7 +250,7 @@ def proposal_warnings(attempts: list[Attempt], proposer_kind: str) -> list[str]:
         causes = ", ".join(f"{count} {_WASTED[outcome]}" for outcome, count in counts)
         text = f"{len(wasted)} of {len(proposals)} proposals gave nothing to score: {causes}."
         most_frequent, _ = counts[0]
-        if proposer_kind == "llm" and most_frequent != "failed":
+        if proposer_kind in ("llm", "agent") and most_frequent != "failed":
             text += " A stronger proposer model should do better."
         warnings.append(f"{text} `coevo show RUN {wasted[-1].id} --dialogue` has the latest.")
     if scored >= _FEWEST and not any((one.dev_gain or 0.0) > 0 for one in proposals + adapted):

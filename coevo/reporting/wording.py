@@ -1,5 +1,8 @@
 """Describes a run, in the same words for the terminal, the viewer and the report files."""
 
+import json
+from contextlib import suppress
+
 from archive.episodes import Episode, Task
 from archive.finish_reasons import is_cut_off
 from archive.records import Attempt, Checkpoint, Spend, Turn
@@ -9,7 +12,7 @@ from coevo.reporting.conduct import conduct_facts
 from coevo.reporting.fields import AttemptSummary, FrozenTestResult, Report
 from coevo.reporting.models import model_facts
 from coevo.reporting.training import learning_facts
-from coevo.text import duration, gain_with_interval, percent, points
+from coevo.text import duration, gain_with_interval, one_line, percent, points
 
 _VERDICTS = {
     "gain": "The evolved agent beats the seed",
@@ -274,6 +277,13 @@ def provenance(checkpoint: Checkpoint) -> str:
     return f"{checkpoint.id}, {checkpoint.source}"
 
 
+def _arguments_text(arguments: str) -> str:
+    """Write a tool's arguments out one by one, so that code in them reads as code."""
+    with suppress(ValueError, AttributeError):
+        return "\n".join(f"{name}: {value}" for name, value in json.loads(arguments).items())
+    return arguments
+
+
 def exchanges(dialogue: list[Turn]) -> list[tuple[str, str]]:
     """Return a dialogue as titled texts: the brief once, and then what each exchange added."""
     parts, brief = [], None
@@ -282,6 +292,13 @@ def exchanges(dialogue: list[Turn]) -> list[tuple[str, str]]:
         for text in dict.fromkeys([last] if first == brief else [first, last]):
             parts.append((f"To {exchange.author}", text))
         brief = first
+        for number, step in enumerate(exchange.steps, start=1):
+            if step.text.strip():
+                parts.append((f"Step {number}: {exchange.author} wrote", step.text))
+            for call in step.calls:
+                result = "(no result yet)" if call.result is None else call.result
+                title = f"Step {number}: {one_line(f'{call.name} {call.arguments}', 90)}"
+                parts.append((title, f"{_arguments_text(call.arguments)}\n\n-> {result}"))
         cut = ", cut off" if is_cut_off(exchange.finish_reason) else ""
         reply = "(no reply yet)" if exchange.reply is None else exchange.reply
         parts.append((f"From {exchange.author}{cut}", reply))

@@ -17,17 +17,19 @@ from coevo.running.engine import Engine
 from coevo.text import duration, one_line
 from evaluators.arena import Trace
 from evaluators.scoring.junk_answers import scorer_warnings
-from harness_gen.briefs.fitting import estimated_tokens
+from harness_gen.briefs.fitting import USUAL_TOKENS, estimated_tokens
 from harness_gen.checks.pasting import quoted_in
 from meta_agent.budget import test_episodes
 from meta_agent.loop.graph import AttemptGraph
 from meta_agent.proposals.checks import SMOKE_TEST_TASKS
 from meta_agent.search import Search
+from meta_agent.width import USUAL_EPISODES, extra_episodes
 from model_ops.jobs import Support
 
 _STORE_ROOM = 200e6  # bytes
 _LEAST_EPISODE_S = 0.03
 _EXTREME = 0.03
+_REPLY_TOKENS = 2000  # of a proposer
 _TELLING_TASKS = 16  # On fewer, a weak seed often scores zero by chance.
 
 
@@ -46,6 +48,8 @@ class Trial(Record):
     estimate: Spend  # what the whole budget buys, if episodes cost what the seeds' do
     for_the_search: int  # how many of those episodes the seeds and the test leave
     priced: bool
+    parallel: int = 1  # the most attempts that will be in flight
+    proposal_usd: float | None = None  # roughly what one request to the proposer costs
     warnings: list[str]
 
 
@@ -184,6 +188,18 @@ def _score_warnings(tried: list[_TriedSeed]) -> list[str]:
     return []
 
 
+def _proposal_cost(engine: Engine) -> Spend:
+    """Estimate one request to the proposer's model, if it has one."""
+    costs = (
+        model.gateway.cost_of(USUAL_TOKENS, _REPLY_TOKENS) for model in engine.proposing.models
+    )
+    return next(costs, Spend())
+
+
+def _one_attempt(engine: Engine, hundred: Spend, dev_size: int) -> Spend:
+    return hundred * (min(USUAL_EPISODES, dev_size) / 100) + _proposal_cost(engine)
+
+
 def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     """Raise InputError or Stopped for whatever would end the run, and warn of lesser problems."""
     engine.progress.phase("checking the setup on a few train tasks")
@@ -225,6 +241,8 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
         estimate=estimate,
         for_the_search=max(estimate.episodes - fixed_episodes, 0),
         priced=engine.episodes_are_priced,
+        parallel=search.width.widest(_one_attempt(engine, hundred, search.arena.dev_size)),
+        proposal_usd=_proposal_cost(engine).usd or None,
         warnings=warnings,
     )
 
@@ -247,9 +265,24 @@ def _budget_text(trial: Trial) -> str:
     )
 
 
+def _width_text(trial: Trial) -> str:
+    text = "One attempt runs at a time. To overlap them, set search.parallel."
+    if trial.parallel > 1:
+        text = (
+            f"Up to {trial.parallel} attempts run at once, so the budget is spent up to "
+            f"{trial.parallel} times as fast. They cannot build on each other, so the same score "
+            f"takes roughly {extra_episodes(trial.parallel):.0%} more episodes and proposals.\n"
+            "search.parallel = 1 spends the least, and gives the same run for the same seed."
+        )
+    if trial.proposal_usd:
+        text += f"\nOne request to the proposer costs about ${trial.proposal_usd:,.2f}."
+    return text
+
+
 def trial_facts(trial: Trial) -> list[tuple[str, str]]:
     """Return the labelled lines that describe a trial."""
     facts = [("Seed", _seed_text(seed)) for seed in trial.seeds]
     if trial.estimate.episodes:
         facts.append(("Budget", _budget_text(trial)))
+    facts.append(("Width", _width_text(trial)))
     return facts + [("Warning", warning) for warning in trial.warnings]

@@ -13,8 +13,9 @@ from coevo.settings.campaign import Campaign
 from coevo.settings.proposer import ProposerSettings
 from evaluators.sandbox.confine import missing_isolation
 from evaluators.suite import Suite
+from harness_gen.assignment import Proposer
 from harness_gen.builtin.proposer import BuiltinProposer
-from harness_gen.proposal import Proposer
+from harness_gen.proposers.agent import AgentProposer
 from harness_gen.proposers.command import CommandProposer
 from harness_gen.proposers.inbox import InboxProposer
 from harness_gen.proposers.llm import LlmProposer
@@ -51,7 +52,7 @@ def _proposer_model(
     temperature = settings.temperature
     if temperature is None and not facts.hosted:
         temperature = _LOCAL_TEMPERATURE
-    model = ProposerModel(facts.name, gateway, context, max_tokens, temperature)
+    model = ProposerModel(facts.name, gateway, context, max_tokens, temperature, facts.calls_tools)
     if (model.brief_tokens or _SHORTEST_BRIEF) < _SHORTEST_BRIEF:
         raise InputError(
             f'The proposer "{facts.name}" has a context of {context:,} tokens, which leaves no '
@@ -61,7 +62,7 @@ def _proposer_model(
     return model
 
 
-def _llm(
+def _with_models(
     settings: ProposerSettings, store: Store, connector: Connector, server: Worker
 ) -> Proposing:
     checkpoint = settings.checkpoint
@@ -73,6 +74,10 @@ def _llm(
     for model in settings.model:
         sources.append(connector.hosted("proposer", model, per_model, _TIMEOUT_S))
     models = [_proposer_model(settings, facts, gateway) for facts, gateway in sources]
+    if settings.kind == "agent":  # It chooses checkpoints with its tools, so it needs no adviser.
+        discard = connector.ledger.call_cache.discard
+        agent = AgentProposer(models, settings.repairs, settings.max_steps, store.warn, discard)
+        return Proposing(agent, models=models)
     return Proposing(
         LlmProposer(models, settings.repairs, store.warn),
         adviser=models[0] if settings.choose_checkpoints else None,
@@ -108,8 +113,8 @@ def build_proposer(
     campaign: Campaign, suite: Suite, run: Path, store: Store, connector: Connector, server: Worker
 ) -> Proposing:
     settings = campaign.proposer
-    if settings.kind == "llm":
-        proposing = _llm(settings, store, connector, server)
+    if settings.kind in ("llm", "agent"):
+        proposing = _with_models(settings, store, connector, server)
         return replace(proposing, proposer=_screened(proposing.proposer, campaign, store))
     proposer: Proposer = BuiltinProposer()
     if settings.kind == "command":

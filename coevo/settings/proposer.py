@@ -19,11 +19,12 @@ from evaluators.settings import (
 )
 
 _SHARED = {"context_tokens", "timeout_s", "parallel", "goals"}
+_WITH_A_MODEL = _SHARED | {"model", "checkpoint", "max_tokens", "temperature", "repairs"}
+_WITH_A_MODEL |= {"api_base", "api_key_env", "usd_per_million_tokens", "outage_minutes"}
 _KEYS = {
     "builtin": set(),
-    "llm": _SHARED
-    | {"model", "checkpoint", "api_base", "usd_per_million_tokens", "max_tokens", "temperature"}
-    | {"repairs", "choose_checkpoints", "outage_minutes", "api_key_env"},
+    "llm": _WITH_A_MODEL | {"choose_checkpoints"},
+    "agent": _WITH_A_MODEL | {"max_steps"},
     "command": _SHARED | {"command", "confine", "hide", "env"},
     "inbox": _SHARED | {"folder", "repairs"},
 }
@@ -71,12 +72,13 @@ class LocatedSettings(Record):
 
 
 class ProposerSettings(HostSettings, LocatedSettings):
-    kind: Literal["builtin", "llm", "command", "inbox"] = "builtin"
+    kind: Literal["builtin", "llm", "agent", "command", "inbox"] = "builtin"
     model: Annotated[list[str], OneOrMore] = []
     checkpoint: ModelSource | None = None
     max_tokens: Count | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)
     choose_checkpoints: bool = True
+    max_steps: int = Field(default=16, ge=1, le=200)
     command: Command = []
     confine: bool = True
     hide: DataFiles = []
@@ -96,7 +98,7 @@ class ProposerSettings(HostSettings, LocatedSettings):
             raise ValueError(f'{key} is not for kind = "{self.kind}". Set kind = {kinds}')
         if self.kind == "command" and not self.command:
             raise ValueError('set command = ["program", ...]')
-        if self.kind == "llm" and bool(self.model) == bool(self.checkpoint):
+        if self.kind in ("llm", "agent") and bool(self.model) == bool(self.checkpoint):
             raise ValueError(
                 "set either model (a hosted one, or a list) or checkpoint (a local one)"
             )

@@ -62,6 +62,8 @@ def attempt_text(run: Reader, attempt: Attempt) -> str:
         "Hypothesis": attempt.hypothesis,
         "Author": attempt.author,
         "Detail": attempt.detail,
+        "Asked for": attempt.requested_by and f"by the proposer, in {attempt.requested_by}",
+        "Cannot win": attempt.passed_over,
         "Resembles": attempt.resembles,
         "Dev": attempt.dev_n and f"{dev_score(attempt)}, from {attempt.dev_n} tasks{gain}",
         "Scoring": run.judged_by and f"model-judged, by {run.judged_by}",

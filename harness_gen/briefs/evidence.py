@@ -23,11 +23,11 @@ _CONFUSIONS, _FLIPS_QUOTED = 12, 2
 ONE_ANSWER = "gives nearly one answer to everything, and gets no credit for that answer"
 
 
-def _one_line(text: str, most: int) -> str:
+def one_line(text: str, most: int) -> str:
     return " ".join(shortened(text, most).split())
 
 
-def _score(attempt: Attempt) -> str:
+def score(attempt: Attempt) -> str:
     return f"{attempt.dev_score:.1%}" if attempt.complete else f"about {attempt.dev_score:.0%}"
 
 
@@ -38,7 +38,7 @@ def failures(brief: Brief) -> str:
     if parent.parents:
         lines[0] += " Some may have been chosen because an earlier harness failed them."
     if parent.dev_score is not None:
-        lines[0] += f" It scores {_score(parent)} on held-out tasks."
+        lines[0] += f" It scores {score(parent)} on held-out tasks."
     if parent.one_answer_share > 0:
         lines[0] += f" It {ONE_ANSWER}."
     for kind, count in diagnosis.counts:
@@ -69,7 +69,7 @@ def confusions(brief: Brief) -> str:
         given = (trace.episode.read_as or trace.episode.answer).strip().casefold()
         mistakes[trace.task.answer, labels.get(given, "(not a label)")] += 1
     rows = [
-        f"{_one_line(right, 80)} -> {_one_line(given, 80)}: {count} of {totals[right]}"
+        f"{one_line(right, 80)} -> {one_line(given, 80)}: {count} of {totals[right]}"
         for (right, given), count in mistakes.most_common(_CONFUSIONS)
     ]
     heading = "Each row has the right label, the one that was given, and how often."
@@ -103,9 +103,9 @@ def episodes(brief: Brief, transcriber: Transcriber, whole: int, in_short: int) 
     wins = brief.mate.wins[: max(whole // 2, 1)] if brief.mate else []
     parts += [transcriber.write("The second harness, where the first fails", t) for t in wins]
     rest = [
-        f"prompt:   {_one_line(trace.task.text, 700)}\n"
-        f"returned: {_one_line(trace.episode.answer or trace.episode.feedback, 500)}\n"
-        f"expected: {_one_line(trace.task.answer or trace.episode.feedback, 500)}\n"
+        f"prompt:   {one_line(trace.task.text, 700)}\n"
+        f"returned: {one_line(trace.episode.answer or trace.episode.feedback, 500)}\n"
+        f"expected: {one_line(trace.task.answer or trace.episode.feedback, 500)}\n"
         for _, trace in ordered[whole : whole + in_short]
     ]
     if rest:
@@ -114,7 +114,7 @@ def episodes(brief: Brief, transcriber: Transcriber, whole: int, in_short: int) 
 
 
 def _tasks(verb: str, tasks: list[Task]) -> str:
-    examples = ", ".join(repr(_one_line(task.text, 100)) for task in tasks[:_FLIPS_QUOTED])
+    examples = ", ".join(repr(one_line(task.text, 100)) for task in tasks[:_FLIPS_QUOTED])
     return f"{verb} {len(tasks)}" + (f", such as {examples}" if tasks else "")
 
 
@@ -126,13 +126,13 @@ def _on_held_out_tasks(attempt: Attempt, flips: Flips | None) -> str:
     if not flips.won and not flips.lost:
         return f"no change on the {flips.held_out} held-out tasks that it shared with its parent"
     text = f"won {flips.won} and lost {flips.lost} of {flips.held_out} held-out tasks"
-    return f"{text}, and scores {_score(attempt)}" if attempt.complete else text
+    return f"{text}, and scores {score(attempt)}" if attempt.complete else text
 
 
 def result(attempt: Attempt, flips: Flips | None) -> str:
     """Say how an attempt did against its parent, and what it costs."""
     if attempt.dev_gain is None:
-        return f"{attempt.outcome.replace('_', ' ')}: {_one_line(attempt.detail, 300)}"
+        return f"{attempt.outcome.replace('_', ' ')}: {one_line(attempt.detail, 300)}"
     parts = [_on_held_out_tasks(attempt, flips)]
     if flips and flips.on_train:
         changes = f"{_tasks('fixed', flips.fixed)}, and {_tasks('broke', flips.broken)}"
@@ -154,7 +154,7 @@ def _line(brief: Brief, attempt: Attempt) -> str:
     outcome = result(attempt, brief.flips.get(attempt.id))
     if attempt.resembles:
         outcome += f"; nearly the same as {attempt.resembles}"
-    return f"- {attempt.id} ({place}) {_one_line(attempt.hypothesis, 400)}\n  Result: {outcome}"
+    return f"- {attempt.id} ({place}) {one_line(attempt.hypothesis, 400)}\n  Result: {outcome}"
 
 
 def _diff(diff: str, longest: int) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from archive.errors import AttemptFailed
 from archive.index import Recalled
+from harness_gen.assignment import Assignment
 from harness_gen.briefs.fitting import write_out
 from harness_gen.builtin.ideas import FOR_ALL, FOR_ANSWERS, Idea
 from harness_gen.builtin.stateful_ideas import own_tools, remember, skills
 from harness_gen.checks.protection import protection_problem
-from harness_gen.proposal import Assignment, Proposal
+from harness_gen.proposal import Proposal
 
 _GUESS_WEIGHT = 1.0  # the diagnosis counts for as much as one measurement on the same failures
 _BROKEN = -0.1  # the gain assumed for an edit that failed its checks

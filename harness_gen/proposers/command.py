@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -16,14 +17,16 @@ from archive.errors import AttemptFailed, InputError
 from archive.records import Harness, Turn
 from archive.secrets import private_values, without_keys
 from evaluators.sandbox.hide import hiding
+from harness_gen.assignment import Assignment
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
 from harness_gen.checks.secrets import redacted
 from harness_gen.files import read_harness, write_harness
-from harness_gen.proposal import Assignment, Proposal
+from harness_gen.proposal import Proposal
 from harness_gen.proposers.environment import minimal_environment, writable_home
 from harness_gen.proposers.screening import refuse_secrets
 from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
+from harness_gen.tools import lookup_service
 from model_ops.process.supervised import SupervisedProcess
 
 logger = logging.getLogger(__name__)
@@ -76,8 +79,9 @@ class CommandProposer:
         return without_keys(without_keys(text), private)
 
     def _run_command(self, assignment: Assignment) -> Turn:
-        brief = write_out(assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens)
-        brief = self._without_keys(brief, assignment.brief.parent)
+        how = f"{ABOUT}\n\n{lookup_service.about(assignment.lookups)}{_HOW_TO_ANSWER}"
+        screen = partial(self._without_keys, parent=assignment.brief.parent)
+        brief = screen(write_out(assignment.brief, how, self.context_tokens))
         assignment.dialogue.ask(Path(self.command[0]).name, brief)
         with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
             scratch = Path(name).resolve()
@@ -85,14 +89,18 @@ class CommandProposer:
             write_harness(assignment.brief.parent, work / "harness")
             (work / "brief.md").write_bytes(brief.encode())
             attach_train_tasks(assignment.brief, work)
+            lookup_service.install(work)
             # These are opened first, because the program could replace them with links, and the
             # engine can read files that the program may not.
             with (
                 (scratch / "stdout").open("w+b") as stdout,
                 (scratch / "stderr").open("w+b") as stderr,
+                lookup_service.serving(
+                    work, assignment.lookups, assignment.dialogue, screen
+                ) as serve,
                 closing(self._start(scratch, work)) as program,
             ):
-                self._finish(assignment, program, stdout, stderr)
+                self._finish(assignment, program, stdout, stderr, serve)
                 return self._collect(assignment, work)
 
     def _finish(
@@ -101,12 +109,13 @@ class CommandProposer:
         program: SupervisedProcess,
         stdout: IO[bytes],
         stderr: IO[bytes],
+        serve: Callable[[], None],
     ) -> None:
         """Wait for the program and store its output. Raises AttemptFailed if it failed."""
         parent = assignment.brief.parent
         started = active_time()
         try:
-            status = self._wait(program, assignment.cancel)
+            status = self._wait(program, assignment.cancel, serve)
         finally:
             program.end()
             reply = redacted(self._without_keys(_tail(stdout), parent))
@@ -149,10 +158,13 @@ class CommandProposer:
             environment["HOME"] = str(writable_home(hidden, scratch))
         return SupervisedProcess(command, environment, scratch, work / "harness", work / "brief.md")
 
-    def _wait(self, program: SupervisedProcess, cancel: CancelToken) -> int:
+    def _wait(
+        self, program: SupervisedProcess, cancel: CancelToken, serve: Callable[[], None]
+    ) -> int:
         deadline = active_time() + self.timeout_s
         while (status := program.status(_POLL_S)) is None:
             cancel.check()
+            serve()
             if active_time() > deadline:
                 logger.info("Ending the proposer command, which ran for over %g s.", self.timeout_s)
                 raise AttemptFailed(f"The proposer ran for over {self.timeout_s:g} s.")

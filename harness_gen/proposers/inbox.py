@@ -15,16 +15,18 @@ from archive.clock import active_time
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, InputError
 from evaluators.rows import read_text
+from harness_gen.assignment import Assignment
 from harness_gen.briefs.attachment import ABOUT, attach_train_tasks
 from harness_gen.briefs.fitting import write_out
 from harness_gen.briefs.quoting import quoted
 from harness_gen.checks.secrets import redacted
 from harness_gen.files import read_harness, write_harness
-from harness_gen.proposal import Assignment, Proposal
+from harness_gen.proposal import Proposal
 from harness_gen.proposers.screening import refuse_secrets
 from harness_gen.replies.blocks import read_blocks
 from harness_gen.replies.editing import apply_reply, hypothesis_in
 from harness_gen.replies.thinking import without_thoughts
+from harness_gen.tools import lookup_service
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +85,8 @@ class InboxProposer:
             self._post(folder, assignment)
         except OSError as error:
             raise InputError(f"{folder} cannot be written: {error.strerror}.") from error
-        self._wait(folder, assignment)
+        with lookup_service.serving(folder, assignment.lookups, dialogue, redacted) as serve:
+            self._wait(folder, assignment, serve)
         try:
             reply = read_text(folder / "reply.md")
             shown = redacted(reply)
@@ -128,9 +131,8 @@ class InboxProposer:
                 if (folder / "reply.md").exists():
                     (folder / "reply.md").rename(_unused(folder / f"rejected-{len(rejected)}.md"))
             else:
-                text = write_out(
-                    assignment.brief, f"{ABOUT}\n\n{_HOW_TO_ANSWER}", self.context_tokens
-                )
+                how = f"{ABOUT}\n\n{lookup_service.about(assignment.lookups)}{_HOW_TO_ANSWER}"
+                text = write_out(assignment.brief, how, self.context_tokens)
             exchange = dialogue.ask(_UNNAMED, text)
         brief = exchange.sent[0]["content"].encode()
         if folder.exists():
@@ -144,6 +146,7 @@ class InboxProposer:
             write_harness(assignment.brief.parent, unready / "harness")
             (unready / "brief.md").write_bytes(brief)
             attach_train_tasks(assignment.brief, unready)
+            lookup_service.install(unready)
             unready.rename(folder)
 
     def _close(self, folder: Path) -> None:
@@ -155,7 +158,7 @@ class InboxProposer:
             expired.mkdir(exist_ok=True)
             folder.rename(_unused(expired / folder.name))
 
-    def _wait(self, folder: Path, assignment: Assignment) -> None:
+    def _wait(self, folder: Path, assignment: Assignment, serve: Callable[[], None]) -> None:
         """Wait until reply.md is not empty and has stopped growing."""
         started, size_before, reply = active_time(), 0, folder / "reply.md"
         if not reply.exists():
@@ -172,6 +175,7 @@ class InboxProposer:
                 return
             size_before = size
             assignment.cancel.check()
+            serve()
             if not size and self.timeout_s and active_time() > started + self.timeout_s:
                 self._close(folder)
                 raise AttemptFailed(f"Nobody answered within {self.timeout_s:g} s.")

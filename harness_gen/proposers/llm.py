@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from archive.errors import AttemptFailed, Stopped
+from archive.errors import AttemptFailed
 from archive.records import Turn
+from harness_gen.assignment import Assignment
 from harness_gen.briefs.fitting import estimated_tokens, write_out
 from harness_gen.briefs.quoting import shortened
-from harness_gen.proposal import Assignment, Proposal
-from harness_gen.proposers.model import PromptTooLong, ProposerModel
+from harness_gen.proposal import Proposal
+from harness_gen.proposers.model import MOST_SHRINKS, PromptTooLong, ProposerModel, with_any_model
 from harness_gen.replies.editing import apply_reply
 from harness_gen.replies.thinking import without_thoughts
 
@@ -37,7 +38,6 @@ _WHOLE_FILES = (
     "Do not use SEARCH and REPLACE this time. After the HYPOTHESIS line, send each file that you "
     "change whole: its path on a line of its own, then all of it in one fenced code block."
 )
-_MOST_SHRINKS = 6
 
 
 @dataclass(frozen=True)
@@ -64,23 +64,13 @@ class LlmProposer:
                     len(rejected),
                     self.tries - 1,
                 )
-            exchange = self._ask_any_model(assignment)
+            exchange = with_any_model(
+                self.models,
+                assignment.attempt,
+                self.warn,
+                lambda model: self._ask(model, assignment),
+            )
         return apply_reply(assignment.brief.parent, exchange.reply or "", exchange.finish_reason)
-
-    def _ask_any_model(self, assignment: Assignment) -> Turn:
-        """Ask the model that this attempt rotates to, and fall back to the next if it is down."""
-        first = assignment.attempt.number % len(self.models)
-        *models, last = self.models[first:] + self.models[:first]
-        for model in models:
-            try:
-                return self._ask(model, assignment)
-            except Stopped as error:
-                if not error.by_a_provider:
-                    raise
-                self.warn(
-                    f"The proposer {model.name} was down or refused its key, so another stood in."
-                )
-        return self._ask(last, assignment)
 
     def _ask(self, model: ProposerModel, assignment: Assignment) -> Turn:
         shrinks = 0
@@ -90,7 +80,7 @@ class LlmProposer:
                 return model.ask(assignment.dialogue, texts, assignment.random.randrange(2**31))
             except PromptTooLong as refusal:
                 shrinks += 1
-                if shrinks > _MOST_SHRINKS:
+                if shrinks > MOST_SHRINKS:
                     raise
                 logger.info(
                     "The request was too long for the proposer %s; shrinking it.", model.name

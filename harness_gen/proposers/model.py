@@ -2,14 +2,20 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from archive.dialogue import Dialogue
-from archive.errors import AttemptFailed
-from archive.records import Turn
+from archive.episodes import ModelCall
+from archive.errors import AttemptFailed, Stopped
+from archive.records import Attempt, Turn
 from model_ops.gateway.gateway import Gateway, Outage
 from model_ops.jobs import ChatRequest, RequestRefused
 
+R = TypeVar("R")
+MOST_SHRINKS = 6  # of one request that is refused as too long
+_NO_TOOLS = re.compile(r"tool|function|thought.signature|reasoning.content|thinking", re.IGNORECASE)
 _TOO_LONG = re.compile(r"context|too (long|large)|token limit|too many tokens", re.IGNORECASE)
 _STATED_CONTEXT = re.compile(r"context (?:length|window|size) (?:is|of) (\d[\d,]{3,})")
 _SLACK = 400  # tokens, for the chat template and the message that asks for a repair
@@ -17,6 +23,10 @@ _SLACK = 400  # tokens, for the chat template and the message that asks for a re
 
 class PromptTooLong(AttemptFailed):
     """Signals that the request does not fit in the proposer model's context."""
+
+
+class ToolsRefused(AttemptFailed):
+    """Signals that the model takes no tools, or no history of tool calls in the usual form."""
 
 
 @dataclass
@@ -28,6 +38,7 @@ class ProposerModel:
     context_tokens: int | None
     max_tokens: int
     temperature: float | None
+    calls_tools: bool = True
     _brief_cap: int | None = None
 
     @property
@@ -58,21 +69,30 @@ class ProposerModel:
         else:
             self._brief_cap = brief_tokens * 2 // 3
 
-    def ask(self, dialogue: Dialogue, texts: list[str], seed: int) -> Turn:
-        exchange = dialogue.ask(self.name, *texts)
+    def complete(
+        self, messages: list[dict[str, Any]], seed: int, tools: list[dict[str, Any]] | None = None
+    ) -> ModelCall:
         request = ChatRequest(
-            messages=exchange.sent,
+            messages=messages,
             max_tokens=self.max_tokens,
             temperature=self.temperature,
             seed=seed,
+            tools=tools,
         )
         try:
-            call = self.gateway.complete(self.name, request)
+            return self.gateway.complete(self.name, request)
         except Outage as error:
             raise AttemptFailed(f"The proposer {self.name} kept failing: {error}") from None
         except RequestRefused as error:
-            failure = PromptTooLong if _TOO_LONG.search(str(error)) else AttemptFailed
+            failure = AttemptFailed
+            if _TOO_LONG.search(str(error)):
+                failure = PromptTooLong
+            elif tools and _NO_TOOLS.search(str(error)):
+                failure = ToolsRefused
             raise failure(f"The proposer {self.name} refused the request: {error}") from None
+
+    def ask(self, dialogue: Dialogue, texts: list[str], seed: int) -> Turn:
+        call = self.complete(dialogue.ask(self.name, *texts).sent, seed)
         # LiteLLM cuts a reply at its first </think>, even one in a draft's code. Undo that.
         reply = f"<think>{call.reasoning}</think>{call.text}" if call.reasoning else call.text
         return dialogue.amend(
@@ -81,3 +101,22 @@ class ProposerModel:
             tokens=call.prompt_tokens + call.completion_tokens,
             usd=call.usd,
         )
+
+
+def with_any_model(
+    models: list[ProposerModel],
+    attempt: Attempt,
+    warn: Callable[[str], None],
+    ask: Callable[[ProposerModel], R],
+) -> R:
+    """Ask the model that this attempt rotates to, and fall back to the next if it is down."""
+    first = attempt.number % len(models)
+    *earlier, last = models[first:] + models[:first]
+    for model in earlier:
+        try:
+            return ask(model)
+        except Stopped as error:
+            if not error.by_a_provider:
+                raise
+            warn(f"The proposer {model.name} was down or refused its key, so another stood in.")
+    return ask(last)

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from archive.errors import AttemptFailed
 from archive.index import Recalled
 from archive.records import Harness
+from harness_gen.assignment import Assignment, Proposer
 from harness_gen.briefs.brief import Brief
 from harness_gen.checks.secrets import secret_problem, secrets_in, without_secrets
-from harness_gen.proposal import Assignment, Proposal, Proposer
+from harness_gen.proposal import Proposal
 
 
 def refuse_secrets(child: Harness) -> None:
@@ -43,7 +44,13 @@ class ScreenedProposer:
 
     def propose(self, assignment: Assignment) -> Proposal:
         brief = self._screened(assignment.brief)
-        proposal = self.proposer.propose(replace(assignment, brief=brief))
+        lookups = assignment.lookups and replace(
+            assignment.lookups,
+            shareable=self._shareable,
+            with_a_safe_diff=self._without_unsafe_diff,
+            withheld=brief.withheld,
+        )
+        proposal = self.proposer.propose(replace(assignment, brief=brief, lookups=lookups))
         if self.writes_code:
             refuse_secrets(proposal.harness)
         return proposal

@@ -138,6 +138,8 @@ class AttemptGraph:
             # A child that was scored although its last reply was rejected is coevo's own choice.
             overruled = turns and attempt.dev_n and turns[-1].problem
             author = turns[-1].author if turns and not overruled else None
+            if attempt.requested_by and not author:
+                author = self._population.by_id[attempt.requested_by].author
             attempt = self._store.save(attempt.changed(author=author, spent=account.total()))
             logger.info("Attempt %s ended as %s. %s", attempt.id, attempt.outcome, attempt.detail)
             self._search.on_attempt(attempt)

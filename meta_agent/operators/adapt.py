@@ -54,6 +54,9 @@ class Adapt(Operator):
 
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         parent, start = self.population.parents_of(attempt)[0], self.sft.start(attempt)
+        if attempt.move and attempt.move.harness:  # It was checked when it was asked for.
+            pairing = start.changed(harness=attempt.move.harness)
+            return self.sft.rounds.train(attempt, pairing, piloted=pairing)
         if self.proposals.proposer.writes_code:
             edited = self.proposals.with_child(attempt, recalled)
             edited = edited.changed(pairing=start.changed(harness=edited.child.harness))

@@ -71,13 +71,15 @@ class Merge(Operator):
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         sources = self.population.parents_of(attempt)
         first, recipe, reason = sources[0], self._next_recipe(sources), ""
-        assert recipe is not None
-        if self.adviser:
+        if attempt.move:
+            recipe, reason = attempt.move.recipe, attempt.move.reason
+        elif self.adviser:
             validate = partial(self._validated, self.adviser)
             if advice := self.adviser.consult(attempt, _QUESTION, _Choice, validate):
                 sources, recipe, reason = advice
             else:
                 attempt = self.adviser.overruled(attempt)
+        assert recipe is not None
         checkpoint = self.checkpoints.merge(_checkpoints(sources), recipe)
         names = [source.id for source in sources]
         usual_reason = f"A {recipe.method} merge of {' and '.join(names)} may solve what each does."
@@ -130,25 +132,31 @@ class Merge(Operator):
     def _validated(
         self, adviser: Adviser, choice: _Choice
     ) -> tuple[list[Attempt], MergeRecipe, str]:
-        """Turn the model's choice into a recipe, or raise ValueError to say what is wrong."""
         sources = [adviser.named(name) for name in choice.checkpoints]
+        recipe = self.recipe_for(sources, choice.method, choice.weights, choice.density)
+        return sources, recipe, choice.reason[:600]
+
+    def recipe_for(
+        self, sources: list[Attempt], method: MergeMethod, weights: list[float], density: float
+    ) -> MergeRecipe:
+        """Turn a model's choice into a recipe, or raise ValueError to say what is wrong."""
         ids, stored = _checkpoints(sources), self.population.store.checkpoints
         if len(set(ids)) < len(ids):
             raise ValueError("two checkpoints are the same")
-        if len(choice.weights) != len(ids):
+        if len(weights) != len(ids):
             raise ValueError("weights needs one number for each checkpoint")
-        if choice.method == "slerp" and len(ids) > 2:
+        if method == "slerp" and len(ids) > 2:
             raise ValueError("slerp takes two checkpoints")
-        if not self._can_merge(ids, choice.method):
+        if not self._can_merge(ids, method):
             raise ValueError("this model's checkpoints can be merged only by the linear method")
-        sparse = choice.method in _SPARSE
+        sparse = method in _SPARSE
         if sparse and any(stored[key].kind == "base" for key in ids):
-            raise ValueError(f"{choice.method} needs trained checkpoints")
-        weights = choice.weights if sparse else [w / sum(choice.weights) for w in choice.weights]
-        recipe = self._recipe(ids, choice.method, weights, choice.density if sparse else 1.0)
+            raise ValueError(f"{method} needs trained checkpoints")
+        weights = weights if sparse else [w / sum(weights) for w in weights]
+        recipe = self._recipe(ids, method, weights, density if sparse else 1.0)
         if any((made.parents, made.recipe) == (ids, recipe) for made in stored.all()):
             raise ValueError("that merge has been made already")
-        return sources, recipe, choice.reason[:600]
+        return recipe
 
 
 def _checkpoints(attempts: list[Attempt]) -> list[str]:

@@ -40,7 +40,9 @@ class Select(Operator):
     def apply(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
         parent, donor = self.population.parents_of(attempt)
         adviser, donors, reason = self.adviser, self._untried(parent), ""
-        if adviser and len(donors) > 1:
+        if attempt.move:
+            reason = attempt.move.reason
+        elif adviser and len(donors) > 1:
 
             def validate(choice: _Choice) -> tuple[Attempt, str]:
                 chosen = adviser.named(choice.checkpoint)

@@ -9,6 +9,7 @@ from meta_agent.operators.crossover import Crossover
 from meta_agent.operators.flywheel import Flywheel
 from meta_agent.operators.join import Join
 from meta_agent.operators.merge import Merge
+from meta_agent.operators.moves import AllowedMoves
 from meta_agent.operators.mutate import Mutate
 from meta_agent.operators.rl import Rl
 from meta_agent.operators.select import Select
@@ -82,5 +83,11 @@ def build_operators(search: Search) -> dict[str, Operator]:
     training = operators["sft"] if search.trains else None
     operators["flywheel"] = Flywheel(
         *common, arena, trusted, search.flywheel, search.task_writer, training, seed
+    )
+    enabled = {name: one for name, one in operators.items() if name in search.operators}
+    search.proposals.moves_for = lambda attempt: (
+        AllowedMoves(attempt, enabled, search.population, search.checks)
+        if attempt.operator == "mutate"
+        else None
     )
     return operators

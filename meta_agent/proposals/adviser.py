@@ -8,11 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, Stopped
-from archive.records import Attempt, Checkpoint
+from archive.records import Attempt
 from archive.search_lock import waiting
 from evaluators.arena import Arena
 from harness_gen.proposers.model import ProposerModel
 from harness_gen.replies.editing import last_object, visible_reply
+from harness_gen.tools.toolset import described
 from meta_agent.selection.parents import complement
 from meta_agent.selection.population import Population
 
@@ -27,17 +28,9 @@ _SETTING = (
 )
 
 
-def _origin(checkpoint: Checkpoint) -> str:
-    if recipe := checkpoint.recipe:
-        return f"a {recipe.method} merge of {checkpoint.parents} with weights {recipe.weights}"
-    if training := checkpoint.training:
-        return f"trained from {checkpoint.parents[0]} on {training.rows_text}"
-    return "the base model"
-
-
 def _described(error: Exception) -> str:
     if isinstance(error, ValidationError):
-        return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        return described(error)
     return str(error).rstrip(".")
 
 
@@ -98,7 +91,7 @@ class Adviser:
         best = list(population.ranking.best_by_checkpoint())[:_CHECKPOINTS_SHOWN]
         lines = [f"The parent is harness {parent.child.harness} with {parent.child.checkpoint}."]
         for key in dict.fromkeys([*best, parent.child.checkpoint]):
-            lines.append(f"\nCheckpoint {key}, {_origin(population.store.checkpoints[key])}:")
+            lines.append(f"\nCheckpoint {key}, {population.store.checkpoints[key].origin}:")
             scored = [attempt for attempt in population.by_checkpoint[key] if attempt.dev_n]
             for attempt in sorted(scored, key=lambda one: -one.credited_score)[:_PAIRINGS_SHOWN]:
                 line = f"- with harness {attempt.child.harness}: {attempt.dev_score:.1%}"

@@ -1,5 +1,6 @@
 """Has the proposer write an attempt's child, while the other attempts go on."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 
@@ -8,19 +9,23 @@ from archive.dialogue import Dialogue
 from archive.index import Recalled
 from archive.records import Attempt
 from archive.search_lock import awaited, current_lock
-from harness_gen.proposal import Assignment, Proposal, Proposer
+from harness_gen.assignment import Assignment, Proposer
+from harness_gen.proposal import Proposal
+from harness_gen.tools.decisions import Moves
+from harness_gen.tools.lookups import Lookups
 from meta_agent.proposals.briefing import Briefer
 from meta_agent.randomness import seeded_random
 from meta_agent.selection.population import Population
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProposalWriter:
     proposer: Proposer
     briefer: Briefer
     population: Population
     seed: int
     may_overlap: bool
+    moves_for: Callable[[Attempt], Moves | None] = lambda attempt: None
     _under_way: set[Future[Proposal]] = field(default_factory=set)
 
     def with_child(self, attempt: Attempt, recalled: list[Recalled]) -> Attempt:
@@ -30,9 +35,17 @@ class ProposalWriter:
             brief = replace(brief, seat=self._seat(attempt))
         dialogue = Dialogue(self.population.store, attempt.id)
         random = seeded_random(self.seed, f"propose{'+' * len(dialogue.rejected)}", attempt.number)
-        proposal = self._propose(
-            Assignment(attempt, brief, dialogue, random, current_lock().cancel)
+        briefer, lock = self.briefer, current_lock()
+        lookups = Lookups(
+            self.population.store, briefer.arena, briefer.index, briefer.flips, brief.attempt, lock
         )
+        moves = self.moves_for(attempt)
+        proposal = self._propose(
+            Assignment(attempt, brief, dialogue, random, lock.cancel, lookups, moves)
+        )
+        if move := proposal.move:
+            detail = f"It asked for {move.operator} of {' and '.join(move.parents)}: {move.reason}"
+            return attempt.changed(outcome="delegated", move=move, detail=detail)
         harness = self.population.store.add_harness(proposal.harness)
         return attempt.changed(
             pairing=brief.attempt.child.changed(harness=harness),

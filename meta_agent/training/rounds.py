@@ -17,6 +17,7 @@ from meta_agent.budget import Budget, exceeds
 from meta_agent.randomness import seeded_random
 from meta_agent.selection.population import Population
 from meta_agent.training.filtering import Row
+from meta_agent.training.mixing import mixed, task_groups
 from meta_agent.training.objectives import Objective, TrainingBatch, replies_to_keep
 from meta_agent.training.pacing import ROUNDS
 from meta_agent.training.rollouts import TaskOrder, least_trained_first
@@ -78,9 +79,10 @@ class Rounds:
         )
         training = self.population.store.checkpoints[trained.checkpoint].training
         rows_text = training.rows_text if training else f"{len(rows):,} rows"
+        reason = attempt.move.reason if attempt.move else ""
         return attempt.changed(
             pairing=trained,
-            hypothesis=f"Fine-tuning on {rows_text}.",
+            hypothesis=f"{reason} Fine-tuning on {rows_text}.".strip(),
             detail=_what_was_kept(episodes, batch),
         )
 
@@ -139,6 +141,9 @@ class Rounds:
             tasks = self.order_tasks(self.arena, pairing, self.sampling.trusted, random)
         else:
             tasks = least_trained_first(self._trusted_tasks(), self._rounds_by_task(), random)
+        if attempt.move and attempt.move.mix:
+            parent = self.population.parents_of(attempt)[0]
+            tasks = mixed(tasks, attempt.move.mix, task_groups(self.arena, parent.child))
         plan = Plan(tasks=[task.id for task in tasks[: self._most_tasks(attempt, approach)]])
         plans.put(attempt.id, plan)
         return plan

@@ -100,6 +100,12 @@ class Gateway:
     def priced(self) -> bool:
         return self._provider.price is not None
 
+    def cost_of(self, prompt_tokens: int, completion_tokens: int) -> Spend:
+        """Return what a call of this size costs. Its dollars are zero if the price is unknown."""
+        price = self._provider.price
+        usd = price.of(prompt_tokens, completion_tokens) if price else 0.0
+        return Spend(tokens=prompt_tokens + completion_tokens, usd=usd)
+
     def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
         """Return the model's reply, from the call cache if it was already paid for.
 

@@ -4,7 +4,7 @@ import pytest
 
 from archive.concurrency import CancelToken
 from archive.dialogue import Dialogue
-from harness_gen.proposal import Assignment
+from harness_gen.assignment import Assignment
 from tests.rig import DIRECT, tickets
 
 

@@ -7,10 +7,10 @@ import pytest
 from archive.concurrency import CancelToken
 from archive.index import Recalled
 from archive.records import Attempt
+from harness_gen.assignment import Assignment
 from harness_gen.briefs.brief import Mate
 from harness_gen.briefs.fitting import write_out
 from harness_gen.builtin.proposer import BuiltinProposer
-from harness_gen.proposal import Assignment
 
 WARNING = "gives nearly one answer to everything, and gets no credit for that answer"
 

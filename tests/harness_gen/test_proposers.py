@@ -7,9 +7,9 @@ import pytest
 from archive.concurrency import CancelToken
 from archive.errors import AttemptFailed, InputError
 from archive.records import Note
+from harness_gen.assignment import Assignment
 from harness_gen.builtin.proposer import BuiltinProposer
 from harness_gen.files import read_harness
-from harness_gen.proposal import Assignment
 from tests.rig import DIRECT, tickets
 
 
