@@ -142,7 +142,7 @@ class EpisodeLog:
         rows = self._database.rows(
             "SELECT task, score FROM episodes "
             "WHERE pairing = ? AND split = ? AND json_extract(record, '$.repeat') = 0 "
-            "ORDER BY rowid",
+            "ORDER BY task",  # not by when they ended, which would keep a seed from replaying
             pairing.id,
             split,
         )

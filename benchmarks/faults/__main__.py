@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.faults.kills import Tally, kill_hosted, kill_local
-from benchmarks.faults.outages import FAILING, with_and_without_failures
+from benchmarks.faults.outages import FAILING, with_failures
 from benchmarks.faults.soak import soak
 
 PARTS = ("kills", "outages", "soak")
@@ -25,9 +25,7 @@ def main() -> None:
         kill_hosted(folder, arguments.hosted_kills, tally)
         print(tally, flush=True)
     if "outages" in arguments.only:
-        print(
-            f"With {FAILING:.0%} failing:", found := with_and_without_failures(folder), flush=True
-        )
+        print(f"With {FAILING:.0%} failing:", found := with_failures(folder), flush=True)
         tally.expect(not found.differing and not found.unbilled, "failures changed the run")
     if "soak" in arguments.only:
         soak(folder, arguments.episodes)

@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 import coevo
-from benchmarks.faults.stage import TOKENS_A_CALL, Engine, Provider
+from benchmarks.faults.stage import IN_FLIGHT, TOKENS_A_CALL, Engine, Provider
 from model_ops.checkpoints.model_files import folder_id
 
 _BILLED = "SELECT total(episodes) FROM ledger"
@@ -47,6 +47,7 @@ episodes = 130
 @dataclass
 class Tally:
     kills: Counter[str] = field(default_factory=Counter)  # by what it was doing
+    with_several_in_flight: int = 0  # of the kills
     campaigns: int = 0
     capped: int = 0  # lost calls, at their worst case, used up what was kept for the test
     episodes: int = 0
@@ -107,9 +108,12 @@ def _survive(file: Path, kills: int, step: int, random: Random, tally: Tally) ->
         if doing is None:
             break
         tally.kills[doing] += 1
+        tally.with_several_in_flight += len(engine.state().get("under_way", [])) > 1
         kills -= 1
     run = coevo.open(engine.run)
-    report = run.report()
+    report, accounts = run.report(), dict(engine.rows("SELECT account, tokens FROM ledger"))
+    ended = [attempt for attempt in run.attempts() if attempt.outcome != "unfinished"]
+    tally.expect(all(a.spent.tokens == accounts[a.id] for a in ended), "an attempt's bill is wrong")
     for unit, used in report.spent + report.unconfirmed:
         tally.expect(used <= (run.settings["budget"].get(unit) or used) + 1e-9, f"over {unit}")
     if status == 3 and report.stop_reason in ("budget_tokens", "budget_usd"):
@@ -130,7 +134,9 @@ def kill_hosted(
     for seed in itertools.takewhile(lambda _: tally.kills.total() < goal, itertools.count()):
         with Provider(calls=2, latency_s=0.05) as provider:
             budget = f"tokens = {tokens}\nusd = {tokens / 1000}\nepisodes = {12 * dev}"
-            file = provider.write_campaign(folder / f"hosted-{seed}", budget, dev, seed)
+            file = provider.write_campaign(
+                folder / f"hosted-{seed}", budget, dev, seed, parallel=IN_FLIGHT
+            )
             engine = _survive(file, goal - tally.kills.total(), dev, random, tally)
         calls, spent = provider.answered.total(), coevo.open(engine.run).report().spent
         in_flight = int(engine.total("SELECT count(*) FROM unconfirmed"))

@@ -1,9 +1,9 @@
-"""Runs one campaign twice: against a sound provider, and against one whose calls often fail."""
+"""Runs a campaign, with several attempts in flight, against a provider whose calls often fail."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.faults.stage import TOKENS_A_CALL, Engine, Provider
+from benchmarks.faults.stage import IN_FLIGHT, TOKENS_A_CALL, Engine, Provider, planted_answer
 
 FAILING = 0.2
 
@@ -11,21 +11,22 @@ FAILING = 0.2
 @dataclass(frozen=True)
 class Compared:
     episodes: int
-    differing: int  # in score, or run in only one of the two
+    differing: int  # from what a sound provider would have answered
     failures: int
     unbilled: int  # calls
 
 
-def with_and_without_failures(folder: Path, dev: int = 40) -> Compared:
-    scores = []
-    for failing in (0.0, FAILING):
-        with Provider(calls=2, failing=failing) as provider:
-            budget, place = f"episodes = {10 * dev}", folder / f"failing-{failing}"
-            engine = Engine(provider.write_campaign(place, budget, dev, timeout_s=3))
-            engine.process.wait()
-        scores.append({(key, episode["score"]) for key, episode in engine.episodes().items()})
+def with_failures(folder: Path, dev: int = 40) -> Compared:
+    with Provider(calls=2, failing=FAILING) as provider:
+        budget, place = f"episodes = {12 * dev}", folder / "failing"
+        engine = Engine(
+            provider.write_campaign(place, budget, dev, timeout_s=3, parallel=IN_FLIGHT)
+        )
+        assert engine.process.wait() == 0, f"The run failed. See {place}."
+    episodes, differing = engine.episodes().values(), 0
+    for episode in episodes:
+        expected = planted_answer(episode["steps"][0]["request"]["messages"][0]["content"])
+        differing += episode["score"] is None or episode["answer"] != expected
     billed = int(engine.total("SELECT total(tokens) FROM ledger")) // TOKENS_A_CALL
-    differing = len({key for key, _ in scores[0] ^ scores[1]})
-    return Compared(
-        len(scores[0]), differing, provider.failures, provider.answered.total() - billed
-    )
+    unbilled = provider.answered.total() - billed
+    return Compared(len(episodes), differing, provider.failures, unbilled)

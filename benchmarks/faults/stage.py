@@ -23,6 +23,7 @@ from archive.errors import InputError
 from tests.rig import ModelServer
 
 TOKENS_A_CALL = 10
+IN_FLIGHT = 4  # attempts, where a fault is to meet several
 _HANG_S = 6
 _FAULTS = [(429, {"Retry-After": "0.2"}, "Slow down"), 500, 503, None, "hang"]
 # Its requests name the edit and the task, and the test repeats only what samples, so no two of
@@ -66,6 +67,7 @@ max_tokens = 8
 
 [search]
 operators = ["mutate"]
+{parallel}
 
 [budget]
 {budget}
@@ -76,11 +78,26 @@ def _draw(*parts: object) -> float:
     return Random(repr(parts)).random()
 
 
+def planted_answer(request: str) -> str | None:
+    """Return the policy's answer, or None if the request is not a harness's."""
+    asked = re.fullmatch(r"(\d+) \d+ question (\d+)", request)
+    if asked is None:
+        return None
+    edit, task = map(int, asked.groups())
+    noise = 0.1 * _draw(edit, task)
+    return f"answer {task % 7}" if _draw(task) + noise < 0.3 + 0.5 * _draw(edit) else "no"
+
+
 class Provider(ModelServer):
     """Its answers depend only on the request, its edits are numbered, and it counts both."""
 
-    def __init__(self, calls: int, latency_s: float = 0.0, failing: float = 0.0) -> None:
+    request_queue_size = 256
+
+    def __init__(
+        self, calls: int, latency_s: float = 0.0, failing: float = 0.0, proposal_s: float = 0.0
+    ) -> None:
         super().__init__(self._reply)
+        self._proposal_s = proposal_s
         self.answered, self.failures = Counter[int](), 0
         self.calls, self._latency_s, self._failing = calls, latency_s, failing
         self._random, self._lock, self._edits = Random(0), threading.Lock(), itertools.count(1)
@@ -97,17 +114,22 @@ class Provider(ModelServer):
         time.sleep(_HANG_S if fault == "hang" else self._latency_s)
         if fault != 0:
             return None if fault == "hang" else fault
-        if asked := re.fullmatch(r"(\d+) \d+ question (\d+)", text):
-            edit, task = map(int, asked.groups())
-            noise = 0.1 * _draw(edit, task)
-            return f"answer {task % 7}" if _draw(task) + noise < 0.3 + 0.5 * _draw(edit) else "no"
+        if answer := planted_answer(text):
+            return answer
         if "HYPOTHESIS" not in text:
             return "OK"
+        time.sleep(max(self._proposal_s - self._latency_s, 0))
         source = _HARNESS.format(calls=self.calls).replace("= 0", f"= {next(self._edits)}")
         return f"HYPOTHESIS: Another edit may do better.\n\nharness.py\n```python\n{source}```"
 
     def write_campaign(
-        self, folder: Path, budget: str, dev: int, seed: int = 0, timeout_s: float = 60
+        self,
+        folder: Path,
+        budget: str,
+        dev: int,
+        seed: int = 0,
+        timeout_s: float = 60,
+        parallel: int | None = None,
     ) -> Path:
         folder.mkdir(parents=True)
         rows = [(f"question {n}", f"answer {n % 7}") for n in range(2 * dev + 100)]
@@ -115,6 +137,7 @@ class Provider(ModelServer):
             csv.writer(file).writerows([("text", "label"), *rows])
         (folder / "agent.py").write_text(_HARNESS.format(calls=self.calls))
         values = {"seed": seed, "dev": dev, "url": self.url, "timeout_s": timeout_s}
+        values["parallel"] = f"parallel = {parallel}" if parallel else ""
         (folder / "campaign.toml").write_text(_CAMPAIGN.format(budget=budget, **values))
         return folder / "campaign.toml"
 

@@ -21,14 +21,14 @@ _CASES = {
     "one pass over dev, instant model": (0, 8, 1800, _BUDGET, range(300, 1700)),
     "searching, instant model": (0, 8, 200, _BUDGET, range(300, 1700)),
     "one pass over dev, 2 s model": (2, 64, 1800, _BUDGET, range(300, 1580)),
-    "searching, 2 s model": (2, 64, 200, _BUDGET, range(300, 800)),
-    "the same, under `budget.minutes`": (2, 64, 200, "minutes = 600", range(300, 1000)),
+    "searching, 2 s model": (2, 64, 200, _BUDGET, range(400, 1400)),
+    "the same, under `budget.minutes`": (2, 64, 200, "minutes = 600", range(600, 3000)),
 }
 
 
 def _measure(folder: Path, name: str, on_ray: bool) -> None:
     latency_s, width, dev, budget, timed = _CASES[name]
-    with Provider(calls=1, latency_s=latency_s) as provider:
+    with Provider(calls=1, latency_s=latency_s, proposal_s=10 * latency_s) as provider:
         file = provider.write_campaign(Path(tempfile.mkdtemp(dir=folder), "case"), budget, dev)
         text = file.read_text().replace("[policy]", f"[policy]\nconcurrency = {width}")
         file.write_text(f'ray = "{ADDRESS}"\n' * on_ray + text)
@@ -54,14 +54,15 @@ def _measure(folder: Path, name: str, on_ray: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--on-ray", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("--cases", type=int, default=len(_CASES), help="only the first so many")
+    numbers = range(len(_CASES))
+    parser.add_argument("--cases", type=int, nargs="+", choices=numbers, help="only these rows")
     arguments = parser.parse_args()
     if not (on_ray := arguments.on_ray):
         print_row(["what", "episodes/s", "of the ideal", "engine's CPU, ms each"], heading=True)
     with tempfile.TemporaryDirectory() as folder, two_nodes(folder) if on_ray else nullcontext():
-        for name in list(_CASES)[: 1 if on_ray else arguments.cases]:
-            _measure(Path(folder), name, on_ray)
-    if not on_ray and arguments.cases == len(_CASES):
+        for number in [0] if on_ray else arguments.cases or numbers:
+            _measure(Path(folder), list(_CASES)[number], on_ray)
+    if not on_ray and not arguments.cases:
         subprocess.run([*ISOLATED, sys.executable, "-m", __spec__.name, "--on-ray"], check=True)
 
 

@@ -185,7 +185,8 @@ class Lookups:
 
     def _traces(self, attempt: Attempt) -> list[Trace]:
         traces = self.arena.stored_on_train(attempt.child, _EPISODES_READ)
-        return [trace for trace in reversed(traces) if trace.episode.score is not None]
+        scored = (trace for trace in traces if trace.episode.score is not None)
+        return sorted(scored, key=lambda trace: trace.task.prompt)
 
     def _written(self, trace: Trace) -> str:
         return Transcriber(longest=6000, most_steps=40).write(trace.episode.id, trace)

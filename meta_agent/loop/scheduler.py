@@ -89,10 +89,23 @@ class Scheduler:
                 if move.operator in self.on_request:
                     yield Choice(move.operator, parents, requester)
         random = seeded_random(self.seed, "choose", len(population.attempts))
-        for name in filter(self._is_free, self.order(random) if population.ranking.ranked else []):
-            for candidate in self._candidate_parents(name, random):
+        for name in self.order(random) if population.ranking.ranked else []:
+            if self._is_worth_waiting_for(name):
+                raise SearchOver("training")
+            for candidate in self._candidate_parents(name, random) if self._is_free(name) else []:
                 if parents := self.operators[name].parents(candidate) or []:
                     yield Choice(name, parents)
+
+    def _is_worth_waiting_for(self, name: str) -> bool:
+        """Return whether to wait for a round that is in flight, as the next choice is another.
+
+        Unless time is scarce, edits would meanwhile spend a budget that training does more with.
+        """
+        busy = (
+            self.on_request.get(one.operator) for one in self.population.by_outcome["unfinished"]
+        )
+        is_training = any(one and (one.trains or not one.makes_a_child) for one in busy)
+        return is_training and self.operators[name].trains and not self.ledger.time_is_scarcest
 
     def _is_free(self, name: str) -> bool:
         """Edits overlap freely. Only one attempt at a time combines them, or works on weights."""

@@ -70,7 +70,7 @@ class Diagnoser:
         """Return the train tasks that a new child tries first, to show what its edit flips."""
         if self.needs_a_fair_sample or not attempt.parents:
             return []
-        solved = self.arena.solved_on_train(self.population.parents_of(attempt)[0].child)
+        solved = self._solved(self.population.parents_of(attempt)[0])
         failures, successes = (
             [k for k in reversed(solved) if solved[k] is s] for s in (False, True)
         )
@@ -118,11 +118,19 @@ class Diagnoser:
         Those are the likeliest to fail, and show what the last edit fixed. The rest are a stretch
         of train that differs from parent to parent.
         """
-        arena, start = self.arena, _BATCH * parent.number % len(self.arena.train)
-        known = list(arena.solved_on_train(parent.child))[:_MOST_DIAGNOSED]
+        known = list(self._solved(parent))[:_MOST_DIAGNOSED]
         for grandparent in self.population.parents_of(parent)[:1]:
-            solved = arena.solved_on_train(grandparent.child)
+            solved = self._solved(grandparent)
             known += [key for key in reversed(solved) if not solved[key]][: _FAILURES_WANTED - 1]
-        fresh = (self._train_ids[start:] + self._train_ids[:start])[:_MOST_DIAGNOSED]
         known += [task.id for task in self._generated()]
-        return arena.find(list(dict.fromkeys(known + fresh))[:_MOST_DIAGNOSED])
+        return self.arena.find(list(dict.fromkeys(known + self._stretch(parent)))[:_MOST_DIAGNOSED])
+
+    def _stretch(self, parent: Attempt) -> list[str]:
+        ids, start = self._train_ids, _BATCH * parent.number % len(self._train_ids)
+        return (ids[start:] + ids[:start])[:_MOST_DIAGNOSED]
+
+    def _solved(self, attempt: Attempt) -> dict[str, bool]:
+        """Return its results on train, with those of its own stretch last and in their order."""
+        solved = self.arena.solved_on_train(attempt.child)
+        places = {key: place for place, key in enumerate(self._stretch(attempt))}
+        return dict(sorted(solved.items(), key=lambda item: places.get(item[0], -1)))

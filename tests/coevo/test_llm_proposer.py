@@ -81,8 +81,9 @@ def test_proposals_side_by_side_are_asked_for_at_once_with_different_starting_po
     briefs = [run.dialogue(attempt.id)[0].sent[0]["content"] for attempt in trio]
     assert len({brief.split("**")[1] for brief in briefs}) == 3
     assert [attempt.author for attempt in trio] == ["openai/b", "openai/a", "openai/b"]
-    assert all(attempt.dev_n for attempt in trio) and trio[1].resembles == trio[0].id
-    assert [a.spent.tokens for a in trio[1:]] == [10, 10]  # their harnesses call no model
+    assert all(attempt.dev_n for attempt in trio) and any(attempt.resembles for attempt in trio)
+    # Their harnesses call no model, and one of them paid for the parent's diagnosis.
+    assert sorted(attempt.spent.tokens for attempt in trio)[:2] == [10, 10]
 
 
 def test_a_brief_that_overflows_an_unknown_context_is_made_shorter(run_with):
