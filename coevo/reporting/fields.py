@@ -38,6 +38,8 @@ class AttemptSummary(Record):
     detail: str
     author: str | None
     resembles: str | None
+    passed_over: str | None
+    requested_by: str | None
     judged_by: str | None
     spent: Spend
 

@@ -208,7 +208,7 @@ def _adopt_designs(earlier_run: EarlierRun, store: Store) -> None:
     prefix = content_id(str(earlier_run.path))[:4]
     names = {design.attempt.id: f"{prefix}-{design.attempt.id}" for design in earlier_run.designs}
     for design in earlier_run.designs:
-        attempt = design.attempt.changed(id=names[design.attempt.id], resembles=None)
+        attempt = design.attempt.changed(id=names[design.attempt.id], resembles=None, requested_by=None)
         store.inherited_designs.put(attempt.id, design.changed(attempt=attempt))
     for note in earlier_run.notes:
         if name := names.get(note.attempt):

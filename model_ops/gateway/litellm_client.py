@@ -104,7 +104,15 @@ def load_litellm() -> Any:
     for library in ("httpx", "httpx2"):
         client = importlib.import_module(library).Client
         client.send = _checked(client.send)
+    # coevo prices and records its own calls. LiteLLM's doing so too is half of its time for one.
+    records = importlib.import_module("litellm.litellm_core_utils.litellm_logging").Logging
+    for name in ("response_cost_calculator", "success_handler"):
+        setattr(records, name, _skipped_for_our_calls(getattr(records, name)))
     return litellm
+
+
+def _skipped_for_our_calls(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments, **options: None if _CALL.get() else method(*arguments, **options)
 
 
 def _checked(send: Callable[..., Any]) -> Callable[..., Any]:
