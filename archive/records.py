@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 OperatorName = Literal[
     "seed", "mutate", "crossover", "join", "select", "merge", "sft", "adapt", "rl", "flywheel"
 ]
+WRITTEN = ("mutate", "crossover", "join", "adapt")  # the operators that may ask the proposer
 EDITS, TRAINERS = ("mutate", "crossover"), ("sft", "adapt", "rl")
 MergeMethod = Literal["linear", "slerp", "ties", "dare_ties"]
 Outcome = Literal[
@@ -213,6 +214,7 @@ class Attempt(Record):
     passed_over: str | None = None  # why its cost keeps it from winning
     move: Move | None = None  # the step that it delegated, or that it takes for `requested_by`
     requested_by: str | None = None
+    begun_by_its_end: int = 0  # the number of attempts that had begun, and so could not build on it
     worth: float | None = None  # what it took to make, in episodes
     spent: Spend = Spend()
 

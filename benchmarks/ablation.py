@@ -30,6 +30,7 @@ WITHOUT: list[tuple[str, tuple[str, ...], dict[str, Any]]] = [
     ("parents from the whole archive", ("deceptive",), _heuristics(top_parent_share=1)),
     ("choosing operators by yield", (*_WEIGHTS, "saturated"), _heuristics(greed=0)),
     ("choosing tasks for SFT", _WEIGHTS, _heuristics(order_sft_tasks=_in_any_order)),
+    ("earlier races of the same edit", _EDITS, _heuristics(pools_races=False)),
     ("crossover", _EDITS, {"operators": ["mutate"]}),
     ("sft, and so merge and select", _WEIGHTS, {"operators": ["mutate", "crossover"]}),
     ("merge and select", _WEIGHTS, {"operators": ["mutate", "crossover", "sft"]}),

@@ -35,6 +35,7 @@ class _DevRecord:
         self.outcomes: dict[int, EpisodeOutcome] = {}
         # Tokens, usd, wall seconds, compute seconds, model calls, and calls with a format error.
         self.usage = np.zeros(6)
+        self.tokens: dict[int, int] = {}
         self.latencies: dict[int, float] = {}
         self.temperatures: set[float | None] = set()
         self.lapses: dict[int, int] = {}
@@ -55,6 +56,7 @@ class _DevRecord:
         self.lapses[position] = sum(bool(episode.metric(name)) for name in LAPSES)
         if episode.model_calls:
             self.called_model.add(position)
+        self.tokens[position] = episode.cost.tokens
         if episode.latency_s and episode.score is not None:  # Format 1 did not record it.
             self.latencies[position] = episode.latency_s
         self.outcomes[position] = episode.outcome
@@ -318,10 +320,12 @@ class Arena:
     def tokens_per_task(self, pairing: Pairing) -> float:
         return self.cost(pairing, 100).tokens / 100
 
-    def seconds_per_task(self, pairing: Pairing) -> float:
-        """Return how long the pairing's dev episodes took from start to end, on average."""
-        latencies = self._record(pairing).latencies
-        return sum(latencies.values()) / max(len(latencies), 1)
+    def tokens_of_episodes(self, pairing: Pairing) -> Array:
+        return np.array([*self._record(pairing).tokens.values()], dtype=float)
+
+    def latencies(self, pairing: Pairing) -> Array:
+        """Return how long each of the pairing's dev episodes took from start to end."""
+        return np.array([*self._record(pairing).latencies.values()])
 
     def cost(self, pairing: Pairing, episodes: int) -> Spend:
         """Estimate the cost of that many new episodes from the pairing's episodes on dev."""

@@ -45,6 +45,7 @@ class Heuristics:
     greed: float = 2.0  # An operator's chance follows its yield to this power.
     order_sft_tasks: TaskOrder = most_informative_first
     confirm_early: bool = True
+    pools_races: bool = True  # whether earlier races of the same edit count
 
 
 @dataclass
@@ -105,7 +106,7 @@ class Search:
         population, arena = self.population, self.arena
         self.costs = CostRules(population, arena, self.aims)
         relatives, rules = (
-            Relatives(population, arena),
+            Relatives(population, arena, self.heuristics.pools_races),
             self.heuristics.race if self.racing else None,
         )
         self.racer = Racer(population, arena, self.budget, self.costs, relatives, rules, self.seed)

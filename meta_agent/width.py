@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from archive.ledger import Ledger
-from archive.records import Attempt, Spend
+from archive.records import WRITTEN, Attempt, Spend
 from evaluators.arena import Arena
 from meta_agent.selection.population import Population
 
@@ -67,7 +67,7 @@ class Width:
     def has_room(self, in_flight: Sequence[Attempt]) -> bool:
         """Return whether another attempt may begin beside these."""
         limits = self.limits
-        being_written = sum(attempt.pairing is None for attempt in in_flight)
+        being_written = sum(not one.pairing and one.operator in WRITTEN for one in in_flight)
         if limits.proposals and being_written >= limits.proposals:
             return False
         if limits.attempts is None:

@@ -14,7 +14,7 @@ from archive.errors import InputError
 from archive.index import design_of
 from archive.records import Attempt, Checkpoint, Design, Harness, Note, Pairing, content_id
 from archive.results import Provenance
-from archive.store import Store
+from archive.store import Store, leader
 from evaluators.data.near_duplicates.grouping import NearDuplicates, stock_prompts
 from evaluators.data.overlap import seen_keys
 from evaluators.data.splits import Splits
@@ -112,7 +112,10 @@ def _read(path: Path) -> EarlierRun:
             tested_on=list(seen_keys(log.tasks("test"))),  # stored only once it has been opened
         )
         ended = [attempt for attempt in store.attempts.all() if attempt.outcome != "unfinished"]
-        best = sorted((a for a in ended if a.contends), key=lambda a: -(a.dev_score or 0.0))
+        winner, contenders = leader(ended), (attempt for attempt in ended if attempt.contends)
+        best = sorted(
+            contenders, key=lambda a: (a != winner, bool(a.passed_over), -(a.dev_score or 0))
+        )
         return EarlierRun(
             path=path,
             seen=_joined(own, store.provenance),
@@ -208,7 +211,9 @@ def _adopt_designs(earlier_run: EarlierRun, store: Store) -> None:
     prefix = content_id(str(earlier_run.path))[:4]
     names = {design.attempt.id: f"{prefix}-{design.attempt.id}" for design in earlier_run.designs}
     for design in earlier_run.designs:
-        attempt = design.attempt.changed(id=names[design.attempt.id], resembles=None, requested_by=None)
+        attempt = design.attempt.changed(
+            id=names[design.attempt.id], resembles=None, requested_by=None
+        )
         store.inherited_designs.put(attempt.id, design.changed(attempt=attempt))
     for note in earlier_run.notes:
         if name := names.get(note.attempt):

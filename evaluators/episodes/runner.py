@@ -48,7 +48,7 @@ class Runner:
 
     def __post_init__(self) -> None:
         self._outages, self._outages_in_a_row = Counter[str](), 0
-        self._preparing = threading.Lock()
+        self._preparing: dict[str, threading.Lock] = {}  # by checkpoint
         handlers = Handlers(
             find=self._reusable,
             play=lambda job: self.player.play(job),
@@ -183,8 +183,8 @@ class Runner:
 
     def _prepare_and_play(self, jobs: list[Job], cancel: CancelToken) -> dict[str, Episode]:
         asking = (job.pairing.checkpoint for job in jobs if job.asks_the_model)
-        with self._preparing:
-            for checkpoint in dict.fromkeys(asking):
+        for checkpoint in dict.fromkeys(asking):
+            with self._preparing.setdefault(checkpoint, threading.Lock()):
                 self.prepare(checkpoint)
         return self.queue.run(jobs, cancel)
 

@@ -168,7 +168,7 @@ class _Session:
     def _ask(self, model: ProposerModel) -> ModelCall:
         """Call the model, with less text or without the `tools` field if it refuses either."""
         for shrinks in range(MOST_SHRINKS + 1):
-            messages = self._messages(model)
+            messages = self._messages(model, anew=bool(shrinks))
             schemas = self._tools.schemas if model.calls_tools else None
             try:
                 return model.complete(messages, self._assignment.attempt.number, schemas)
@@ -181,9 +181,10 @@ class _Session:
                 model.ask_for_less(str(refusal), estimated_tokens(str(messages)))
         raise AttemptFailed(f"The proposer {model.name} refuses every request.")
 
-    def _messages(self, model: ProposerModel) -> list[dict[str, Any]]:
+    def _messages(self, model: ProposerModel, anew: bool) -> list[dict[str, Any]]:
+        """A stored brief is used again, since its reply may be in the cache."""
         dialogue, turn = self._dialogue, self._dialogue.current
-        if turn is None or not turn.steps:
+        if turn is None or (not turn.steps and (anew or turn.author != model.name)):
             dialogue.ask(model.name, self._request(model))
         messages = conversation(dialogue.turns, not model.calls_tools, model.brief_tokens)
         if model.calls_tools:

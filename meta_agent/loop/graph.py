@@ -18,7 +18,7 @@ from archive.concurrency import check_after_child_exit
 from archive.dialogue import Dialogue
 from archive.errors import AttemptFailed, InputError
 from archive.index import design_of, design_text
-from archive.records import Attempt, Note
+from archive.records import WRITTEN, Attempt, Note
 from meta_agent.crash_guard import crash_guard
 from meta_agent.operators.base import Operator
 from meta_agent.search import Search
@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 
 _RECALLED = 12  # past attempts that a brief may draw on
 _REPAIRABLE = ("unapplied", "invalid")
-_WRITTEN_BY_THE_PROPOSER = ("mutate", "crossover", "join", "adapt")
 _DOING = {  # how the progress line describes each step
     "diagnose": "studying the parent's failures on train",
     "recall": "looking up similar attempts",
@@ -140,6 +139,7 @@ class AttemptGraph:
             author = turns[-1].author if turns and not overruled else None
             if attempt.requested_by and not author:
                 author = self._population.by_id[attempt.requested_by].author
+            attempt = attempt.changed(begun_by_its_end=len(self._population.attempts))
             attempt = self._store.save(attempt.changed(author=author, spent=account.total()))
             logger.info("Attempt %s ended as %s. %s", attempt.id, attempt.outcome, attempt.detail)
             self._search.on_attempt(attempt)
@@ -176,7 +176,7 @@ class AttemptGraph:
     def fail(self, attempt: Attempt, failure: AttemptFailed) -> None:
         """End the attempt, or hand it back to the proposer if that has tries left."""
         dialogue = Dialogue(self._store, attempt.id)
-        if dialogue.current and attempt.operator in _WRITTEN_BY_THE_PROPOSER:
+        if dialogue.current and attempt.operator in WRITTEN:
             dialogue.amend(problem=str(failure))
             if failure.outcome in _REPAIRABLE and len(dialogue.turns) < self._search.proposer.tries:
                 logger.info("Attempt %s goes back to the proposer: %s", attempt.id, failure)

@@ -27,6 +27,7 @@ _DECAY = 0.85  # of an operator's record at each new use, so that one which stal
 _REMEMBERED = 200  # uses, beyond which the decay leaves nothing
 _LEAST_COST = 1e-3  # as a share of the budget
 _PARENTS_TRIED = 12
+_UNDECIDED = ("unfinished", "delegated")
 _COMBINING = {"crossover", "join"}
 _STALLED_AFTER = 12  # edits of the top-ranked pairing
 
@@ -69,7 +70,6 @@ class Scheduler:
 
     def choose(self, committed: Spend | None = None) -> Choice:
         """Return the first choice that applies, and that can be paid for after `committed`."""
-        self._stop_if_stalled()
         unaffordable = Spend()
         for choice in self._choices():
             operator = self.operators.get(choice.operator) or self.on_request[choice.operator]
@@ -88,6 +88,11 @@ class Scheduler:
                 parents = [population.by_id[key] for key in move.parents]
                 if move.operator in self.on_request:
                     yield Choice(move.operator, parents, requester)
+        if (join := self.operators.get("join")) and self._is_free("join"):
+            for top_ranked in population.ranking.ranked[:1]:
+                if parents := join.parents(top_ranked) or []:
+                    yield Choice("join", parents)
+        self._stop_if_stalled()
         random = seeded_random(self.seed, "choose", len(population.attempts))
         for name in self.order(random) if population.ranking.ranked else []:
             if self._is_worth_waiting_for(name):
@@ -116,8 +121,7 @@ class Scheduler:
 
     def order(self, random: Random) -> list[str]:
         """Return the untried operators, and then the rest in an order drawn by their yields."""
-        first = [name for name in self.operators if name == "join"]
-        drawn = [n for n, one in self.operators.items() if one.makes_a_child and n not in first]
+        drawn = [n for n, one in self.operators.items() if one.makes_a_child and n != "join"]
         untried = [name for name in drawn if not self.population.by_operator[name]]
         waits = {
             name: random.expovariate(self._yield(name) ** self.heuristics.greed)
@@ -134,7 +138,7 @@ class Scheduler:
         # An operator that only makes tasks has no yield, so it goes just before training.
         place = next((at for at, name in enumerate(order) if self.operators[name].trains), 0)
         order[place:place] = [n for n, one in self.operators.items() if not one.makes_a_child]
-        return first + order
+        return order
 
     def _yield(self, name: str) -> float:
         advances, gain, cost = self.population.ranking.advances, 0.0, 0.0
@@ -180,11 +184,13 @@ class Scheduler:
         attempts = population.attempts
         if population.leader() and self.patience:
             last_seed = population.by_operator["seed"][-1]
-            last_progress = max(population.ranking.ranked[0].number, last_seed.number)
-            if len(attempts) - 1 - last_progress >= self.patience:
+            best = population.ranking.ranked[0]
+            # Those that were already in flight had no chance to build on it.
+            first = max(best.begun_by_its_end, best.number + 1, last_seed.number + 1)
+            if sum(one.outcome != "delegated" for one in attempts[first:]) >= self.patience:
                 raise SearchOver("patience")
         since_resuming = islice(reversed(attempts), len(attempts) - population.resumed_at)
-        ended = (attempt for attempt in since_resuming if attempt.outcome != "unfinished")
+        ended = (attempt for attempt in since_resuming if attempt.outcome not in _UNDECIDED)
         recent = list(islice(ended, _MOST_UNSCORED_IN_A_ROW))
         if len(recent) == _MOST_UNSCORED_IN_A_ROW and not any(one.dev_n for one in recent):
             warning = (

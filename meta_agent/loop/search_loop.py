@@ -143,7 +143,7 @@ class SearchLoop:
     def _next_attempt(self) -> Attempt:
         """Take an attempt that is waiting, as seeds and interrupted ones are, or begin one."""
         search = self._search
-        search.budget.reserve_for_the_end(confirming=search.confirmer.is_busy)
+        search.budget.reserve_for_the_end(confirming=bool(search.confirmer.under_way))
         self._clean_up_checkpoints()
         for attempt in self._population.by_outcome["unfinished"]:
             if attempt.id not in self._in_flight:
@@ -194,6 +194,7 @@ class SearchLoop:
         wanted = [
             *filter(None, [population.leader(), population.baseline()]),
             *population.ranking.ranked[:_CHECKPOINTS_KEPT],
+            *self._search.confirmer.under_way,
             *(attempt for attempt in unfinished if attempt.pairing),
             *(parent for attempt in unfinished for parent in population.parents_of(attempt)),
         ]

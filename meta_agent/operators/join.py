@@ -24,8 +24,6 @@ class Join(Operator):
 
     proposals: ProposalWriter
 
-    top_parents = 1
-
     def parents(self, parent: Attempt) -> list[Attempt] | None:
         group: list[Attempt] = []
         for winner, has_lost in self._left_behind(parent):

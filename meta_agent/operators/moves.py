@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from archive.records import Attempt, Harness, MergeMethod, Move
+from archive.records import TRAINERS, Attempt, Harness, MergeMethod, Move
 from harness_gen.tools.toolset import ToolError
 from meta_agent.operators.base import Operator
 from meta_agent.operators.merge import Merge
@@ -76,9 +76,21 @@ class AllowedMoves:
                 raise ToolError(
                     f"Attempt {parent.id} has no usable score, so it cannot be a parent."
                 )
+        if move.operator != "mutate" and self._weights_are_busy():
+            raise ToolError("Another attempt is working on the weights. Edit the harness instead.")
         operator = self.operators["sft" if move.operator == "adapt" else move.operator]
         if not operator.budget.ledger.affords(
             operator.least_cost(population.by_id[move.parents[0]])
         ):
             raise ToolError("Too little of the budget is left for that.")
         return move
+
+    def _weights_are_busy(self) -> bool:
+        """Only one such step runs at a time, and one that waited would find its parent outdated."""
+        population = self.population
+        asked = (
+            one for one in population.by_outcome["delegated"] if not population.by_requester[one.id]
+        )
+        operators: list[str] = [one.move.operator for one in asked if one.move]
+        operators += [one.operator for one in population.by_outcome["unfinished"]]
+        return any(name in (*TRAINERS, "merge", "select") for name in operators)

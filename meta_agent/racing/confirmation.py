@@ -33,19 +33,20 @@ class Confirmer:
             racer.budget,
             racer.budget.ledger,
         )
-        self.is_busy = False
+        self.under_way: list[Attempt] = []
 
     def confirm_if_due(self, target_score: float | None) -> None:
         """Confirm what is due, unless another attempt is doing that already."""
-        if self.is_busy or not (due := self._due(target_score)):
+        if self.under_way or not (due := self._due(target_score)):
             return
         self._budget.reserve_for_the_end(confirming=True)
-        self.is_busy = self._ledger.affords(sum(map(self._budget.rest_of_dev, due), Spend()))
-        try:
-            for attempt in due if self.is_busy else []:
-                self._confirm(attempt)
-        finally:
-            self.is_busy = False
+        if self._ledger.affords(sum(map(self._budget.rest_of_dev, due), Spend())):
+            self.under_way = due
+            try:
+                for attempt in due:
+                    self._confirm(attempt)
+            finally:
+                self.under_way = []
         self._budget.reserve_for_the_end()
 
     def _due(self, target_score: float | None) -> list[Attempt]:
@@ -65,6 +66,8 @@ class Confirmer:
                 return [attempt for attempt in (top_ranked, rival) if not attempt.complete]
         if top_ranked.complete or top_ranked.passed_over:
             return []
+        if self._racer.costs.excess(top_ranked.child, allow_for_chance=False):
+            return [top_ranked]  # If it is over a limit, so is all that would be built on it.
         later = population.attempts[population.complete[-1].number + 1 :]
         spent_since = sum(attempt.spent.episodes + (attempt.worth or 0) for attempt in later)
         share = _CONFIRMING_SHARE + _SHARE_PER_LEAD * max(score - best.credited_score, 0)

@@ -3,7 +3,10 @@
 That is one above the campaign's limits, and one that a much cheaper pairing matches on dev.
 """
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from archive.records import Attempt, Pairing
 from evaluators.arena import Arena
@@ -24,13 +27,22 @@ class CostRules:
     arena: Arena
     aims: Aims
 
-    def excess(self, pairing: Pairing, leeway: float = 1.0) -> str | None:
-        """Say which limit the pairing's dev episodes are above, if any."""
-        most_tokens, most_seconds = self.aims.max_tokens_per_task, self.aims.max_seconds_per_task
-        if most_tokens and (tokens := self.arena.tokens_per_task(pairing)) > leeway * most_tokens:
-            return f"It takes {tokens:,.0f} tokens a task, above the limit of {most_tokens:,}."
-        if most_seconds and (took := self.arena.seconds_per_task(pairing)) > leeway * most_seconds:
-            return f"It takes {took:.3g} s a task, above the limit of {most_seconds:g} s."
+    def excess(self, pairing: Pairing, *, allow_for_chance: bool = True) -> str | None:
+        """Say which limit the pairing is above, if any. On part of dev, that has to be clear."""
+        arena, aims = self.arena, self.aims
+        if not (aims.max_tokens_per_task or aims.max_seconds_per_task):
+            return None
+        is_a_sample = allow_for_chance and arena.dev_tried(pairing) < arena.dev_size
+        tokens, seconds = arena.tokens_of_episodes(pairing), arena.latencies(pairing)
+        if (most := aims.max_tokens_per_task) and tokens.size:
+            margin = 2 * tokens.std() / math.sqrt(tokens.size) if is_a_sample else 0.0
+            if tokens.mean() - margin > most:
+                return f"It takes {tokens.mean():,.0f} tokens a task, above the limit of {most:,}."
+        # Time goes by the median, because an episode that met an outage took as long as that did.
+        if (most_s := aims.max_seconds_per_task) and seconds.size:
+            usual = np.median(seconds)
+            if (np.quantile(seconds, 0.2) if is_a_sample else usual) > most_s:
+                return f"It takes {usual:.3g} s a task, above the limit of {most_s:g} s."
         return None
 
     def review_all(self) -> None:
@@ -40,6 +52,12 @@ class CostRules:
             if attempt.dev_n and attempt.id not in compared:
                 self._mark(attempt, self.excess(attempt.child))
         self.review_confirmed()
+        best = self.population.leader()
+        if self.aims.max_seconds_per_task and best and not self.arena.latencies(best.child).size:
+            self.population.store.warn(
+                "An earlier release did not time its episodes, so search.max_seconds_per_task "
+                "holds only for the new pairings."
+            )
 
     def review_confirmed(self) -> None:
         """Compare the best confirmed attempts, cheapest first. Only one that stands can match."""
@@ -58,8 +76,11 @@ class CostRules:
                 standing.append(attempt)
 
     def _highest_confirmed(self) -> list[Attempt]:
+        """Return the best, and the best of those that stand, which may be far below them."""
         contenders = (attempt for attempt in self.population.complete if attempt.contends)
-        return sorted(contenders, key=lambda attempt: -attempt.credited_score)[:_COMPARED]
+        ranked = sorted(contenders, key=lambda attempt: -attempt.credited_score)
+        standing = [attempt for attempt in ranked[_COMPARED:] if not attempt.passed_over]
+        return ranked[:_COMPARED] + standing[:_COMPARED]
 
     def _matches(self, cheap: Attempt, expensive: Attempt) -> bool:
         """A saving never excuses a score below the baseline's, a collapse or more lapses."""

@@ -19,7 +19,6 @@ from meta_agent.selection.population import Population
 
 logger = logging.getLogger(__name__)
 
-_CLEARLY_OVER = 1.25  # times a cost limit, at which a few tasks are enough to drop a child
 _MOST_UNSCORED_SHARE, _UNSCORED_BY_CHANCE = 0.25, 4
 _COLLAPSE_EVIDENCE = 6  # tasks, before a race's few results can show a collapse
 _UNMETERED_WORTH = 40  # episodes, for a proposal whose cost the ledger cannot see
@@ -135,7 +134,7 @@ class Racer:
             standing = self._standing(attempt, parent, standing.tried + len(batch))
             if result := race.result(standing):
                 return result
-            if self.costs.excess(attempt.child, _CLEARLY_OVER) and not parent.passed_over:
+            if self.costs.excess(attempt.child) and not parent.passed_over:
                 return RaceResult(0.0, dropped=True)
 
     def _standing(self, attempt: Attempt, parent: Attempt, tried: int) -> Standing:

@@ -27,6 +27,7 @@ def _lines(harness: Harness) -> Counter[tuple[str, str]]:
 class Relatives:
     population: Population
     arena: Arena
+    pools_races: bool
     _edits: dict[tuple[str, str], _Edit] = field(default_factory=dict)  # by the two harnesses
 
     def flip_rates(self, attempt: Attempt, parent: Attempt) -> FlipRates:
@@ -55,7 +56,7 @@ class Relatives:
         """Return the races of the edits that a join carries, or of this edit on other parents."""
         if attempt.operator == "join":
             return [self._comparison(one) for one in self.population.parents_of(attempt)[1:]]
-        if attempt.operator != "mutate":
+        if attempt.operator != "mutate" or not self.pools_races:
             return []
         edit, comparisons = self._edit(attempt), []
         for other in self.population.by_operator["mutate"][-_SEARCHED_FOR_THE_EDIT:]:

@@ -260,7 +260,8 @@ class Checkpoints:
         full = self._full(key)
         if full.recipe and not (self._folder / full.id).exists():
             with self._scratch_lock:
-                rebuilt = self._merged(full.parents, full.recipe)
+                is_back = (self._folder / full.id).exists()  # Another thread may have rebuilt it.
+                rebuilt = full.id if is_back else self._merged(full.parents, full.recipe)
             if rebuilt != full.id:
                 raise AttemptFailed(
                     f"Merge {full.id} came out differently when it was rebuilt, as it may on "

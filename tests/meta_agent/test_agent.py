@@ -18,8 +18,11 @@ from harness_gen.proposers.conversation import conversation
 from harness_gen.proposers.model import ProposerModel
 from harness_gen.proposers.screening import ScreenedProposer
 from harness_gen.tools.lookups import Lookups
+from harness_gen.tools.toolset import ToolError
 from harness_gen.tools.workspace import Workspace
 from meta_agent.loop.search_loop import SearchLoop
+from meta_agent.operators.moves import AllowedMoves
+from meta_agent.operators.table import build_operators
 from model_ops.jobs import FieldRefused
 from tests.meta_agent.learner import Learner
 from tests.meta_agent.stand_in import Edits, learning, make_search, searched
@@ -267,3 +270,15 @@ def test_it_can_train_on_its_own_mix_under_its_edit_then_merge_and_try_a_checkpo
     errors = " ".join(str(request.messages[-1]["content"]) for request in model.requests)
     assert "no group 'label:team_9'" in errors and "one number for each checkpoint" in errors
     assert "has paired that checkpoint with this harness" in errors
+
+
+def test_it_is_refused_a_round_of_training_while_another_is_under_way(tmp_path):
+    rig, search = make_search(tmp_path, Edits(), patience=1)
+    SearchLoop(search).run()
+    seed = rig.store.attempts.all()[0]
+    asking = rig.store.next_attempt(operator="mutate", parents=[seed.id])
+    operators = {"sft": build_operators(search)["mutate"]}
+    moves = AllowedMoves(asking, operators, search.population, search.checks)
+    rig.store.next_attempt(operator="mutate", outcome="delegated", move=moves.train({}, None))
+    with pytest.raises(ToolError, match="working on the weights"):
+        moves.train({}, None)

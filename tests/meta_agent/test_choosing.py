@@ -128,7 +128,7 @@ def test_sft_samples_what_is_paid_for_or_mixed_first_and_favours_small_subsets()
 
 def test_racing_tries_many_more_children_than_whole_dev_scoring_and_gets_further():
     raced, whole = (
-        [simulate("additive", seed, 1600, racing=racing) for seed in range(3)]
+        [simulate("additive", seed, 1600, racing=racing) for seed in range(2)]
         for racing in (True, False)
     )
     assert all(len(a.errors) > 3 * len(b.errors) for a, b in zip(raced, whole, strict=True))

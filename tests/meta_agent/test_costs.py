@@ -6,7 +6,7 @@ from archive.store import leader
 from coevo.reporting.warnings import cost_warnings
 from harness_gen.briefs.brief import Aims
 from meta_agent.loop.search_loop import SearchLoop
-from tests.meta_agent.stand_in import Edits, costing, knowing, make_search, searched
+from tests.meta_agent.stand_in import SEED, Edits, costing, knowing, make_search, searched
 
 ONE_MORE_TASK, TWO_MORE_TOPICS = ["7005x"], ["loan", "fraud"]
 
@@ -60,3 +60,22 @@ def test_seconds_are_those_of_one_episode_and_not_its_share_of_a_batch(tmp_path)
     aims = Aims(max_seconds_per_task=0.019)
     _, attempts = searched(tmp_path, Edits(), seconds=0.02, dev=8, patience=1, aims=aims)
     assert "above the limit of 0.019 s" in attempts[0].passed_over
+
+
+def test_a_cheap_pairing_still_wins_when_many_expensive_ones_outscore_it_by_a_task(tmp_path):
+    edits = [lambda _, n=n: becoming(300 + n, ONE_MORE_TASK)(SEED) for n in range(22)]
+    _, attempts = searched(tmp_path, Edits(*edits), dev=6, patience=22, racing=False)
+    assert len(attempts) == 23 and leader(attempts) == attempts[0]
+
+
+def test_one_long_episode_among_a_few_does_not_put_a_pairing_over_a_limit(tmp_path):
+    aims = Aims(max_tokens_per_task=130, max_seconds_per_task=5)
+    rig, search = make_search(tmp_path, Edits(), aims=aims)
+    seed = rig.store.attempts.all()[0].child
+    search.arena.run_dev(seed, range(6))
+    record = search.arena._record(seed)
+    record.tokens[0], record.latencies[0] = 500, 600
+    assert search.costs.excess(seed) is None
+    assert "167 tokens" in search.costs.excess(seed, allow_for_chance=False)
+    search.arena.run_dev(seed)
+    assert search.costs.excess(seed) is None

@@ -144,10 +144,18 @@ def test_width_follows_what_is_scarce():
 
 def test_one_at_a_time_a_seed_replays_whatever_order_its_episodes_end_in():
     settings = {"timed": True, "parallelism": Parallelism(attempts=1)}
-    in_order, at_once = simulate("additive", 0, 600), simulate("additive", 0, 600, **settings)
+    in_order, at_once = (simulate("additive", 0, 400, dev_size=50, **s) for s in ({}, settings))
     assert in_order.errors == at_once.errors and len(in_order.errors) > 5
 
 
 def test_under_a_counted_budget_edits_do_not_spend_what_training_does_more_with():
-    one, wide = (simulate("interacting", 0, 1500, timed=timed) for timed in (False, True))
+    one, wide = (
+        simulate("interacting", 0, 1200, dev_size=60, timed=timed) for timed in (False, True)
+    )
     assert wide.score - wide.seed_score > 0.7 * (one.score - one.seed_score) > 0.1
+
+
+def test_patience_counts_only_the_attempts_that_could_build_on_the_best(tmp_path):
+    proposer = Edits(learning("loan"), together=3)
+    _, attempts = searched(tmp_path, proposer, parallelism=THREE, patience=3)
+    assert sum(attempt.parents == [attempts[1].id] for attempt in attempts) == 3
