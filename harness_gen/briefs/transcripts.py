@@ -18,16 +18,22 @@ def _json(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _role_and_text(message: dict[str, Any]) -> tuple[str, str]:
+    text = _json(message.get("content") or "") + _json(message.get("tool_calls") or "")
+    return str(message.get("role")), text
+
+
 @dataclass
 class Transcriber:
     """Writes episodes as text. Scaffolding that recurs is written out only the first time.
 
-    That is any long run of lines that an earlier message had, such as an instruction or an example.
+    That is any long run of lines or of messages that came earlier, such as an instruction.
     """
 
     longest: int  # the most characters to show of one text
     most_steps: int
-    _seen: set[str] = field(default_factory=set)
+    _seen: set[str] = field(default_factory=set)  # lines
+    _sent: set[tuple[str, str]] = field(default_factory=set)  # whole messages
 
     def _once(self, text: str, most: int) -> str:
         parts = []
@@ -38,12 +44,20 @@ class Transcriber:
         self._seen.update(text.split("\n"))
         return shortened("\n".join(parts), most)
 
-    def _message(self, message: dict[str, Any]) -> str:
-        text = _json(message.get("content") or "") + _json(message.get("tool_calls") or "")
-        return f"[{message.get('role')}] {self._once(text, self.longest)}"
+    def _messages(self, messages: list[dict[str, Any]]) -> list[str]:
+        """Return a line for each message, or for each run of messages that were shown before."""
+        lines = []
+        for was_seen, group in groupby(map(_role_and_text, messages), key=self._sent.__contains__):
+            run = list(group)
+            if was_seen and len(run) > 1 and sum(len(text) for _, text in run) > _WORTH_SAVING:
+                lines.append(f"[{len(run)} messages, as above]")
+            else:
+                lines += [f"[{role}] {self._once(text, self.longest)}" for role, text in run]
+        self._sent.update(map(_role_and_text, messages))
+        return lines
 
     def _model_call(self, call: ModelCall, model: str = "the model") -> str:
-        sent = [self._message(message) for message in call.request["messages"]]
+        sent = self._messages(call.request["messages"])
         settings = {k: v for k, v in call.request.items() if k not in ("messages", "seed")}
         sent.append(f"(settings: {self._once(_json(settings), self.longest // 8)})")
         request = f"To {model}:\n" + quoted("\n".join(sent), 2 * self.longest)

@@ -39,6 +39,7 @@ _BRIEF_TOKENS = 8_000  # It is sent again at every step, and the rest can be loo
 _STEPS_FOR_A_REPAIR = 4
 _WARN_AT = 3  # steps left
 _GROUPS_LISTED = 100
+_AFTER_A_FAILED_EDIT = "Error: not run, because an edit before it failed."
 _HOW_TO_ANSWER = """\
 Work with your tools. You can look into the archive and the train transcripts, edit the harness, and
 try your edit on a few train tasks. Finish by calling {finishing}. You have {steps} steps, and may
@@ -136,6 +137,10 @@ class _Session:
         calls[position] = calls[position].changed(result=result)
         if decisions.hypothesis is not None:
             calls = [call.changed(result=call.result or "Not run.") for call in calls]
+        edits = [tool.__name__ for tool in self._workspace.editing_tools]
+        if calls[position].name in edits and not _succeeded(result):
+            # The later calls would try, or submit, half of what the model meant.
+            calls = [call.changed(result=call.result or _AFTER_A_FAILED_EDIT) for call in calls]
         self._dialogue.amend(
             steps=[*earlier, ProposerStep(text=step.text, calls=calls)],
             files=self._workspace.harness.files,

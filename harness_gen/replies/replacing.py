@@ -82,8 +82,8 @@ def _replace_lines(name: str, text: str, span: tuple[int, int], search: str, new
         results = [result for result in results if not syntax_problem(name, result)]
     if len(results) != 1:
         raise unapplied(
-            f"The SEARCH text is indented differently from {name}, which has {matched[:300]!r}, so "
-            "it is unclear where the new lines belong. Indent both halves as the file does."
+            f"The quoted text is indented differently from {name}, which has {matched[:300]!r}, "
+            "so it is unclear where the new lines belong. Indent both halves as the file does."
         )
     return results[0]
 
@@ -123,14 +123,14 @@ def _missing(name: str, text: str, search: str) -> AttemptFailed:
     close = difflib.get_close_matches(stray, lines, n=1)
     hint = f" The closest line is {close[0][:200]!r}." if close and close[0] != stray else ""
     return unapplied(
-        f"The SEARCH text with the line {stray[:200]!r} is not in {name}.{hint} Copy it exactly."
+        f"The quoted text with the line {stray[:200]!r} is not in {name}.{hint} Copy it exactly."
     )
 
 
 def _only(spans: list[tuple[int, int]], name: str, search: str) -> tuple[int, int]:
     if len(spans) > 1:
         raise unapplied(
-            f"The SEARCH text {search[:200]!r} matches {len(spans)} places in {name}. Add the "
+            f"The quoted text {search[:200]!r} matches {len(spans)} places in {name}. Add the "
             "lines around it, so that it matches one."
         )
     return spans[0]
@@ -151,7 +151,7 @@ def replace_once(name: str, text: str, search: str, replacement: str) -> str:
     start, end = _only(spans, name, search)
     if _changes_its_surroundings(name, text, (start, end), replacement):
         raise unapplied(
-            f"The SEARCH text {search[:200]!r} starts or ends in the middle of a line of {name}, "
+            f"The quoted text {search[:200]!r} starts or ends in the middle of a line of {name}, "
             "so the edit would change the code around it. Quote whole lines, with their "
             "indentation."
         )

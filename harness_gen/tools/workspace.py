@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import islice, zip_longest
+from random import Random
 from typing import Annotated
 
 from pydantic import Field
@@ -30,8 +31,12 @@ class Workspace:
     tries_left: int
 
     @property
+    def editing_tools(self) -> list[Tool]:
+        return [self.replace_text, self.write_file, self.delete_file]
+
+    @property
     def tools(self) -> list[Tool]:
-        return [self.read_file, self.replace_text, self.write_file, self.delete_file, self.try_edit]
+        return [self.read_file, *self.editing_tools, self.try_edit]
 
     @property
     def is_changed(self) -> bool:
@@ -46,8 +51,11 @@ class Workspace:
         file_page(self.harness, path, 0)  # This raises if there is no such file.
         if not old.strip():
             raise ToolError("`old` is empty. Give the text to replace, or use write_file.")
-        text = self.harness.files[path].replace("\r\n", "\n")
-        return self.write_file(path, replace_once(path, text, old.replace("\r\n", "\n"), new))
+        text, old = self.harness.files[path].replace("\r\n", "\n"), old.replace("\r\n", "\n")
+        # An argument, unlike a block in a reply, says exactly where its lines begin and end.
+        if "\n" in old and text.count(old) == 1:
+            return self.write_file(path, text.replace(old, new))
+        return self.write_file(path, replace_once(path, text, old, new))
 
     def write_file(self, path: str, text: str) -> str:
         """Write a whole file, new or not."""
@@ -66,14 +74,17 @@ class Workspace:
         self,
         transcripts: Annotated[list[str], Field(max_length=MOST_TRIED)] = [],  # noqa: B006
         count: Annotated[int, Field(ge=1, le=MOST_TRIED)] = 6,
+        fresh: bool = False,
     ) -> str:
         """Run the harness as it is now on train tasks: those of the given transcripts, or else
-        `count` of them, half of which the parent failed. Each is billed. You have four tries."""
+        `count` of them, half of which the parent failed. With `fresh`, they are drawn from the
+        rest of train. Each is billed, and has a transcript to read. You have four tries."""
         self.require_that_it_runs()
         if self.tries_left <= 0:
             raise ToolError("You have no try left.")
         arena, parent = self.lookups.arena, self.lookups.parent.child
-        tasks = [*map(self._task_of, transcripts)] or self._usual_tasks(count)
+        chosen = self._fresh_tasks(count) if fresh else []
+        tasks = [*map(self._task_of, transcripts)] or chosen or self._usual_tasks(count)
         pairing = parent.changed(harness=self.lookups.store.add_harness(self.harness))
         try:
             traces = arena.run_train(pairing, tasks)
@@ -109,6 +120,13 @@ class Workspace:
         if trace is None:
             raise ToolError(f"{transcript!r} is no train transcript. See list_transcripts.")
         return trace.task
+
+    def _fresh_tasks(self, count: int) -> list[Task]:
+        """Return tasks outside the diagnosis: other ones at each try, and the same on resuming."""
+        diagnosed = {trace.task.id for trace in self.brief.diagnosis.traces}
+        others = [task for task in self.lookups.arena.all_train() if task.id not in diagnosed]
+        random = Random(f"{self.brief.attempt.id} {self.tries_left}")
+        return random.sample(others, min(count, len(others)))
 
     def _usual_tasks(self, count: int) -> list[Task]:
         traces = self.brief.diagnosis.traces

@@ -98,3 +98,10 @@ def test_an_instruction_is_shown_once_though_each_message_ends_with_its_own_task
     harness = DIRECT.replace("task.prompt", f'"{rules}\\n" + task.prompt')
     episodes = write_out(briefed(lambda _: "no", harness=harness)[1], "").partition("# Train ep")[2]
     assert episodes.count("Rule 7") == 1 and episodes.count("[... as above]\nticket") == 5
+
+
+def test_examples_that_are_short_messages_are_shown_once_too(briefed):
+    examples = [{"role": "user", "content": f"Example {n} is about a card."} for n in range(8)]
+    harness = DIRECT.replace("[{", f"{examples} + [{{")
+    episodes = write_out(briefed(lambda _: "no", harness=harness)[1], "").partition("# Train ep")[2]
+    assert episodes.count("Example 7") == 1 and episodes.count("[8 messages, as above]") == 5

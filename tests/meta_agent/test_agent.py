@@ -105,6 +105,33 @@ def test_a_mistaken_call_gets_its_cause_and_changes_nothing(tmp_path):
     assert attempts[1].outcome == "cut_off" and len(model.requests) == len(mistakes)
 
 
+def test_nothing_is_tried_or_submitted_after_an_edit_that_failed_in_the_same_step(tmp_path):
+    failing = call("replace_text", path="harness.py", old="nowhere", new="")
+    together = [one["tool_calls"][0] for one in (LEARN, failing, call("try_edit"), SUBMIT)]
+    model = Model({"tool_calls": together}, SUBMIT)
+    rig, attempts = searched(tmp_path, model.proposer, patience=1)
+    done, _, tried, submitted, _ = results(rig, attempts[1])
+    assert done == "Done." and "not run" in tried and "not run" in submitted
+
+
+def test_an_exact_quotation_may_cross_lines_and_fresh_tries_take_other_tasks(tmp_path):
+    fresh = call("try_edit", count=3, fresh=True)
+    model = Model(
+        call("write_file", path="more.py", text="a = [1]\nb = 2\n"),
+        call("replace_text", path="more.py", old="[1]\n", new="[1]\nc = 3\n"),
+        fresh,
+        fresh,
+        SUBMIT,
+    )
+    rig, attempts = searched(tmp_path, model.proposer, patience=1)
+    assert rig.store.harnesses[attempts[1].child.harness].files["more.py"] == (
+        "a = [1]\nc = 3\nb = 2\n"
+    )
+    first, second = (re.findall("prompt: +(.+)", text) for text in results(rig, attempts[1])[2:4])
+    assert len(first) == 3 and set(first) != set(second)
+    assert results(rig, attempts[1])[2].count("The parent has not run it.") == 3
+
+
 def test_steps_and_tries_are_capped_and_an_edit_that_was_never_submitted_is_scored(tmp_path):
     model = Model(LEARN, *[call("try_edit", count=1)] * 9, max_steps=6)
     rig, attempts = searched(tmp_path, model.proposer, patience=1)
