@@ -152,10 +152,10 @@ class Attempt(View):
     samples: bool = False  # whether its harness samples at a temperature above zero
     tokens_per_task: float | None = None  # the mean on dev
     lapses_per_task: float = 0.0  # skipped prerequisites, side effects and the like, on dev
-    passed_over: str | None = None  # why its cost per task keeps it from winning, if it does
-    requested_by: str | None = None  # the attempt in which the `agent` proposer chose this step
     worth: float | None = None  # what it cost to make, converted to episodes
     spent: Spend = Spend()  # what it cost to make and to score
+    passed_over: str | None = None  # why its cost per task keeps it from winning, if it does
+    requested_by: str | None = None  # the attempt in which the `agent` proposer chose this step
 
     @property
     def contends(self) -> bool:

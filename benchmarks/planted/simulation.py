@@ -176,6 +176,7 @@ class Outcome:
     test: FourCells | None
     spent: Spend
     calls: int  # of the simulated model
+    rounds: int  # of training
 
 
 def _errors(world: World, search: Search) -> list[tuple[float, float, bool]]:
@@ -272,6 +273,5 @@ def simulate(
             ledger.held_back = Spend()
             result = FrozenTest(runner, unused, runner.examples, test).open(start, winner).result
         scores = [landscape.true_score(*world.parts(one.child)) for one in (start, winner)]
-        return Outcome(
-            scores[0], scores[1], _errors(world, search), result, ledger.spent, world.calls
-        )
+        errors, rounds = _errors(world, search), len(search.population.by_operator["sft"])
+        return Outcome(scores[0], scores[1], errors, result, ledger.spent, world.calls, rounds)

@@ -104,7 +104,8 @@ def test_a_node_is_lost_and_every_episode_still_scores_once_as_it_does_locally(n
     scores = []
     for setting in ("", f'ray = "{ADDRESS}"\n'):
         with Provider(calls=2, latency_s=0.2) as provider:
-            file = provider.write_campaign(tmp_path / str(len(scores)), "episodes = 170", 30)
+            folder = tmp_path / str(len(scores))
+            file = provider.write_campaign(folder, "episodes = 170", 30, parallel=1)
             file.write_text(setting + file.read_text())
             engine = Engine(file)
             if setting:

@@ -9,7 +9,10 @@ from tests.coevo.quick_cli import quick_command
 from tests.made_up_secrets import random_text
 
 INBOX = '[proposer]\nkind = "inbox"\n'
-CONSTANT = "def run(task, client, tools):\n    return 'team_1'\n"
+UNTIL_A_GAIN = "[search]\ntarget_score = 0.01\n"
+BETTER = """def run(task, client, tools):
+    return 'team_1' if 'loan' in task.prompt else task.prompt
+"""
 
 
 def waiting_folder(inbox):
@@ -24,7 +27,7 @@ def waiting_folder(inbox):
 def test_a_run_stops_while_it_waits_and_takes_the_answer_when_continued(tmp_path, server, embedded):
     arguments = (
         "run",
-        write_campaign(tmp_path, server.url, 55, INBOX),
+        write_campaign(tmp_path, server.url, 55, UNTIL_A_GAIN + INBOX),
         "--out",
         tmp_path / "run",
         "--no-test",
@@ -35,7 +38,7 @@ def test_a_run_stops_while_it_waits_and_takes_the_answer_when_continued(tmp_path
         said = process.communicate(timeout=30)[1]
     assert process.returncode == 3 and f"Waiting for an answer to {folder}" in said
 
-    (folder / "harness" / "harness.py").write_text(CONSTANT)
+    (folder / "harness" / "harness.py").write_text(BETTER)
     (folder / "reply.md").write_text(
         "HYPOTHESIS: One team.\r\nAUTHOR: Ada\r\n", encoding="utf-8-sig"
     )
@@ -46,18 +49,19 @@ def test_a_run_stops_while_it_waits_and_takes_the_answer_when_continued(tmp_path
 
 
 def test_an_answer_that_fails_a_check_is_handed_back_with_the_reason(tmp_path, server, embedded):
-    file = write_campaign(tmp_path, server.url, 55, f'{INBOX}folder = "post"\ntimeout_s = 60')
+    more = f'{UNTIL_A_GAIN}{INBOX}folder = "post"\ntimeout_s = 60'
+    file = write_campaign(tmp_path, server.url, 55, more)
     briefs = []
 
     def answer():
-        for source in (CONSTANT.replace("):", ")"), CONSTANT):
+        for source in (BETTER.replace("):", ")"), BETTER):
             folder = waiting_folder(tmp_path / "post")
             briefs.append((folder / "brief.md").read_text())
             (folder / "reply.md").write_text(f"One team will do here.\n```python\n{source}```")
 
     threading.Thread(target=answer, daemon=True).start()
     run = coevo.run(file, tmp_path / "run", test=False, progress=False)
-    assert run.harness("best").files == {"harness.py": CONSTANT}
+    assert run.harness("best").files == {"harness.py": BETTER}
     assert "harness.py line 1" in briefs[1].removeprefix(briefs[0])
     assert [turn.sent[0]["content"] for turn in run.dialogue("best")] == briefs
 
@@ -74,11 +78,12 @@ def test_the_users_own_files_in_the_inbox_are_left_alone(tmp_path, server, embed
 
 
 def test_a_secret_in_an_answer_is_handed_back_and_not_stored(tmp_path, server, embedded):
-    file = write_campaign(tmp_path, server.url, 55, f'{INBOX}folder = "post"\ntimeout_s = 60')
+    more = f'{UNTIL_A_GAIN}{INBOX}folder = "post"\ntimeout_s = 60'
+    file = write_campaign(tmp_path, server.url, 55, more)
     token, folders = random_text(30), []
 
     def answer():
-        for source in (f"CRM_TOKEN = '{token}'\n{CONSTANT}", CONSTANT):
+        for source in (f"CRM_TOKEN = '{token}'\n{BETTER}", BETTER):
             folders.append(folder := waiting_folder(tmp_path / "post"))
             (folder / "rejected-1.md").touch()
             (folder / "harness/harness.py").write_text(source)
@@ -89,4 +94,4 @@ def test_a_secret_in_an_answer_is_handed_back_and_not_stored(tmp_path, server, e
     assert token.encode() not in b"".join(p.read_bytes() for p in run.path.glob("archive.sqlite*"))
     assert "harness.py line 1 holds a key" in (folders[0] / "brief.md").read_text()
     assert (folders[0] / "rejected-1.md").read_text() == ""
-    assert run.harness("best").files == {"harness.py": CONSTANT}
+    assert run.harness("best").files == {"harness.py": BETTER}

@@ -25,6 +25,7 @@ seeds = ["agent.py"]
 
 [search]
 operators = ["mutate"]
+parallel = 1
 
 [budget]
 episodes = 900

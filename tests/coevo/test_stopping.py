@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 import coevo
-from meta_agent.proposals.briefing import Briefer
+from meta_agent.loop.scheduler import Scheduler
 from tests.coevo.campaigns import command, write_campaign
 from tests.coevo.quick_cli import quick_cli, quick_command
 from tests.rig import copies_the_last_example
@@ -41,8 +41,8 @@ def signalled_in(place, number):
 @pytest.mark.parametrize(
     ("place", "number"),
     [
-        ("meta_agent.proposals.briefing.Briefer.diagnose", signal.SIGTERM),
-        ("meta_agent.proposals.briefing.Briefer.diagnose", signal.SIGHUP),
+        ("meta_agent.loop.scheduler.Scheduler.choose", signal.SIGTERM),
+        ("meta_agent.loop.scheduler.Scheduler.choose", signal.SIGHUP),
         ("coevo.running.campaign.read_inputs", signal.SIGINT),
     ],
 )
@@ -65,12 +65,12 @@ def test_a_swallowed_signal_ends_a_wait_for_a_command_proposer(tmp_path, server)
 def test_ctrl_c_under_python_is_raised_even_if_it_was_caught(
     tmp_path, server, embedded, monkeypatch
 ):
-    def caught(briefer, parent, diagnose=Briefer.diagnose):
+    def caught(scheduler, committed, choose=Scheduler.choose):
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
-        return diagnose(briefer, parent)
+        return choose(scheduler, committed)
 
-    monkeypatch.setattr(Briefer, "diagnose", caught)
+    monkeypatch.setattr(Scheduler, "choose", caught)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -28,8 +28,11 @@ RELEASED = {
     "Pairing": "harness checkpoint | id",
     "Attempt": "id number operator parents outcome pairing hypothesis edit detail author resembles "
     "origin dev_score dev_n dev_gain complete mismatch_rate samples tokens_per_task "
-    "lapses_per_task worth spent | contends is_finished_edit recorded child",
-    "Turn": "author sent reply files finish_reason tokens usd problem |",
+    "lapses_per_task worth spent passed_over requested_by "
+    "| contends is_finished_edit recorded child",
+    "Turn": "author sent reply files finish_reason tokens usd problem steps |",
+    "ProposerStep": "text calls |",
+    "ToolUse": "name arguments result |",
     "Action": "name arguments turn |",
     "Task": "prompt later_turns inputs answer group subset environment private solution made_by "
     "| id requests text",

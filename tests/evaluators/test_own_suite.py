@@ -190,5 +190,6 @@ def test_coevo_guesses_at_a_users_tools_only_if_allowed(own, rig, tmp_path, allo
     engine = rig(suite=suite, train=suite.read(tmp_path / "mine.py"))
     search = engine.search(engine.train)
     parent = engine.store.next_attempt(operator="seed", pairing=engine.pairing(DIRECT))
-    brief = search.briefer.brief(parent, [])
+    child = engine.store.next_attempt(operator="mutate", parents=[parent.id])
+    brief = search.briefer.brief(child, [])
     assert (tmp_path / "calls.log").exists() == bool(brief.tool_samples) == allowed

@@ -142,7 +142,11 @@ LONG_CALL = "client.chat.completions.create(model='', messages=[{'role': 'user',
             "writing over 256 MB",
         ),
         ("for n in range(11_000): open(str(n), 'w').close()", "10,000 files"),
-        ("for _ in range(3000): os.mkdir('d'); os.chdir('d')", "cannot be looked into"),
+        (
+            "try:\n    for _ in range(3000): os.mkdir('d'); os.chdir('d')\n"
+            "except PermissionError: pass  # Some kernels refuse to go so deep.",
+            "cannot be looked into",
+        ),
         (
             "threading.stack_size(1 << 16)\n"
             "for _ in range(300): threading.Thread(target=time.sleep, args=[99]).start()",

@@ -35,8 +35,8 @@ def edit_proposed(brief, *recalled):
 def test_a_brief_says_which_past_attempts_give_one_answer(brief):
     recalled = [past("collapsed", 0.3, 0.9), past("honest", 0.2, 0.0)]
     lines = write_out(replace(brief, recalled=recalled), "").splitlines()
-    (warned,) = [line for line in lines if WARNING in line]
-    assert warned.startswith("- past-collapsed")
+    (warned,) = [number for number, line in enumerate(lines) if WARNING in line]
+    assert lines[warned - 1].startswith("- past-collapsed")
 
 
 def test_a_brief_says_that_a_parent_gives_one_answer(brief):

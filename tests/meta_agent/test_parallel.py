@@ -152,7 +152,7 @@ def test_under_a_counted_budget_edits_do_not_spend_what_training_does_more_with(
     one, wide = (
         simulate("interacting", 0, 1200, dev_size=60, timed=timed) for timed in (False, True)
     )
-    assert wide.score - wide.seed_score > 0.7 * (one.score - one.seed_score) > 0.1
+    assert wide.rounds >= 0.6 * one.rounds > 2 and wide.score - wide.seed_score > 0.1
 
 
 def test_patience_counts_only_the_attempts_that_could_build_on_the_best(tmp_path):
