@@ -12,6 +12,7 @@ from pathlib import Path
 from random import Random
 
 import coevo
+from archive.episodes import Episode
 from benchmarks.faults.stage import IN_FLIGHT, TOKENS_A_CALL, Engine, Provider
 from model_ops.checkpoints.model_files import folder_id
 
@@ -36,6 +37,7 @@ checkpoint = "HuggingFaceTB/SmolLM2-135M-Instruct"
 operators = ["sft", "merge", "select"]
 
 [sft]
+sources = {sources}
 max_tasks = 20
 retries = 1
 
@@ -103,7 +105,9 @@ def _survive(file: Path, kills: int, step: int, random: Random, tally: Tally) ->
         tally.expect(not engine.left_behind(), f"a process outlived {doing or 'the end'}")
         now = engine.episodes()
         tally.expect(finished.items() <= now.items(), "an episode was lost or run again")
-        tally.expect(engine.total(_BILLED) == len(now), "the episodes and their bill differ")
+        # A reference answer is replayed through the harness without the model, and so is free.
+        billable = sum(Episode.model_validate(record).cost.episodes for record in now.values())
+        tally.expect(engine.total(_BILLED) == billable, "the episodes and their bill differ")
         finished = now
         if doing is None:
             break
@@ -159,7 +163,9 @@ def _write_local(folder: Path, seed: int) -> Path:
     rows += [(f"item {number}", colours[number % 4]) for number in range(16)]  # beyond any model
     with (folder / "things.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("text", "label"), *rows])
-    (folder / "campaign.toml").write_text(_LOCAL.format(seed=seed))
+    # Only rounds on the model's own replies leave siblings to merge.
+    sources = ["own", "reference"] if seed % 2 else ["own"]
+    (folder / "campaign.toml").write_text(_LOCAL.format(seed=seed, sources=sources))
     return folder / "campaign.toml"
 
 
