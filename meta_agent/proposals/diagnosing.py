@@ -1,5 +1,6 @@
 """Chooses the train tasks that a parent runs, so that its proposer has failures to read."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, zip_longest
@@ -103,14 +104,18 @@ class Diagnoser:
         tasks, stored = self._in_order(parent), len(arena.solved_on_train(parent.child))
         batch = min(max(round(_BATCH_SHARE * cost), _SMALLEST_BATCH), _BATCH)
         wanted = _FAILURES_WANTED + _NEW_FAILURES * earlier_children
-        allowance, size = batch + _NEW_FAILURES_SHARE * cost * earlier_children, stored
+        allowance, size = _NEW_FAILURES_SHARE * cost * earlier_children, stored
         while True:
             traces = arena.run_train(parent.child, tasks[: max(size, batch)])
-            size, failures = len(traces), sum(not trace.solved for trace in traces)
-            is_enough = failures >= (_FAILURES_WANTED if size >= allowance else wanted)
-            if is_enough or size == len(tasks):
+            size, failed = len(traces), [at for at, one in enumerate(traces, 1) if not one.solved]
+            if len(failed) >= wanted or size == len(tasks):
                 return traces
-            size += max(batch, _FAILURES_WANTED - failures, arena.smallest_batch)
+            if len(failed) >= _FAILURES_WANTED:
+                # The allowance comes on top of the batches that the first child's failures took.
+                first = batch * math.ceil(failed[_FAILURES_WANTED - 1] / batch)
+                if size >= first + allowance:
+                    return traces
+            size += max(batch, _FAILURES_WANTED - len(failed), arena.smallest_batch)
 
     def _in_order(self, parent: Attempt) -> list[Task]:
         """First come the tasks that the parent has run, and then some that its own parent failed.

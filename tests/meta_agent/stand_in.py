@@ -72,9 +72,9 @@ def learning(topic):
     return lambda source: knowing(topic, source)
 
 
-def make_search(folder, proposer, caps=None, seconds=0.0, seed=SEED, dev=36, **fields):
+def make_search(folder, proposer, caps=None, seconds=0.0, seed=SEED, dev=36, train=24, **fields):
     """Return the rig and its search. A `proposer` that is a function is given the rig."""
-    rig = Rig(folder, None, train=tickets(24, "TRAIN"), caps=caps or {"episodes": 2000})
+    rig = Rig(folder, None, train=tickets(train, "TRAIN"), caps=caps or {"episodes": 2000})
     rig.runner.player = Player(seconds)
     fields = {
         "operators": ["mutate"],

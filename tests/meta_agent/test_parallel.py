@@ -8,7 +8,7 @@ import pytest
 
 from archive.errors import Stopped
 from archive.ledger import spent_on
-from archive.records import Harness
+from archive.records import Harness, Spend
 from archive.results import UnderWay
 from archive.search_lock import waiting
 from archive.store import leader
@@ -159,3 +159,17 @@ def test_patience_counts_only_the_attempts_that_could_build_on_the_best(tmp_path
     proposer = Edits(learning("loan"), together=3)
     _, attempts = searched(tmp_path, proposer, parallelism=THREE, patience=3)
     assert sum(attempt.parents == [attempts[1].id] for attempt in attempts) == 3
+
+
+def test_a_second_child_of_a_strong_parent_is_shown_a_failure_that_the_first_was_not(tmp_path):
+    class Expensive(Edits):
+        def propose(self, assignment):
+            rig.ledger.charge(Spend(episodes=40))
+            return super().propose(assignment)
+
+    strong = SEED.replace("'card',", "'card', 'loan', 'fraud', 'refund', 'travel',")
+    proposer = Expensive(learning("nothing"), learning("no more"))
+    rig, search = make_search(tmp_path, proposer, seed=strong, train=96, patience=2)
+    SearchLoop(search).run()
+    first, second = ({t.task.id for _, t in one.diagnosis.failures} for one in proposer.briefs)
+    assert len(first) >= 4 and second - first
