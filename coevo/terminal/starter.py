@@ -13,9 +13,9 @@ from coevo.running.inputs import read_inputs
 from coevo.settings.campaign import parse_campaign
 from coevo.settings.sections import TEMPLATE_PREFIX
 from coevo.terminal.wrapper import Wrapper, wrapper_for
-from evaluators.suites.columns import guess_columns
 from evaluators.suites.own.suite import OwnSuite
 from evaluators.suites.registry import SUITES
+from evaluators.suites.table.columns import guess_columns
 from harness_gen.files import write_harness
 from harness_gen.templates import FEW_SHOT, TEMPLATES, build_template
 

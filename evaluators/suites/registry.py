@@ -6,7 +6,7 @@ from evaluators.suites.homebench.suite import HomeBench
 from evaluators.suites.own.suite import OwnSuite
 from evaluators.suites.planner.suite import Planner
 from evaluators.suites.role_sql.suite import RoleSql
-from evaluators.suites.table import Table
+from evaluators.suites.table.suite import Table
 
 SUITES: dict[str, type[Suite]] = {
     "table": Table,

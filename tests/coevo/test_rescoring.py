@@ -118,7 +118,7 @@ def test_a_corrected_built_in_scorer_scores_the_stored_answers_again(
     file, folder = scored_by(tmp_path, server, "contains", 130), tmp_path / "run"
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(
-            "evaluators.suites.table.names_one_label",
+            "evaluators.suites.table.suite.names_one_label",
             lambda task, answer, labels: scorers.contains(task, answer),
         )
         earlier_release.setattr("evaluators.arena.one_answer_share", lambda *_: 0.0)

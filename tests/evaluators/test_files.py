@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from archive.errors import InputError
 from evaluators.rows import limits, read_rows
-from evaluators.suites.columns import guess_columns
+from evaluators.suites.table.columns import guess_columns
 from tests.rig import table
 
 CLEAN = [("café,\n“two”", "007"), ("NA", "1.10")]

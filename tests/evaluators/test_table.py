@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from archive.errors import InputError
 from evaluators.data.splits import make_splits
 from evaluators.scoring.scorers import SCORERS
-from evaluators.suites.table import Table, TableSettings
+from evaluators.suites.table.suite import Table, TableSettings
 from tests.rig import table, task
 
 

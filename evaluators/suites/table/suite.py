@@ -22,10 +22,9 @@ from evaluators.scoring.scorers import (
 )
 from evaluators.settings import OneOrMore, Positive, SuiteSettings, existing
 from evaluators.suite import Grade, Suite, Toolbox
-from evaluators.suites.chats import Message, last_said, messages_in
-from evaluators.suites.own.processes import Processes
-from evaluators.suites.own.tools import OwnTools
-from evaluators.suites.tickets import write_tickets
+from evaluators.suites.table.chats import Message, last_said, messages_in
+from evaluators.suites.table.own_scorer import OwnScorer
+from evaluators.suites.table.tickets import write_tickets
 
 
 class TableSettings(SuiteSettings):
@@ -74,18 +73,12 @@ class Table(Suite):
     def __init__(self, settings: TableSettings) -> None:
         self._settings = settings
         self._labels: list[str] | None = None
-        self._own: Processes | None = None
+        self._own: OwnScorer | None = None
         self.needs_judge = settings.scorer == "judge"
         name = settings.scorer
         if name not in SCORERS and not self.needs_judge:
-            file, function = split_reference(settings.scorer)
-            self._own = Processes(Path(file), function, settings.timeout_s)
-            if not self._own.contents.scores:
-                self.close()
-                raise InputError(
-                    f"{file} has no function {function}. Add `def {function}(task, answer):`."
-                )
-            name = f"{function}:{self._own.contents.digest}"
+            self._own = OwnScorer(settings.scorer, settings.timeout_s)
+            name = self._own.version
         self.is_built_in = self._own is None
         self.scoring = SCORING.get(settings.scorer, "The user's own function scores an answer.")
         self.version = f"table/1/{name}"
@@ -151,8 +144,7 @@ class Table(Suite):
 
     def score(self, task: Task, answer: str, tools: Toolbox) -> Grade:
         if self._own:
-            with OwnTools(self._own, task) as own:
-                return own.score(answer)
+            return self._own(task, answer)
         if self._labels and self._settings.scorer == "contains":
             return names_one_label(task, answer, self._labels)
         grade = SCORERS[self._settings.scorer](task, answer)
@@ -161,7 +153,7 @@ class Table(Suite):
         return grade
 
     def opened_files(self) -> list[Path]:
-        return list(self._own.opened.copy()) if self._own else []
+        return self._own.opened_files() if self._own else []
 
     def close(self) -> None:
         if self._own:

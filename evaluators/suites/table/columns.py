@@ -8,7 +8,7 @@ from evaluators.data.labels import closed_set
 from evaluators.rows import read_rows
 from evaluators.rows.row import Row, Unreadable
 from evaluators.scoring.scorers import numbers_in
-from evaluators.suites.chats import messages_in
+from evaluators.suites.table.chats import messages_in
 
 _INPUTS = ("input", "prompt", "question", "text", "query", "request", "instruction", "message")
 _TARGETS = ("target", "label", "answer", "expected", "output", "category", "intent", "class")

@@ -1,0 +1,1 @@
+"""Makes tasks from the rows of the user's own table."""
