@@ -40,6 +40,24 @@ def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
     return str(existing(source, info)) if source and is_path else source
 
 
+def data_source(text: Path | str, folder: Path) -> Path:
+    """Return what `read_rows` takes for a path, which is relative to the folder, or a hub id."""
+    resolved = (folder / Path(text).expanduser()).resolve()
+    if not resolved.exists():
+        raise ValueError(f"{resolved} does not exist. Paths are relative to the campaign file")
+    return resolved
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(
+            f'"{name}" is not a text encoding. Use a name such as "utf-8", "cp1250" or "shift_jis"'
+        ) from None
+    return name
+
+
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Prices = tuple[NonNegativeFloat, NonNegativeFloat]  # US dollars for a million tokens, in and out
@@ -57,6 +75,7 @@ class SuiteSettings(Record):
     test: DataFiles = []
     dev_size: int | None = Field(default=None, gt=0)
     test_size: int | None = Field(default=None, gt=0)
+    encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
 
     @property
     def sources(self) -> dict[str, list[Path]]:

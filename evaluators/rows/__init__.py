@@ -25,7 +25,7 @@ _READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
 }
 
 
-def read_rows(path: Path, wanted: Sequence[str] = ()) -> list[Row]:
+def read_rows(path: Path, wanted: Sequence[str] = (), encoding: str | None = None) -> list[Row]:
     """Read a table in any supported format.
 
     The `wanted` columns help to tell a header from a title above it, and one sheet from another.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from archive.errors import InputError
+from evaluators.rows.paths import splits_of
 from evaluators.rows.row import Row, Unreadable, column_key
 
 Line = tuple[str, list[Any]]  # its place, and its cells as text or Unreadable
@@ -20,7 +21,10 @@ def _names(cells: list[Any]) -> set[str]:
 
 
 def columns_found(cells: list[Any], wanted: Sequence[str]) -> int:
-    return len(_names(cells) & set(map(column_key, wanted)))
+    """Count the wanted columns that the cells name. A path counts if its column is there."""
+    names = _names(cells)
+    keys = set(map(column_key, wanted))
+    return sum(any(name in names for name, _ in splits_of(key)) for key in keys)
 
 
 def header_at(top: list[Line], wanted: Sequence[str]) -> int:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from archive.errors import InputError
+from evaluators.rows.grid import columns_found
 from evaluators.rows.limits import check_file, too_deep
-from evaluators.rows.row import Row, WrittenNumber, column_key
+from evaluators.rows.row import Row, WrittenNumber
 from evaluators.rows.text import decode, read_text
 
 
@@ -49,9 +50,7 @@ def _documents(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 
 def _unwrapped(path: Path, document: Any, wanted: Sequence[str]) -> Any:
     """Return the list of rows from a document such as {"version": 2, "data": [...]}."""
-    if not isinstance(document, dict) or set(map(column_key, document)) & set(
-        map(column_key, wanted)
-    ):
+    if not isinstance(document, dict) or columns_found(list(document), wanted):
         return document
     lists = [k for k, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
     if len(lists) > 1:

@@ -1,6 +1,5 @@
 """Represents one row of a table, whatever kind of file it came from."""
 
-import difflib
 import json
 import math
 from dataclasses import dataclass
@@ -8,13 +7,17 @@ from typing import Any
 
 from archive.errors import InputError
 from evaluators.rows.limits import check_row
+from evaluators.rows.paths import (
+    AmbiguousName,
+    NoSuchField,
+    WrittenNumber,
+    alternatives,
+    column_key,
+    first_step,
+    follow,
+)
 
-
-class WrittenNumber(float):
-    """Remembers how a number was written, since 1.10 is not the same answer as 1.1."""
-
-    def __init__(self, written: str) -> None:
-        self.written = written
+__all__ = ["Row", "Unreadable", "WrittenNumber", "column_key", "is_blank"]
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,20 @@ class Unreadable:
     why: str
 
 
-def column_key(name: str) -> str:
-    return " ".join(name.split()).casefold()
+def is_blank(value: Any) -> bool:
+    """Return whether a value is null, NaN or white space. An empty list or object is not blank."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
-    """Holds a row's values, and its place in its file for error messages."""
+    """Holds a row's values, and its place in its file for error messages.
+
+    A column is named regardless of case and spacing, and a nested field by its path, such as
+    `answers.text`, `meta.tags.0` or `turns[-1].text`.
+    """
 
     place: str
     values: dict[str, Any]
@@ -39,34 +49,46 @@ class Row:
         check_row(self.place, self.values)
 
     def has(self, column: str) -> bool:
-        key = column_key(column)
-        return any(column_key(name) == key and v is not None for name, v in self.values.items())
+        """Return whether the column or nested field exists and is not null."""
+        try:
+            return self._find(column) is not None
+        except NoSuchField:
+            return False
+        except AmbiguousName:
+            return True
 
     def value(self, column: str) -> Any:
-        """Return a column's value, ignoring differences of case and spacing in its name."""
-        names = [name for name in self.values if name == column] or [
-            name for name in self.values if column_key(name) == column_key(column)
-        ]
-        if len(names) > 1:
-            raise InputError(
-                f'{self.place}: "{column}" could be "{names[0]}" or "{names[1]}". Rename one.'
-            )
-        if not names:
-            close = difflib.get_close_matches(column, list(self.values), n=1)
-            advice = f'Did you mean "{close[0]}"?' if close else "Add it, or name one of those."
-            have = ", ".join(f'"{name[:60]}"' for name in list(self.values)[:20])
-            raise InputError(f'{self.place}: no column "{column}". It has {have}. {advice}')
-        if isinstance(value := self.values[names[0]], Unreadable):
+        """Return the value of a column or nested field, or raise InputError if there is none."""
+        try:
+            value = self._find(column, explain=True)
+        except (NoSuchField, AmbiguousName) as error:
+            raise InputError(f"{self.place}: {error}") from None
+        if isinstance(value, Unreadable):
             raise InputError(f'{self.place}, column "{column}": {value.why}')
         return value
 
     def text(self, column: str) -> str:
+        """Return a value as text, in JSON unless it is a string. A blank value is an error."""
         value = self.value(column)
         if isinstance(value, WrittenNumber):
             return value.written
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        if value is None or (isinstance(value, float) and math.isnan(value)) or not text.strip():
+        if is_blank(value):
             raise InputError(
                 f'{self.place}: no value in column "{column}". Fill it in, or remove the row.'
             )
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return text.encode(errors="replace").decode().strip()
+
+    def with_value(self, column: str, value: Any) -> "Row":
+        """Return a copy in which the column or path, which must exist, gives another value."""
+        key, rest = first_step(self.values, column) or (column, "")
+        return Row(self.place, self.values | {column if rest else key: value})
+
+    def _find(self, column: str, explain: bool = False) -> Any:
+        if (step := first_step(self.values, column)) is None:
+            # Looking for a similar name is slow, and `has` is called on every row.
+            advice = alternatives(column, self.values) if explain else ""
+            raise NoSuchField(f'no column "{column}". {advice}')
+        key, rest = step
+        value = self.values[key]
+        return value if isinstance(value, Unreadable) else follow(value, key, rest)

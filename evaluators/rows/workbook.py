@@ -37,8 +37,6 @@ def _text(cell: Any, as_typed: Any) -> str | Unreadable:
     value = cell.value
     if value is None and cell.data_type == "n" and as_typed.data_type == "f":
         return Unreadable("its formula has no saved value. Open the file and save it again.")
-    if cell.data_type == "e":
-        return Unreadable(f"it is the error {value}. Correct it, or remove the row.")
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
