@@ -14,7 +14,7 @@ from harness_gen.templates.few_shot import few_shot_source, fixed_calls
 
 FEW_SHOT = ("few_shot", "few_shot_with_context")
 _WITH_TOOLS = ("tool_loop", "text_tools", "plan_then_act")
-GENERAL = (*FEW_SHOT, "direct", "examples", *_WITH_TOOLS, "draft_then_verify")
+GENERAL = (*FEW_SHOT, "direct", "examples", *_WITH_TOOLS, "draft_then_verify", "function_call")
 _FOR_TRACES = ("all_at_once", "step_by_step", "binary_search")
 TEMPLATES = (*GENERAL, *_FOR_TRACES)
 # These are in characters. On a local model, prompt length sets the cost.
