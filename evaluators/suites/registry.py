@@ -2,6 +2,7 @@
 
 from evaluators.suite import Suite
 from evaluators.suites.attribution.suite import Attribution
+from evaluators.suites.bfcl.suite import Bfcl
 from evaluators.suites.homebench.suite import HomeBench
 from evaluators.suites.own.suite import OwnSuite
 from evaluators.suites.planner.suite import Planner
@@ -14,6 +15,7 @@ SUITES: dict[str, type[Suite]] = {
     "role_sql": RoleSql,
     "attribution": Attribution,
     "planner": Planner,
+    "bfcl": Bfcl,
 }
 
 
