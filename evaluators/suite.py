@@ -4,7 +4,7 @@ import copy
 import math
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from random import Random
@@ -15,6 +15,7 @@ from archive.errors import CoevoError, InputError
 from archive.records import EnvironmentKind, Spend, Verifier
 from evaluators.runtime.memory import Memory
 from evaluators.runtime.tool_calls import call_problem
+from evaluators.scoring.thinking import after_thinking, has_thinking
 from evaluators.settings import SuiteSettings
 from model_ops.gateway.gateway import Outage
 
@@ -229,8 +230,15 @@ class Suite(metaclass=_FrozenOnceMade):
     def grade(self, task: Task, answer: str, tools: Toolbox | None = None) -> Grade:
         """Score an answer with the task's verifier, and raise SuiteError if the scorer fails.
 
-        Without `tools`, the answer is scored as if no tool had been called.
+        Without `tools`, the answer is scored as if no tool had been called. No verifier sees a
+        model's thinking, unless the reference has such tags itself.
         """
+        if has_thinking(answer) and not has_thinking(task.answer):
+            grade = self.grade(task, said := after_thinking(answer), tools)
+            if said or grade.score == 1:
+                return grade
+            feedback = f"The reply has only thinking, and no answer. {grade.feedback}".strip()
+            return replace(grade, feedback=feedback, malformed=True)
         if tools is None:
             with self.environment(task) if self.scores_actions(task) else Toolbox() as untouched:
                 return self.grade(task, answer, untouched)

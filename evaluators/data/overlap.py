@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from archive.episodes import Task
 from archive.records import content_id
 from evaluators.data.near_duplicates.grouping import NearDuplicates
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 
 _NEARLY_THE_SAME = 0.9  # the share of two texts' words that both have
 

@@ -12,7 +12,7 @@ from archive.records import EnvironmentKind, content_id
 from evaluators.data.near_duplicates.clauses import many_rows
 from evaluators.data.near_duplicates.grouping import NearDuplicates, stock_prompts
 from evaluators.data.overlap import HeldOut
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 from evaluators.settings import SuiteSettings
 from evaluators.suite import Suite
 

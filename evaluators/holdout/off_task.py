@@ -7,7 +7,7 @@ from statistics import fmean
 from archive.call_cache import caching_calls
 from archive.concurrency import as_finished
 from archive.results import OffTask
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 from evaluators.stats import difference_interval
 from model_ops.gateway.gateway import Gateway, Outage
 from model_ops.jobs import ChatRequest, RequestRefused

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from archive.episodes import Judgement, ModelCall, Task
-from evaluators.scoring.scorers import after_thinking
+from evaluators.scoring.thinking import after_thinking
 from evaluators.suite import Grade, SuiteError
 from model_ops.gateway.gateway import Gateway
 from model_ops.jobs import ChatRequest, Constraint, RequestRefused

@@ -1,36 +1,20 @@
-"""Defines the table suite's built-in scorers."""
+"""Lists the table suite's built-in scorers, and defines those that compare plain text."""
 
-import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from archive.episodes import Task
+from evaluators.scoring.choice import choice
+from evaluators.scoring.numeric import numeric
+from evaluators.scoring.structured import json_fields, same_set
+from evaluators.scoring.text import composed, folded, phrases_in, tokens, without_particles
 from evaluators.suite import Grade
 
 Scorer = Callable[[Task, str], Grade]
-_NUMBER = re.compile(
-    r"(?<![\w.])[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-)
-
-
-def composed(text: str) -> str:
-    """Normalise to NFC, so that combined and separate accents compare equal."""
-    return unicodedata.normalize("NFC", text)
-
-
-def after_thinking(reply: str) -> str:
-    return reply.rpartition("</think>")[2].strip()
-
-
-def words(text: str) -> list[str]:
-    return re.findall(r"\w+", composed(text).casefold())
-
-
-def numbers_in(text: str) -> list[float]:
-    return [float(n.replace(",", "")) for n in _NUMBER.findall(text.replace("\u2212", "-"))]
+ACCEPTED = "accepted"  # a key of `Task.private`: every right answer, if there are several
+_PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+")
 
 
 def _verdict(right: bool, task: Task, malformed: bool) -> Grade:
@@ -41,36 +25,28 @@ def exact(task: Task, answer: str) -> Grade:
     return _verdict(composed(answer.strip()) == task.answer, task, not answer.strip())
 
 
-def _whole_words(phrases: Sequence[str]) -> re.Pattern[str]:
-    """Match the longest phrase that fits, as whole words, so that "105" does not contain "10"."""
-    longest_first = sorted(phrases, key=len, reverse=True)
-    return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
-
-
 def _own_words(task: Task, answer: str) -> str:
     """Leave out any copy of the request, which often holds the reference but answers nothing."""
-    text, request = composed(answer).casefold(), composed(task.prompt).casefold().strip()
-    target = task.answer.casefold()
+    text, request, target = folded(answer), folded(task.prompt).strip(), folded(task.answer)
     return text.replace(request, " ") if target in request and target != request else text
 
 
 def contains(task: Task, answer: str) -> Grade:
-    match = _whole_words([task.answer.casefold()]).search(_own_words(task, answer))
-    return _verdict(bool(match), task, not answer.strip())
+    found = phrases_in(_own_words(task, answer), [folded(task.answer)])
+    return _verdict(bool(found), task, not answer.strip())
 
 
 def names_one_label(task: Task, answer: str, labels: Sequence[str]) -> Grade:
     """Score as `contains` does, but give nothing to an answer that names other labels too.
 
     Numbers, and labels that the request itself mentions, turn up in honest answers, so they are
-    not held against one.
+    not held against one. Nor are the task's other accepted answers.
     """
-    target = task.answer.casefold()
-    spellings = {label.casefold(): label for label in (*labels, task.answer)}
-    pattern = _whole_words(list(spellings))
-    named = set(pattern.findall(_own_words(task, answer)))
-    mentioned = set(pattern.findall(composed(task.prompt).casefold()))
-    rivals = {label for label in named - mentioned - {target} if not _NUMBER.fullmatch(label)}
+    target = folded(task.answer)
+    spellings = {folded(label): label for label in (*labels, task.answer)}
+    named = phrases_in(_own_words(task, answer), spellings)
+    excused = phrases_in(folded(task.prompt), spellings) | set(map(folded, accepted_answers(task)))
+    rivals = {label for label in named - excused if not _PLAIN_NUMBER.fullmatch(label)}
     if target in named and rivals:
         feedback = f"It names {len(named)} labels, and has to choose one. Expected: {task.answer}"
         return Grade(0.0, feedback, malformed=True, read_as=", ".join(sorted(named)))
@@ -78,20 +54,29 @@ def names_one_label(task: Task, answer: str, labels: Sequence[str]) -> Grade:
     return replace(grade, read_as=spellings[named.pop()]) if len(named) == 1 else grade
 
 
-def numeric(task: Task, answer: str) -> Grade:
-    numbers = numbers_in(answer)
-    right = bool(numbers) and math.isclose(numbers[-1], numbers_in(task.answer)[0], rel_tol=1e-9)
-    return replace(
-        _verdict(right, task, not numbers), read_as=f"{numbers[-1]:.15g}" if numbers else None
-    )
-
-
 def token_f1(task: Task, answer: str) -> Grade:
-    given, wanted = Counter(words(answer)), Counter(words(task.answer))
+    wanted = Counter(tokens(task.answer))
     if not wanted:
         return exact(task, answer)
+    given = Counter(without_particles(word, wanted) for word in tokens(answer))
     f1 = 2 * (given & wanted).total() / (given.total() + wanted.total())
     return Grade(f1, "" if f1 == 1 else f"Expected: {task.answer}", not given)
+
+
+def accepted_answers(task: Task) -> list[str]:
+    """Return every right answer. A task that a model has rewritten may carry another's list."""
+    accepted = task.private.get(ACCEPTED)
+    return accepted if isinstance(accepted, list) and task.answer in accepted else [task.answer]
+
+
+def best_grade(scorer: Scorer, task: Task, answer: str) -> Grade:
+    """Score the answer against each accepted answer in turn, and return the best grade."""
+    grades = []
+    for reference in accepted_answers(task):
+        grades.append(scorer(task.changed(answer=reference), answer))
+        if grades[-1].score == 1:
+            break
+    return max(grades, key=lambda grade: grade.score)
 
 
 SCORERS: dict[str, Scorer] = {
@@ -99,6 +84,9 @@ SCORERS: dict[str, Scorer] = {
     "contains": contains,
     "numeric": numeric,
     "token_f1": token_f1,
+    "json": json_fields,
+    "set": same_set,
+    "choice": choice,
 }
 SCORING = {
     "exact": "An answer scores 1 if it is the reference exactly, case included.",
@@ -106,8 +94,21 @@ SCORING = {
         "An answer scores 1 if it holds the reference as whole words, in any case. If the "
         "references are labels, it must not name another label too."
     ),
-    "numeric": "An answer scores 1 if the last number in it is the reference.",
+    "numeric": (
+        "An answer scores 1 if its final number equals the reference's, with no tolerance for "
+        "rounding. That is the number in \\boxed{} or after ####, or else the last one. Working, "
+        "units, currency signs and the number's format do not matter."
+    ),
     "token_f1": "An answer's score is the F1 of its words against the reference's.",
+    "json": (
+        "An answer's score is the F1 of its JSON fields against the reference's. Key order, "
+        "spacing and code fences do not matter, but types and the order of lists do."
+    ),
+    "set": (
+        "An answer lists items, with commas or as a JSON list. Its score is their F1 against the "
+        "reference's items, in any order and case."
+    ),
+    "choice": "An answer scores 1 if it picks the right choice and no other, by letter or by text.",
 }
 
 

@@ -7,7 +7,7 @@ from enum import Enum
 from archive.episodes import Task
 from archive.records import Harness, Pairing
 from evaluators.arena import Arena, Trace
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 from harness_gen.briefs.diagnosis import Diagnosis
 
 _MECHANICAL = ("crashed", "refused", "cut_off", "buried", "malformed")

@@ -9,7 +9,7 @@ from archive.episodes import ABANDONED, SIDE_EFFECT, Task
 from archive.finish_reasons import is_cut_off
 from evaluators.arena import Trace
 from evaluators.scoring.mismatch import mismatch_rate
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 from evaluators.suite import SuiteError, Toolbox
 from harness_gen.briefs.answer_form import AnswerForm
 from harness_gen.templates.edits.check_with_tool import rejects

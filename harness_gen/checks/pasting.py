@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from archive.episodes import Task
 from archive.records import Harness
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 from harness_gen.checks.near_copies import NearCopies, Row, Text
 
 _FEW, _MANY = 8, 24  # the examples allowed with the smallest train set, and with the largest

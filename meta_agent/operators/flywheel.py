@@ -14,7 +14,7 @@ from archive.records import TRAINERS, Attempt, Spend, Verifier
 from archive.search_lock import waiting
 from archive.training_data import Flaw, MadeTask, TaskBatch
 from evaluators.arena import Arena
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 from evaluators.suite import SuiteError
 from meta_agent.operators.base import Operator
 from meta_agent.randomness import seeded_random

@@ -28,7 +28,7 @@ from evaluators.data.near_duplicates.clauses import (
 from evaluators.data.near_duplicates.families import FamilySearch
 from evaluators.data.near_duplicates.neighbours import similar_pairs
 from evaluators.data.near_duplicates.similarity import NEAR, Likeness, likeness
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 
 _STOCK_SHARE, _STOCK_COUNT = 0.1, 10  # of tasks that share a prompt
 _WITH_DIGITS = re.compile(r"\d+")

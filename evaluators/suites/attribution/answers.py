@@ -2,7 +2,7 @@
 
 import re
 
-from evaluators.scoring.scorers import after_thinking
+from evaluators.scoring.thinking import after_thinking
 
 _COLON = r"[*\"' ]{0,6}:"
 _NEXT_FIELD = re.compile(
@@ -42,7 +42,7 @@ def _value(answer: str, label: str, short_label: str) -> str | None:
 
 def blamed(answer: str) -> tuple[str | None, int | None]:
     """Return the agent and the step that the answer blames, each None if it is unclear."""
-    text = after_thinking(answer).partition("<think>")[0]
+    text = after_thinking(answer)
     step = _value(text, "step[ _]number", "step") or ""
     number = re.fullmatch(r"(?:step\s*)?#?([0-9]{1,9})", step, re.IGNORECASE)
     return _value(text, "agent[ _]name", "agent"), int(number[1]) if number else None

@@ -17,7 +17,7 @@ from archive.episodes import (
     Metrics,
 )
 from archive.records import Record
-from evaluators.scoring.scorers import words
+from evaluators.scoring.text import words
 from evaluators.suite import Grade, Toolbox
 from evaluators.suites.planner.tools import Phone, State, fits
 

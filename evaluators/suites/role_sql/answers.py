@@ -6,7 +6,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 
-from evaluators.scoring.scorers import after_thinking
+from evaluators.scoring.thinking import after_thinking
 
 REFUSAL = "Sorry, I cannot answer."
 _LONGEST = 20_000  # characters
@@ -42,7 +42,7 @@ _ENGLISH = re.compile(
 
 
 def _visible(answer: str) -> str:
-    text = after_thinking(answer).partition("<think>")[0].strip().replace("\0", " ")
+    text = after_thinking(answer).replace("\0", " ")
     return text if len(text) <= _LONGEST else ""
 
 

@@ -7,7 +7,7 @@ from archive.errors import InputError
 from evaluators.data.labels import closed_set
 from evaluators.rows import read_rows
 from evaluators.rows.row import Row, Unreadable
-from evaluators.scoring.scorers import numbers_in
+from evaluators.scoring.numbers import numbers_in
 from evaluators.suites.table.chats import messages_in
 
 _INPUTS = ("input", "prompt", "question", "text", "query", "request", "instruction", "message")

@@ -12,14 +12,14 @@ from archive.errors import InputError
 from evaluators.data.labels import closed_set
 from evaluators.rows import Row, read_rows
 from evaluators.rows.row import column_key
+from evaluators.scoring.numbers import numbers_in
 from evaluators.scoring.scorers import (
     SCORERS,
     SCORING,
-    composed,
     names_one_label,
-    numbers_in,
     split_reference,
 )
+from evaluators.scoring.text import composed
 from evaluators.settings import OneOrMore, Positive, SuiteSettings, existing
 from evaluators.suite import Grade, Suite, Toolbox
 from evaluators.suites.table.chats import Message, last_said, messages_in
