@@ -49,6 +49,19 @@ def test_trace_elephant_counts_from_one_and_its_dirty_labels_are_named(tmp_path)
         load(tmp_path)
 
 
+def test_a_call_that_the_log_cuts_short_is_read_whole_from_the_reply(tmp_path):
+    def call(name, arguments):
+        return {"id": name, "function": {"name": name, "arguments": arguments}}
+
+    whole, only_logged = call("type", '{"text": "it\'s late", "box": 7}'), call("wait", "{}")
+    step = {"agent_name": "A2", "tool_logs": [call("type", '{"text": "it'), only_logged]}
+    step["output"] = {"choices": [{"message": {"content": None, "tool_calls": [whole]}}]}
+    write_elephant(tmp_path / "a", "1")
+    (tmp_path / "a" / "step_records.json").write_text(json.dumps([step]))
+    (read,) = load(tmp_path)[1][0].inputs["steps"]
+    assert json.loads(read["text"].removeprefix("Tool calls: ")) == [whole, only_logged]
+
+
 @given(
     st.lists(st.tuples(st.text("AB_", min_size=1), st.text().map(str.strip)), min_size=1),
     st.booleans(), st.randoms(),

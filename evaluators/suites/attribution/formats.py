@@ -68,12 +68,20 @@ def _who_and_when(row: Row, name: str, subset: str) -> LabelledTrace:
     )
 
 
+def _whole_calls(made: Any, logged: Any) -> Any:
+    """Return the calls in a reply, and any others in the step's log, which may cut a call short."""
+    if not (made and isinstance(made, list) and isinstance(logged, list)):
+        return made or logged
+    known = [None, *(call.get("id") for call in made if isinstance(call, dict))]
+    return made + [one for one in logged if isinstance(one, dict) and one.get("id") not in known]
+
+
 def _step_text(record: Row) -> str:
     """Return a step's reply followed by its tool calls, which may be all that it has."""
     output, calls = record.values.get("output"), record.values.get("tool_logs")
     try:
         message = output["choices"][0]["message"]  # type: ignore[index]
-        output, calls = message.get("content"), calls or message.get("tool_calls")
+        output, calls = message.get("content"), _whole_calls(message.get("tool_calls"), calls)
     except (LookupError, TypeError, AttributeError):
         pass  # not a chat completion, so it is shown as it is
     return "\n".join(filter(None, [_text(output), calls and f"Tool calls: {_text(calls)}"]))
