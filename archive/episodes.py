@@ -7,6 +7,7 @@ from pydantic import Field
 from archive.records import (
     EnvironmentKind,
     Pairing,
+    ReasoningState,
     Record,
     ReplySource,
     Spend,
@@ -91,6 +92,7 @@ class ModelCall(Record):
     text: str = ""
     reasoning: str = ""  # what the provider, or LiteLLM, set apart from the text
     tool_calls: list[dict[str, Any]] = []
+    reasoning_state: ReasoningState | None = None  # An episode's transcript leaves this out.
     finish_reason: str = "stop"
     error: str | None = None
     prompt_tokens: int = 0

@@ -248,6 +248,15 @@ class Attempt(Record):
         return self.pairing
 
 
+class ReasoningState(Record):
+    """Holds what a provider attached to a reply, and wants back when that reply is sent again."""
+
+    prefix: str  # a hash of the tools and the messages that it replied to
+    text: str  # The text and the calls show which later message repeats the reply.
+    tool_calls: list[dict[str, Any]]  # each with any state of its own
+    fields: dict[str, Any]  # for the assistant message
+
+
 class ToolUse(Record):
     """Records a proposer's call of one of its tools."""
 
@@ -262,6 +271,8 @@ class ProposerStep(Record):
 
     text: str = ""
     calls: list[ToolUse] = []
+    author: str = ""  # the model that wrote it, and the only one that can read its reasoning state
+    reasoning_state: ReasoningState | None = None
 
 
 class Turn(Record):

@@ -24,7 +24,7 @@ COPIED = {
     ),
     "model_ops": "jobs",
     "model_ops.checkpoints": "model_files",
-    "model_ops.gateway": "litellm_client",
+    "model_ops.gateway": "faults litellm_client reasoning",
     "model_ops.local": "loading",
     "model_ops.local.serving": "dialect encoder sampling standalone",
     "model_ops.process": "channel lifetime startup",

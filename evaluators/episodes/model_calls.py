@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from archive.episodes import Blocked, Denied, ModelCall, PinnedCall, Step
+from archive.records import ReasoningState
 from evaluators.episodes.limits import Limits
 from evaluators.episodes.requests import (
     UnknownField,
@@ -17,6 +18,7 @@ from evaluators.episodes.requests import (
 from evaluators.episodes.script import Script, prompt_id
 from evaluators.runtime.proxies import completion
 from evaluators.runtime.seeds import call_seed
+from model_ops.gateway.reasoning import with_reasoning
 from model_ops.jobs import ChatRequest, FieldRefused, RequestRefused
 
 _DENIALS: dict[type[RequestRefused], Denied] = {
@@ -79,6 +81,8 @@ class ModelCalls:
     script: Script | None = None
     _policy_calls: int = field(default=0, init=False)
     _repeats: dict[str, Iterator[int]] = field(default_factory=dict, init=False)  # by prompt
+    # These are by the pinned model's name, and the policy's are under None.
+    _states: dict[str | None, list[ReasoningState]] = field(default_factory=dict, init=False)
 
     def chat(self, body: dict[str, Any]) -> Callable[[], Answered]:
         """Number the request's calls in the order of asking, and return the work of making them."""
@@ -125,7 +129,7 @@ class ModelCalls:
             )
             for number in numbers:
                 if number is None:
-                    calls.append(self.pinned[str(name)].chat.complete(str(name), request))
+                    calls.append(self._ask(str(name), request))
                 else:
                     calls.append(self._ask_the_policy(request, number))
         except RequestRefused as error:
@@ -148,4 +152,17 @@ class ModelCalls:
             request = request.changed(seed=call_seed(self.seed, prompt, repeat, request.seed))
         if self.script and (reply := self.script.reply(number, prompt, repeat)):
             return reply.to(request)
-        return self.policy.complete(self.checkpoint, request)
+        return self._ask(None, request)
+
+    def _ask(self, pinned: str | None, request: ChatRequest) -> ModelCall:
+        """Call a pinned model or the policy, with the reasoning state of its earlier replies.
+
+        The record has the messages as the harness sent them, and none of that state.
+        """
+        model = self.policy if pinned is None else self.pinned[pinned].chat
+        states = self._states.setdefault(pinned, [])
+        call = model.complete(pinned or self.checkpoint, with_reasoning(request, states.copy()))
+        if call.reasoning_state:
+            states.append(call.reasoning_state)
+        recorded = call.request | {"messages": request.messages}
+        return call.changed(request=recorded, reasoning_state=None)

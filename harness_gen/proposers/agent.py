@@ -16,7 +16,7 @@ from archive.call_cache import caching_calls
 from archive.episodes import ModelCall
 from archive.errors import AttemptFailed
 from archive.finish_reasons import how_cut_off, is_cut_off
-from archive.records import Harness, ProposerStep, Turn
+from archive.records import Harness, Turn
 from harness_gen.assignment import Assignment
 from harness_gen.briefs.fitting import estimated_tokens, write_out
 from harness_gen.briefs.quoting import quoted, shortened
@@ -107,9 +107,11 @@ class _Session:
         assignment, proposer = self._assignment, self._proposer
         assignment.cancel.check()
         with caching_calls(assignment.attempt.id):  # A kill may come just after the reply.
-            reply = with_any_model(proposer.models, assignment.attempt, proposer.warn, self._ask)
+            author, reply = with_any_model(
+                proposer.models, assignment.attempt, proposer.warn, self._ask
+            )
         turn = self._turn()
-        step = step_of(reply, sum(len(one.steps) for one in self._dialogue.turns))
+        step = step_of(reply, sum(len(one.steps) for one in self._dialogue.turns), author)
         is_cut = is_cut_off(reply.finish_reason)
         if is_cut:  # Its arguments may be incomplete, even if they parse.
             error = f"Error: your reply was cut off {how_cut_off(reply.finish_reason)}. Write less."
@@ -142,7 +144,7 @@ class _Session:
             # The later calls would try, or submit, half of what the model meant.
             calls = [call.changed(result=call.result or _AFTER_A_FAILED_EDIT) for call in calls]
         self._dialogue.amend(
-            steps=[*earlier, ProposerStep(text=step.text, calls=calls)],
+            steps=[*earlier, step.changed(calls=calls)],
             files=self._workspace.harness.files,
             reply=decisions.hypothesis,
             move=decisions.move,
@@ -170,13 +172,18 @@ class _Session:
         assert turn is not None
         return turn
 
-    def _ask(self, model: ProposerModel) -> ModelCall:
-        """Call the model, with less text or without the `tools` field if it refuses either."""
+    def _ask(self, model: ProposerModel) -> tuple[str, ModelCall]:
+        """Return the model's name and its reply.
+
+        It is asked again with less text, or without the `tools` field, if it refuses either.
+        """
+        steps = [step for turn in self._dialogue.turns for step in turn.steps]
+        seed = self._assignment.attempt.number
         for shrinks in range(MOST_SHRINKS + 1):
             messages = self._messages(model, anew=bool(shrinks))
             schemas = self._tools.schemas if model.calls_tools else None
             try:
-                return model.complete(messages, self._assignment.attempt.number, schemas)
+                return model.name, model.complete(messages, seed, schemas, steps)
             except ToolsRefused:
                 logger.info("The proposer %s takes no tools, so it calls them in text.", model.name)
                 model.calls_tools = False

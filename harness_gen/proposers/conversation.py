@@ -25,7 +25,7 @@ _LEFT_OUT = "[This result has been left out, to save room. Call the tool again i
 _MOST_CALLS = 8  # in one step
 
 
-def step_of(reply: ModelCall, number: int) -> ProposerStep:
+def step_of(reply: ModelCall, number: int, author: str) -> ProposerStep:
     calls = [
         ToolUse(
             id=call.get("id") or f"call_{number}_{position}",
@@ -41,7 +41,9 @@ def step_of(reply: ModelCall, number: int) -> ProposerStep:
             if isinstance(written.get("tool"), str):
                 arguments = json.dumps(written.get("arguments", {}))
                 calls = [ToolUse(name=written["tool"], arguments=arguments)]
-    return ProposerStep(text=reply.text, calls=calls)
+    return ProposerStep(
+        text=reply.text, calls=calls, author=author, reasoning_state=reply.reasoning_state
+    )
 
 
 def _valid_json(arguments: str) -> str:

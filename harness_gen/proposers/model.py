@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from archive.dialogue import Dialogue
 from archive.episodes import ModelCall
 from archive.errors import AttemptFailed, Stopped
-from archive.records import Attempt, Turn
+from archive.records import Attempt, ProposerStep, Turn
 from model_ops.gateway.gateway import Gateway, Outage
+from model_ops.gateway.reasoning import with_reasoning
 from model_ops.jobs import ChatRequest, RequestRefused
 
 R = TypeVar("R")
@@ -70,8 +71,14 @@ class ProposerModel:
             self._brief_cap = brief_tokens * 2 // 3
 
     def complete(
-        self, messages: list[dict[str, Any]], seed: int, tools: list[dict[str, Any]] | None = None
+        self,
+        messages: list[dict[str, Any]],
+        seed: int,
+        tools: list[dict[str, Any]] | None = None,
+        steps: Sequence[ProposerStep] = (),
     ) -> ModelCall:
+        """Return the model's reply. It gets back its own reasoning state from the earlier steps."""
+        own = [step.reasoning_state for step in steps if step.author == self.name]
         request = ChatRequest(
             messages=messages,
             max_tokens=self.max_tokens,
@@ -80,7 +87,7 @@ class ProposerModel:
             tools=tools,
         )
         try:
-            return self.gateway.complete(self.name, request)
+            return self.gateway.complete(self.name, with_reasoning(request, [*filter(None, own)]))
         except Outage as error:
             raise AttemptFailed(f"The proposer {self.name} kept failing: {error}") from None
         except RequestRefused as error:

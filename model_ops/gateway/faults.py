@@ -22,12 +22,17 @@ Kind = Literal[
     "timeout",
     "broken",
 ]
-# The keys are strings, since an error in a reply's body may give its code as either type.
-_BY_STATUS: dict[str, Kind] = {
+# The keys are strings, since an error in a reply's body may give a number or a name as its code.
+_BY_CODE: dict[str, Kind] = {
     **dict.fromkeys(("400", "403", "413", "422"), "refused"),
     **dict.fromkeys(("401", "402", "404"), "account"),
     **dict.fromkeys(("429", "529"), "busy"),
     "408": "timeout",
+    **dict.fromkeys(("invalid_request_error", "content_filter"), "refused"),
+    **dict.fromkeys(("invalid_api_key", "authentication_error", "model_not_found"), "account"),
+    **dict.fromkeys(("insufficient_quota", "billing_error"), "account"),
+    **dict.fromkeys(("rate_limit_exceeded", "rate_limit_error", "overloaded_error"), "busy"),
+    "context_length_exceeded": "too_long",
 }
 # Providers give these errors misleading statuses: a spent quota looks like a rate limit or a bad
 # request, and a prompt that is too long looks like a rate limit or a crash.
@@ -42,6 +47,7 @@ _TOO_LONG = re.compile(
     r"context|prompt is too long|request too large",
     re.IGNORECASE,
 )
+NO_CHOICES = "Its reply held no choices."
 _USUAL_ENDINGS = {"stop", "length", "tool_calls", "function_call", "content_filter"}
 _FAILED_ENDING = re.compile(
     r"error|abort|cancel|fail|interrupt|timeout|overload|unavailable|insufficient_system_resource"
@@ -77,8 +83,7 @@ def _retry_after_s(error: Exception) -> float:
     return 0.0
 
 
-def _kind(status: object, text: str) -> Kind:
-    kind = _BY_STATUS.get(str(status), "broken")
+def _corrected(kind: Kind, text: str) -> Kind:
     if _ACCOUNT.search(text):
         # A refusal may only be quoting a task.
         return "refused" if kind == "refused" else "account"
@@ -90,7 +95,7 @@ def fault_of(error: Exception) -> Fault:
     if isinstance(error, CallFailed):
         return error.fault
     text = without_keys(str(error))  # providers quote keys in their errors
-    kind = _kind(getattr(error, "status_code", None), text)
+    kind = _corrected(_BY_CODE.get(str(getattr(error, "status_code", None)), "broken"), text)
     if isinstance(error, TimeoutError):
         kind = "timeout"
     return Fault(kind, text[:500], _retry_after_s(error))
@@ -100,7 +105,10 @@ def fault_in_body(error: object) -> Fault:
     """Classify the error object, or the message, of a reply that came with status 200."""
     fields = error if isinstance(error, dict) else {}
     text = without_keys(str(fields.get("message") or error))
-    kind = _kind(fields.get("code"), text)
+    # The code is either an HTTP status or a name, which some providers give as the type.
+    codes = [str(fields.get(name)) for name in ("code", "status", "type")]
+    kind = next((_BY_CODE[code] for code in codes if code in _BY_CODE), "broken")
+    kind = _corrected(kind, text)
     # The server has answered, so even a timeout that it reports leaves no call running.
     return Fault("failed" if kind in ("broken", "timeout") else kind, text[:500])
 

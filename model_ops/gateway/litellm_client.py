@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from archive.episodes import ModelCall
+from model_ops.gateway.reasoning import reasoning_state, without_state
 from model_ops.jobs import ChatRequest, FieldRefused
 
 NO_KEY = "none"  # Clients require a key, even for local servers that need none.
@@ -66,6 +67,15 @@ class RawReply:
         except (LookupError, TypeError):
             return None
         return value
+
+    @property
+    def error(self) -> object:
+        """Return the error object in the body. Some servers put an empty one in every reply."""
+        for error in (self.get("error"), self.get("choices", 0, "error")):
+            said = error.get("message") or error.get("code") if isinstance(error, dict) else error
+            if said:
+                return error
+        return None
 
 
 @dataclass
@@ -252,7 +262,26 @@ def complete(
     return response
 
 
-def logprobs_in(response: Any) -> list[dict[str, Any]] | None:
+def reply_in(request: ChatRequest, response: Any, raw: RawReply) -> ModelCall:
+    """Convert LiteLLM's response to the record that is stored, without its usage."""
+    choice = response.choices[0]
+    message = choice.message.model_dump(exclude_none=True)
+    return ModelCall(
+        request=request.model_dump(exclude_none=True),
+        text=_storable(message.get("content")),
+        reasoning=_storable(message.get("reasoning_content")),
+        tool_calls=[without_state(call) for call in message.get("tool_calls") or []],
+        reasoning_state=reasoning_state(request, message, raw.get("choices", 0, "message")),
+        finish_reason=choice.finish_reason or "stop",
+        logprobs=_logprobs_in(response) if request.logprobs else None,
+    )
+
+
+def _storable(text: str | None) -> str:
+    return (text or "").encode(errors="replace").decode()  # JSON lets lone surrogates through
+
+
+def _logprobs_in(response: Any) -> list[dict[str, Any]] | None:
     """Return the log-probability of each token of a completion, in OpenAI's form."""
     tokens = getattr(getattr(response.choices[0], "logprobs", None), "content", None)
     return [token.model_dump() for token in tokens] if tokens else None
@@ -265,16 +294,23 @@ def _vector(embedding: list[float] | str) -> list[float]:
 
 
 def embed(
-    model: str, api_base: str | None, api_key: str | None, request: ChatRequest, **more: Any
+    model: str,
+    api_base: str | None,
+    api_key: str | None,
+    request: ChatRequest,
+    raw: RawReply | None = None,
+    **more: Any,
 ) -> ModelCall:
-    """Embed the content of each of the request's messages."""
+    """Embed the content of each of the request's messages, and fill in `raw` even if that fails."""
     texts = [message["content"] for message in request.messages]
     fields = {"input": texts, **(request.extra_body or {}), **more}
     if "dimensions" in fields:  # Otherwise LiteLLM allows it only for OpenAI's own models.
         fields["allowed_openai_params"] = ["dimensions"]
-    with _calling(model, api_base, api_key, RawReply()) as address:
+    with _calling(model, api_base, api_key, raw or RawReply()) as address:
         response = load_litellm().embedding(**address, **fields)
     rows = sorted(response.data, key=lambda row: row["index"])
+    if len(rows) != len(texts):
+        raise ValueError(f"Its reply held {len(rows)} embeddings for {len(texts)} texts.")
     reported = response.usage.prompt_tokens if response.usage else 0
     return ModelCall(
         request=request.model_dump(exclude_none=True),

@@ -12,7 +12,7 @@ from archive.episodes import ModelCall
 from archive.errors import InputError, Stopped
 from archive.secrets import without_keys
 from model_ops.checkpoints.facts import ModelFacts
-from model_ops.gateway.faults import CallFailed, fault_in_body, fault_in_reply, fault_of
+from model_ops.gateway.faults import NO_CHOICES, CallFailed, fault_in_body, fault_in_reply, fault_of
 from model_ops.gateway.litellm_client import (
     OtherHost,
     RawReply,
@@ -20,7 +20,7 @@ from model_ops.gateway.litellm_client import (
     complete,
     embed,
     load_litellm,
-    logprobs_in,
+    reply_in,
 )
 from model_ops.gateway.prices import Price, billed_usage, listed_price, listing, stated_cost
 from model_ops.jobs import ChatRequest, Generate, Generated, Weights, check_local_fields
@@ -39,22 +39,18 @@ class Provider(Protocol):
         """Return the reply. If its `usd` is zero, the gateway works that out from `price`."""
 
 
-def _storable(text: str | None) -> str:
-    return (text or "").encode(errors="replace").decode()  # JSON lets lone surrogates through
+def to_call(request: ChatRequest, response: Any, raw: RawReply | None = None) -> ModelCall:
+    """Convert LiteLLM's response to the record that is stored.
 
-
-def to_call(request: ChatRequest, response: Any) -> ModelCall:
-    """Convert LiteLLM's response to the record that is stored."""
-    choice, usage = response.choices[0], billed_usage(getattr(response, "usage", None))
-    return ModelCall(
-        request=request.model_dump(exclude_none=True),
-        text=_storable(choice.message.content),
-        reasoning=_storable(getattr(choice.message, "reasoning_content", None)),
-        tool_calls=[call.model_dump(exclude_none=True) for call in choice.message.tool_calls or []],
-        finish_reason=choice.finish_reason or "stop",
+    Only a hosted model, whose `raw` reply is given, has reasoning state. What a checkpoint is
+    shown must be what the transcript says, since it is trained on that.
+    """
+    call = reply_in(request, response, raw or RawReply())
+    usage = billed_usage(getattr(response, "usage", None))
+    return call.changed(
+        reasoning_state=call.reasoning_state if raw else None,
         prompt_tokens=usage.prompt_tokens,
         completion_tokens=usage.completion_tokens,
-        logprobs=logprobs_in(response) if request.logprobs else None,
     )
 
 
@@ -63,15 +59,6 @@ def _rounded(timeout_s: float) -> float | None:
     if timeout_s == math.inf:
         return None
     return timeout_s if timeout_s < 30 else 30 * math.ceil(timeout_s / 30)
-
-
-def _error_in(raw: RawReply) -> object:
-    """Return the error object in a reply. Some servers put an empty one in every reply."""
-    for error in (raw.get("error"), raw.get("choices", 0, "error")):
-        message = error.get("message") or error.get("code") if isinstance(error, dict) else error
-        if message:
-            return error
-    return None
 
 
 class HostedProvider:
@@ -99,12 +86,12 @@ class HostedProvider:
             reply_tokens=entry.get("max_output_tokens"),
         )
 
-    def respond(self, request: ChatRequest, timeout_s: float) -> Any:
+    def respond(self, request: ChatRequest, timeout_s: float, raw: RawReply | None = None) -> Any:
         """Return LiteLLM's response, or raise CallFailed if the provider sent an error."""
         fields = chat_fields(self._model, self._api_base, request)
         # Only the gateway retries, since nested retries would multiply the timeout.
         fields |= {"timeout": _rounded(timeout_s), "max_retries": 0}
-        raw = RawReply()
+        raw = raw or RawReply()
         try:
             response = complete(self._model, self._api_base, self._api_key, fields, raw)
         except OtherHost as error:
@@ -112,14 +99,14 @@ class HostedProvider:
         except Exception as error:
             fault = fault_of(error)
             if raw.status == 200:
-                in_body = fault_in_body(_error_in(raw) or error)
+                in_body = fault_in_body(raw.error or error)
                 fault = replace(in_body, retry_after_s=fault.retry_after_s)
             elif not raw.get("usage"):
                 raise
         else:
-            if response.choices and not _error_in(raw):
+            if response.choices and not raw.error:
                 return response
-            fault = fault_in_body(_error_in(raw) or "Its reply held no choices.")
+            fault = fault_in_body(raw.error or NO_CHOICES)
         raise CallFailed(replace(fault, reply=self._bill_for_failure(raw)))
 
     def _bill_for_failure(self, raw: RawReply) -> ModelCall | None:
@@ -140,8 +127,9 @@ class HostedProvider:
         return self.price.of_response(response, stated) if self.price else stated
 
     def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
-        response = self.respond(request, timeout_s)
-        call = to_call(request, response)
+        raw = RawReply()
+        response = self.respond(request, timeout_s, raw)
+        call = to_call(request, response, raw)
         if call.prompt_tokens:
             call = call.changed(usd=self._cost(response))
         else:
@@ -156,10 +144,16 @@ class EmbeddingProvider(HostedProvider):
 
     def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
         options = {"timeout": _rounded(timeout_s), "max_retries": 0}
+        raw = RawReply()
         try:
-            return embed(self._model, self._api_base, self._api_key, request, **options)
+            return embed(self._model, self._api_base, self._api_key, request, raw, **options)
         except OtherHost as error:
             raise Stopped(without_keys(str(error)), "refused") from None
+        except Exception as error:
+            if raw.status != 200:
+                raise
+            fault = fault_in_body(raw.error or error)
+        raise CallFailed(replace(fault, reply=self._bill_for_failure(raw)))
 
 
 def _with_estimated_usage(request: ChatRequest, call: ModelCall) -> ModelCall:

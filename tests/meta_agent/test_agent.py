@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from functools import partial
 
 import pytest
 
@@ -23,6 +24,7 @@ from harness_gen.tools.workspace import Workspace
 from meta_agent.loop.search_loop import SearchLoop
 from meta_agent.operators.moves import AllowedMoves
 from meta_agent.operators.table import build_operators
+from model_ops.gateway.reasoning import reasoning_state
 from model_ops.jobs import FieldRefused
 from tests.meta_agent.learner import Learner
 from tests.meta_agent.stand_in import Edits, learning, make_search, searched
@@ -52,8 +54,8 @@ class Model(Scripted):
             raise reply
         return reply(request) if callable(reply) else reply
 
-    def proposer(self, rig):
-        model = ProposerModel("writer", hasty_gateway(self, rig.ledger), None, 100, None)
+    def proposer(self, rig, name="writer"):
+        model = ProposerModel(name, hasty_gateway(self, rig.ledger), None, 100, None)
         discard = rig.ledger.call_cache.discard
         return ScreenedProposer(AgentProposer([model], 1, self._max_steps, print, discard))
 
@@ -147,6 +149,20 @@ def test_a_stopped_run_goes_on_from_the_next_step_with_the_edits_so_far(tmp_path
     _, attempts = searched(tmp_path, model.proposer, patience=1)
     assert model.requests[2] == model.requests[3] and len(model.requests[3].messages) == 5
     assert leader(attempts) == attempts[1] and attempts[1].spent.tokens == 3 * 10
+
+
+@pytest.mark.parametrize("resumed_with", ["writer", "another"])
+def test_only_the_model_that_signed_a_step_gets_its_signature_back(tmp_path, resumed_with):
+    def signed(request):
+        as_sent = LEARN | {"reasoning_details": ["sealed"]}
+        return LEARN | {"reasoning_state": reasoning_state(request, LEARN, as_sent)}
+
+    model = Model(signed, Stopped("killed"), SUBMIT)
+    with pytest.raises(Stopped, match="killed"):
+        searched(tmp_path, model.proposer, patience=1)
+    searched(tmp_path, partial(model.proposer, name=resumed_with), patience=1)
+    before, after = (one.messages[1].get("reasoning_details") for one in model.requests[1:3])
+    assert before == ["sealed"] and after == (before if resumed_with == "writer" else None)
 
 
 def test_an_edit_that_fails_a_check_is_repaired_in_the_same_conversation(tmp_path):

@@ -1,17 +1,23 @@
 """A provider's failure is never handed to the harness as its own, and the reverse."""
 
 import threading
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 from archive.call_cache import caching_calls
 from archive.concurrency import CancelToken, as_finished
 from archive.database import Database
+from archive.episodes import Sampled
 from archive.errors import Stopped
 from archive.ledger import Ledger
+from coevo.exporting.standalone.models import HostedModel
 from model_ops.gateway.gateway import Gateway, Outage
-from model_ops.gateway.providers import HostedProvider
-from model_ops.jobs import ChatRequest, RequestRefused
+from model_ops.gateway.providers import EmbeddingProvider, HostedProvider
+from model_ops.jobs import ChatRequest, RequestRefused, Weights
+from model_ops.servers.endpoint import Endpoint
+from model_ops.servers.provider import ServedProvider
 from tests.rig import Body, ModelServer, hasty_gateway
 
 REQUEST = ChatRequest(messages=[{"role": "user", "content": "Hello"}], max_tokens=10)
@@ -98,6 +104,63 @@ def test_a_spell_that_ends_before_the_probe_is_not_the_harnesss_result(model, na
 def test_a_spell_that_starts_after_a_good_probe_is_not_the_harnesss_result(model, failure):
     with pytest.raises(Stopped):
         model.complete([failure], ["OK", failure])
+
+
+@pytest.mark.parametrize("in_choice", [False, True])
+@pytest.mark.parametrize(
+    ("error", "raised", "asked"),
+    [
+        ({"code": 503}, None, 4),
+        ({"code": "429"}, None, 4),
+        ({"type": "overloaded_error"}, None, 4),
+        ({"code": "never_heard_of"}, None, 4),
+        ({"code": 402}, Stopped, 1),
+        ({"code": "invalid_api_key", "type": "invalid_request_error"}, Stopped, 1),
+        ({"code": "context_length_exceeded"}, RequestRefused, 1),
+        ({"code": 400}, RequestRefused, 2),
+    ],
+)
+def test_the_code_of_an_error_with_status_200_says_whether_it_will_pass(
+    model, in_choice, error, raised, asked
+):
+    fields = {"error": error | {"message": "No."}}
+    failure = Body(choices=[ending("error", "") | fields]) if in_choice else Body(fields)
+    with pytest.raises(raised) if raised else nullcontext():
+        assert model.complete([failure] * 3 + ["Hi"]).text == "Hi"
+    assert model.asked == asked
+
+
+PASSING_ERRORS = [
+    BILLED_FAILURES[name] for name in BILLED_FAILURES if name not in ("null", "blank")
+]
+
+
+@pytest.mark.parametrize("failure", PASSING_ERRORS)
+def test_a_served_checkpoint_is_asked_again_after_an_error_with_status_200(model, failure):
+    server = SimpleNamespace(endpoint=lambda _: Endpoint(model.url, "tuned", "other", None))
+    worker = SimpleNamespace(call=lambda *_: Sampled(prompt_ids=[], completion_ids=[]))
+    provider = ServedProvider(server, worker, lambda name: Weights(id=name, model="."))
+    model.gateway = hasty_gateway(provider, model.ledger)
+    assert model.complete([failure, "Hi"]).text == "Hi"
+
+
+@pytest.mark.parametrize("failure", PASSING_ERRORS)
+def test_an_export_asks_again_after_an_error_with_status_200(model, failure, monkeypatch):
+    monkeypatch.setattr("coevo.exporting.standalone.models._WAITS_S", (0, 0))
+    model.gateway = HostedModel({"model": "openai/m", "api_base": model.url, "api_key_env": None})
+    assert model.complete([failure, "Hi"]).text == "Hi"
+    with pytest.raises(RequestRefused):
+        model.complete([failure])
+
+
+@pytest.mark.parametrize(
+    "failure", [Body(error={"code": 502, "message": "Gone."}), Body(data=[], usage=USAGE)]
+)
+def test_an_embedder_is_asked_again_after_an_error_with_status_200(model, failure):
+    replies = in_turn(failure, Body(data=[{"index": 0, "embedding": [0.5]}], usage=USAGE))
+    model.reply = lambda _: replies()
+    gateway = hasty_gateway(EmbeddingProvider("openai/m", model.url, None), model.ledger)
+    assert gateway.complete("c", REQUEST).vectors == [[0.5]]
 
 
 def test_an_empty_reply_during_a_spell_does_not_count_against_the_request(model):

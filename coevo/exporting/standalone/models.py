@@ -2,21 +2,26 @@
 
 import os
 import threading
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from archive.episodes import ModelCall
 from model_ops.checkpoints.model_files import folder_id, snapshot
+from model_ops.gateway.faults import NO_CHOICES, Fault, fault_in_body, fault_in_reply
 from model_ops.gateway.litellm_client import (
     NO_KEY,
+    RawReply,
     chat_fields,
     complete,
     embed,
     load_litellm,
-    logprobs_in,
+    reply_in,
 )
 from model_ops.jobs import ChatRequest, RequestRefused, check_local_fields
+
+_WAITS_S = (0.0, 0.5, 2.0)  # before each try at a hosted model
 
 
 def model_folder(export: Path, settings: dict[str, Any], key: str) -> Path:
@@ -43,22 +48,35 @@ class HostedModel:
         load_litellm()  # now, rather than in several requests' threads at once
 
     def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
+        """Return the reply. The harness sees a refusal as a provider's error, and may recover."""
         fields = chat_fields(self._model, self._api_base, request)
+        # LiteLLM's clients go by the status, so they do not retry an error that comes with 200.
+        for wait_s in _WAITS_S:
+            time.sleep(wait_s)
+            result = self._try(request, fields)
+            if isinstance(result, ModelCall):
+                return result
+            if result.kind not in ("failed", "busy"):
+                break
+        raise RequestRefused(result.message)
+
+    def _try(self, request: ChatRequest, fields: dict[str, Any]) -> ModelCall | Fault:
+        """Return the reply, or the error that came in its place with status 200."""
+        raw = RawReply()
         try:
-            response = complete(self._model, self._api_base, self._key, fields)
-        except Exception as error:  # The harness sees it as a provider's error, and may recover.
-            raise RequestRefused(str(error)) from error
-        choice = response.choices[0]
-        calls = choice.message.tool_calls or []
-        return ModelCall(
-            request={},
-            text=choice.message.content or "",
-            tool_calls=[call.model_dump(exclude_none=True) for call in calls],
-            finish_reason=choice.finish_reason or "stop",
+            response = complete(self._model, self._api_base, self._key, fields, raw)
+        except Exception as error:
+            if raw.status != 200:
+                raise RequestRefused(str(error)) from error
+            return fault_in_body(raw.error or error)
+        if raw.error or not response.choices:
+            return fault_in_body(raw.error or NO_CHOICES)
+        call = reply_in(request, response, raw).changed(
             prompt_tokens=response.usage.prompt_tokens,
             completion_tokens=response.usage.completion_tokens,
-            logprobs=logprobs_in(response),
         )
+        fault = fault_in_reply(call)
+        return fault if fault and fault.kind == "failed" else call
 
 
 class HostedEmbedder(HostedModel):
