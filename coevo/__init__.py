@@ -29,6 +29,6 @@ _refuse_shadowing()
 _stay_quiet_by_default()
 
 from archive.errors import CoevoError, InputError, Stopped  # noqa: E402
-from coevo.api import Run, open, run  # noqa: E402
+from coevo.api import Run, check, open, run  # noqa: E402
 
-__all__ = ["CoevoError", "InputError", "Run", "Stopped", "open", "run"]
+__all__ = ["CoevoError", "InputError", "Run", "Stopped", "check", "open", "run"]

@@ -1,14 +1,19 @@
-"""The Python API: `run` starts or resumes a campaign, and `open` reads a run folder."""
+"""The Python API: `check` tries a campaign, `run` starts or resumes it, and `open` reads a run."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from inspect import iscoroutinefunction
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from archive.errors import InputError
+from coevo.display import Displayed
 from coevo.inspection.reader import Reader
 from coevo.report_views import Report
 from coevo.running.signals import stopping_on_ctrl_c
+from coevo.text import printable
 from coevo.views import Attempt, Checkpoint, Episode, Harness, Task, Turn
 from model_ops.process.streams import reserve_standard_descriptors
 
@@ -16,11 +21,14 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
+    from coevo.check_view import Check
 
-class Run:
+
+class Run(Displayed):
     """A run folder, opened for reading. Its campaign may still be running.
 
     Wherever a method asks for an attempt, give its id, a prefix of the id, `best` or `baseline`.
+    Printing it, or ending a notebook's cell with it, shows its report.
     """
 
     def __init__(self, path: str | PathLike[str]) -> None:
@@ -29,6 +37,14 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def __str__(self) -> str:
+        from coevo.terminal.report import report_text
+
+        try:
+            return printable(report_text(self._reader.report()))
+        except InputError as error:  # It has nothing to report yet.
+            return str(error)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -101,23 +117,61 @@ class Run:
         return export(read_export_data(self._reader, attempt, report_text), Path(to), with_dev)
 
 
+def _source(campaign: object) -> Path | Mapping[str, Any]:
+    if isinstance(campaign, str | PathLike):
+        return Path(campaign)
+    if isinstance(campaign, Mapping):
+        return campaign
+    raise InputError(
+        f"A campaign cannot be a {type(campaign).__name__}. Give the path of its file, or a dict "
+        "with that file's keys."
+    )
+
+
+def check(campaign: str | PathLike[str] | Mapping[str, Any], *, progress: bool = True) -> Check:
+    """Try every part of a campaign on a few real tasks, and estimate its cost.
+
+    It takes what `run` takes, keeps no folder, and raises InputError if the run would fail.
+    """
+    reserve_standard_descriptors()
+    with stopping_on_ctrl_c():
+        from coevo.check_view import Check
+        from coevo.running.check import check_campaign
+
+        return Check.model_validate(
+            check_campaign(_source(campaign), progress=progress), from_attributes=True
+        )
+
+
 def run(
-    campaign: str | PathLike[str],
+    campaign: str | PathLike[str] | Mapping[str, Any],
     out: str | PathLike[str],
     *,
     test: bool = True,
     progress: bool = True,
+    on_attempt: Callable[[Attempt], object] | None = None,
 ) -> Run:
-    """Run the search that a campaign file describes, and then the frozen test.
+    """Run the search that a campaign describes, and then the frozen test.
+
+    The campaign is a file, or a dict with the file's keys. In a dict, data may be a list of dicts,
+    a data frame or a `Dataset`, the scorer a callable, and a seed a function or a module.
+    `on_attempt` is called once with each finished attempt, on the calling thread.
 
     Call it again to resume. Raises InputError for bad input, and Stopped if the run was cut short
     but can be resumed.
     """
+    if on_attempt is not None and (not callable(on_attempt) or iscoroutinefunction(on_attempt)):
+        raise InputError("on_attempt has to be a function that takes an attempt, and not async.")
+    listener = (lambda stored: on_attempt(Attempt.model_validate(stored))) if on_attempt else None
     reserve_standard_descriptors()
-    with stopping_on_ctrl_c():
-        from coevo.running.campaign import run_campaign
+    try:
+        with stopping_on_ctrl_c():
+            from coevo.running.campaign import run_campaign
 
-        run_campaign(Path(campaign), Path(out), test=test, progress=progress)
+            source = _source(campaign)
+            run_campaign(source, Path(out), test=test, progress=progress, on_attempt=listener)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"The run has stopped. The same call resumes {out}.") from None
     return Run(out)
 
 

@@ -82,6 +82,7 @@ class Search:
     on_phase: Callable[[str], None] = lambda phase: None  # a long stage, such as training
     on_step: Callable[[str], None] = lambda step: None  # a routine part of an attempt
     on_attempt: Callable[[Attempt], None] = lambda attempt: None
+    on_idle: Callable[[], None] = lambda: None  # called often, on the thread that runs the search
     on_confirmed: Callable[[Attempt], None] = lambda attempt: None
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ from archive.errors import BudgetSpent, Stopped
 from archive.records import Harness, Pairing, Spend
 from archive.results import Example
 from archive.store import Store, baseline, leader
+from coevo.in_memory.campaign import CampaignSource
 from coevo.inspection.reader import Reader
 from coevo.reporting.report import current_test_result
 from coevo.run_lock import REPORTS, check_run_folder
@@ -18,12 +19,14 @@ from coevo.run_log import logging_a_run
 from coevo.running import resume
 from coevo.running.engine import Engine, start_engine
 from coevo.running.inputs import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
+from coevo.running.listener import Listener, OnAttempt
 from coevo.running.preflight import trial_facts, try_campaign
+from coevo.running.reading import read_campaign
 from coevo.running.rescoring import reconcile_scores
 from coevo.running.searching import build_search
-from coevo.running.seeds import explaining_ignored_files, read_seeds
+from coevo.running.seeds import explaining_ignored_files
 from coevo.running.warm_start import EarlierRun, inherit, opened_elsewhere, read_earlier_run
-from coevo.settings.campaign import Campaign, load_campaign
+from coevo.settings.campaign import Campaign
 from coevo.settings.stored import stored_campaign
 from coevo.text import fact_lines, printable
 from coevo.trust.consent import require_consent
@@ -70,18 +73,26 @@ def _fill_example_pool(engine: Engine, seed: Harness | None) -> None:
 
 
 def _search(
-    engine: Engine, seeds: dict[str, Harness], earlier_run: EarlierRun | None, test: bool
+    engine: Engine,
+    seeds: dict[str, Harness],
+    earlier_run: EarlierRun | None,
+    test: bool,
+    on_attempt: OnAttempt | None,
 ) -> None:
     """Run the search until it ends, and record why it ended and under which settings."""
     store = engine.runner.store
     if earlier_run:
         inherit(earlier_run, store, engine.run, engine.policy.start.id, engine.inputs.splits)
-    search = build_search(engine, test=test)
+    listener = Listener(on_attempt, store, engine.progress.say) if on_attempt else None
+    search = build_search(engine, test=test, listener=listener)
     store.set_state(phase="searching", stop_reason=None, ended_under=None)
     search.add_seeds(seeds, engine.policy.start.id)
     if leader(store.attempts.all()) is None:
         engine.progress.say(fact_lines(trial_facts(try_campaign(engine, search, _TRIED_TASKS))))
-    reason = SearchLoop(search).run()
+    try:
+        reason = SearchLoop(search).run()
+    finally:
+        search.on_idle()  # The last attempts are delivered even if the run was interrupted.
     best = leader(store.attempts.all())
     if best is None:
         raise BudgetSpent(reason.removeprefix("budget_"))
@@ -189,14 +200,19 @@ def _existing_run(run: Path) -> Reader | None:
 
 
 @logging_a_run()
-def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
+def run_campaign(
+    source: CampaignSource,
+    run: Path,
+    *,
+    test: bool,
+    progress: bool,
+    on_attempt: OnAttempt | None = None,
+) -> None:
     """Start the campaign in the folder `run`, or resume it if the folder holds it already."""
-    campaign = load_campaign(file)
     check_run_folder(run)
+    file, campaign, inputs, seeds = read_campaign(source, run)
     existing = _existing_run(run)
     logger.info("%s the campaign %s in %s.", "Resuming" if existing else "Starting", file, run)
-    inputs = read_inputs(campaign, run)
-    seeds = read_seeds(campaign, inputs)
     ended = False
     if existing:
         report_files.recognise_old_reports(existing)
@@ -242,7 +258,7 @@ def run_campaign(file: Path, run: Path, *, test: bool, progress: bool) -> None:
         if test and _test_was_interrupted(store):
             _test(engine)  # before the winner can change
         if not ended:
-            _search(engine, seeds, earlier_run, test)
+            _search(engine, seeds, earlier_run, test, on_attempt)
         if test:
             _test(engine)
     _write_reports(run, progress)

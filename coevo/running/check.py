@@ -5,12 +5,13 @@ from pathlib import Path
 
 from archive.errors import BudgetSpent, InputError, Stopped
 from archive.records import Spend
+from coevo.in_memory.campaign import CampaignSource
 from coevo.running.engine import start_engine
-from coevo.running.inputs import check_budget, read_inputs
+from coevo.running.inputs import check_budget
 from coevo.running.preflight import Trial, trial_facts, try_campaign
+from coevo.running.reading import read_campaign
 from coevo.running.searching import build_search
-from coevo.running.seeds import explaining_ignored_files, read_seeds
-from coevo.settings.campaign import load_campaign
+from coevo.running.seeds import explaining_ignored_files
 from coevo.text import fact_lines
 from evaluators.stats import LOSS_RATE, POWER, detectable_gain
 
@@ -28,10 +29,9 @@ class Check(Trial):
     notes: list[str]
 
 
-def check_campaign(file: Path, *, progress: bool) -> Check:
-    campaign = load_campaign(file)
-    inputs = read_inputs(campaign)
-    seeds, splits = read_seeds(campaign, inputs), inputs.splits
+def check_campaign(source: CampaignSource, *, progress: bool) -> Check:
+    file, campaign, inputs, seeds = read_campaign(source)
+    splits = inputs.splits
     check_budget(campaign, file, splits, len(seeds), test=True)
     try:
         with (

@@ -5,11 +5,15 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from coevo.running.notebook import in_a_notebook
 from coevo.running.seeds import seed_listings
 from coevo.settings.campaign import Campaign
 from coevo.settings.proposer import ProposerSettings
+from coevo.settings.stored import ROWS_IN_MEMORY
+from evaluators.suites.table.own_scorer import FunctionReference
 from harness_gen.files import TOOL_FOLDERS
 
 _SECRET_FILE = re.compile(
@@ -17,6 +21,11 @@ _SECRET_FILE = re.compile(
 )
 _EXAMPLE = (".example", ".sample", ".template")
 _DEPTH = 2  # how many levels of folders below the project's are searched
+# Rows in memory may have been read from any such file, and a notebook's output shows them.
+_MAY_HOLD_ROWS = re.compile(
+    r"(?i).*\.(?:csv|tsv|jsonl|ndjson|parquet|xlsx?|arrow|feather|pkl|pickle|ipynb)(?:\.\w{2,4})?"
+    r"|\.ipynb_checkpoints"
+)
 
 # Relative to the home folder. Shells' start-up files are here because keys are exported in them.
 _CREDENTIALS = (
@@ -77,6 +86,35 @@ def _project_secrets(campaign: Campaign) -> set[Path]:
     return secrets
 
 
+def _tables_and_notebooks(folder: Path, depth: int) -> Iterator[Path]:
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            is_tool_state = entry.name.startswith(".") or entry.name in TOOL_FOLDERS
+            if _MAY_HOLD_ROWS.fullmatch(entry.name):
+                yield Path(entry.path)
+            elif depth and entry.is_dir(follow_symlinks=False) and not is_tool_state:
+                yield from _tables_and_notebooks(Path(entry.path), depth - 1)
+
+
+def _traces_of_memory(campaign: Campaign) -> set[Path]:
+    """Return where rows or a scorer that were given in memory are likely to be on disk too."""
+    has_rows = Path(ROWS_IN_MEMORY) in campaign.suite.secrets
+    if not has_rows and not isinstance(getattr(campaign.suite, "scorer", None), FunctionReference):
+        return set()
+    traces = set(_tables_and_notebooks(campaign.proposer.campaign_folder, _DEPTH))
+    traces.add(Path(os.environ.get("IPYTHONDIR") or Path.home() / ".ipython"))  # every past cell
+    if script := getattr(sys.modules["__main__"], "__file__", None):
+        traces.add(Path(script))
+    if datasets := sys.modules.get("datasets.config"):
+        traces.add(Path(datasets.HF_DATASETS_CACHE))
+        traces.update(
+            Path(sys.modules["huggingface_hub"].constants.HF_HUB_CACHE).glob("datasets--*")
+        )
+    if in_a_notebook():  # Its connection file lets a program run code in the kernel.
+        traces.add(Path(sys.modules["ipykernel"].get_connection_file()))
+    return {path.resolve() for path in traces if not path.is_relative_to(sys.prefix)}
+
+
 def _holds_programs(path: Path, settings: ProposerSettings) -> bool:
     """Return whether the path is a virtual environment, or a folder that the command runs from."""
     needed = [sys.prefix, shutil.which(settings.command[0]) or "", *os.get_exec_path()]
@@ -103,7 +141,7 @@ def _credential_stores(settings: ProposerSettings) -> set[Path]:
 def hidden_paths(campaign: Campaign, run: Path) -> list[Path]:
     """Return the data, run folder, credentials and repositories to hide from the proposer."""
     settings = campaign.proposer
-    always = [*campaign.secrets(run), *settings.hide]
+    always = [*campaign.secrets(run), *settings.hide, *_traces_of_memory(campaign)]
     project = {path for path in _project_secrets(campaign) if not _holds_programs(path, settings)}
     # A repository holds a copy of whatever has been committed to it.
     committed = [*always, *filter(os.path.exists, project)]

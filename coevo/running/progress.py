@@ -1,4 +1,4 @@
-"""Shows a run's progress on stderr: each attempt, the best score, and the budget left."""
+"""Shows a run's progress on stderr or in a notebook: attempts, best score and budget left."""
 
 import logging
 import sys
@@ -12,6 +12,7 @@ from rich.text import Text
 from archive.ledger import Ledger
 from archive.records import Attempt
 from archive.store import Store, leader
+from coevo.running.notebook import NotebookStatus, in_a_notebook
 from coevo.text import dev_score, duration, one_line, percent, points, printable
 from model_ops.process.streams import TolerantStream
 
@@ -39,8 +40,15 @@ class Progress:
 
     def __init__(self, store: Store, ledger: Ledger, *, visible: bool) -> None:
         self._store, self._ledger = store, ledger
-        stderr = cast(TextIO, TolerantStream(sys.stderr))  # A run may outlive its terminal.
-        self._console = Console(file=stderr, quiet=not visible, soft_wrap=True)
+        notebook = in_a_notebook()  # which shows stderr as an error, and cannot redraw a line
+        stream = TolerantStream(sys.stdout if notebook else sys.stderr)  # A run may outlive it.
+        self._console = Console(
+            file=cast(TextIO, stream),
+            quiet=not visible,
+            soft_wrap=True,
+            force_jupyter=False,
+            force_terminal=False if notebook else None,
+        )
         self._caps = dict(ledger.caps)  # copied, since the ledger lifts some during the test
         self._phase, self._count = "starting", ""
         self.scoring = ""  # a remark to print after the best score
@@ -50,15 +58,20 @@ class Progress:
         self._unfinished: set[str] = set()
         store.on_save.append(self._saved)
         self._printed_at = time.monotonic()
-        self._live = Live(console=self._console, get_renderable=self._status, transient=True)
+        self._live: Live | NotebookStatus | None = None
+        if notebook and visible:
+            self._live = NotebookStatus(lambda: self._status().plain)
+        elif self._console.is_terminal:
+            self._live = Live(console=self._console, get_renderable=self._status, transient=True)
 
     def __enter__(self) -> Self:
-        if self._console.is_terminal:
+        if self._live:
             self._live.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._live.stop()
+        if self._live:
+            self._live.stop()
 
     def phase(self, name: str, *, uses_the_budget_left: bool = True) -> None:
         """Announce a long stage. The time left is estimated only if it may use all the budget."""
@@ -116,9 +129,9 @@ class Progress:
             self._best = leader(list(self._complete.values()))
 
     def _report(self, now: bool = False) -> None:
-        """Print the status line if it is due. A terminal redraws its own."""
+        """Print the status line if it is due. A terminal or a notebook redraws its own."""
         is_due = now or time.monotonic() > self._printed_at + _QUIET_S
-        if is_due and not self._console.is_terminal:
+        if is_due and not self._live:
             self._printed_at = time.monotonic()
             self._console.print(self._status())
 

@@ -5,6 +5,7 @@ from functools import cache
 from archive.index import DesignIndex
 from archive.records import Attempt
 from coevo.running.engine import Engine
+from coevo.running.listener import Listener
 from evaluators.arena import Arena
 from evaluators.holdout.controls import score_controls
 from harness_gen.briefs.brief import Aims
@@ -37,12 +38,14 @@ def _parallelism(engine: Engine) -> Parallelism:
     return Parallelism(engine.campaign.search.parallel, proposals, capacity)
 
 
-def build_search(engine: Engine, *, test: bool) -> Search:
+def build_search(engine: Engine, *, test: bool, listener: Listener | None = None) -> Search:
     campaign, runner, splits = engine.campaign, engine.runner, engine.inputs.splits
     sft, score_controls_once = campaign.sft.model_dump(), cache(lambda: _score_dev_controls(engine))
 
     def on_attempt(attempt: Attempt) -> None:
         engine.progress.attempt(attempt)
+        if listener:
+            listener.add(attempt)
         if attempt.complete:  # By now the scorer is known to work, and a seed has been paid for.
             score_controls_once()
 
@@ -80,5 +83,6 @@ def build_search(engine: Engine, *, test: bool) -> Search:
         on_phase=engine.progress.phase,
         on_step=engine.progress.step,
         on_attempt=on_attempt,
+        on_idle=listener.deliver if listener else lambda: None,
         on_confirmed=engine.progress.confirmed,
     )

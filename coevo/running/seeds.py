@@ -1,7 +1,7 @@
 """Reads a campaign's seed harnesses, and refuses those that would leak data or secrets."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -79,23 +79,31 @@ def _refuse_data_inside(seed: Path, files: list[Path], campaign: Campaign) -> No
 def _read_seed(seed: Path, listing: Listing | None, campaign: Campaign) -> Harness:
     _refuse_data_inside(seed, list(listing.kept.values()) if listing else [seed], campaign)
     harness = read_seed(seed, listing)
-    # This comes first because a syntax error's message quotes its line.
-    if problem := secret_problem(harness):
-        raise InputError(
-            f"{seed}: {problem} A seed is stored, shown to the proposer and exported, and its "
-            "clients need no key. Remove the secret, or add its file to .gitignore or "
-            f'harness.ignore. If it is no secret, put "# {ALLOW_PRAGMA}" on its line.'
-        )
-    problem = static_problem(harness) or marker_problem(harness)
-    if listing and not problem:
-        problem = ignored_import_problem(harness, seed, listing)
-    if problem:
+    _refuse_faults(str(seed), harness, "add its file to .gitignore or harness.ignore")
+    if listing and (problem := ignored_import_problem(harness, seed, listing)):
         raise InputError(f"{seed}: {problem}")
     return harness
 
 
-def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
-    """Return the seed harnesses by short name, using the suite's templates if none is given."""
+def _refuse_faults(seed: str, harness: Harness, other_fix: str) -> None:
+    # This comes first because a syntax error's message quotes its line.
+    if problem := secret_problem(harness):
+        raise InputError(
+            f"{seed}: {problem} A seed is stored, shown to the proposer and exported, and its "
+            f"clients need no key. Remove the secret, or {other_fix}. If it is no secret, put "
+            f'"# {ALLOW_PRAGMA}" on its line.'
+        )
+    if problem := static_problem(harness) or marker_problem(harness):
+        raise InputError(f"{seed}: {problem}")
+
+
+def read_seeds(
+    campaign: Campaign, inputs: Inputs, made: Mapping[str, Harness] = {}
+) -> dict[str, Harness]:
+    """Return the seed harnesses by short name, using the suite's templates if none is given.
+
+    `made` holds those that were made from functions and modules.
+    """
     train, hosted = inputs.splits.train, campaign.policy.model is not None
     defaults = [TEMPLATE_PREFIX + name for name in default_templates(inputs.suite, train, hosted)]
     seeds, listings = {}, seed_listings(campaign)
@@ -103,6 +111,9 @@ def read_seeds(campaign: Campaign, inputs: Inputs) -> dict[str, Harness]:
         if seed.startswith(TEMPLATE_PREFIX):
             name = seed.removeprefix(TEMPLATE_PREFIX)
             seeds[seed] = build_template(name, inputs.suite, train, hosted)
+        elif seed in made:
+            _refuse_faults(seed, made[seed], "read it from a variable that harness.env names")
+            seeds[seed] = made[seed]
         else:
             seeds[seed] = _read_seed(Path(seed), listings.get(Path(seed)), campaign)
     for pattern in campaign.harness.protect:

@@ -8,6 +8,9 @@ from archive.errors import InputError
 from archive.results import Setup
 from coevo.settings.campaign import Campaign, parse_campaign
 from coevo.settings.proposer import ProposerSettings
+from evaluators.suites.table.own_scorer import FUNCTION_PREFIX
+
+ROWS_IN_MEMORY = "<rows in memory>"  # is stored in place of a data file's path
 
 
 def _file(text: str) -> Path:
@@ -30,11 +33,26 @@ def relocated(value: Any, old: Path, new: Path) -> Any:
     return moved if gone and os.path.exists(_file(moved)) else value  # noqa: PTH110
 
 
+def _refuse_objects_in_memory(suite: dict[str, Any], run: Path) -> None:
+    keys = [
+        key for key, value in suite.items() if isinstance(value, list) and ROWS_IN_MEMORY in value
+    ]
+    if str(suite.get("scorer")).startswith(FUNCTION_PREFIX):
+        keys.append("scorer")
+    if keys:
+        names = " and ".join(f"suite.{key}" for key in keys)
+        raise InputError(
+            f"{run} was started from Python with {names} in memory, which a run folder does not "
+            "keep. Repeat that `coevo.run` call without test=False, and it runs the test."
+        )
+
+
 def stored_campaign(setup: Setup, run: Path) -> Campaign:
     """Read enough of the stored campaign to score pairings, and refuse what is unsafe to start.
 
     The seeds are in the store already, and nothing will be proposed.
     """
+    _refuse_objects_in_memory(setup.campaign["suite"], run)
     here = run.resolve()
     values = relocated(setup.campaign, Path(setup.folder), here)
     values["harness"] |= {"seeds": [], "protect": []}

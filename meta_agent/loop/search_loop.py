@@ -111,6 +111,7 @@ class SearchLoop:
                     self._store.warn(over.warning)
                 return over.reason
             with waiting():
+                self._search.on_idle()
                 self._something_happened.wait(POLL_S)
                 self._something_happened.clear()
 

@@ -10,12 +10,11 @@ import sys
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from archive.layers import OUR_PACKAGES
 from evaluators.scoring.user_scores import Unusable, read_reported
-from evaluators.suites.own.loading import finished, functions_of, load, make, plain, schemas
+from evaluators.suites.own.loading import Fields, finished, functions_of, load, make, plain, schemas
 from model_ops.process.channel import Channel
 from model_ops.process.streams import protect_standard_streams
 
@@ -24,11 +23,6 @@ _GRACE_S = 5
 
 def _takes(scorer: Any, name: str) -> bool:
     return callable(scorer) and name in inspect.signature(scorer).parameters
-
-
-class _Fields(SimpleNamespace):
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
 
 
 class _Host:
@@ -73,14 +67,14 @@ class _Host:
 
     def generate(self, like: dict[str, Any], seed: int) -> Any:
         random.seed(seed)
-        return plain(finished(self._module.generate(_Fields(**like))), strict=True)
+        return plain(finished(self._module.generate(Fields(**like))), strict=True)
 
     def prepare(self, path: str | None) -> None:
         """Call the user's `tasks`, which may set module variables that the scorer reads."""
         self.tasks(path)
 
     def begin(self, task: dict[str, Any]) -> None:
-        self._task, self._tools = _Fields(**task), None
+        self._task, self._tools = Fields(**task), None
 
     def _episode_tools(self) -> Any:
         if self._tools is None and self._kind:
@@ -93,7 +87,7 @@ class _Host:
     def score(self, answer: str, memory: list[dict[str, Any]]) -> dict[str, Any]:
         asked = {"tools": self._episode_tools()} if _takes(self._scorer, "tools") else {}
         if _takes(self._scorer, "memory"):
-            asked["memory"] = [_Fields(**entry) for entry in memory]
+            asked["memory"] = [Fields(**entry) for entry in memory]
         score, feedback, metrics = read_reported(
             finished(self._scorer(self._task, answer, **asked))
         )

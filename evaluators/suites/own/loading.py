@@ -10,10 +10,17 @@ import json
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from evaluators.runtime.tool_calls import function_schema
+
+
+class Fields(SimpleNamespace):
+    """Gives the user's code a record's fields, both as attributes and by key."""
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
 
 
 def load(file: Path) -> ModuleType:

@@ -1,0 +1,337 @@
+"""Writes a function, and all that it uses from its notebook or script, as one module's source.
+
+Functions and classes are copied as they were typed, libraries are imported, and plain values are
+written as they are now. Anything else is refused by name, so the harness is never another agent.
+"""
+
+import ast
+import builtins
+import dataclasses
+import enum
+import functools
+import inspect
+import logging
+import math
+import re
+import string
+import symtable
+import sys
+from collections.abc import Iterator, Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+from coevo.in_memory.bytecode import is_library
+from coevo.in_memory.fingerprint import closure_of
+from coevo.in_memory.source import (
+    LAZY_ANNOTATIONS,
+    CannotCarry,
+    Definition,
+    class_definition,
+    function_definition,
+)
+
+# In a harness, any client reaches the policy, so its address and key are left behind.
+_CLIENTS = {"openai": ("OpenAI", "AsyncOpenAI"), "anthropic": ("Anthropic", "AsyncAnthropic")}
+_TABLES = ("DataFrame", "Series", "Dataset", "DatasetDict")
+
+
+def _global_names(text: str) -> tuple[list[str], list[str]]:
+    """Return the names that a definition reads as it is made, and those that its body reads."""
+    try:
+        top = symtable.symtable(text, "harness.py", "exec")
+    except SyntaxError as error:
+        raise CannotCarry(
+            f"it sets a variable of the function around it ({error.msg}). Use a global one"
+        ) from None
+    at_once = [symbol.get_name() for symbol in top.get_symbols() if symbol.is_referenced()]
+    later: list[str] = []
+    tables = [(table, True) for table in top.get_children()]
+    for table, parent_runs_now in tables:  # The list grows meanwhile.
+        runs_now = parent_runs_now and isinstance(table, symtable.Class)
+        for symbol in table.get_symbols():
+            if symbol.is_global() and symbol.is_referenced() and not symbol.is_local():
+                (at_once if runs_now else later).append(symbol.get_name())
+        tables += [(child, runs_now) for child in table.get_children()]
+    return at_once, later
+
+
+def _import_of(value: Any, name: str) -> tuple[str, str] | None:
+    """Return the module and the name from which a value can be imported, if there are any."""
+    homes = (getattr(value, "__module__", None), type(value).__module__)
+    own_name = getattr(value, "__name__", None)
+    for home in filter(lambda home: isinstance(home, str) and home != "__main__", homes):
+        parts = str(home).split(".")
+        for length in range(1, len(parts) + 1):  # The shortest path is the public one.
+            module = ".".join(parts[:length])
+            for key in (own_name, name):
+                if isinstance(key, str) and getattr(sys.modules.get(module), key, None) is value:
+                    return module, key
+    return None
+
+
+def _refusal(name: str, value: Any) -> CannotCarry:
+    kind = type(value).__name__
+    advice = (
+        "Create it inside the function, or put the agent in a file and give that file or its "
+        "folder as the seed"
+    )
+    if kind in _TABLES:
+        advice = (
+            "A harness may not hold the answers. It gets solved train tasks from "
+            "tools.examples(query, k), and a task's other columns through suite.context"
+        )
+    return CannotCarry(f"it uses `{name}`, a {kind}, which cannot be written as source. {advice}")
+
+
+class Program:
+    """Collects the statements that define some names as they are defined in the user's session."""
+
+    def __init__(self, namespace: Mapping[str, Any]) -> None:
+        """`namespace` holds the globals of the agent. Other modules' functions are imported."""
+        self._namespace = namespace
+        self.values: dict[str, Any] = {}  # by the name that the program gives each
+        self.constants: dict[str, str] = {}  # the source of each plain value, by name
+        self._imports: set[str] = set()
+        self._statements: list[str] = []
+        self._waiting: list[tuple[str, Any]] = []  # needed only once a function is called
+        self._lazy_annotations = False
+
+    def add(self, name: str, value: Any) -> None:
+        """Define the name, and everything that its value needs."""
+        self._bind(name, value)
+        while self._waiting:
+            self._bind(*self._waiting.pop(0))
+
+    def source(self) -> str:
+        future = ["from __future__ import annotations"] if self._lazy_annotations else []
+        imports = sorted(self._imports | set(self._submodules()), key=lambda i: (i[0] == "f", i))
+        header = "\n\n".join(filter(None, [*future, "\n".join(imports)]))
+        values = [f"{name} = {text}" for name, text in self.constants.items()]
+        first = [line for line in values if line not in self._statements]
+        top = "\n\n".join(filter(None, [header, "\n".join(first)]))
+        return "\n\n\n".join(filter(None, [top, *self._statements])) + "\n"
+
+    def _submodules(self) -> Iterator[str]:
+        """Yield an import for each module that is reached by dots, as urllib.parse is."""
+        for node in ast.walk(ast.parse("\n".join(self._statements))):
+            if isinstance(node, ast.Attribute):
+                first, _, rest = ast.unparse(node).partition(".")
+                package = self.values.get(first)
+                if isinstance(package, ModuleType) and f"{package.__name__}.{rest}" in sys.modules:
+                    module = f"{package.__name__}.{rest}"
+                    is_plain = first == package.__name__ and "." not in first
+                    yield f"import {module}" + ("" if is_plain else f" as _{rest.split('.')[-1]}")
+
+    def _bind(self, name: str, value: Any) -> None:
+        if name in self.values:
+            known = self.values[name]
+            if known is not value and not (isinstance(value, str) and known == value):
+                raise CannotCarry(f"it uses two different things called `{name}`. Rename one")
+            return
+        self.values[name] = value
+        if isinstance(value, ModuleType):
+            alias = "" if name == value.__name__ else f" as {name}"
+            self._imports.add(f"import {value.__name__}{alias}")
+        elif self._is_own_definition(value):
+            self._define(name, value)
+        elif place := self._importable(value, name):
+            alias = "" if name == place[1] else f" as {name}"
+            self._imports.add(f"from {place[0]} import {place[1]}{alias}")
+        else:
+            self._assign(name, value)
+
+    def _importable(self, value: Any, name: str) -> tuple[str, str] | None:
+        place = _import_of(value, name)
+        if place and vars(sys.modules[place[0]]) is self._namespace:
+            return None
+        return place if place and (callable(value) or is_library(place[0])) else None
+
+    def _assign(self, name: str, value: Any) -> None:
+        others = [key for key, known in self.values.items() if known is value and key != name]
+        if others and isinstance(value, list | dict | set):  # A change to one shows in the other.
+            self._statements.append(f"{name} = {others[0]}")
+            return
+        try:
+            self.constants[name] = text = self._expression(name, value)
+        except RecursionError:
+            raise CannotCarry(f"`{name}` holds itself, or is nested too deeply") from None
+        if _global_names(text)[0]:  # It may need a function that has to be defined first.
+            self._statements.append(f"{name} = {text}")
+
+    def _is_own_definition(self, value: Any) -> bool:
+        if isinstance(value, type):
+            is_here = value.__module__ == self._namespace.get("__name__")
+            return is_here or value.__module__ == "__main__"
+        function = _undecorated(value)
+        if function is None:
+            return False
+        if function.__globals__ is self._namespace:
+            return True
+        return not is_library(function.__module__) and not _import_of(value, "")
+
+    def _define(self, name: str, value: Any) -> None:
+        if isinstance(value, type):
+            definition, scope = class_definition(value), vars(sys.modules[value.__module__])
+            self._lazy_annotations |= "annotations" in scope
+        else:
+            definition, scope = self._function(name, value)
+        node, alias = definition.node, None
+        if isinstance(node, ast.Lambda):
+            text = f"{name} = {ast.unparse(node)}"
+        else:
+            # Its own name is kept if that is free, since a tool's schema may be made from it.
+            if node.name != name and (self._namespace | scope).get(node.name) is value:
+                alias = node.name
+            node.name = alias or name
+            text = definition.text()
+        if alias:
+            self._bind(alias, value)
+            self._statements.append(f"{name} = {alias}")
+            return
+        at_once, later = _global_names(text)
+        for used in at_once:
+            if used in scope or not self._lazy_annotations:
+                self._waiting += self._looked_up(used, scope)
+                if used in scope and used != name:
+                    self._bind(used, scope[used])
+        self._statements.append(text)
+        for used in later:
+            self._waiting += self._looked_up(used, scope)
+
+    def _looked_up(self, name: str, scope: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        if name == "__file__":
+            raise CannotCarry("it uses `__file__`. Give the agent's folder as the seed")
+        if name in scope and name != "__name__":
+            return [(name, scope[name])]
+        if name in ("globals", "get_ipython"):
+            raise CannotCarry(f"it calls `{name}`, which would not find the notebook. Remove that")
+        if not hasattr(builtins, name) and name != "__class__":
+            raise CannotCarry(f"it uses `{name}`, which is not defined. Run the cell that sets it")
+        return []
+
+    def _function(self, name: str, value: Any) -> tuple[Definition, dict[str, Any]]:
+        """Return a function's definition as it has to be written, and the names that it can see."""
+        function = _undecorated(value)
+        assert function is not None
+        definition = function_definition(function)
+        node, scope = definition.node, function.__globals__ | closure_of(function)
+        self._lazy_annotations |= bool(function.__code__.co_flags & LAZY_ANNOTATIONS)
+        decorators = getattr(node, "decorator_list", [])
+        if value is not function and not decorators:
+            raise CannotCarry(
+                f"`{name}` was wrapped after it was defined. Apply the wrapper as an @decorator"
+            )
+        if value is function and function.__globals__.get(function.__name__) is not function:
+            decorators.clear()  # This is the function that the decorators were given.
+        arguments = node.args
+        arguments.defaults = [
+            self._default(typed, current, scope)
+            for typed, current in zip(arguments.defaults, function.__defaults__ or (), strict=True)
+        ]
+        arguments.kw_defaults = [
+            typed and self._default(typed, (function.__kwdefaults__ or {})[argument.arg], scope)
+            for argument, typed in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+        ]
+        return definition, scope
+
+    def _default(self, typed: ast.expr, value: Any, scope: dict[str, Any]) -> ast.expr:
+        """Keep a default as it was typed only if that still gives the value that it has."""
+        if isinstance(typed, ast.Constant):
+            return typed
+        if isinstance(typed, ast.Name) and typed.id in scope and scope[typed.id] is value:
+            return typed
+        name = ast.unparse(typed)
+        text = self._expression(name, value)
+        scope.update(
+            {key: self.values[key] for key in _global_names(text)[0] if key in self.values}
+        )
+        if isinstance(value, str | int | float | None):
+            return ast.parse(text, mode="eval").body
+        key = self._free_name("DEFAULT", value)
+        scope[key] = value
+        return ast.Name(key)
+
+    def _free_name(self, wanted: str, value: Any) -> str:
+        """Return a name for a value that the user's code does not know by a name."""
+        name = wanted if wanted.isidentifier() else "function"
+        while self.values.get(name, self._namespace.get(name, value)) is not value:
+            name += "_"
+        return name
+
+    def _named(self, value: Any) -> str:
+        name = self._free_name(getattr(value, "__name__", "function"), value)
+        self._bind(name, value)
+        return name
+
+    def _expression(self, name: str, value: Any) -> str:
+        """Return source that gives the value, which is or is part of the variable `name`."""
+        kind = type(value)
+
+        def each(items: Any) -> list[str]:
+            return [self._expression(name, item) for item in items]
+
+        def call(function: Any, *arguments: Any, **options: Any) -> str:
+            keywords = map("{}={}".format, options, each(options.values()))
+            return f"{self._named(function)}({', '.join([*each(arguments), *keywords])})"
+
+        if kind is float and not math.isfinite(value):
+            return f'float("{value}")'
+        if kind in (str, int, float, bool, bytes, type(None), range):
+            return repr(value)
+        if kind is list:
+            return f"[{', '.join(each(value))}]"
+        if kind is tuple:
+            return f"({', '.join(each(value))}{',' if len(value) == 1 else ''})"
+        if kind in (set, frozenset):
+            return f"{kind.__name__}([{', '.join(sorted(each(value)))}])"
+        if kind is dict:
+            return "{" + ", ".join(map("{}: {}".format, each(value), each(value.values()))) + "}"
+        if kind.__module__ == "numpy" and getattr(value, "dtype", None) is not None:
+            if not value.shape:
+                return self._expression(name, value.item())
+            dtype = value.dtype.str if value.dtype.kind in "biuf" else None
+            return call(sys.modules["numpy"].array, value.tolist(), dtype=dtype)
+        if isinstance(value, enum.Enum):
+            return call(kind, value.value)
+        if kind is re.Pattern:
+            self._bind("re", re)
+            flags = value.flags & ~re.UNICODE.value
+            return f"re.compile({value.pattern!r}{f', {flags}' if flags else ''})"
+        if kind is string.Template:
+            return call(kind, value.template)
+        if kind is functools.partial:
+            return call(kind, value.func, *value.args, **value.keywords)
+        if isinstance(value, logging.Logger):
+            return call(logging.getLogger, value.name)
+        if kind.__name__ in _CLIENTS.get(kind.__module__.partition(".")[0], ()):
+            return call(kind)
+        if self._is_own_definition(value) or self._importable(value, ""):
+            return self._named(value)
+        if _is_plain_dataclass(value) and not is_library(kind.__module__):
+            return call(kind, **vars(value))
+        raise _refusal(name, value)
+
+
+def _is_plain_dataclass(value: Any) -> bool:
+    """Return whether calling the value's class with its attributes makes the same value again."""
+    if not dataclasses.is_dataclass(value) or hasattr(value, "__post_init__"):
+        return False
+    fields = {field.name for field in dataclasses.fields(value) if field.init}
+    return fields == getattr(value, "__dict__", {}).keys()
+
+
+def _undecorated(value: Any) -> FunctionType | None:
+    """Return the plain function that a value is, or that its decorators have wrapped."""
+    if not callable(value) or isinstance(value, type) or inspect.ismethod(value):
+        return None
+    function = inspect.unwrap(value)
+    return function if isinstance(function, FunctionType) else None
+
+
+def namespace_of(agent: Any) -> dict[str, Any]:
+    """Return the globals of the notebook or module in which a callable was defined."""
+    while isinstance(agent, functools.partial):
+        agent = agent.func
+    if function := _undecorated(agent):
+        return function.__globals__
+    return vars(sys.modules.get(type(agent).__module__, builtins))
