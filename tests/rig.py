@@ -26,7 +26,8 @@ from evaluators.episodes.model_calls import PinnedModel
 from evaluators.episodes.player import SandboxPlayer
 from evaluators.episodes.runner import Runner
 from evaluators.holdout.frozen import FrozenTest
-from evaluators.suites.table.suite import Table, TableSettings
+from evaluators.suites.table.settings import TableSettings
+from evaluators.suites.table.suite import Table
 from harness_gen.builtin.proposer import BuiltinProposer
 from meta_agent.search import Search
 from meta_agent.training.settings import SamplingSettings

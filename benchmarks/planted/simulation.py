@@ -47,7 +47,8 @@ from evaluators.episodes.limits import Limits
 from evaluators.episodes.player import Job
 from evaluators.episodes.runner import Runner
 from evaluators.holdout.frozen import FrozenTest
-from evaluators.suites.table.suite import Table, TableSettings
+from evaluators.suites.table.settings import TableSettings
+from evaluators.suites.table.suite import Table
 from harness_gen.assignment import Assignment
 from harness_gen.proposal import Proposal
 from meta_agent.loop.search_loop import SearchLoop

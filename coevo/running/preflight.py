@@ -16,7 +16,7 @@ from archive.records import Attempt, Harness, Record, Spend
 from coevo.running.engine import Engine
 from coevo.text import duration, one_line
 from evaluators.arena import Trace
-from evaluators.scoring.junk_answers import scorer_warnings
+from evaluators.scoring.proof import ScorerProof, junk_warnings, prove_scorer
 from harness_gen.briefs.fitting import USUAL_TOKENS, estimated_tokens
 from harness_gen.checks.pasting import quoted_in
 from meta_agent.budget import test_episodes
@@ -50,6 +50,7 @@ class Trial(Record):
     priced: bool
     parallel: int = 1  # the most attempts that will be in flight
     proposal_usd: float | None = None  # roughly what one request to the proposer costs
+    scorer: ScorerProof | None = None
     warnings: list[str]
 
 
@@ -215,7 +216,9 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     tasks = max(min(most_tasks, int(spare / len(seeds) / 4)), SMOKE_TEST_TASKS)
     tried = [_try_seed(engine, search, seed, tasks) for seed in seeds]
     _try_unused_pinned_models(engine)
-    warnings += scorer_warnings(engine.runner.suite, search.arena.train)
+    proof = prove_scorer(engine.runner.suite, search.arena.train)
+    warnings += proof.warnings if proof else []
+    warnings += junk_warnings(engine.runner.suite, search.arena.train)
     if support:
         _check_trainable(search, support)
     warnings += _score_warnings(tried)
@@ -243,7 +246,17 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
         priced=engine.episodes_are_priced,
         parallel=search.width.widest(_one_attempt(engine, hundred, search.arena.dev_size)),
         proposal_usd=_proposal_cost(engine).usd or None,
+        scorer=proof,
         warnings=warnings,
+    )
+
+
+def _scorer_text(proof: ScorerProof) -> str:
+    other = proof.another_answer
+    another = "" if other is None else f", another task's answer {other:.0%},"
+    return (
+        f"On {proof.n} train tasks, the reference scores {proof.reference:.0%}{another} and an "
+        f"echo of the request {proof.echo:.0%}."
     )
 
 
@@ -281,7 +294,8 @@ def _width_text(trial: Trial) -> str:
 
 def trial_facts(trial: Trial) -> list[tuple[str, str]]:
     """Return the labelled lines that describe a trial."""
-    facts = [("Seed", _seed_text(seed)) for seed in trial.seeds]
+    facts = [("Scorer", _scorer_text(trial.scorer))] if trial.scorer else []
+    facts += [("Seed", _seed_text(seed)) for seed in trial.seeds]
     if trial.estimate.episodes:
         facts.append(("Budget", _budget_text(trial)))
     facts.append(("Width", _width_text(trial)))

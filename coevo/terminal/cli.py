@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,22 @@ _TRUST = (
     "file of code to be run. Repeat the option for several."
 )
 app.add_typer(commands.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        output.announce(f"coevo {version('coevo')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 @contextmanager
@@ -87,23 +104,43 @@ def init(
         str,
         typer.Option(
             metavar="NAME",
-            help="The kind of tasks: table, homebench, role_sql, attribution or planner, or own "
-            "for a suite that you write in Python.",
+            help="The kind of tasks: table, homebench, role_sql, attribution, bfcl or planner, or "
+            "own for a suite that you write in Python.",
         ),
     ] = "table",
     data: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A file of your tasks. Default: generated samples."),
-    ] = None,
-    input: Annotated[
         str | None,
         typer.Option(
-            metavar="COLUMN", help="The column that holds the requests. Default: guessed."
+            metavar="FILE",
+            help="A file of your tasks, or a hub data set's id. Default: generated samples.",
         ),
     ] = None,
+    input: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column of the request. Repeat it for several."),
+    ] = None,
     target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column that holds the answers.")
+    ] = None,
+    choices: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The list of choices, or repeat it for each choice."),
+    ] = None,
+    scorer: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="The column that holds the answers. Default: guessed."),
+        typer.Option(
+            metavar="NAME", help="exact, contains, numeric, token_f1, json, set or choice."
+        ),
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The file's encoding, such as cp1250.")
+    ] = None,
+    decimal_mark: Annotated[
+        str | None, typer.Option(metavar="MARK", help="The targets' decimal mark: . or ,")
+    ] = None,
+    first_index: Annotated[
+        int | None,
+        typer.Option(min=0, max=1, metavar="N", help="The target that means the first choice."),
     ] = None,
     template: Annotated[
         str | None,
@@ -130,10 +167,16 @@ def init(
         ),
     ] = None,
 ) -> None:
-    """Write a starter campaign and harness, for a suite or a data file."""
+    """Write a starter campaign and harness, for a suite or a data file.
+
+    It recognises a table's columns and scorer, and asks for an option where it cannot tell.
+    """
     from coevo.terminal.starter import Starter, write_starter
 
-    starter = Starter(suite, data, input, target, template, model, api_base, agent)
+    options = {"input": input, "target": target, "choices": choices, "scorer": scorer}
+    reading = {"encoding": encoding, "decimal_mark": decimal_mark, "first_index": first_index}
+    keys = {key: value for key, value in (options | reading).items() if value not in (None, [])}
+    starter = Starter(suite, data, keys, template, model, api_base, agent)
     output.announce(write_starter(folder, starter))
 
 

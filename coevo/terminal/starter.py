@@ -5,17 +5,24 @@ import os
 import re
 import shutil
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from archive.errors import InputError
 from coevo.running.inputs import read_inputs
 from coevo.settings.campaign import parse_campaign
 from coevo.settings.sections import TEMPLATE_PREFIX
+from coevo.terminal.preview import table_preview
 from coevo.terminal.wrapper import Wrapper, wrapper_for
+from evaluators.rows import read_rows
+from evaluators.rows.hub import is_hub_id
+from evaluators.scoring.proof import prove_scorer
+from evaluators.scoring.scorers import SCORERS
+from evaluators.settings import data_source
 from evaluators.suites.own.suite import OwnSuite
 from evaluators.suites.registry import SUITES
-from evaluators.suites.table.columns import guess_columns
+from evaluators.suites.table.layout import Layout, recognise
 from harness_gen.files import write_harness
 from harness_gen.templates import FEW_SHOT, TEMPLATES, build_template
 
@@ -50,9 +57,8 @@ class Starter:
     """Holds the options of `coevo init`."""
 
     suite: str = "table"
-    data: Path | None = None
-    input: str | None = None
-    target: str | None = None
+    data: str | None = None
+    keys: dict[str, Any] = field(default_factory=dict)  # of [suite], from the flags of those names
     template: str | None = None
     model: str | None = None
     api_base: str | None = None
@@ -63,19 +69,54 @@ def _toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _suite_settings(folder: Path, starter: Starter) -> dict[str, str]:
-    if (starter.input or starter.target) and not (starter.data and starter.suite == "table"):
-        raise InputError("--input and --target name the columns of a table. Give --data FILE too.")
+def _toml_value(value: str | int | list[str]) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml_string, value))}]"
+    return _toml_string(value) if isinstance(value, str) else str(value)
+
+
+def _source(data: str) -> Path:
+    try:
+        return data_source(data, Path())
+    except ValueError:
+        raise InputError(f"{data} does not exist. Check the path.") from None
+
+
+def _layout(folder: Path, starter: Starter) -> Layout:
+    """Return the [suite] keys for the user's data, or for samples, which are written now."""
+    keys = starter.keys
+    if keys.keys() - {"encoding"} and not (starter.data and starter.suite == "table"):
+        flag = min(keys.keys() - {"encoding"}).replace("_", "-")
+        raise InputError(f"--{flag} describes a table. Give --data FILE too.")
     if starter.data is None:
-        return _SUITES[starter.suite].write_sample(folder)
+        return Layout(_SUITES[starter.suite].write_sample(folder), [])
     if starter.suite == "own":
         raise InputError("A suite of your own reads its own data. Leave out --data.")
-    if not starter.data.exists():
-        raise InputError(f"{starter.data} does not exist. Check the path.")
-    settings = {"data": os.path.relpath(starter.data.resolve(), folder.resolve())}
-    if starter.suite == "table":
-        settings |= guess_columns(starter.data, starter.input, starter.target)
-    return settings
+    source = _source(starter.data)
+    located = {"data": str(source) if is_hub_id(source) else _relative(source, folder)}
+    if starter.suite != "table":
+        return Layout(located | keys, [])
+    if (scorer := keys.get("scorer", "exact")) not in SCORERS:
+        raise InputError(
+            f'--scorer cannot be "{scorer}". Use one of: {", ".join(SCORERS)}. For a judge or a '
+            "function of your own, change suite.scorer in campaign.toml afterwards."
+        )
+    if "encoding" in keys:
+        _check_encoding(keys["encoding"])
+    wanted = [*keys.get("input", []), *keys.get("choices", []), *filter(None, [keys.get("target")])]
+    layout = recognise(read_rows(source, wanted, keys.get("encoding")), keys)
+    return Layout(located | layout.keys, layout.left_out)
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(f'--encoding cannot be "{name}". Use a name such as cp1250.') from None
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return os.path.relpath(path, folder.resolve())
 
 
 def _sample_name(starter: Starter) -> str:
@@ -100,18 +141,18 @@ def _ignore_setting(seed: Path, paths: list[Path]) -> str:
 
 
 def _write(folder: Path, starter: Starter, wrapper: Wrapper | None) -> str:
-    suite = {"name": starter.suite} | _suite_settings(folder, starter)
+    layout = _layout(folder, starter)
+    suite = {"name": starter.suite} | layout.keys
     # A few-shot harness holds train rows, so it is built anew whenever the splits are drawn.
     writes_harness = not wrapper and starter.template not in FEW_SHOT
-    template = starter.template or next(iter(_SUITES[starter.suite].templates), "examples")
     file, ignore = folder / "campaign.toml", ""
-    seed = "harness/" if writes_harness else TEMPLATE_PREFIX + template
+    seed = "harness/" if writes_harness else f"{TEMPLATE_PREFIX}{starter.template}"
     if wrapper:
-        seed = os.path.relpath(wrapper.seed, folder.resolve())
-        data = starter.data or folder / _sample_name(starter)
+        seed = _relative(wrapper.seed, folder)
+        data = Path(starter.data or folder / _sample_name(starter))
         ignore = _ignore_setting(wrapper.seed, [file, folder / "runs", data])
     text = _CAMPAIGN.format(
-        suite="\n".join(f"{key} = {_toml_string(value)}" for key, value in suite.items()),
+        suite="\n".join(f"{key} = {_toml_value(value)}" for key, value in suite.items()),
         policy=_policy_settings(starter),
         seed=_toml_string(seed),
         ignore=ignore,
@@ -120,6 +161,7 @@ def _write(folder: Path, starter: Starter, wrapper: Wrapper | None) -> str:
     train = inputs.splits.train
     inputs.suite.close()
     if writes_harness:
+        template = starter.template or next(iter(inputs.suite.templates), "examples")
         harness = build_template(template, inputs.suite, train, bool(starter.model))
         write_harness(harness, folder / "harness")
     written = f"{file} and {folder / 'harness'}" if writes_harness else str(file)
@@ -136,10 +178,9 @@ def _write(folder: Path, starter: Starter, wrapper: Wrapper | None) -> str:
     elif starter.data is None and "data" in suite:
         lines.append(f"The tasks are generated samples, in {folder / 'data'}.")
     elif "target" in suite:
-        lines.append(
-            'The input is the column "{input}", the target "{target}" and the scorer {scorer}. '
-            "Change them in campaign.toml if that is wrong.".format(**suite)
-        )
+        lines.append(table_preview(layout, inputs.suite, train[0]))
+        proof = prove_scorer(inputs.suite, train)
+        lines += [f"Warning: {warning}" for warning in (proof.warnings if proof else [])]
     lines += inputs.splits.notes
     return "\n".join([*lines, f"Next: coevo run {file} --out {folder / 'runs' / 'first'}"])
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from coevo.settings.campaign import Campaign
 from evaluators.scoring.scorers import split_reference
 from evaluators.suites.own.suite import OwnSettings
-from evaluators.suites.table.suite import TableSettings
+from evaluators.suites.table.settings import TableSettings
 
 _SUFFIXES = tuple(all_suffixes())
 

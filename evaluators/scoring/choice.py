@@ -14,7 +14,8 @@ _WRAPPING = " \t\r\n*`\"'$.\u3002()[]"
 _LETTER = r"(?<![A-Za-z\d'])[A-Z](?![A-Za-z\d'+#]|\.[A-Za-z])"
 _LETTERS = rf"{_LETTER}(?:[)*]*(?:,? (?:or|and) |, ?|/)[(*]*{_LETTER})*"
 _STATED = re.compile(
-    rf"(?i:answer|答案|答え|正解|정답)(?: is| would be|[是は은为])?[\W_]*(?i:option |choice )?[(*]*({_LETTERS})"
+    r"(?i:answer|答案|答え|正解|정답)(?: is| would be|[是は은为])?[\W_]*"
+    rf"(?i:option |choice )?[(*]*({_LETTERS})"
 )
 _LEADING = re.compile(r"^\W*?([A-Z])[.):]\**(?:\s+(.*))?$", re.MULTILINE)
 _ENGLISH_WORD = re.compile(r"\b(?:A (?!is\b|or\b|and\b)|I (?!is\b))(?=[a-z\d])")
@@ -25,7 +26,7 @@ def choice_lines(choices: Sequence[str]) -> str:
 
 
 def choices_in(request: str) -> dict[str, str]:
-    """Return the choices that a request ends with, by letter: `A. text`, `A) text` or `(A) text`."""
+    """Return a request's choices by letter, from `A. text`, `A) text` or `(A) text`."""
     for before in (r"^", r"(?<!\S)"):  # They are on lines of their own, or else run together.
         starts: list[re.Match[str]] = []
         for match in re.finditer(rf"{before}\(?([A-Z])[.):] ", request, re.MULTILINE):

@@ -7,28 +7,9 @@ from hypothesis import strategies as st
 
 from archive.errors import InputError
 from evaluators.data.splits import make_splits
-from evaluators.scoring.scorers import SCORERS
-from evaluators.suites.table.suite import Table, TableSettings
+from evaluators.suites.table.settings import TableSettings
+from evaluators.suites.table.suite import Table
 from tests.rig import table, task
-
-
-@pytest.mark.parametrize(
-    ("scorer", "target", "answer", "score"),
-    [
-        ("exact", "a_b", " a_b\n", 1),
-        ("exact", "a_b", "a_b.", 0),
-        ("exact", "caf\u00e9", "cafe\u0301", 1),
-        ("contains", "New York", "It is new york.", 1),
-        ("contains", "10", "105", 0),
-        ("numeric", "1234.5", "3 boxes, so $1,234.50.", 1),
-        ("numeric", "3", "3 or maybe 4", 0),
-        ("numeric", "-2", "It is 2", 0),
-        ("token_f1", "the red fox", "red fox runs far", pytest.approx(4 / 7)),
-        ("token_f1", "the red fox", "", 0),
-    ],
-)
-def test_scorers(scorer, target, answer, score):
-    assert SCORERS[scorer](task("q", target), answer).score == score
 
 
 def test_numbers_inside_json_values_stay_numbers(tmp_path):

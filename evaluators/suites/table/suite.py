@@ -1,70 +1,37 @@
-"""Makes tasks from a table, given its input columns, a target column and a scorer."""
+"""Defines the table suite, whose tasks are the rows of the user's own data."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Self
 
-from pydantic import Field, ValidationInfo, field_validator
-
-from archive.episodes import Task
-from archive.errors import InputError
+from archive.episodes import Metrics, Task
 from evaluators.data.labels import closed_set
-from evaluators.rows import Row, read_rows
-from evaluators.rows.row import column_key
-from evaluators.scoring.numbers import numbers_in
-from evaluators.scoring.scorers import (
-    SCORERS,
-    SCORING,
-    names_one_label,
-    split_reference,
-)
+from evaluators.rows import read_rows
+from evaluators.scoring import calls
+from evaluators.scoring.latex import marked_answer
+from evaluators.scoring.numeric import DECIMAL_MARK
+from evaluators.scoring.scorers import ACCEPTED, SCORERS, SCORING, best_grade, names_one_label
+from evaluators.scoring.structured import NO_ITEMS, items_in, json_values_in
 from evaluators.scoring.text import composed
-from evaluators.settings import OneOrMore, Positive, SuiteSettings, existing
 from evaluators.suite import Grade, Suite, Toolbox
-from evaluators.suites.table.chats import Message, last_said, messages_in
+from evaluators.suites.table.cleaning import clean_rows
 from evaluators.suites.table.own_scorer import OwnScorer
+from evaluators.suites.table.settings import TableSettings
+from evaluators.suites.table.targets import NO_ANSWER, is_one_number, with_gathered_targets
+from evaluators.suites.table.tasks import IS_CALL, tasks_from
 from evaluators.suites.table.tickets import write_tickets
 
-
-class TableSettings(SuiteSettings):
-    input: Annotated[list[str], OneOrMore, Field(min_length=1)]
-    target: str | None = None  # without it, the input is a chat that ends with the answer
-    scorer: str = "exact"
-    timeout_s: Positive = 60  # for the user's own scorer
-    context: Annotated[list[str], OneOrMore] = []
-    group: str | None = None
-    subset: str | None = None
-    instruction: str | None = None
-
-    @field_validator("scorer")
-    @classmethod
-    def _known_scorer(cls, scorer: str, info: ValidationInfo) -> str:
-        if scorer in (*SCORERS, "judge"):
-            return scorer
-        file, function = split_reference(scorer)
-        if not file.endswith(".py"):
-            raise ValueError(
-                f'"{scorer}" is not a scorer. Use {", ".join(SCORERS)}, judge, or '
-                '"FILE.py:FUNCTION"'
-            )
-        return f"{existing(file, info)}:{function}"
-
-    @field_validator("target", "context")
-    @classmethod
-    def _hidden_target(cls, value: str | list[str] | None, info: ValidationInfo) -> Any:
-        inputs = info.data.get("input", [])
-        if isinstance(value, list):
-            target, shown = info.data.get("target") or next(iter(inputs), ""), value
-        else:  # a lone input that is also the target can be a chat, which its rows will show
-            target, shown = value or "", inputs if len(inputs) > 1 else []
-        if column_key(target) in map(column_key, shown):
-            raise ValueError(f'the harness would see the target "{target}". Name another column')
-        return value
-
-    @property
-    def columns(self) -> list[str]:
-        return [*self.input, *self.context, *filter(None, [self.target, self.group, self.subset])]
+_TEXT_SCORERS = ("exact", "contains", "token_f1")
+_MOST_KEYS = 40  # of JSON answers, for the instruction to list them
+_SAMPLE = 200
+_FORMS = {
+    "numeric": "End with the number.",
+    "json": "Reply with JSON only.",
+    "set": "Reply only with all that apply, separated by commas.",
+    "choice": "Reply with the letter of the right choice only.",
+}
 
 
 class Table(Suite):
@@ -74,14 +41,13 @@ class Table(Suite):
         self._settings = settings
         self._labels: list[str] | None = None
         self._own: OwnScorer | None = None
+        self._notes: list[str] = []
         self.needs_judge = settings.scorer == "judge"
-        name = settings.scorer
-        if name not in SCORERS and not self.needs_judge:
+        if settings.scorer not in SCORERS and not self.needs_judge:
             self._own = OwnScorer(settings.scorer, settings.timeout_s)
-            name = self._own.version
         self.is_built_in = self._own is None
         self.scoring = SCORING.get(settings.scorer, "The user's own function scores an answer.")
-        self.version = f"table/1/{name}"
+        self.version = f"table/1/{self._own.version if self._own else settings.scorer}"
 
     @staticmethod
     def write_sample(folder: Path) -> dict[str, str]:
@@ -89,68 +55,75 @@ class Table(Suite):
         return {"data": "data/tickets.csv", "input": "text", "target": "team", "group": "request"}
 
     def read(self, path: Path) -> list[Task]:
-        return [self._task(row) for row in read_rows(path, self._settings.columns)]
+        return self._read({"train": [path]})["train"]
 
-    def _read_row(self, row: Row) -> tuple[str, list[Message], str]:
-        """Return the row's prompt, any chat messages that come before it, and the answer."""
-        inputs, target = self._settings.input, self._settings.target
-        chat = messages_in(row, inputs[0]) if len(inputs) == 1 else None
-        if target and column_key(target) != column_key(inputs[0]):
-            replies = messages_in(row, target)
-            answer = last_said(row, target, replies, "assistant") if replies else row.text(target)
-        elif chat:
-            answer, chat = last_said(row, inputs[0], chat, "assistant"), chat[:-1]
-        elif self.needs_judge and not target:
-            answer = ""
-        else:
-            raise InputError(
-                f'{row.place}: column "{inputs[0]}" is not a chat that ends with its answer. Set '
-                "suite.target to another column, which holds the answers."
-            )
-        if chat is not None:
-            return last_said(row, inputs[0], chat, "user"), chat[:-1], answer
-        lines = [f"{column}: {row.text(column)}" for column in inputs]
-        return "\n".join(lines) if len(inputs) > 1 else row.text(inputs[0]), [], answer
+    def gather(self, settings: TableSettings, seed: int) -> dict[str, list[Task]]:
+        return self._read(settings.sources)
 
-    def _task(self, row: Row) -> Task:
+    def _read(self, sources: Mapping[str, Sequence[Path]]) -> dict[str, list[Task]]:
+        """Read all the files as one table, so that a label or a number means the same in each."""
         settings = self._settings
-        prompt, history, answer = self._read_row(row)
-        inputs = {column: row.value(column) for column in settings.context}
-        if settings.scorer == "numeric" and len(numbers_in(answer)) != 1:
-            raise InputError(
-                f'{row.place}: the target "{answer[:80]}" is not one number. '
-                "Write it like 1234.5, or use another scorer."
-            )
-        return Task(
-            prompt=prompt,
-            inputs=inputs | ({"history": history} if history else {}),
-            answer=composed(answer),
-            group=row.text(settings.group) if settings.group else prompt,
-            subset=row.text(settings.subset) if settings.subset else None,
-        )
+        rows, splits_of = [], dict[str, list[str]]()
+        for split, paths in sources.items():
+            for path in paths:
+                for row in read_rows(path, settings.columns, settings.encoding):
+                    rows.append(row)
+                    splits_of.setdefault(row.place, []).append(split)
+        if isinstance(settings.target, list) and (name := settings.answer_column):
+            rows = with_gathered_targets(rows, settings.target, name, settings.scorer)
+        has_labels = settings.scorer not in ("numeric", "json", "choice") and not settings.choices
+        cleaned = clean_rows(rows, settings.input, settings.answer_column, merge_labels=has_labels)
+        tasks = tasks_from(cleaned.rows, settings)
+        self._notes[:] = cleaned.notes + _notes_on(tasks, settings)
+        by_split: dict[str, list[Task]] = {split: [] for split in sources}
+        for row, task in zip(cleaned.rows, tasks, strict=True):
+            by_split[splits_of[row.place].pop(0)].append(task)
+        return by_split
+
+    def notes(self) -> list[str]:
+        return list(self._notes)
 
     def fitted(self, train: Sequence[Task]) -> Self:
         settings = self._settings
-        numeric = settings.scorer == "numeric"
-        labels = None if numeric else closed_set([t.answer for t in train if t.answer])
-        usual = "Answer the request."
-        if settings.target and settings.target not in settings.input:
-            usual = f"Read the {' and '.join(settings.input)} and give the {settings.target}."
-        sentences = [settings.instruction or usual]
+        if any(IS_CALL in task.private or "tools" in task.inputs for task in train):
+            usual = "Call the functions that the request needs, if it needs any."
+            scoring = calls.SCORING if self.is_built_in else self.scoring
+            if self.is_built_in and not all(IS_CALL in task.private for task in train):
+                scoring += f" Its text is then scored by {settings.scorer}."
+            return self.changed(
+                instruction=settings.instruction or usual,
+                templates=("function_call",),
+                scoring=scoring,
+            )
+        answers = [task.answer for task in train if task.answer]
+        labels = None if settings.scorer in _FORMS else closed_set(answers)
+        sentences, scoring = [settings.instruction or _usual_instruction(settings)], self.scoring
         if labels:
             sentences.append(f"It is one of: {', '.join(labels)}.")
-        sentences.append("End with the number." if numeric else "Reply with the answer only.")
-        return self.changed(_labels=labels, instruction=" ".join(sentences))
+        elif NO_ANSWER in answers:
+            sentences.append(f"If there is no answer, reply: {NO_ANSWER}.")
+        if any(ACCEPTED in task.private for task in train):
+            scoring += " A task may accept several answers, and the best match counts."
+        sentences.append(_FORMS.get(settings.scorer, "Reply with the answer only."))
+        sentences += _vocabulary(settings.scorer, answers)
+        return self.changed(_labels=labels, instruction=" ".join(sentences), scoring=scoring)
 
     def score(self, task: Task, answer: str, tools: Toolbox) -> Grade:
-        if self._own:
-            return self._own(task, answer)
-        if self._labels and self._settings.scorer == "contains":
+        return best_grade(self._own or self._built_in, task, answer)
+
+    def _built_in(self, task: Task, answer: str) -> Grade:
+        scorer = self._settings.scorer
+        if IS_CALL in task.private or ("tools" in task.inputs and calls.calls_in(answer)):
+            return calls.same_calls(task, answer)
+        if self._labels and scorer == "contains":
             return names_one_label(task, answer, self._labels)
-        grade = SCORERS[self._settings.scorer](task, answer)
-        if self._labels and grade.score == 0 and self._settings.scorer == "exact":
+        grade = SCORERS[scorer](task, answer)
+        if self._labels and grade.score == 0 and scorer == "exact":
             return replace(grade, malformed=composed(answer.strip()) not in self._labels)
         return grade
+
+    def unanswered(self, task: Task) -> Metrics:
+        return self._built_in(task, "").metrics if self._settings.scorer in SCORERS else {}
 
     def opened_files(self) -> list[Path]:
         return self._own.opened_files() if self._own else []
@@ -158,3 +131,45 @@ class Table(Suite):
     def close(self) -> None:
         if self._own:
             self._own.close()
+
+
+def _usual_instruction(settings: TableSettings) -> str:
+    if not settings.answer_column:
+        return "Answer the request."
+    wanted = settings.answer_column
+    if "." in wanted or isinstance(settings.target, list):  # A path would only puzzle a model.
+        wanted = "answer"
+    return f"Read the {' and '.join(settings.input)} and give the {wanted}."
+
+
+def _vocabulary(scorer: str, answers: list[str]) -> list[str]:
+    """Return the sentences that name the labels of a set, or the keys of a JSON object."""
+    if scorer == "set":
+        labels = closed_set([item for answer in answers for item in items_in(answer)])
+        sentences = [f"Choose from: {', '.join(labels)}."] if labels else []
+        return sentences + ([f"If none does, reply: {NO_ITEMS}."] if NO_ITEMS in answers else [])
+    if scorer == "json":
+        values = [value for answer in answers[:_SAMPLE] for value in json_values_in(answer)[-1:]]
+        keys = list({key: None for value in values if isinstance(value, dict) for key in value})
+        if 0 < len(keys) <= _MOST_KEYS:
+            return [f"Its keys are among: {json.dumps(keys, ensure_ascii=False)[1:-1]}."]
+    return []
+
+
+def _notes_on(tasks: list[Task], settings: TableSettings) -> list[str]:
+    """Say how the targets were read, where that is not plain to see."""
+    notes, sample = [], [task.answer for task in tasks[:_SAMPLE]]
+    if DECIMAL_MARK in tasks[0].private:
+        notes.append("The numbers have decimal commas, so 1,5 is one and a half.")
+    if count := sum(IS_CALL in task.private for task in tasks):
+        notes.append(
+            f"In {count:,} of {len(tasks):,} rows, the target is the tool calls that answer the "
+            "last request. Calls are compared and never run, so later messages are not used."
+        )
+    are_solutions = all(marked_answer(text) and is_one_number(text) for text in sample)
+    if settings.scorer in _TEXT_SCORERS and are_solutions:
+        notes.append(
+            f"The targets are worked solutions, and {settings.scorer} compares their wording. To "
+            'score the final number, set suite.scorer = "numeric".'
+        )
+    return notes
