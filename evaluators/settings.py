@@ -1,5 +1,6 @@
 """Defines the types of a campaign's settings, and the keys that every suite shares."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,6 +14,10 @@ from pydantic import (
 )
 
 from archive.records import Record
+from evaluators.rows.hub import FORM, HubId, cache_folders, is_hub_id
+
+_FILE_EXTENSION = re.compile(r"\.[A-Za-z]\w{0,7}$")  # unlike the end of OpenHermes-2.5
+_DATA_FOLDERS = ("data", "dataset", "datasets", "files", "examples", "path")
 
 
 def beside_campaign(path: Path | str, info: ValidationInfo) -> Path:
@@ -40,12 +45,35 @@ def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
     return str(existing(source, info)) if source and is_path else source
 
 
+def _looks_like_hub_id(text: str, folder: Path) -> bool:
+    """Return whether a path that does not exist is rather a bare `OWNER/NAME[:SPLIT]`."""
+    name = HubId.parse(text)
+    if name is None or (name.config and not name.split) or _FILE_EXTENSION.search(name.repository):
+        return False
+    owner = name.repository.partition("/")[0]
+    return owner.lower() not in _DATA_FOLDERS and not any(
+        (place / owner).exists() for place in (folder, Path())
+    )
+
+
 def data_source(text: Path | str, folder: Path) -> Path:
-    """Return what `read_rows` takes for a path, which is relative to the folder, or a hub id."""
+    """Return what `read_rows` takes for a path, which is relative to the folder, or a hub id.
+
+    A path becomes absolute, and a hub id becomes `hf:OWNER/NAME...`, so the result can be written
+    in a campaign file. Nothing is downloaded. Raise ValueError if the text is neither.
+    """
     resolved = (folder / Path(text).expanduser()).resolve()
-    if not resolved.exists():
+    if resolved.exists():
+        return resolved
+    if not is_hub_id(text) and not _looks_like_hub_id(str(text), folder):
         raise ValueError(f"{resolved} does not exist. Paths are relative to the campaign file")
-    return resolved
+    if (name := HubId.parse(text)) is None:
+        raise ValueError(f'"{text}" is not a hub id. Write "{FORM}"')
+    return Path(str(name))
+
+
+def _data_source(text: Path, info: ValidationInfo) -> Path:
+    return data_source(text, Path(info.context or "."))
 
 
 def _text_encoding(name: str) -> str:
@@ -65,27 +93,30 @@ ModelSource = Annotated[str, AfterValidator(_folder_or_hub_id)]
 OneOrMore = BeforeValidator(_as_list)
 ExistingPath = Annotated[Path, AfterValidator(existing)]
 DataFiles = Annotated[list[ExistingPath], OneOrMore]
+DataSources = Annotated[list[Annotated[Path, AfterValidator(_data_source)]], OneOrMore]
 
 
 class SuiteSettings(Record):
     name: str
-    data: DataFiles = []
-    train: DataFiles = []
-    dev: DataFiles = []
-    test: DataFiles = []
+    data: DataSources = []
+    train: DataSources = []
+    dev: DataSources = []
+    test: DataSources = []
     dev_size: int | None = Field(default=None, gt=0)
     test_size: int | None = Field(default=None, gt=0)
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
 
     @property
     def sources(self) -> dict[str, list[Path]]:
-        """Return the files of each split. Dev and test are drawn from train if they have none."""
+        """Return each split's files or hub ids. Dev and test are drawn from train if empty."""
         return {"train": self.data or self.train, "dev": self.dev, "test": self.test}
 
     @property
     def secrets(self) -> list[Path]:
         """Return the paths that no harness or proposer may read."""
-        return [path for paths in self.sources.values() for path in paths]
+        named = [path for paths in self.sources.values() for path in paths]
+        files = [path for path in named if not is_hub_id(path)]
+        return files if files == named else [*files, *cache_folders()]
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -1,14 +1,19 @@
 """Reads Parquet files, and folders written by the datasets library's `save_to_disk`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from archive.errors import InputError
-from evaluators.rows.limits import check_file
-from evaluators.rows.row import Row, Unreadable
+from evaluators.rows import limits
+from evaluators.rows.row import Row, Rows, Unreadable
+from evaluators.rows.source import Source
+
+BATCH_ROWS = 64
+_MEMORY_PER_BYTE = 5  # for Arrow's copy of a value, and Python's
+_MEMORY_PER_VALUE = 100  # bytes
 
 
 @contextmanager
@@ -17,6 +22,8 @@ def _reading(path: Path) -> Iterator[None]:
 
     try:
         yield
+    except MemoryError:
+        raise  # Arrow's is also an ArrowException.
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} cannot be read ({str(error)[:200]}). Save it again.") from error
 
@@ -64,12 +71,14 @@ def _label_names(feature: Any) -> list[str] | None:
     return feature["names"] if is_label else _label_names(feature.get("feature"))
 
 
-def _within_limit(path: Path, batches: Iterator[Any]) -> Iterator[dict[str, Any]]:
+def _within_limit(source: Source, batches: Iterator[Any]) -> Iterator[dict[str, Any]]:
     """Yield the rows, checking their size as they are read, since compression hides it."""
     size = 0
     for batch in batches:
         size += batch.nbytes
-        check_file(path, size)
+        if size > limits.LARGEST_FILE:
+            raise limits.too_large(source.path)
+        source.reserve(batch.nbytes * _MEMORY_PER_BYTE)
         names = batch.schema.names
         duplicates = {
             name: Unreadable("two columns have that name. Rename one.")
@@ -80,21 +89,35 @@ def _within_limit(path: Path, batches: Iterator[Any]) -> Iterator[dict[str, Any]
             yield dict(zip(names, cells, strict=True)) | duplicates
 
 
-def _rows(path: Path, batches: Iterator[Any], features: dict[str, Any]) -> Iterator[Row]:
+def arrow_rows(source: Source, batches: Iterator[Any], features: dict[str, Any]) -> Iterator[Row]:
     """Yield the rows, with each class label's number replaced by its name."""
     labels = {name: _label_names(feature) for name, feature in features.items()}
-    for number, values in enumerate(_within_limit(path, batches), start=1):
+    for number, values in enumerate(_within_limit(source, batches), start=1):
         cells = {name: _cell(value, labels.get(name)) for name, value in values.items()}
-        yield Row(f"{path} row {number}", cells)
+        yield Row(f"{source.path} row {number}", cells)
 
 
-def parquet_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
+def _batch_rows(source: Source, metadata: Any) -> int:
+    """Return how many rows can safely be unpacked at once, or refuse the file if none can.
+
+    Parquet stores a repeated value once, so each row may be as large as its whole row group.
+    """
+    groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
+    chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
+    limits.check_file(source.path, sum(chunk.total_uncompressed_size for chunk in chunks))
+    source.reserve(_MEMORY_PER_VALUE * sum(chunk.num_values for chunk in chunks))
+    largest = max((group.total_byte_size for group in groups), default=0)
+    return max(1, min(BATCH_ROWS, source.memory.left() // (largest * _MEMORY_PER_BYTE + 1)))
+
+
+def parquet_rows(source: Source) -> Rows:
     from pyarrow import parquet
 
-    check_file(path)
-    with _reading(path), parquet.ParquetFile(path) as file:
+    limits.check_file(source.path)
+    with _reading(source.path), parquet.ParquetFile(source.path) as file:
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-        yield from _rows(path, file.iter_batches(64), described.get("info", {}).get("features", {}))
+        batches = file.iter_batches(_batch_rows(source, file.metadata))
+        yield from arrow_rows(source, batches, described.get("info", {}).get("features", {}))
 
 
 def _shards(folder: Path, names: list[str]) -> Iterator[Any]:
@@ -102,10 +125,12 @@ def _shards(folder: Path, names: list[str]) -> Iterator[Any]:
 
     for name in names:
         with ipc.open_stream(folder / Path(name).name) as shard:
-            yield from shard
+            for batch in shard:
+                yield from (batch.slice(n, BATCH_ROWS) for n in range(0, len(batch), BATCH_ROWS))
 
 
-def saved_dataset_rows(folder: Path, wanted: Sequence[str]) -> Iterator[Row]:
+def saved_dataset_rows(source: Source) -> Rows:
+    folder = source.path
     if splits := sorted(state.parent for state in folder.glob("*/state.json")):
         raise InputError(
             f"{folder} holds the splits {', '.join(split.name for split in splits)}. Name their "
@@ -118,4 +143,4 @@ def saved_dataset_rows(folder: Path, wanted: Sequence[str]) -> Iterator[Row]:
             json.loads((folder / f"{n}.json").read_bytes()) for n in ("state", "dataset_info")
         )
         batches = _shards(folder, [shard["filename"] for shard in state["_data_files"]])
-        yield from _rows(folder, batches, info.get("features") or {})
+        yield from arrow_rows(source, batches, info.get("features") or {})

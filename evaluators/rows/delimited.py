@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -11,16 +10,27 @@ from pathlib import Path
 from archive.errors import InputError
 from evaluators.rows.grid import TOP_LINES, Line, columns_found, header_at, is_filled, rows_under
 from evaluators.rows.limits import LONGEST_ROW, too_long
-from evaluators.rows.row import Row
-from evaluators.rows.text import read_text
+from evaluators.rows.packed import format_suffix
+from evaluators.rows.row import Rows
+from evaluators.rows.source import Source
+from evaluators.rows.stray_quotes import QuoteError, check_quotes
+from evaluators.rows.text import source_text
 
 _DELIMITERS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)  # Excel's first line
+_LINE = re.compile(r".*\n|.+")
+_MEMORY_PER_CELL = 20  # bytes, before a line's cells can be counted
 
 
-def _lines(path: Path, text: str, delimiter: str) -> Iterator[Line]:
+def _lines(path: Path, text: str, delimiter: str, quoted: bool = True) -> Iterator[Line]:
     csv.field_size_limit(LONGEST_ROW)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True)
+    reader = csv.reader(
+        (line[0] for line in _LINE.finditer(text)),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        strict=True,
+        skipinitialspace=True,
+    )
     number = 1
     try:
         for cells in reader:
@@ -30,10 +40,7 @@ def _lines(path: Path, text: str, delimiter: str) -> Iterator[Line]:
     except csv.Error as error:
         if "field limit" in str(error):
             raise too_long(f"{path} line {number}") from error
-        raise InputError(
-            f'{path} line {number}: broken quoting ({error}). Close the quote, and write "" for a '
-            "quote inside one."
-        ) from error
+        raise QuoteError(f"{path} line {number}", f"broken quoting ({error})") from error
 
 
 def _fit(lines: Iterator[Line], wanted: Sequence[str]) -> tuple[int, int]:
@@ -47,15 +54,43 @@ def _fit(lines: Iterator[Line], wanted: Sequence[str]) -> tuple[int, int]:
     return columns_found(header, wanted), sum(len(cells) == len(header) > 1 for _, cells in top)
 
 
-def delimited_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
-    text = read_text(path)
+def _from_header(lines: Iterator[Line], wanted: Sequence[str]) -> Iterator[Line]:
+    """Yield the header, and the lines below it."""
+    if top := list(itertools.islice(lines, TOP_LINES)):
+        yield from top[header_at(top, wanted) :]
+        yield from lines
+
+
+def _is_quoted(source: Source, text: str, delimiter: str) -> bool:
+    """Return whether quotes enclose cells. In many TSV files they are just characters."""
+    try:
+        lines = _lines(source.path, text, delimiter)
+        source.notes.extend(check_quotes(_from_header(lines, source.wanted), delimiter))
+    except QuoteError as error:
+        if delimiter != "\t":
+            raise
+        lines = _from_header(_lines(source.path, text, delimiter, quoted=False), source.wanted)
+        widths = {len(cells) for _, cells in lines}
+        if len(widths) > 1 or widths == {1}:
+            raise
+        source.notes.append(
+            f"{error.place} has a quote that does not enclose a cell, so each line of the file "
+            "was read as one row, with its quotes as part of the text."
+        )
+        return False
+    return True
+
+
+def delimited_rows(source: Source) -> Rows:
+    path, text = source_text(source)
     if declared := _DECLARED.match(text):
         text, delimiter = text[declared.end() :], declared[1]
     else:
         start = text[:LONGEST_ROW]
-        choices = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
-        delimiter = max(choices, key=lambda choice: _fit(_lines(path, start, choice), wanted))
-    lines = _lines(path, text, delimiter)
-    if top := list(itertools.islice(lines, TOP_LINES)):
-        index = header_at(top, wanted)
-        yield from rows_under(top[index], itertools.chain(top[index + 1 :], lines))
+        choices = "\t" + _DELIMITERS if format_suffix(path) == ".tsv" else _DELIMITERS
+        delimiter = max(choices, key=lambda c: _fit(_lines(path, start, c), source.wanted))
+    source.reserve(_MEMORY_PER_CELL * text.count(delimiter))
+    quoted = '"' not in text or _is_quoted(source, text, delimiter)
+    lines = _from_header(_lines(path, text, delimiter, quoted), source.wanted)
+    if header := next(lines, None):
+        yield from rows_under(header, lines)

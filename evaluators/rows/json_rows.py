@@ -1,17 +1,20 @@
 """Reads JSON and JSON Lines. Either may be saved under the other's extension."""
 
+import itertools
 import json
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from archive.errors import InputError
 from evaluators.rows.grid import columns_found
-from evaluators.rows.limits import check_file, too_deep
-from evaluators.rows.row import Row, WrittenNumber
-from evaluators.rows.text import decode, read_text
+from evaluators.rows.limits import too_deep
+from evaluators.rows.packed import format_suffix
+from evaluators.rows.row import Row, Rows, WrittenNumber
+from evaluators.rows.source import Source
+from evaluators.rows.text import source_text
+
+_MEMORY_PER_VALUE = 150  # bytes
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -60,45 +63,30 @@ def _unwrapped(path: Path, document: Any, wanted: Sequence[str]) -> Any:
     return document[lists[0]] if lists else document
 
 
-def zipped_json_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = [
-                member
-                for member in archive.infolist()
-                if member.filename.lower().endswith((".json", ".jsonl"))
-                if not Path(member.filename).name.startswith(".")  # macOS adds a ._ twin of each
-            ]
-            if len(members) != 1:
-                raise InputError(
-                    f"{path} holds {len(members)} .json or .jsonl files, not one. Unpack it, and "
-                    "name the file."
-                )
-            check_file(path, members[0].file_size)
-            data = archive.read(members[0])
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} cannot be unpacked ({error}). Download it again.") from error
-    inside = path / members[0].filename.lstrip("/")
-    return _rows(inside, decode(inside, data), wanted)
+def _parsed(source: Source) -> tuple[Path, Iterator[tuple[str, Any]]]:
+    name, text = source_text(source)
+    # One document is parsed in one call, so its values are paid for beforehand.
+    source.reserve(_MEMORY_PER_VALUE * sum(map(text.count, ",[{")))
+    return name, _documents(name, text)
 
 
-def json_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
-    return _rows(path, read_text(path), wanted)
-
-
-def read_json(path: Path) -> Any:
+def read_json(path: Path, encoding: str | None = None) -> Any:
     """Read a JSON file that need not be a table."""
-    documents = [value for _, value in _documents(path, read_text(path))]
+    _, items = _parsed(Source(path, encoding=encoding))
+    documents = [value for _, value in items]
     return documents[0] if len(documents) == 1 else documents
 
 
-def _rows(path: Path, text: str, wanted: Sequence[str]) -> Iterator[Row]:
-    items = list(_documents(path, text))
-    if len(items) == 1:
-        whole = items[0][1]
-        whole = _unwrapped(path, whole, wanted) if path.suffix.lower() == ".json" else whole
+def json_rows(source: Source) -> Rows:
+    path, documents = _parsed(source)
+    first_two = list(itertools.islice(documents, 2))
+    items: Iterable[tuple[str, Any]] = itertools.chain(first_two, documents)
+    if len(first_two) == 1:
+        whole = first_two[0][1]
+        if format_suffix(path) == ".json":
+            whole = _unwrapped(path, whole, source.wanted)
         if isinstance(whole, list):
-            items = [(f"{path} item {number}", item) for number, item in enumerate(whole, start=1)]
+            items = ((f"{path} item {number}", item) for number, item in enumerate(whole, start=1))
     for place, values in items:
         if not isinstance(values, dict):
             raise InputError(f"{place}: not a JSON object. Write each row as {{...}}.")

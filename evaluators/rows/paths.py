@@ -89,6 +89,8 @@ def follow(value: Any, walked: str, steps: str) -> Any:
 class WrittenNumber(float):
     """Remembers how a number was written, since 1.10 is not the same answer as 1.1."""
 
+    __slots__ = ("written",)
+
     def __init__(self, written: str) -> None:
         self.written = written
 

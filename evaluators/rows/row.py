@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from evaluators.rows.paths import (
     follow,
 )
 
-__all__ = ["Row", "Unreadable", "WrittenNumber", "column_key", "is_blank"]
+__all__ = ["Row", "Rows", "Unreadable", "WrittenNumber", "column_key", "is_blank"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Row:
 
     place: str
     values: dict[str, Any]
+    # What the user should know of how the file was read. Only a file's first row has any.
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_row(self.place, self.values)
@@ -82,7 +85,7 @@ class Row:
     def with_value(self, column: str, value: Any) -> "Row":
         """Return a copy in which the column or path, which must exist, gives another value."""
         key, rest = first_step(self.values, column) or (column, "")
-        return Row(self.place, self.values | {column if rest else key: value})
+        return Row(self.place, self.values | {column if rest else key: value}, self.notes)
 
     def _find(self, column: str, explain: bool = False) -> Any:
         if (step := first_step(self.values, column)) is None:
@@ -92,3 +95,6 @@ class Row:
         key, rest = step
         value = self.values[key]
         return value if isinstance(value, Unreadable) else follow(value, key, rest)
+
+
+Rows = Generator[Row, None, None]  # what a reader returns. Closing it closes the file.

@@ -1,55 +1,72 @@
 """Turns a text file's bytes into text."""
 
-import codecs
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+import chardet
+
 from archive.errors import InputError
-from evaluators.rows.limits import check_file
+from evaluators.rows.packed import read_bytes
+from evaluators.rows.source import Source
 
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ((codecs.BOM_UTF8,), "utf-8-sig"),
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# Spreadsheets and editors save in these. Given all that it knows, chardet takes some ASCII for
+# UTF-7, and short Western files for rare code pages.
+_IN_USE = (
+    *_UNICODE,
+    *(f"cp{page}" for page in (*range(1250, 1259), 850, 866, 874, 932, 949)),
+    *(f"iso8859-{part}" for part in (1, 2, 5, 7, 15)),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r", "mac-roman"),
 )
-# Western text has its accents one or two at a time. A pair that is valid UTF-8 means a file of
-# mixed encodings, and a longer run means another alphabet's code page.
-_NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|[\x80-\xff]{4}")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
-def _decoded(data: bytes) -> str:
-    declared = next(
-        (encoding for prefixes, encoding in _BYTE_ORDER_MARKS if data.startswith(prefixes)), None
+def _guess(data: bytes, choices: Sequence[str]) -> str:
+    """Guess the encoding from all the bytes. By default chardet reads only the first 200,000."""
+    guess = chardet.detect(
+        data,
+        max_bytes=len(data) + 1,
+        include_encodings=choices,
+        no_match_encoding=None,
+        prefer_superset=True,
+        compat_names=False,
     )
+    return guess["encoding"] or "utf-8"  # Control codes, as in logs, make it name no encoding.
+
+
+def _decode(path: Path, data: bytes, encoding: str, advice: str) -> str:
+    """Decode the bytes, without any byte order mark, and normalise line ends."""
     try:
-        return data.decode(declared or "utf-8")
-    except UnicodeDecodeError:
-        if declared or _NOT_WESTERN.search(data):
-            raise
-        return data.decode("cp1252")
+        text = data.decode(encoding)
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"{path} line {line}: this is not {encoding.upper()}. {advice}") from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path} line {line}: a NUL byte, which text does not hold. {advice}")
+    text = text.removeprefix("\N{BYTE ORDER MARK}")
+    text = text.replace("\r\n", "\n")
+    return text.replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:
-    check_file(path)
-    try:
-        return decode(path, path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    """Read a file that has to be Unicode, such as TOML. No code page is guessed for it."""
+    _, data = read_bytes(Source(path))
+    return _decode(path, data, _guess(data, _UNICODE), "Save it as UTF-8.")
 
 
-def decode(path: Path, data: bytes) -> str:
-    """Decode UTF-8, Windows-1252, or UTF-16 with a byte order mark, and normalise line ends."""
-    try:
-        text = _decoded(data)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path} line {line}: this is not UTF-8, and the file is not all Windows-1252 either. "
-            "Save it as UTF-8."
-        ) from error
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(
-            f"{path} line {line}: a NUL byte, which text does not hold. Save it as UTF-8."
+def source_text(source: Source) -> tuple[Path, str]:
+    """Return a data file's name for messages, and its text. A guessed code page is noted."""
+    name, data = read_bytes(source)
+    encoding = source.encoding or _guess(data, _IN_USE)
+    text = _decode(name, data, encoding, "Save it as UTF-8, or set suite.encoding to its encoding.")
+    if not source.encoding and encoding not in _UNICODE and (first := _NOT_ASCII.search(text)):
+        line_start = text.rfind("\n", 0, first.start()) + 1
+        line = text.count("\n", 0, line_start) + 1
+        excerpt = text[max(line_start, first.start() - 20) : first.start() + 30].partition("\n")[0]
+        source.notes.append(
+            f"{name} is not UTF-8, and was read as {encoding}, in which line {line} has "
+            f"{excerpt!r}. If that is garbled, set suite.encoding, or save the file as UTF-8."
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return name, text

@@ -1,36 +1,23 @@
-"""Reads Excel workbooks. A cell is read as the text that it shows."""
+"""Reads Excel workbooks. A cell is read as its value, whatever its formatting."""
 
 import datetime
 import itertools
-import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
-from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
 from typing import Any
 
 from archive.errors import InputError
 from evaluators.rows.grid import TOP_LINES, Line, columns_found, header_at, is_filled, rows_under
 from evaluators.rows.limits import check_file
-from evaluators.rows.row import Row, Unreadable
+from evaluators.rows.number_formats import StoredNumber, number_text
+from evaluators.rows.row import Row, Rows, Unreadable, column_key
+from evaluators.rows.source import Source
 
-_PADDED = re.compile(r"(0+)(?:\.(0+))?")  # as for 007 and 1.10
-
-
-def _number(value: float, style: str) -> str | Unreadable:
-    exact = Decimal(f"{value:.15g}")  # all that Excel keeps
-    if style.casefold() in ("general", "@"):
-        return f"{exact:f}"
-    if padded := _PADDED.fullmatch(style):
-        shown = exact.quantize(Decimal(f"1e-{len(padded[2] or '')}"), ROUND_HALF_UP)
-        if shown == exact:
-            return f"{shown:0{len(style) + (shown < 0)}f}"
-    return Unreadable(
-        f"it holds {exact:f} but is shown in the format {style}, so either could be meant. Format "
-        "the column as General, or as text."
-    )
+# Each byte of the shared strings and the styles takes this many, since both are loaded twice.
+_MEMORY_PER_BYTE = 12
 
 
 def _text(cell: Any, as_typed: Any) -> str | Unreadable:
@@ -40,7 +27,7 @@ def _text(cell: Any, as_typed: Any) -> str | Unreadable:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        return _number(value, cell.number_format)
+        return number_text(value, cell.number_format)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
     # Excel writes a carriage return as this escape, which openpyxl leaves in.
@@ -58,7 +45,8 @@ def _lines(path: Path, sheet: Any, formulas: Any) -> Iterator[Line]:
             yield f'{path} sheet "{sheet.title}" row {number}', texts
 
 
-def _sheet_rows(path: Path, book: Any, formulas: Any, wanted: Sequence[str]) -> Iterator[Row]:
+def _sheet_rows(source: Source, book: Any, formulas: Any) -> Iterator[Row]:
+    path, wanted = source.path, source.wanted
     headers = {}
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
@@ -80,25 +68,46 @@ def _sheet_rows(path: Path, book: Any, formulas: Any, wanted: Sequence[str]) -> 
         yield from rows_under(header, (line for line in inside if any(map(is_filled, line[1]))))
 
 
-def workbook_rows(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
+def _noting_formats(source: Source, rows: Iterator[Row]) -> Iterator[Row]:
+    """Yield the rows, and note each wanted column that shows other numbers than are read."""
+    wanted, noted = set(map(column_key, source.wanted)), set()
+    for row in rows:
+        for name, cell in row.values.items():
+            if not isinstance(cell, StoredNumber):
+                continue
+            row.values[name] = str(cell)
+            if name not in noted and (not wanted or column_key(name) in wanted):
+                noted.add(name)
+                source.notes.append(
+                    f'Column "{name}" shows its numbers {cell.shown}, and they were read as they '
+                    f"are stored, such as {cell} in {row.place}. If you mean what is shown, save "
+                    "the sheet as CSV."
+                )
+        yield row
+
+
+def workbook_rows(source: Source) -> Rows:
     from openpyxl import load_workbook
 
+    path = source.path
     check_file(path)
     try:
         with zipfile.ZipFile(path) as packed:
-            check_file(path, sum(entry.file_size for entry in packed.infolist()))
+            sizes = {entry.filename: entry.file_size for entry in packed.infolist()}
+        check_file(path, sum(sizes.values()))
+        loaded_whole = (name for name in sizes if name.endswith(("Strings.xml", "styles.xml")))
+        source.reserve(_MEMORY_PER_BYTE * sum(sizes[name] for name in loaded_whole))
         # openpyxl warns of each style and extension that it drops.
         with (
             warnings.catch_warnings(action="ignore"),
             closing(load_workbook(path, read_only=True, data_only=True)) as book,
             closing(load_workbook(path, read_only=True)) as formulas,
         ):
-            rows = list(_sheet_rows(path, book, formulas, wanted))
-    except InputError:
+            yield from _noting_formats(source, _sheet_rows(source, book, formulas))
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # the zip, XML and openpyxl layers each raise their own
         raise InputError(
             f"{path} cannot be read as a workbook ({str(error)[:200]}). Save it again as .xlsx, "
             "with no password."
         ) from error
-    yield from rows

@@ -46,11 +46,11 @@ def describe(status: dict[str, Any], methods: list[dict[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def read_homes(path: Path) -> dict[str, str]:
+def read_homes(path: Path, encoding: str | None = None) -> dict[str, str]:
     if not path.is_file():
         raise InputError(f"{path} is missing. Put it beside the instructions, or set suite.homes.")
     homes = {}
-    for row in read_rows(path):
+    for row in read_rows(path, encoding=encoding):
         try:
             homes[row.text("home_id")] = describe(row.value("home_status"), row.value("method"))
         except (KeyError, TypeError, AttributeError) as error:

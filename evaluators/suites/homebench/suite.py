@@ -53,7 +53,7 @@ class HomeBench(Suite):
     )
 
     def __init__(self, settings: HomeBenchSettings) -> None:
-        self._homes_file = settings.homes
+        self._homes_file, self._encoding = settings.homes, settings.encoding
         self._read_homes = cache(read_homes)
 
     @staticmethod
@@ -68,8 +68,8 @@ class HomeBench(Suite):
             if not files:
                 raise InputError(f"{path} has no train*.jsonl or valid*.jsonl. Name the files.")
             return [task for file in files for task in self.read(file)]
-        homes = self._read_homes(self._homes_file or path.with_name(HOMES_FILE))
-        return [self._task(row, homes) for row in read_rows(path)]
+        homes = self._read_homes(self._homes_file or path.with_name(HOMES_FILE), self._encoding)
+        return [self._task(row, homes) for row in read_rows(path, encoding=self._encoding)]
 
     def notes(self) -> list[str]:
         return [

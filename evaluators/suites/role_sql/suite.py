@@ -101,7 +101,8 @@ class RoleSql(Suite):
             raise InputError(
                 f"{folder} is not a folder. Put the databases there, or set suite.databases."
             )
-        tasks = (self._task(read_request(row)) for row in read_rows(path, ["db_id"]))
+        rows = read_rows(path, ["db_id"], self._settings.encoding)
+        tasks = (self._task(read_request(row)) for row in rows)
         return [task for task in tasks if task]
 
     def notes(self) -> list[str]:

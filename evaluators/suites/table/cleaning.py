@@ -17,7 +17,7 @@ _PLACE = re.compile(r"(.*) (line|row|item) (\d+)", re.DOTALL)
 
 @dataclass(frozen=True)
 class Cleaned:
-    """Holds the rows that are tasks, in their order, and at most one note on what was changed."""
+    """Holds the rows that are tasks, in their order, and at most one note on how they were read."""
 
     rows: list[Row]
     notes: list[str]
@@ -42,7 +42,7 @@ def clean_rows(
             left_out[reason].append(row.place)
         else:
             kept.append(row)
-    sentences = []
+    sentences = [note for row in rows for note in row.notes]
     if left_out:
         count = f"{len(rows) - len(kept):,} of {len(rows):,} rows"
         causes = "; ".join(
@@ -114,27 +114,30 @@ def _abbreviated(places: list[str]) -> str:
 
 
 def _with_merged_labels(rows: list[Row], target: str) -> tuple[list[Row], list[str]]:
-    """Return the rows with one spelling for each label, and a sentence on what was merged."""
+    """Return the rows with one spelling for each label, and sentences on what was merged."""
     if not rows or any(isinstance(row.value(target), list | dict) for row in rows):
         return rows, []
     labels = [row.text(target) for row in rows]
-    usual = spellings(labels)
-    if not usual:
-        return rows, []
-    counts = Counter(label for label in labels if label in usual)
-    variants: dict[str, list[str]] = defaultdict(list)
-    for label, count in counts.most_common():
-        variants[usual[label]].append(f"{_quoted(label)} ({count:,})")
-    merges = [f"{', '.join(listed)} as {_quoted(label)}" for label, listed in variants.items()]
-    more = f"; and those of {len(merges) - _LISTED} more labels" if len(merges) > _LISTED else ""
+    found = spellings(labels)
     merged = [
-        row.with_value(target, usual[label]) if label in usual else row
+        row.with_value(target, found.usual[label]) if label in found.usual else row
         for row, label in zip(rows, labels, strict=True)
     ]
-    return merged, [
-        f'Read the variants of a label in column "{target}" as one: '
-        f"{'; '.join(merges[:_LISTED])}{more}."
-    ]
+    variants: dict[str, list[str]] = defaultdict(list)
+    for label, count in Counter(filter(found.usual.__contains__, labels)).most_common():
+        variants[found.usual[label]].append(f"{_quoted(label)} ({count:,})")
+    merges = [f"{', '.join(listed)} as {_quoted(label)}" for label, listed in variants.items()]
+    apart = [" and ".join(map(_quoted, group)) for group in found.kept_apart]
+    lists = {
+        f'Merged the variants of labels in column "{target}"': merges,
+        "Kept apart as symbols, although only their case differs": apart,
+    }
+    return merged, [f"{start}: {_first_few(items)}." for start, items in lists.items() if items]
+
+
+def _first_few(items: list[str]) -> str:
+    more = f"; and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
+    return "; ".join(items[:_LISTED]) + more
 
 
 def _quoted(label: str) -> str:

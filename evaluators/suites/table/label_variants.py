@@ -3,13 +3,23 @@
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from evaluators.data.labels import closed_set
 
 _FULL_STOPS = ".\N{IDEOGRAPHIC FULL STOP}\N{HALFWIDTH IDEOGRAPHIC FULL STOP}"
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
-_LONGEST_SYMBOL = 3  # letters, as in mW, Co and kPa
-_SYMBOL_SHARE = 0.2
+_SHORT_WORDS = ("no", "ok", "na", "n/a", "ja", "si", "da", "up", "on", "hi", "go")
+_SYMBOL_SHARE = 0.2  # A spelling that is rarer among its label's rows is taken for a slip.
+_MOST_CHOICES = 5  # as in A to E
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """Maps each variant to its usual spelling, and lists the labels that case tells apart."""
+
+    usual: dict[str, str]
+    kept_apart: list[list[str]]
 
 
 def _narrow(character: str) -> str:
@@ -47,28 +57,41 @@ def _caseless(label: str) -> str:
     return label.lower().replace("\N{COMBINING DOT ABOVE}", "")
 
 
-def _case_matters(groups: list[list[str]], counts: Counter[str]) -> bool:
-    """Return whether the labels are symbols, such as mW and MW, whose case tells them apart.
+def _letters(label: str) -> int:
+    return sum(map(str.isalpha, label))
 
-    People who type a word vary between `word`, `Word` and `WORD`, so a column of words never counts
-    as symbols. A column of short labels does if one of them has a case that nobody types by habit
-    (mW, kPa) and is too frequent for a slip. It also does if case is not a matter of habit
-    throughout: Co and CO are both frequent, while Fe and NO are always written in one way.
+
+def _is_unit(label: str) -> bool:
+    """Return whether a label is cased as nobody types by habit, but as in mW, kB and mPa."""
+    if _style(label) != "mixed" or label.lower() in _SHORT_WORDS:
+        return False
+    return _letters(label) == 2 or (_letters(label) == 3 and label[0] in "mMpP")
+
+
+def _differing_in_case(groups: list[list[str]], counts: Counter[str]) -> list[list[str]]:
+    """Return the groups whose spellings are different labels, although only their case differs.
+
+    People who type a word vary between `word`, `Word` and `WORD`. If no word in the column varies
+    so, labels of one or two letters may be symbols. It takes a sign of that: a unit such as mW, a
+    frequent pair such as Co and CO, or more letters in both cases than a question has choices.
     """
-    if any(sum(map(str.isalpha, group[0])) > _LONGEST_SYMBOL + 1 for group in groups):
-        return False
-    frequent = []
-    for group in groups:
-        total = sum(counts[label] for label in group)
-        frequent.append([label for label in group if counts[label] >= _SYMBOL_SHARE * total])
-    if not any(len(group) > 1 for group in frequent):
-        return False
-    if any(_style(label) == "mixed" for group in frequent for label in group):
-        return True
-    if all(sum(map(str.isalpha, group[0])) <= 1 for group in groups):
-        return all(len(group) == 2 for group in frequent) and len(groups) > 5  # an alphabet
-    steady = {_style(group[0]) for group in groups if len(group) == 1}
-    return len(steady - {"none"}) > 1
+    varied = [group for group in groups if len(group) > 1]
+    units = [group for group in varied if any(map(_is_unit, group))]
+    others = [group for group in varied if group not in units]
+    if any(_letters(group[0]) > 2 for group in others):
+        return units
+    pairs = [
+        group
+        for group in others
+        if min(counts[label] for label in group)
+        >= _SYMBOL_SHARE * sum(map(counts.__getitem__, group))
+    ]
+    has_symbols = any(_is_unit(label) for group in groups for label in group) or any(
+        set(map(_style, group)) == {"title", "upper"} and group[0].lower() not in _SHORT_WORDS
+        for group in pairs
+    )
+    is_alphabet = sum(_letters(group[0]) == 1 for group in pairs) > _MOST_CHOICES
+    return units + pairs if has_symbols or is_alphabet else units
 
 
 def _style(label: str) -> str:
@@ -78,16 +101,20 @@ def _style(label: str) -> str:
     return (styles | {label.upper(): "upper", label.lower(): "lower"}).get(label, "mixed")
 
 
-def spellings(labels: Sequence[str]) -> dict[str, str]:
-    """Map each variant to its label's usual spelling. Free text has no variants."""
+def spellings(labels: Sequence[str]) -> Spellings:
+    """Find each variant's usual spelling. Free text has no variants."""
     counts = Counter(labels)
     tidy = {label: _tidy(label) for label in counts}
     if not closed_set([_caseless(tidy[label]) for label in labels]):
-        return {}
+        return Spellings({}, [])
     tidy_counts = Counter(tidy[label] for label in labels)
-    by_case = _grouped(tidy_counts, _caseless)
-    fold: Callable[[str], str] = str if _case_matters(by_case, tidy_counts) else _caseless
-    styles = Counter(_style(tidy[label]) for label in labels)
+    kept_apart = _differing_in_case(_grouped(sorted(tidy_counts), _caseless), tidy_counts)
+    symbols = {label for group in kept_apart for label in group}
+
+    def folded(label: str) -> str:
+        return tidy[label] if tidy[label] in symbols else _caseless(tidy[label])
+
+    styles = Counter(map(_style, tidy_counts.elements()))
 
     def preference(label: str) -> tuple[bool, int, bool, int, bool, str]:
         is_plain, is_tidy = label == visible(label), label == tidy[label]
@@ -95,7 +122,7 @@ def spellings(labels: Sequence[str]) -> dict[str, str]:
         return not is_plain, -counts[label], not is_tidy, -styles[style], style != "lower", label
 
     rewritten = {}
-    for group in _grouped(counts, lambda label: fold(tidy[label])):
+    for group in _grouped(counts, folded):
         usual = min(group, key=preference)
         rewritten |= {label: usual for label in group if label != usual}
-    return rewritten
+    return Spellings(rewritten, kept_apart)

@@ -1,11 +1,13 @@
 """Recognises what spreadsheets add to a table: error values and total rows."""
 
+import math
 import re
 from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from evaluators.rows.row import Row, is_blank
+from archive.errors import InputError
+from evaluators.rows.row import Row, Unreadable, is_blank
 from evaluators.suites.table.label_variants import visible
 
 # A hashtag such as #NAME or #NULL can be a real label, so the errors are listed in full.
@@ -28,10 +30,12 @@ _TOTAL = re.compile(
     r"(?: (?:général|general|geral|generale|complessivo|rows|count|sum|amount))?"
     r"|sum|summe|gesamt(?:summe|ergebnis)?|zwischensumme|insgesamt|ergebnis|somme|suma|soma|summa"
     r"|eindtotaal|subtotaal|razem|ogółem|celkem|yhteensä|összesen|(?:genel )?toplam|i alt|totalt"
-    r"|итого?|всего|общий итог|合计|总计|小计|合計|總計|総計|小計|합계|총계|소계"  # noqa: RUF001
+    r"|итого?|всего|общий итог|合计|总计|小计|合計|總計|総計|小計|합계|총계|소계"
 )
-_COUNT = re.compile(r"[^\w]{0,4}\d[\d\s.,'\N{RIGHT SINGLE QUOTATION MARK}]*[^\w]{0,4}")
+_GROUP_TOTAL = re.compile(r".+ (?:total|count|ergebnis|汇总)|(?:sub)?total .+")  # "billing Total"
+_NUMBER = re.compile(r"\W{0,4}\d[\d\s.,'\N{RIGHT SINGLE QUOTATION MARK}]*\W{0,4}")
 _LONGEST_TOTAL = 40  # characters
+_LONGEST_WORD = 10  # characters
 
 
 def is_error(value: Any) -> bool:
@@ -42,70 +46,87 @@ def is_error(value: Any) -> bool:
     return text in _ERRORS or bool(_NUMBERED_ERROR.fullmatch(text))
 
 
-def _says_total(value: Any) -> bool:
+def _says(pattern: re.Pattern[str], value: Any) -> bool:
     if not isinstance(value, str) or len(value) > _LONGEST_TOTAL:
         return False
-    return bool(_TOTAL.fullmatch(visible(value).lower().strip(" :.*=")))
+    return bool(pattern.fullmatch(visible(value).lower().strip(" :.*=")))
 
 
 def _is_number(value: Any) -> bool:
     if isinstance(value, str):
-        return len(value) <= _LONGEST_TOTAL and bool(_COUNT.fullmatch(value.strip()))
+        return len(value) <= _LONGEST_TOTAL and bool(_NUMBER.fullmatch(value.strip()))
     return isinstance(value, int | float)
 
 
-def _only_sums(row: Row) -> bool:
-    """Return whether the row says "Total" or the like, and has only numbers and blanks besides."""
-    filled = [value for value in row.values.values() if not is_blank(value)]
-    words = [value for value in filled if not _is_number(value) and not is_error(value)]
-    return bool(words) and all(map(_says_total, words))
+def _is_only_numbers_and(pattern: re.Pattern[str], row: Row) -> bool:
+    """Return whether some of a row's cells match, and the others are numbers or hold nothing."""
+    found = False
+    for value in row.values.values():
+        if _says(pattern, value):
+            found = True
+        elif not (
+            is_blank(value) or _is_number(value) or is_error(value) or isinstance(value, Unreadable)
+        ):
+            return False
+    return found
+
+
+def _text(row: Row, column: str) -> str:
+    """Return a cell's text, which is empty if it is blank or cannot be read."""
+    try:
+        return row.text(column) if row.has(column) else ""
+    except InputError:
+        return ""
+
+
+def _adds_up(answers: Sequence[str], index: int, candidates: set[int]) -> bool:
+    """Return whether an answer is the sum of two or more answers, back to the last total row."""
+    start = next((above + 1 for above in reversed(range(index)) if above in candidates), 0)
+    try:
+        *above, total = map(float, answers[start : index + 1])
+    except ValueError:
+        return False
+    return len(above) > 1 and math.isclose(sum(above), total)
 
 
 def total_rows(rows: Sequence[Row], inputs: Sequence[str], target: str | None) -> set[int]:
     """Return the indexes of the rows that add up other rows.
 
-    A real task can be the word "total". It stays if its target is a word, or is a number like the
-    other rows' targets, such as a class's index.
+    Such a row says "Total" or the like, and holds only numbers besides. So a real task that is the
+    word "total" stays if its target is a word. It also stays if its target is a number that other
+    rows have as their label, or if it stands among other single words and is not their sum.
     """
-    candidates = {index for index, row in enumerate(rows) if _only_sums(row)}
-    if not candidates or not target:
-        return candidates
-    others = [row for index, row in enumerate(rows) if index not in candidates]
-    answers = [row.text(target) for row in others if _has_text(row, target)]
-    numeric = sum(map(_is_number, answers)) * 2 > len(answers)
-    known = set(answers)
-    repeats = len(known) * 2 <= len(answers)
-    prompts = [row.text(column) for row in others for column in inputs if _has_text(row, column)]
-    single_words = bool(prompts) and median(len(prompt) for prompt in prompts) <= _LONGEST_WORD
+    plain = {n for n, row in enumerate(rows) if _is_only_numbers_and(_TOTAL, row)}
+    if not target:
+        return plain
+    named = {n for n, row in enumerate(rows) if _is_only_numbers_and(_GROUP_TOTAL, row)} - plain
+    if not (candidates := plain | named):
+        return set()
+    answers = [_text(row, target) for row in rows]
+    prompts = [" ".join(_text(row, column) for column in inputs).strip() for row in rows]
+    usual = [answer for n, answer in enumerate(answers) if answer and n not in candidates]
+    known = set(usual)
+    are_labels = len(known) * 2 <= len(usual)
+    are_numbers = sum(map(_is_number, usual)) * 2 > len(usual)
+    are_words = median(map(len, prompts)) <= _LONGEST_WORD
 
-    def is_task(index: int) -> bool:
-        row = rows[index]
-        if not _has_text(row, target) or not any(_has_text(row, column) for column in inputs):
+    def is_total(index: int) -> bool:
+        answer = answers[index]
+        if not answer or not prompts[index]:
+            return index in plain
+        if not _is_number(answer):
+            return are_numbers and index in plain
+        if are_labels and answer in known:
             return False
-        answer = row.text(target)
-        if _says_total(answer):
-            return not numeric
-        if not numeric:
-            return answer in known
-        is_last = index + 1 == len(rows) or index + 1 in candidates or _starts_file(rows, index + 1)
-        if repeats and answer in known:
+        if are_labels and not are_numbers:
             return True
-        return single_words and not is_last and not _says_subtotal(row)
+        if index in named:
+            return _adds_up(answers, index, candidates)
+        is_last = index + 1 == len(rows) or _file(rows[index]) != _file(rows[index + 1])
+        return is_last or not are_words or _adds_up(answers, index, candidates)
 
-    return {index for index in candidates if not is_task(index)}
-
-
-_LONGEST_WORD = 10  # characters
-
-
-def _says_subtotal(row: Row) -> bool:
-    return any(_says_total(value) and "sub" in value.lower() for value in row.values.values())
+    return set(filter(is_total, candidates))
 
 
-def _starts_file(rows: Sequence[Row], index: int) -> bool:
-    before, here = (row.place.rpartition(" ")[0] for row in rows[index - 1 : index + 1])
-    return before != here
-
-
-def _has_text(row: Row, column: str) -> bool:
-    return row.has(column) and not is_blank(row.value(column))
+def _file(row: Row) -> str:
+    return row.place.rpartition(" ")[0]
