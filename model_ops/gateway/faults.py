@@ -84,6 +84,7 @@ def _retry_after_s(error: Exception) -> float:
 
 
 def _corrected(kind: Kind, text: str) -> Kind:
+    """Return the kind that an error's words show, if its code is misleading."""
     if _ACCOUNT.search(text):
         # A refusal may only be quoting a task.
         return "refused" if kind == "refused" else "account"
@@ -107,8 +108,8 @@ def fault_in_body(error: object) -> Fault:
     text = without_keys(str(fields.get("message") or error))
     # The code is either an HTTP status or a name, which some providers give as the type.
     codes = [str(fields.get(name)) for name in ("code", "status", "type")]
-    kind = next((_BY_CODE[code] for code in codes if code in _BY_CODE), "broken")
-    kind = _corrected(kind, text)
+    known = [_BY_CODE[code] for code in codes if code in _BY_CODE]
+    kind = _corrected(known[0] if known else "broken", text)
     # The server has answered, so even a timeout that it reports leaves no call running.
     return Fault("failed" if kind in ("broken", "timeout") else kind, text[:500])
 

@@ -56,9 +56,10 @@ class HostedModel:
             result = self._try(request, fields)
             if isinstance(result, ModelCall):
                 return result
-            if result.kind not in ("failed", "busy"):
+            fault = result
+            if fault.kind not in ("failed", "busy"):
                 break
-        raise RequestRefused(result.message)
+        raise RequestRefused(fault.message)
 
     def _try(self, request: ChatRequest, fields: dict[str, Any]) -> ModelCall | Fault:
         """Return the reply, or the error that came in its place with status 200."""
