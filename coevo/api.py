@@ -38,6 +38,8 @@ class Run(Displayed):
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
+    _repr_pretty_ = Displayed._repr_pretty_  # IPython would take this class's __repr__ instead.
+
     def __str__(self) -> str:
         from coevo.terminal.report import report_text
 

@@ -6,14 +6,8 @@ written as they are now. Anything else is refused by name, so the harness is nev
 
 import ast
 import builtins
-import dataclasses
-import enum
 import functools
 import inspect
-import logging
-import math
-import re
-import string
 import symtable
 import sys
 from collections.abc import Iterator, Mapping
@@ -29,10 +23,7 @@ from coevo.in_memory.source import (
     class_definition,
     function_definition,
 )
-
-# In a harness, any client reaches the policy, so its address and key are left behind.
-_CLIENTS = {"openai": ("OpenAI", "AsyncOpenAI"), "anthropic": ("Anthropic", "AsyncAnthropic")}
-_TABLES = ("DataFrame", "Series", "Dataset", "DatasetDict")
+from coevo.in_memory.values import Writer, restored
 
 
 def _global_names(text: str) -> tuple[list[str], list[str]]:
@@ -69,24 +60,10 @@ def _import_of(value: Any, name: str) -> tuple[str, str] | None:
     return None
 
 
-def _refusal(name: str, value: Any) -> CannotCarry:
-    kind = type(value).__name__
-    advice = (
-        "Create it inside the function, or put the agent in a file and give that file or its "
-        "folder as the seed"
-    )
-    if kind in _TABLES:
-        advice = (
-            "A harness may not hold the answers. It gets solved train tasks from "
-            "tools.examples(query, k), and a task's other columns through suite.context"
-        )
-    return CannotCarry(f"it uses `{name}`, a {kind}, which cannot be written as source. {advice}")
-
-
 class Program:
     """Collects the statements that define some names as they are defined in the user's session."""
 
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, Any]) -> None:
         """`namespace` holds the globals of the agent. Other modules' functions are imported."""
         self._namespace = namespace
         self.values: dict[str, Any] = {}  # by the name that the program gives each
@@ -148,13 +125,10 @@ class Program:
 
     def _assign(self, name: str, value: Any) -> None:
         others = [key for key, known in self.values.items() if known is value and key != name]
-        if others and isinstance(value, list | dict | set):  # A change to one shows in the other.
+        if others and not isinstance(value, str | int | float | None):  # It is one shared object.
             self._statements.append(f"{name} = {others[0]}")
             return
-        try:
-            self.constants[name] = text = self._expression(name, value)
-        except RecursionError:
-            raise CannotCarry(f"`{name}` holds itself, or is nested too deeply") from None
+        self.constants[name] = text = self._expression(name, value)
         if _global_names(text)[0]:  # It may need a function that has to be defined first.
             self._statements.append(f"{name} = {text}")
 
@@ -165,7 +139,7 @@ class Program:
         function = _undecorated(value)
         if function is None:
             return False
-        if function.__globals__ is self._namespace:
+        if function.__globals__ is self._namespace or function is restored:
             return True
         return not is_library(function.__module__) and not _import_of(value, "")
 
@@ -259,65 +233,20 @@ class Program:
         return name
 
     def _named(self, value: Any) -> str:
-        name = self._free_name(getattr(value, "__name__", "function"), value)
+        name = self._free_name(getattr(value, "__name__", "function").rpartition(".")[2], value)
         self._bind(name, value)
         return name
 
     def _expression(self, name: str, value: Any) -> str:
         """Return source that gives the value, which is or is part of the variable `name`."""
-        kind = type(value)
+        try:
+            return Writer(name, self._has_a_name, self._named).expression(value)
+        except RecursionError:
+            raise CannotCarry(f"`{name}` holds itself, or is nested too deeply") from None
 
-        def each(items: Any) -> list[str]:
-            return [self._expression(name, item) for item in items]
-
-        def call(function: Any, *arguments: Any, **options: Any) -> str:
-            keywords = map("{}={}".format, options, each(options.values()))
-            return f"{self._named(function)}({', '.join([*each(arguments), *keywords])})"
-
-        if kind is float and not math.isfinite(value):
-            return f'float("{value}")'
-        if kind in (str, int, float, bool, bytes, type(None), range):
-            return repr(value)
-        if kind is list:
-            return f"[{', '.join(each(value))}]"
-        if kind is tuple:
-            return f"({', '.join(each(value))}{',' if len(value) == 1 else ''})"
-        if kind in (set, frozenset):
-            return f"{kind.__name__}([{', '.join(sorted(each(value)))}])"
-        if kind is dict:
-            return "{" + ", ".join(map("{}: {}".format, each(value), each(value.values()))) + "}"
-        if kind.__module__ == "numpy" and getattr(value, "dtype", None) is not None:
-            if not value.shape:
-                return self._expression(name, value.item())
-            dtype = value.dtype.str if value.dtype.kind in "biuf" else None
-            return call(sys.modules["numpy"].array, value.tolist(), dtype=dtype)
-        if isinstance(value, enum.Enum):
-            return call(kind, value.value)
-        if kind is re.Pattern:
-            self._bind("re", re)
-            flags = value.flags & ~re.UNICODE.value
-            return f"re.compile({value.pattern!r}{f', {flags}' if flags else ''})"
-        if kind is string.Template:
-            return call(kind, value.template)
-        if kind is functools.partial:
-            return call(kind, value.func, *value.args, **value.keywords)
-        if isinstance(value, logging.Logger):
-            return call(logging.getLogger, value.name)
-        if kind.__name__ in _CLIENTS.get(kind.__module__.partition(".")[0], ()):
-            return call(kind)
-        if self._is_own_definition(value) or self._importable(value, ""):
-            return self._named(value)
-        if _is_plain_dataclass(value) and not is_library(kind.__module__):
-            return call(kind, **vars(value))
-        raise _refusal(name, value)
-
-
-def _is_plain_dataclass(value: Any) -> bool:
-    """Return whether calling the value's class with its attributes makes the same value again."""
-    if not dataclasses.is_dataclass(value) or hasattr(value, "__post_init__"):
-        return False
-    fields = {field.name for field in dataclasses.fields(value) if field.init}
-    return fields == getattr(value, "__dict__", {}).keys()
+    def _has_a_name(self, value: Any) -> bool:
+        is_a_module = isinstance(value, ModuleType)
+        return is_a_module or self._is_own_definition(value) or bool(self._importable(value, ""))
 
 
 def _undecorated(value: Any) -> FunctionType | None:
@@ -332,6 +261,8 @@ def namespace_of(agent: Any) -> dict[str, Any]:
     """Return the globals of the notebook or module in which a callable was defined."""
     while isinstance(agent, functools.partial):
         agent = agent.func
-    if function := _undecorated(agent):
+    function = _undecorated(agent.__func__ if inspect.ismethod(agent) else agent)
+    if function and not is_library(function.__module__):
         return function.__globals__
-    return vars(sys.modules.get(type(agent).__module__, builtins))
+    home = type(agent).__module__
+    return vars(sys.modules["__main__" if is_library(home) or home not in sys.modules else home])

@@ -78,7 +78,7 @@ def _plain(value: Any) -> Any:
     for method in ("model_dump", "tolist"):
         if hasattr(value, method):
             return _plain(getattr(value, method)())
-    if type(value).__str__ is object.__str__:
+    if not any("__str__" in vars(base) for base in type(value).__mro__[:-1]):
         raise _NoTextForm(f"a {type(value).__name__}, which has no text form")
     return str(value)
 

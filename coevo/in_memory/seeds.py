@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from archive.episodes import Task
 from archive.errors import InputError
 from archive.records import Harness
 from coevo.in_memory.carrying import Program, namespace_of
@@ -17,6 +18,7 @@ from harness_gen.checks.pasting import answered_in
 from harness_gen.files import ENTRY
 
 _PARAMETERS = ("task", "client", "tools")
+_BY_CHANCE = 2
 _AGENT_MODULE = "seed_agent"  # holds an agent whose own names clash with those of its wrapper
 
 
@@ -28,15 +30,26 @@ class Seed:
     constants: dict[str, str]
 
     def refuse_held_out_tasks(self, name: str, splits: Splits) -> None:
-        """Raise InputError if a variable that the agent uses holds dev or test tasks."""
-        for variable, text in self.constants.items():
-            held = answered_in(Harness(files={"": text}), splits.dev + splits.test, splits.train)
-            if held:
+        """Raise InputError if a variable or a module that it uses holds dev or test tasks."""
+        modules = {path: text for path, text in self.harness.files.items() if path != ENTRY}
+        for variable, text in (self.constants | modules).items():
+            if held := _held_out_in(text, splits):
                 raise InputError(
                     f"The seed {name} uses `{variable}`, which holds {len(held):,} of the dev and "
                     "test tasks with their answers. Take worked examples from "
                     "tools.examples(query, k), or from rows that you give as suite.train."
                 )
+
+
+def _held_out_in(text: str, splits: Splits) -> list[Task]:
+    tasks = splits.dev + splits.test
+    if distinctive := answered_in(Harness(files={"": text}), tasks, splits.train):
+        return distinctive
+    # A request as short as "2+2" may be there by chance, but not several that stand alone.
+    short = [
+        t for t in tasks if t.prompt != t.answer and repr(t.prompt) in text and t.answer in text
+    ]
+    return short if len(short) > _BY_CHANCE else []
 
 
 def name_of(value: Any) -> str:

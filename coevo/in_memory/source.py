@@ -64,7 +64,7 @@ def _holds_the_code(node: ast.Lambda, code: CodeType) -> bool:
     body = node.body
     spans = [span for span in code.co_positions() if None not in span and span[2:] != (0, 0)]
     start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    return any(start <= (span[0], span[2]) and (span[1], span[3]) <= end for span in spans)  # type: ignore[operator]
+    return any(start <= (span[0], span[2]) and (span[1], span[3]) <= end for span in spans)
 
 
 def function_definition(function: FunctionType) -> Definition:
@@ -94,6 +94,26 @@ def function_definition(function: FunctionType) -> Definition:
     return Definition(nodes[-1], text)  # The innermost comes last.
 
 
+def _check_attributes(kind: type, node: ast.ClassDef, namespace: dict[str, Any]) -> None:
+    """Refuse a class with a constant that running its definition again would not give."""
+    written: dict[str, Any] = {}
+    for statement in node.body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            written |= dict.fromkeys(map(ast.unparse, targets), statement.value)
+    for name, expression in written.items():
+        current = again = vars(kind).get(name)
+        if isinstance(expression, ast.Constant):
+            again = expression.value
+        elif isinstance(expression, ast.Name) and expression.id not in written:
+            again = namespace.get(expression.id, current)
+        if type(current) in (str, int, float, bool) and current != again:
+            raise CannotCarry(
+                f"`{kind.__name__}.{name}` is not what the class's definition gives now. Put the "
+                "value that you want in the definition, and run it again"
+            )
+
+
 def class_definition(kind: type) -> Definition:
     """Return a class's definition. A notebook's class is looked for in the latest cell first."""
     module = sys.modules.get(kind.__module__)
@@ -105,6 +125,7 @@ def class_definition(kind: type) -> Definition:
         tree = parsed(text)
         for node in reversed(tree.body if tree else []):
             if isinstance(node, ast.ClassDef) and node.name == kind.__name__:
+                _check_attributes(kind, node, vars(module))
                 return Definition(node, text)
     raise CannotCarry(
         f"the source of the class `{kind.__name__}` cannot be found. Define it at the top level of "

@@ -87,9 +87,9 @@ def _search(
     search = build_search(engine, test=test, listener=listener)
     store.set_state(phase="searching", stop_reason=None, ended_under=None)
     search.add_seeds(seeds, engine.policy.start.id)
-    if leader(store.attempts.all()) is None:
-        engine.progress.say(fact_lines(trial_facts(try_campaign(engine, search, _TRIED_TASKS))))
     try:
+        if leader(store.attempts.all()) is None:
+            engine.progress.say(fact_lines(trial_facts(try_campaign(engine, search, _TRIED_TASKS))))
         reason = SearchLoop(search).run()
     finally:
         search.on_idle()  # The last attempts are delivered even if the run was interrupted.

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from contextlib import closing
 from datetime import datetime
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from coevo.running.reading import read_campaign
 from evaluators.suite import SuiteError, SuiteHung
 from evaluators.suites.own.in_process import InProcessScorer
 from tests.coevo.campaigns import write_campaign
-from tests.rig import task, tickets
+from tests.rig import ModelServer, task, tickets
 
 ROWS = [{"text": one.prompt, "team": one.answer} for one in tickets(60)]
 
@@ -42,13 +43,15 @@ def all_tasks(**suite):
 
 
 @pytest.fixture
-def script(tmp_path):
+def script(tmp_path, monkeypatch):
     """Runs source as a notebook or script would, and returns its globals."""
 
     def run(source):
         (file := tmp_path / f"cell_{len(list(tmp_path.iterdir()))}.py").write_text(source)
-        exec(compile(source, file, "exec"), namespace := {"__name__": "__main__"})
-        return namespace
+        monkeypatch.setitem(sys.modules, "__main__", module := ModuleType("__main__"))
+        module.__file__ = str(file)
+        exec(compile(source, file, "exec"), vars(module))
+        return vars(module)
 
     return run
 
@@ -256,6 +259,27 @@ def inner(text): return text
 @twice
 def agent(text): return inner(text)
 """,
+    "an object's method": """
+import collections, decimal, numpy
+from dataclasses import dataclass
+from typing import Literal
+from pydantic import BaseModel
+class Reply(BaseModel):
+    kind: Literal["plain"] = "plain"
+    text: str
+@dataclass(frozen=True)
+class Style:
+    mark: str = "!"
+class Bot:
+    def __init__(self):
+        self.style, self.counts = Style("?"), collections.defaultdict(int, a=2)
+        self.numbers = numpy.array([1.5]), decimal.Decimal("0.10")
+    def answer(self, text):
+        return Reply(text=f"{text}{self.style} {self.counts} {self.numbers}").model_dump_json()
+bot = Bot()
+bot.counts["b"] += 1
+agent = bot.answer
+""",
     "a helper called run": """
 def run(text): return text[::-1]
 def agent(text): return run(text)
@@ -292,15 +316,16 @@ async def agent(text):
 @pytest.mark.parametrize(
     ("setup", "complaint"),
     [
-        ("import pandas; known = pandas.DataFrame()", "`known`, a DataFrame"),
+        ("import pandas; known = pandas.DataFrame()", "`known`, and the DataFrame in that"),
         (f"known = {ROWS}", "`known`, which holds 27 of the dev and test tasks"),
-        ("import threading; known = [threading.Lock()]", "`known`, a lock"),
+        ("import threading; known = [threading.Lock()]", "`known`, and the lock in that"),
+        ("class known:\n  LIMIT = 1\nknown.LIMIT = 2", "`known.LIMIT` is not what"),
         ("", "`known`, which is not defined"),
         ("exec('def known(): pass')", "the source of `known` cannot be read"),
         ("def known(): return open('prompt.txt')", 'names the file "prompt.txt"'),
         ("known = 'sk-ant-api03-' + 'q7Zp2LxV9bN4' * 8", "harness.py line 1 holds"),
     ],
-    ids=["frame", "answers", "object", "undefined", "no source", "file", "secret"],
+    ids=["frame", "answers", "object", "class", "undefined", "no source", "file", "secret"],
 )
 def test_what_cannot_be_carried_over_is_refused_by_name(
     setup, complaint, script, tmp_path, monkeypatch
@@ -308,9 +333,16 @@ def test_what_cannot_be_carried_over_is_refused_by_name(
     monkeypatch.chdir(tmp_path)
     (tmp_path / "prompt.txt").touch()
     agent = script(f"{setup}\ndef agent(text): return str(known)")["agent"]
-    with pytest.raises(coevo.InputError, match="<function agent>") as refusal:
+    with pytest.raises(coevo.InputError, match=r"<function agent\w*>") as refusal:
         read_campaign(campaign(seeds=agent))
     assert complaint in str(refusal.value)
+
+
+def test_a_table_of_very_short_held_out_requests_is_refused_too(script):
+    rows = [{"text": f"{n}+{n}", "team": 2 * n} for n in range(60)]
+    source = f"SUMS = {rows}\ndef agent(text): return str(SUMS)"
+    with pytest.raises(coevo.InputError, match="`SUMS`, which holds 27"):
+        read_campaign(campaign(data=rows, seeds=script(source)["agent"]))
 
 
 def test_a_module_is_copied_with_its_own_imports_unless_it_has_changed(own_modules, rig, tmp_path):
@@ -388,8 +420,6 @@ def test_on_attempt_can_stop_a_run_and_a_function_seed_can_be_tested_later(
 
 
 def test_a_check_shows_its_text_with_markup_escaped(embedded):
-    from tests.rig import ModelServer
-
     with ModelServer(lambda messages: "<script>$1$</script>") as server:
         check = coevo.check(campaign(server.url, direct), progress=False)
     assert check.tasks == {"train": 33, "dev": 12, "test": 15}

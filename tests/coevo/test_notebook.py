@@ -12,7 +12,6 @@ from jupyter_client import KernelManager
 from nbclient import NotebookClient
 
 import coevo
-from tests.coevo.campaigns import run_exported
 from tests.rig import SMALL_MODEL, ModelServer, copies_the_last_example
 
 ROOT = Path(__file__).parents[2]
@@ -89,7 +88,9 @@ def test_the_example_goes_from_a_frame_to_an_exported_winner_in_under_20_lines(t
     assert result.data["text/plain"].startswith("Verdict: gain")
     assert "<b>Verdict: gain</b>" in result.data["text/html"]
     exported = tmp_path / "runs" / "ticket_agent"
-    assert run_exported(exported, "I was charged twice for my subscription.") == "billing"
+    winner = coevo.open(tmp_path / "runs" / "notebook").harness("best").files["harness.py"]
+    assert (exported / "harness" / "harness.py").read_text() == winner
+    assert "one of: account, billing, delivery, faults, returns." in winner
 
 
 class Kernel:
