@@ -15,8 +15,8 @@ from archive.errors import CoevoError, InputError
 from archive.records import EnvironmentKind, Spend, Verifier
 from evaluators.runtime.memory import Memory
 from evaluators.runtime.tool_calls import call_problem
-from evaluators.scoring.thinking import after_thinking, has_thinking
 from evaluators.settings import SuiteSettings
+from evaluators.thinking import after_thinking, has_thinking
 from model_ops.gateway.gateway import Outage
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from archive.episodes import Task
 from archive.records import Spend, Verifier
 from evaluators.scoring.judge import Judge
-from evaluators.scoring.thinking import after_thinking
 from evaluators.suite import Grade, Suite, SuiteError, Toolbox
+from evaluators.thinking import after_thinking
 from model_ops.gateway.gateway import Gateway
 from model_ops.jobs import ChatRequest, Constraint, RequestRefused
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from string import ascii_uppercase as LETTERS
 
 from archive.episodes import Task
-from evaluators.scoring.latex import as_plain_text, marked_answer
+from evaluators.scoring.latex import LONGEST_ANSWER, as_plain_text, marked_answer
 from evaluators.scoring.text import folded, phrases_in
 from evaluators.suite import Grade
 
@@ -17,7 +17,7 @@ _STATED = re.compile(
     r"(?i:answer|答案|答え|正解|정답)(?: is| would be|[是は은为])?[\W_]*"
     rf"(?i:option |choice )?[(*]*({_LETTERS})"
 )
-_LEADING = re.compile(r"^\W*?([A-Z])[.):]\**(?:\s+(.*))?$", re.MULTILINE)
+_LEADING = re.compile(r"^[^\w\n]*([A-Z])[.):]\**(?: +(.*))?$", re.MULTILINE)
 _ENGLISH_WORD = re.compile(r"\b(?:A (?!is\b|or\b|and\b)|I (?!is\b))(?=[a-z\d])")
 
 
@@ -89,10 +89,10 @@ def _named(answer: str, choices: dict[str, str], first_index: int | None) -> set
 def choice(task: Task, answer: str) -> Grade:
     listed = choices_in(task.prompt)
     choices = listed or {letter: letter for letter in LETTERS}
-    named = _named(answer, choices, task.private.get(FIRST_INDEX))
+    named = _named(answer[-LONGEST_ANSWER:], choices, task.private.get(FIRST_INDEX))
     text = listed.get(task.answer)
     expected = f"Expected: {task.answer}" + (f" ({text})" if text else "")
-    # Choices that have the same text are one choice.
+    # Choices with the same text are one choice.
     if len({choices.get(letter) for letter in named} - {None}) != 1 or named - choices.keys():
         problem = "several choices" if len(named) > 1 else "none of the choices"
         return Grade(0.0, f"The answer picks {problem}. {expected}", malformed=True)

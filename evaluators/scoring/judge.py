@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 
 from archive.episodes import Judgement, ModelCall, Task
-from evaluators.scoring.thinking import after_thinking
+from evaluators.scoring.scorers import accepted_answers
 from evaluators.suite import Grade, SuiteError
+from evaluators.thinking import after_thinking
 from model_ops.gateway.gateway import Gateway
 from model_ops.jobs import ChatRequest, Constraint, RequestRefused
 
@@ -60,6 +61,7 @@ class Judge:
 
     def _request(self, task: Task, answer: str) -> ChatRequest:
         shown = {"context": task.inputs, "request": task.prompt, "reference_answer": task.answer}
+        shown["other_accepted_answers"] = [a for a in accepted_answers(task) if a != task.answer]
         case = {name: value for name, value in shown.items() if value} | {"answer": answer}
         return ChatRequest(
             messages=[

@@ -2,6 +2,7 @@
 
 import regex
 
+LONGEST_ANSWER = 10_000  # characters; a final answer is looked for in the last this many
 _BOXED = regex.compile(r"\\(?:boxed|fbox)\s*(\{((?:[^{}]++|(?1))*+)\})")
 _TAGGED = regex.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", regex.DOTALL)
 _AFTER_HASHES = regex.compile(r"####[ \t]*([^#\n]+)\s*\Z")  # as in GSM8K
@@ -31,6 +32,7 @@ _REWRITES = [
 
 def marked_answer(text: str) -> str | None:
     """Return what a solution gives as final: in a box, in answer tags, or after `####`."""
+    text = text[-LONGEST_ANSWER:]
     if boxes := _BOXED.findall(text):
         return boxes[-1][1].strip()
     if tagged := _TAGGED.findall(text):

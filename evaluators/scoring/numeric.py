@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from archive.episodes import Task
-from evaluators.scoring.latex import bare_formula, marked_answer
+from evaluators.scoring.latex import LONGEST_ANSWER, bare_formula, marked_answer
 from evaluators.scoring.numbers import DecimalMark, Number, numbers_in, possible_marks
 from evaluators.suite import Grade
 
@@ -60,7 +60,7 @@ def _same_amount(given: Number, wanted: Number, request: str) -> bool:
 
 
 def numeric(task: Task, answer: str) -> Grade:
-    reference = final_part(task.answer)
+    reference, answer = final_part(task.answer), answer[-LONGEST_ANSWER:]
     expected = f"Expected: {reference}"
     if is_formula(task.answer):
         formula = bare_formula(final_part(answer))

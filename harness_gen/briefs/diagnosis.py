@@ -77,8 +77,11 @@ def failure_kind(trace: Trace, form: AnswerForm) -> str:
         return "cut_off"
     if lapse := next((name for name in (SIDE_EFFECT, ABANDONED) if episode.metric(name)), None):
         return lapse
-    right, returned = (f" {' '.join(words(text))} " for text in (trace.task.answer, episode.answer))
-    malformed = episode.malformed or not form.fits(episode.answer)
+    # A scorer that picks a number or a choice out of the working does not need a tidier form.
+    picked_out = None if episode.malformed or form.lists.separator else episode.read_as
+    said = picked_out if picked_out and form.fits(picked_out) else episode.answer
+    right, returned = (f" {' '.join(words(text))} " for text in (trace.task.answer, said))
+    malformed = episode.malformed or not form.fits(said)
     if right.strip() and right in returned and (malformed or len(wanted) == len(given)):
         return "buried"
     if len(wanted) > 1:

@@ -15,7 +15,7 @@ from archive.records import Pairing
 from archive.search_lock import waiting
 from evaluators.arena import Arena, Trace
 from evaluators.episodes.script import Reply, Script
-from evaluators.scoring.thinking import after_thinking
+from evaluators.thinking import after_thinking
 from meta_agent.training.credit import failed_calls
 from model_ops.gateway.gateway import Gateway, Outage
 from model_ops.jobs import ChatRequest, RequestRefused

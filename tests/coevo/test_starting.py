@@ -1,5 +1,8 @@
 """Starter campaigns, seeds added later, and campaigns that start from another run."""
 
+import re
+from importlib.metadata import version
+
 import pytest
 
 import coevo
@@ -33,7 +36,8 @@ def test_init_finds_the_columns_of_a_data_file_and_says_so(tmp_path):
     said = cli("init", tmp_path / "new", "--data", tmp_path / "my sums.csv").stdout
     suite = load_campaign(tmp_path / "new" / "campaign.toml").suite
     assert (suite.input, suite.target, suite.scorer) == (['the "sum"'], "total", "numeric")
-    assert 'the target "total"' in said
+    assert 'Target     "total"' in said and 'Left out   "id"' in said
+    assert re.search(r"Request  what is (\d+) and \1 in all\?\n  Target   \d+", said)
     arguments = "init", tmp_path / "bad", "--data", tmp_path / "my sums.csv", "--target", "totl"
     assert 'Did you mean "total"' in cli(*arguments, status=2).stderr
     assert not (tmp_path / "bad").exists()
@@ -117,3 +121,19 @@ def test_a_run_that_saw_this_test_is_refused_even_at_one_remove(
     with pytest.raises(coevo.InputError, match=seen):
         run(last, "third")
     assert not (tmp_path / "third").exists()
+
+
+def test_init_asks_for_the_flags_that_it_needs_and_takes_them(tmp_path):
+    rows = "".join(f"Tasse {n};cup {n};{n + 1},125\n" for n in range(20))
+    (tmp_path / "a.csv").write_text(f"de;en;kg\n{rows}")
+    command = ["init", tmp_path / "new", "--data", tmp_path / "a.csv"]
+    for flags in (["--target", "kg"], ["--input", "de", "--input", "en"], ["--decimal-mark", ","]):
+        assert flags[0] in cli(*command, status=2).stderr
+        command += flags
+    cli(*command)
+    suite = load_campaign(tmp_path / "new" / "campaign.toml").suite
+    assert (suite.input, suite.scorer, suite.decimal_mark) == (["de", "en"], "numeric", ",")
+
+
+def test_the_version_is_printed():
+    assert cli("--version").stdout == f"coevo {version('coevo')}\n"

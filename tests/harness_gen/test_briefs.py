@@ -5,10 +5,13 @@ import pytest
 from archive.errors import AttemptFailed
 from archive.index import Recalled
 from archive.records import Attempt, Harness
+from evaluators.arena import Trace
+from harness_gen.briefs.answer_form import learn_form
 from harness_gen.briefs.brief import Aims, Flips
 from harness_gen.briefs.causes import Cause
+from harness_gen.briefs.diagnosis import failure_kind
 from harness_gen.briefs.fitting import estimated_tokens, write_out
-from tests.rig import DIRECT, task, tickets
+from tests.rig import DIRECT, table, task, tickets
 
 
 def test_a_brief_holds_the_code_whole_transcripts_and_a_success(briefed):
@@ -105,3 +108,12 @@ def test_examples_that_are_short_messages_are_shown_once_too(briefed):
     harness = DIRECT.replace("[{", f"{examples} + [{{")
     episodes = write_out(briefed(lambda _: "no", harness=harness)[1], "").partition("# Train ep")[2]
     assert episodes.count("Example 7") == 1 and episodes.count("[8 messages, as above]") == 5
+
+
+def test_wrong_working_under_the_numeric_scorer_is_not_a_format_problem(rig, tmp_path):
+    engine = rig(
+        lambda _: "First 12, and then 3 more make 15.", suite=table(tmp_path, scorer="numeric")
+    )
+    train = [task(f"Sum {n}", str(n)) for n in range(12, 52)]
+    trace = Trace(train[0], engine.play(DIRECT, train[0]))
+    assert failure_kind(trace, learn_form(train)) == "wrong"

@@ -2,7 +2,7 @@
 
 import re
 
-from evaluators.scoring.thinking import after_thinking
+from evaluators.thinking import after_thinking
 
 _COLON = r"[*\"' ]{0,6}:"
 _NEXT_FIELD = re.compile(

@@ -6,7 +6,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 
-from evaluators.scoring.thinking import after_thinking
+from evaluators.thinking import after_thinking
 
 REFUSAL = "Sorry, I cannot answer."
 _LONGEST = 20_000  # characters

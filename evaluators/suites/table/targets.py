@@ -11,8 +11,8 @@ from evaluators.scoring.numbers import numbers_in, possible_marks
 from evaluators.scoring.numeric import final_part, is_formula
 from evaluators.scoring.structured import json_values_in, set_text
 from evaluators.scoring.text import composed
-from evaluators.scoring.thinking import after_thinking, has_thinking
 from evaluators.suites.table.cells import as_text, is_filled, structured
+from evaluators.thinking import after_thinking, has_thinking
 
 _YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no")
 NO_ANSWER = "unanswerable"  # the reference of a row whose list of answers is empty
