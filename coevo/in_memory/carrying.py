@@ -169,6 +169,8 @@ class Program:
                 if used in scope and used != name:
                     self._bind(used, scope[used])
         self._statements.append(text)
+        for key, attribute in vars(value).items() if value is _undecorated(value) else ():
+            self._statements.append(f"{name}.{key} = {self._expression(name, attribute)}")
         for used in later:
             self._waiting += self._looked_up(used, scope)
 
@@ -191,12 +193,12 @@ class Program:
         node, scope = definition.node, function.__globals__ | closure_of(function)
         self._lazy_annotations |= bool(function.__code__.co_flags & LAZY_ANNOTATIONS)
         decorators = getattr(node, "decorator_list", [])
-        if value is not function and not decorators:
+        if _layers(value) > len(decorators):
             raise CannotCarry(
                 f"`{name}` was wrapped after it was defined. Apply the wrapper as an @decorator"
             )
-        if value is function and function.__globals__.get(function.__name__) is not function:
-            decorators.clear()  # This is the function that the decorators were given.
+        if value is function:  # What they did, such as adding it to a list, is carried as it is.
+            decorators.clear()
         arguments = node.args
         arguments.defaults = [
             self._default(typed, current, scope)
@@ -247,6 +249,11 @@ class Program:
     def _has_a_name(self, value: Any) -> bool:
         is_a_module = isinstance(value, ModuleType)
         return is_a_module or self._is_own_definition(value) or bool(self._importable(value, ""))
+
+
+def _layers(value: Any) -> int:
+    """Count the wrappers around a function."""
+    return 1 + _layers(value.__wrapped__) if hasattr(value, "__wrapped__") else 0
 
 
 def _undecorated(value: Any) -> FunctionType | None:

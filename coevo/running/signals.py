@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from archive.concurrency import CancelToken
 from archive.errors import Stopped
+from coevo.running.notebook import in_a_notebook
 
 _POLL_S = 0.25
 _GRACE_S = 2.0  # for the main thread to stop by itself, before it is interrupted
@@ -111,7 +112,9 @@ def stopping_on_signals(*, ignore_afterwards: bool = False) -> Iterator[None]:
 @contextmanager
 def stopping_on_ctrl_c() -> Iterator[None]:
     """End the block with KeyboardInterrupt after Ctrl-C, unless the caller has its own handler."""
-    if in_main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+    # In a cell that uses `await`, the kernel's handler waits for a loop that this call blocks.
+    is_free = signal.getsignal(signal.SIGINT) is signal.default_int_handler or in_a_notebook()
+    if in_main_thread() and is_free:
         with _interrupted_by([signal.SIGINT], ignore_afterwards=False):
             yield
     else:

@@ -280,6 +280,16 @@ bot = Bot()
 bot.counts["b"] += 1
 agent = bot.answer
 """,
+    "a registry": """
+TOOLS = []
+def register(function):
+    TOOLS.append(function)
+    function.about = f"tool {len(TOOLS)}"
+    return function
+@register
+def loud(text): return text.upper()
+def agent(text): return loud(text) + str([(tool.__name__, tool.about) for tool in TOOLS])
+""",
     "a helper called run": """
 def run(text): return text[::-1]
 def agent(text): return run(text)
@@ -320,12 +330,26 @@ async def agent(text):
         (f"known = {ROWS}", "`known`, which holds 27 of the dev and test tasks"),
         ("import threading; known = [threading.Lock()]", "`known`, and the lock in that"),
         ("class known:\n  LIMIT = 1\nknown.LIMIT = 2", "`known.LIMIT` is not what"),
+        (
+            "from functools import cache\n@cache\ndef known(): 1\nknown = cache(known)",
+            "wrapped after",
+        ),
         ("", "`known`, which is not defined"),
         ("exec('def known(): pass')", "the source of `known` cannot be read"),
         ("def known(): return open('prompt.txt')", 'names the file "prompt.txt"'),
         ("known = 'sk-ant-api03-' + 'q7Zp2LxV9bN4' * 8", "harness.py line 1 holds"),
     ],
-    ids=["frame", "answers", "object", "class", "undefined", "no source", "file", "secret"],
+    ids=[
+        "frame",
+        "answers",
+        "object",
+        "class",
+        "wrapper",
+        "undefined",
+        "no source",
+        "file",
+        "secret",
+    ],
 )
 def test_what_cannot_be_carried_over_is_refused_by_name(
     setup, complaint, script, tmp_path, monkeypatch

@@ -131,7 +131,7 @@ def test_an_interrupted_run_is_resumed_by_the_same_cell_in_a_restarted_kernel(tm
 
     with ModelServer(reply) as server:
         with started_kernel(tmp_path, server.url) as kernel:
-            error = kernel.execute(RUN)
+            error = kernel.execute(f"import asyncio; await asyncio.sleep(0); {RUN}")
             stopped.set()
             assert error["ename"] == "KeyboardInterrupt" and "same call resumes" in error["evalue"]
             assert coevo.open(tmp_path / "run").report().stop_reason == "interrupted"
