@@ -27,6 +27,14 @@ _JSON_NAMES = {"true": True, "false": False, "null": None}
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
+def offers_functions(task: Task) -> bool:
+    """Return whether the task's answer is calls to the functions in its inputs, or else no call."""
+    tools = task.inputs.get("tools")
+    if not isinstance(tools, list) or not tools:
+        return False
+    return all(isinstance(tool, dict) and tool.keys() & {"function", "name"} for tool in tools)
+
+
 def calls_text(calls: Sequence[Call]) -> str:
     """Write calls in the canonical form: a JSON list of names and arguments, on one line."""
     plain = [{"name": call["name"], "arguments": call["arguments"]} for call in calls]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from archive.episodes import Episode, Task
+from evaluators.scoring.calls import calls_in, offers_functions
 from evaluators.suite import Suite
 
 _MISUSED = 0.75  # the share of the tasks that call for another answer
@@ -31,7 +32,9 @@ class Answered:
         used_memory = any(step.kind == "memory" for step in episode.steps)
         answer = normalised(episode.read_as or episode.answer)
         scores_more = suite.scores_state or episode.verifier == "server" or used_memory
-        return cls(None if scores_more else answer, task.answer, episode.score or 0.0)
+        # References that make no call are all the same answer, however each is worded.
+        reference = "[]" if offers_functions(task) and not calls_in(task.answer) else task.answer
+        return cls(None if scores_more else answer, reference, episode.score or 0.0)
 
 
 def one_answer_share(results: Sequence[Answered], least_evidence: int = 1) -> float:

@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from archive.records import Harness
 from evaluators.arena import Trace
+from evaluators.scoring.calls import offers_functions
 from harness_gen.briefs.answer_form import AnswerForm
 from harness_gen.briefs.diagnosis import Checker
 from harness_gen.builtin.patching import add_edit, edits_in, remove_edit
@@ -58,6 +59,8 @@ def harness_to_train_under(
 
     `traces` are the harness's episodes on different train tasks, and `score` is its dev score.
     """
+    if any(offers_functions(trace.task) for trace in traces):
+        return None  # Hints and constraints are for text, and each task has its own system message.
     applied, edits, reasons = edits_in(harness), [], []
     # Protected text may be in the prompt, and leaving it out would be as bad as deleting it.
     may_cut = not protected and not any(map(protected_regions, harness.files.values()))

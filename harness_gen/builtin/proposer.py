@@ -1,11 +1,14 @@
 """Chooses a builtin edit from the diagnosis, corrected by the results of similar attempts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from archive.errors import AttemptFailed
 from archive.index import Recalled
+from evaluators.scoring.calls import offers_functions
 from harness_gen.assignment import Assignment
+from harness_gen.briefs.brief import Brief
 from harness_gen.briefs.fitting import write_out
+from harness_gen.builtin.call_ideas import FOR_CALLS
 from harness_gen.builtin.ideas import FOR_ALL, FOR_ANSWERS, Idea
 from harness_gen.builtin.stateful_ideas import own_tools, remember, skills
 from harness_gen.checks.protection import protection_problem
@@ -31,6 +34,14 @@ def worth(idea: Idea, recalled: Sequence[Recalled]) -> float:
     return total / weight
 
 
+def _sources_of_ideas(brief: Brief) -> Sequence[Callable[[Brief], Iterator[Idea]]]:
+    if brief.scores_state:
+        return (*FOR_ALL, skills, own_tools, remember)
+    if any(map(offers_functions, brief.train)):
+        return FOR_CALLS
+    return (*FOR_ALL, *FOR_ANSWERS, remember)
+
+
 class BuiltinProposer:
     """Proposes the most promising builtin edit that gives a new harness."""
 
@@ -42,8 +53,7 @@ class BuiltinProposer:
         brief, random = assignment.brief, assignment.random
         # The brief is stored only so that users can inspect it.
         assignment.dialogue.ask("builtin", write_out(brief, ""))
-        suited = (skills, own_tools) if brief.scores_state else FOR_ANSWERS
-        ideas = [idea for source in (*FOR_ALL, *suited, remember) for idea in source(brief)]
+        ideas = [idea for source in _sources_of_ideas(brief) for idea in source(brief)]
         ideas.sort(key=lambda idea: -worth(idea, brief.recalled) - random.gauss(0, _JITTER))
         promising = [idea for idea in ideas if worth(idea, brief.recalled) >= brief.least_gain]
         for idea in promising:

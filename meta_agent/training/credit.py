@@ -99,7 +99,7 @@ class Counterfactuals:
             return self.what_if(episode, Script.for_calls(calls, replies, reply))
 
         # Of several samples for one prompt, keep those that give the same answer on their own.
-        disagree = any(calls[n].text != call.text for n in samples)
+        disagree = any(_content(calls[n]) != _content(call) for n in samples)
         if disagree and not _ends_alike(answering(Reply.of(call)), episode):
             return False
         for following in [one for one in later if _prompt(one) != _prompt(call)][:1]:
@@ -135,6 +135,10 @@ class Counterfactuals:
 
 def _prompt(call: ModelCall) -> object:
     return call.request["messages"]
+
+
+def _content(call: ModelCall) -> object:
+    return call.text, [one["function"] for one in call.tool_calls]
 
 
 def _ends_alike(first: Episode, second: Episode) -> bool:

@@ -13,9 +13,11 @@ from archive.episodes import Episode, Task
 from archive.records import Pairing
 from evaluators.arena import Arena, Trace
 from evaluators.episodes.script import Reply, Script, prompt_id
-from evaluators.scoring.scorers import words
+from evaluators.scoring.calls import calls_in, offers_functions
+from evaluators.scoring.text import words
 from harness_gen.briefs.answer_form import AnswerForm
 from harness_gen.templates.edits.check_with_tool import rejects
+from meta_agent.training.native_calls import calls_as_offered, native_replies
 
 _SLACK = 20  # characters by which a plain answer may exceed twice its reference's length
 
@@ -46,13 +48,17 @@ def shows_working(traces: Sequence[Trace], form: AnswerForm) -> bool:
     """Return whether the model's own replies hold what a reference lacks, so that sampling pays.
 
     They do if it calls tools, or if it succeeds by reasoning, or with replies that the harness has
-    to turn into the answer.
+    to turn into the answer. Calls that are themselves the answer do not count, and nor does the
+    wording of a reply that rightly makes none.
     """
-    if any(call.tool_calls for trace in traces for call in trace.episode.model_calls):
+    executing = [trace for trace in traces if not offers_functions(trace.task)]
+    if any(call.tool_calls for trace in executing for call in trace.episode.model_calls):
         return True
     frame, working = usual_frame(traces), []
     for trace in traces:
         answer = trace.episode.answer
+        if offers_functions(trace.task) and not calls_in(answer):
+            continue
         if trace.solved and form.abstention not in form.lists.items(answer):
             said = {word for call in trace.episode.model_calls for word in words(call.text)}
             is_long = len(answer) > 2 * len(trace.task.answer) + _SLACK
@@ -76,6 +82,10 @@ def _has_several_prompts(episode: Episode) -> bool:
     return any(_prompt_numbers(episode))
 
 
+def _has_the_right_form(replay: Trace) -> bool:
+    return not offers_functions(replay.task) or calls_as_offered(replay.episode)
+
+
 def _given(text: str) -> Reply:
     return Reply(text=text, source="reference")
 
@@ -96,7 +106,8 @@ class References:
         several = {key: one for key, one in rollouts.items() if _has_several_prompts(one)}
 
         def needs_one_reply(trace: Trace) -> bool:
-            if _has_several_prompts(trace.episode):
+            # A harness may ask again only because it could not use a reply of that form.
+            if _has_several_prompts(trace.episode) and _has_the_right_form(trace):
                 several[trace.task.id] = trace.episode
             return trace.task.id not in several
 
@@ -115,6 +126,8 @@ class References:
         A harness may abstain by itself when a tool rejects a reply. The model then need not learn
         to, and often cannot see what it would need. So an empty reply is tried first.
         """
+        if offers_functions(task):
+            yield from native_replies(answers)
         abstains = [self.form.lists.items(text) == [self.form.abstention] for text in answers]
         replies = [_given(frame.around(answer)) for answer in answers]
         if any(abstains) and self.arena.tools(task).schemas:
@@ -161,7 +174,10 @@ class References:
 
     def _succeeded(self, trace: Trace) -> bool:
         episode, score = trace.episode, trace.episode.score or 0.0
-        left_blank = any(not call.text for call in episode.model_calls if call.source != "own")
+        if not _has_the_right_form(trace):
+            return False
+        given = [call for call in episode.model_calls if call.source != "own"]
+        left_blank = any(not call.text and not call.tool_calls for call in given)
         if left_blank and not any(s.kind == "tool" and rejects(s.result) for s in episode.steps):
             return False  # The answer was only the harness's default.
         if 0 < score < 1:  # A graded scorer, such as a judge, may not give any answer full marks.

@@ -174,7 +174,8 @@ class Rounds:
 
     def _training_cost(self, episodes: list[Episode]) -> Spend:
         """Estimate the cost of one pass over the rows, before the filter has been applied."""
-        given = [c for one in episodes for c in one.model_calls if c.source != "own" and c.text]
+        calls = [c for one in episodes for c in one.model_calls if c.text or c.tool_calls]
+        given = [call for call in calls if call.source != "own"]
         best = {one.task: one for one in sorted(episodes, key=lambda one: one.score or 0.0)}
         own = [
             c for one in best.values() if one.score and not one.replayed for c in one.model_calls

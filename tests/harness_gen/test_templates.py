@@ -84,7 +84,9 @@ def test_each_template_runs_with_the_suites_instruction_inputs_and_tools(rig, tm
     assert episode.answer == "done", episode.feedback
     messages = engine.provider.requests[0].messages
     assert messages[0]["content"].startswith(suite.instruction)
-    assert (first.inputs["home"] in messages[-1]["content"]) == (name != "few_shot")
+    assert (first.inputs["home"] in messages[-1]["content"]) != (
+        name in ("few_shot", "function_call")
+    )
     shapes = {
         "examples": "examples model",
         "tool_loop": "model tool model",
