@@ -96,7 +96,7 @@ def test_a_template_that_a_release_has_reworded_is_no_new_seed(
     reworded = first.harness().changed(files={"harness.py": f"{DIRECT}\nVERSION = 2\n"})
     attempts = first.attempts()
     monkeypatch.setattr(
-        "coevo.running.campaign.read_seeds", lambda *_: {"template:direct": reworded}
+        "coevo.running.reading.read_seeds", lambda *_: {"template:direct": reworded}
     )
     assert run(file, test=False).attempts() == attempts
 

@@ -116,7 +116,7 @@ def test_a_continued_run_briefs_neither_the_secrets_nor_the_ignored_files_that_i
     ).replace("reply.choices[0].message.content", "'team_1'")
     with monkeypatch.context() as earlier_release:
         seeds = {"agent": Harness(files=stored)}
-        earlier_release.setattr("coevo.running.campaign.read_seeds", lambda *_, **__: seeds)
+        earlier_release.setattr("coevo.running.reading.read_seeds", lambda *_, **__: seeds)
         run({})
     reply = "notes.md\n```\nBe brief.\n```"
     with ModelServer(after_the_probe(lambda _: reply)) as proposer:

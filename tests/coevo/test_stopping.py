@@ -43,7 +43,7 @@ def signalled_in(place, number):
     [
         ("meta_agent.loop.scheduler.Scheduler.choose", signal.SIGTERM),
         ("meta_agent.loop.scheduler.Scheduler.choose", signal.SIGHUP),
-        ("coevo.running.campaign.read_inputs", signal.SIGINT),
+        ("coevo.running.reading.read_inputs", signal.SIGINT),
     ],
 )
 def test_a_signal_whose_interrupt_is_swallowed_stops_the_run(tmp_path, server, place, number):
