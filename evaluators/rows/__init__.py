@@ -28,7 +28,7 @@ _TEXT_READERS: dict[str, Reader] = {
     ".ndjson": json_rows,
 }
 _READERS = _TEXT_READERS | {".parquet": parquet_rows, ".xlsx": workbook_rows, ".zip": json_rows}
-_MEMORY_PER_TASK = 2_000  # bytes that each row takes later, as a task in a split
+_MEMORY_PER_TASK = 3_000  # bytes that each row takes later, as a task in a split
 _CELLS_BETWEEN_CHECKS = 2_000
 
 

@@ -22,10 +22,17 @@ _LINE = re.compile(r".*\n|.+")
 _MEMORY_PER_CELL = 20  # bytes, before a line's cells can be counted
 
 
+def _physical_lines(path: Path, text: str) -> Iterator[str]:
+    for number, line in enumerate(_LINE.finditer(text), start=1):
+        if line.end() - line.start() > 2 * LONGEST_ROW:  # Quoting can double a row's length.
+            raise too_long(f"{path} line {number}")
+        yield line[0]
+
+
 def _lines(path: Path, text: str, delimiter: str, quoted: bool = True) -> Iterator[Line]:
     csv.field_size_limit(LONGEST_ROW)
     reader = csv.reader(
-        (line[0] for line in _LINE.finditer(text)),
+        _physical_lines(path, text),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         strict=True,

@@ -127,13 +127,12 @@ def _chosen_split(name: HubId, splits: list[str]) -> str:
 
 
 def _download_size(builder: Any) -> int:
-    from fsspec import url_to_fs
+    from huggingface_hub import HfFileSystem
 
     files = [file for split in (builder.config.data_files or {}).values() for file in split]
     size = 0
     for file in files:
-        file_system, path = url_to_fs(file)
-        size += file_system.size(path)
+        size += HfFileSystem().size(file)
         if size > limits.LARGEST_FILE:
             break  # A large data set has thousands of files.
     return size

@@ -64,7 +64,7 @@ def _unwrapped(path: Path, document: Any, wanted: Sequence[str]) -> Any:
 
 
 def _parsed(source: Source) -> tuple[Path, Iterator[tuple[str, Any]]]:
-    name, text = source_text(source)
+    name, text = source_text(source, is_unicode=True)
     # One document is parsed in one call, so its values are paid for beforehand.
     source.reserve(_MEMORY_PER_VALUE * sum(map(text.count, ",[{")))
     return name, _documents(name, text)

@@ -29,7 +29,8 @@ COMPRESSIONS: dict[str, Callable[[Path], Any]] = {
 }
 _DAMAGE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _CHUNK = 1 << 20  # bytes
-_MEMORY_PER_BYTE = 4  # One emoji makes Python keep a whole text at four bytes a character.
+# With one emoji in it, a whole text takes four bytes a character, beside the bytes themselves.
+_MEMORY_PER_BYTE = 5
 
 
 def format_suffix(path: Path) -> str:

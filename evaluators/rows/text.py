@@ -56,10 +56,14 @@ def read_text(path: Path) -> str:
     return _decode(path, data, _guess(data, _UNICODE), "Save it as UTF-8.")
 
 
-def source_text(source: Source) -> tuple[Path, str]:
-    """Return a data file's name for messages, and its text. A guessed code page is noted."""
+def source_text(source: Source, *, is_unicode: bool = False) -> tuple[Path, str]:
+    """Return a data file's name for messages, and its text. A guessed code page is noted.
+
+    If the format `is_unicode`, as JSON is, no code page is guessed. One damaged character would
+    otherwise garble all the others.
+    """
     name, data = read_bytes(source)
-    encoding = source.encoding or _guess(data, _IN_USE)
+    encoding = source.encoding or _guess(data, _UNICODE if is_unicode else _IN_USE)
     text = _decode(name, data, encoding, "Save it as UTF-8, or set suite.encoding to its encoding.")
     if not source.encoding and encoding not in _UNICODE and (first := _NOT_ASCII.search(text)):
         line_start = text.rfind("\n", 0, first.start()) + 1

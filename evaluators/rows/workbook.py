@@ -16,8 +16,10 @@ from evaluators.rows.number_formats import StoredNumber, number_text
 from evaluators.rows.row import Row, Rows, Unreadable, column_key
 from evaluators.rows.source import Source
 
-# Each byte of the shared strings and the styles takes this many, since both are loaded twice.
-_MEMORY_PER_BYTE = 12
+_CHUNK = 1 << 16  # bytes
+# Both figures allow for loading the workbook twice, for its values and for its formulas.
+_MEMORY_PER_STRING_BYTE = 12
+_MEMORY_PER_XML_BYTE = 60
 
 
 def _text(cell: Any, as_typed: Any) -> str | Unreadable:
@@ -86,6 +88,23 @@ def _noting_formats(source: Source, rows: Iterator[Row]) -> Iterator[Row]:
         yield row
 
 
+def _memory_to_parse(packed: zipfile.ZipFile) -> int:
+    """Estimate the bytes for what openpyxl holds whole: shared strings, styles and one row."""
+    strings = longest = 0
+    for entry in packed.infolist():
+        if entry.filename.endswith("Strings.xml"):
+            strings += entry.file_size
+        elif entry.filename.endswith("styles.xml"):
+            longest = max(longest, entry.file_size)
+        elif "worksheets/" in entry.filename:
+            with packed.open(entry) as sheet:
+                stretch = 0
+                while chunk := sheet.read(_CHUNK):
+                    stretch = len(chunk) + (0 if b"row>" in chunk else stretch)
+                    longest = max(longest, stretch)
+    return strings * _MEMORY_PER_STRING_BYTE + longest * _MEMORY_PER_XML_BYTE
+
+
 def workbook_rows(source: Source) -> Rows:
     from openpyxl import load_workbook
 
@@ -93,10 +112,8 @@ def workbook_rows(source: Source) -> Rows:
     check_file(path)
     try:
         with zipfile.ZipFile(path) as packed:
-            sizes = {entry.filename: entry.file_size for entry in packed.infolist()}
-        check_file(path, sum(sizes.values()))
-        loaded_whole = (name for name in sizes if name.endswith(("Strings.xml", "styles.xml")))
-        source.reserve(_MEMORY_PER_BYTE * sum(sizes[name] for name in loaded_whole))
+            check_file(path, sum(entry.file_size for entry in packed.infolist()))
+            source.reserve(_memory_to_parse(packed))
         # openpyxl warns of each style and extension that it drops.
         with (
             warnings.catch_warnings(action="ignore"),

@@ -28,7 +28,7 @@ def labelled(labels):
 
 
 def test_one_note_lists_every_row_that_was_left_out():
-    blanks = [("a", " "), ("b", None), ("c", float("nan")), ("d", "\N{ZERO WIDTH SPACE}")]
+    blanks = [("a", "NaN"), ("b", None), ("c", float("nan")), ("d", "\N{ZERO WIDTH SPACE}")]
     others = [("e", "#WERT!"), ("#REF!", "sales"), ("f", "Sales"), ("Grand Total:", "27")]
     assert clean(TEAMS + blanks + others) == (
         [*TEAMS, ("f", "sales")],

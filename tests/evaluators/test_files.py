@@ -77,6 +77,7 @@ def test_a_text_file_gives_the_tasks_of_the_clean_one(tmp_path, name, content):
         ("a.csv", CSV + "a\0,b\n", "a.csv line 5: a NUL byte"),
         ("a.jsonl.gz", gzip.compress(b"{}" * 99)[:-9], "a.jsonl.gz cannot be unpacked"),
         ("a.jsonl.zst", CSV, "a.jsonl.zst cannot be unpacked"),
+        ("a.jsonl", '{"text": "é"}\n'.encode() + b'{"text": "\xe9"}', "line 2: this is not UTF-8"),
         ("a.xlsx.gz", "", "not one of .csv"),
         ("a.csv", "text,label\n", "has no rows"),
         ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": \n\n{}', "line 2: not valid JSON"),
@@ -314,6 +315,8 @@ def test_a_small_file_that_would_fill_the_memory_is_refused(tmp_path, monkeypatc
     parquet.write_table(pyarrow.table({"a": [[None] * 200_000]}), tmp_path / "nulls.parquet")
     with zipfile.ZipFile(tmp_path / "strings.xlsx", "w", zipfile.ZIP_DEFLATED) as packed:
         packed.writestr("xl/sharedStrings.xml", "<si><t>a</t></si>" * 60_000)
+    with zipfile.ZipFile(tmp_path / "row.xlsx", "w", zipfile.ZIP_DEFLATED) as packed:
+        packed.writestr("xl/worksheets/sheet1.xml", "<row>" + "<c><v>1</v></c>" * 30_000)
     for file in tmp_path.iterdir():
         with pytest.raises(InputError, match=rf"{file.name} is too large .* memory"):
             read_rows(file)

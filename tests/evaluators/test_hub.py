@@ -12,6 +12,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 from archive.errors import InputError
+from coevo.running.hidden_paths import hidden_paths
+from coevo.settings.campaign import parse_campaign
 from evaluators.rows import limits, read_rows
 from evaluators.settings import SuiteSettings, data_source
 
@@ -179,6 +181,18 @@ def test_a_mistyped_path_is_not_taken_for_a_hub_id(tmp_path, text):
     (tmp_path / "mine").mkdir()
     with pytest.raises(ValueError, match="does not exist"):
         data_source(text, tmp_path)
+
+
+def test_the_caches_are_hidden_from_a_command_proposer(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "tables"))
+    values = {
+        "suite": {"name": "table", "data": "hf:acme/mail", "input": "text", "target": "label"},
+        "policy": {"checkpoint": "acme/model"},
+        "proposer": {"kind": "command", "command": ["true"]},
+        "budget": {"episodes": 100},
+    }
+    hidden = hidden_paths(parse_campaign(values, tmp_path / "campaign.toml"), tmp_path / "run")
+    assert tmp_path / "tables" in hidden and all(path.is_absolute() for path in hidden)
 
 
 def test_an_id_is_stored_in_a_form_that_reads_back(tmp_path):

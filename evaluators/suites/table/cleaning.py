@@ -74,7 +74,7 @@ def _is_empty(value: Any) -> bool:
 def _reason_to_leave_out(row: Row, inputs: Sequence[str], target: str | None) -> str | None:
     if target:
         answer = _cell(row, target)
-        if _is_empty(answer):
+        if _is_empty(answer) or answer == "NaN":  # as programs write a missing number in a CSV
             return f'with no value in column "{target}"'
         if is_error(answer):
             return f'with the spreadsheet error {answer.strip()} in column "{target}"'

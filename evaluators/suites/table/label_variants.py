@@ -121,7 +121,7 @@ def spellings(labels: Sequence[str]) -> Spellings:
         style = _style(tidy[label])
         return not is_plain, -counts[label], not is_tidy, -styles[style], style != "lower", label
 
-    rewritten = {}
+    rewritten: dict[str, str] = {}
     for group in _grouped(counts, folded):
         usual = min(group, key=preference)
         rewritten |= {label: usual for label in group if label != usual}
