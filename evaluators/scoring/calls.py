@@ -187,7 +187,8 @@ def _problem(given: list[Call], wanted: list[Call]) -> str | None:
     if not missing:
         return None
     namesakes = [one for one in spare if api_name(one["name"]) == api_name(missing[0]["name"])]
-    return " ".join(min((_differences(one, missing[0]) for one in namesakes or spare), key=len))
+    fewest = min((_differences(one, missing[0]) for one in namesakes or spare), key=len)
+    return " ".join(fewest)
 
 
 def same_calls(task: Task, answer: str) -> Grade:

@@ -53,7 +53,7 @@ class _Request(NamedTuple):
 
 def _request(venue: str, action: str, random: Random) -> _Request:
     description, names, wording = _ACTIONS[action]
-    values = {
+    values: dict[str, Any] = {
         "city": random.choice(_CITIES),
         "people": random.randint(2, 12),
         "number": random.randint(1000, 9999),
