@@ -3,14 +3,22 @@
 import re
 
 _TAGS = "think|thinking|thought|reasoning|seed:think"
-# After the usual tags come those of Magistral, Kimi, Gemma and gpt-oss.
-_OPENING = re.compile(
-    rf"<(?:{_TAGS})>|\[THINK\]|◁think▷|<\|channel>thought|<\|channel\|>analysis", re.IGNORECASE
+# Each family's opening and closing marks. A server that drops special tokens leaves the last pair.
+_MARKS = (
+    (rf"(?i:<(?:{_TAGS})>)", rf"(?i:</(?:{_TAGS})>)"),
+    (r"\[THINK\]", r"\[/THINK\]"),  # Magistral
+    ("◁think▷", "◁/think▷"),  # Kimi
+    (r"<\|channel>thought", r"<channel\|>"),  # Gemma
+    (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Command
+    (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),  # OpenThinker
+    (r"<\|channel\|>analysis", r"<\|channel\|>final<\|message\|>"),  # gpt-oss
+    (r"\Aanalysis(?=[A-Z]\w* )", "assistantfinal"),
 )
-_CLOSING = re.compile(
-    rf"</(?:{_TAGS})>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>final<\|message\|>",
-    re.IGNORECASE,
-)
+_OPENING, _CLOSING = (re.compile("|".join(marks)) for marks in zip(*_MARKS, strict=True))
+
+
+def starts_with_thinking(reply: str) -> bool:
+    return bool(_OPENING.match(reply))
 
 
 def has_thinking(reply: str) -> bool:
@@ -28,5 +36,5 @@ def after_thinking(reply: str) -> str:
         said, *thoughts = _OPENING.split(part, maxsplit=1)
         is_unopened_thinking = part is not last and not thoughts
         if said.strip() and not is_unopened_thinking:
-            return said.strip()
+            return said.strip().removesuffix("<|return|>")
     return ""

@@ -34,7 +34,7 @@ def _task_facts(suite: Suite, task: Task) -> list[tuple[str, str]]:
 def table_preview(layout: Layout, suite: Suite, task: Task) -> str:
     """Return the columns and scorer that were chosen, and one train task as the model sees it."""
     keys = layout.keys
-    roles = [role for role in ("input", "choices", "tools", "target") if role in keys]
+    roles = [role for role in ("input", "context", "choices", "tools", "target") if role in keys]
     facts = [(role.capitalize(), _names(keys[role])) for role in roles]
     facts.append(("Scorer", f"{keys['scorer']}. {suite.scoring}"))
     if layout.left_out:

@@ -1,10 +1,11 @@
 """Finds a nested value by a path such as `answers.text`, `meta.tags.0` or `turns[-1].text`."""
 
 import difflib
-import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from evaluators.rows.cells import structured
 
 _STEP_START = re.compile(r"[.\[]")
 _INDEX = re.compile(r"\[(-?[0-9]{1,9})\]|\.(-?[0-9]{1,9})(?=[.\[]|$)")
@@ -60,8 +61,8 @@ def follow(value: Any, walked: str, steps: str) -> Any:
     """Return what the steps lead to from a value, which was reached by the path `walked`."""
     if not steps:
         return value
-    value = _parsed(value)
-    if value is None:
+    value = structured(value)
+    if value is None or (isinstance(value, str) and not value.strip()):
         return None
     index = _INDEX.match(steps)
     if isinstance(value, list) and index:
@@ -84,25 +85,3 @@ def follow(value: Any, walked: str, steps: str) -> Any:
         raise NoSuchField(f'"{walked}" has no field "{path}". {alternatives(path, value)}')
     key, rest = step
     return follow(value[key], f"{walked}.{key}", rest)
-
-
-class WrittenNumber(float):
-    """Remembers how a number was written, since 1.10 is not the same answer as 1.1."""
-
-    __slots__ = ("written",)
-
-    def __init__(self, written: str) -> None:
-        self.written = written
-
-
-def _parsed(value: Any) -> Any:
-    """Return the object or list that a cell's JSON text holds, None if blank, or else the value."""
-    if not isinstance(value, str):
-        return value
-    if not value.strip():
-        return None
-    try:
-        parsed = json.loads(value, parse_float=WrittenNumber)
-    except (ValueError, RecursionError):
-        return value
-    return parsed if isinstance(parsed, dict | list) else value

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from archive.errors import InputError
+from evaluators.rows.cells import WrittenNumber
 from evaluators.rows.limits import check_row
 from evaluators.rows.paths import (
     AmbiguousName,
     NoSuchField,
-    WrittenNumber,
     alternatives,
     column_key,
     first_step,
@@ -59,6 +59,9 @@ class Row:
             return False
         except AmbiguousName:
             return True
+
+    def is_filled(self, column: str) -> bool:
+        return self.has(column) and not is_blank(self.value(column))
 
     def value(self, column: str) -> Any:
         """Return the value of a column or nested field, or raise InputError if there is none."""

@@ -1,6 +1,7 @@
 """Scores an answer to a multiple-choice question, whose request lists the choices by letter."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from string import ascii_uppercase as LETTERS
 
@@ -14,11 +15,21 @@ _WRAPPING = " \t\r\n*`\"'$.\u3002()[]"
 _LETTER = r"(?<![A-Za-z\d'])[A-Z](?![A-Za-z\d'+#]|\.[A-Za-z])"
 _LETTERS = rf"{_LETTER}(?:[)*]*(?:,? (?:or|and) |, ?|/)[(*]*{_LETTER})*"
 _STATED = re.compile(
-    r"(?i:answer|答案|答え|正解|정답)(?: is| would be|[是は은为])?[\W_]*"
-    rf"(?i:option |choice )?[(*]*({_LETTERS})"
+    r"(?i:(?:answer|antwort|respuesta|réponse|risposta|resposta|ответ|答案|答え|正解|정답)"
+    r"(?: is| would be| ist| est?| è| é|[是は은为]|(?= ?[^\w ]))"
+    r"|(?:choice|option) is|I (?:choose|pick|select))"
+    rf"[\W_]*(?i:option |choice )?[(*]*({_LETTERS})"
 )
-_LEADING = re.compile(r"^[^\w\n]*([A-Z])[.):]\**(?: +(.*))?$", re.MULTILINE)
-_ENGLISH_WORD = re.compile(r"\b(?:A (?!is\b|or\b|and\b)|I (?!is\b))(?=[a-z\d])")
+_LEADING = re.compile(r"^[^\w\n]*([A-Z])(?:[.):]\**(?: +(.*))?|, because .*)$", re.MULTILINE)
+# The article and the pronoun are not letters.
+_ENGLISH_WORD = re.compile(
+    r"(?:^\W{0,3}|(?<=[.!?:] ))A (?!(?:is|or|and|because|since|as)\b)(?=[a-z\d])"
+    r"|\bI (?!(?:is|choose|pick|select)\b)(?=[a-z])",
+    re.MULTILINE,
+)
+_RULED_OUT = re.compile(
+    r"(?i:\bnot|n't) [^.,;\n]{1,40}|[^.,;\n]{1,40} is (?:wrong|incorrect|false)\b"
+)
 
 
 def choice_lines(choices: Sequence[str]) -> str:
@@ -71,6 +82,7 @@ def _named(answer: str, choices: dict[str, str], first_index: int | None) -> set
     """Return the letters of the choices that an answer picks, trying the clearest forms first."""
     if marked := marked_answer(answer):
         answer = marked if _with_text(marked, choices) else as_plain_text(marked)
+    answer = unicodedata.normalize("NFKC", answer).strip()
     after_lead_in = re.split(r"(?i)answer(?: is|:)", answer)[-1].lstrip(": ")
     for text in (answer, after_lead_in):
         if letters := _named_alone(text, choices, first_index):
@@ -78,12 +90,23 @@ def _named(answer: str, choices: dict[str, str], first_index: int | None) -> set
     without_words = _ENGLISH_WORD.sub("", answer)
     if stated := _STATED.findall(without_words):
         return set(re.findall(_LETTER, stated[-1]))
-    if leading := _LEADING.findall(answer):
+    # A reply that opens with its pick may go on to discuss the other choices.
+    opening = answer.partition("\n\n")[0]
+    if letters := _named_alone(opening, choices, first_index):
+        return letters
+    if leading := _LEADING.findall(opening) or _LEADING.findall(answer):
         # A letter with another choice's text picks both.
         return {x for letter, rest in leading for x in {letter} | _with_text(rest, choices)}
+    return _mentioned(without_words, choices)
+
+
+def _mentioned(answer: str, choices: dict[str, str]) -> set[str]:
+    """Return the choices that prose names, by text or else by letter, and does not rule out."""
+    if not any(map(_RULED_OUT.search, choices.values())):
+        answer = _RULED_OUT.sub(" ", answer)
     texts = phrases_in(folded(answer), map(_key, choices.values()))
     by_text = {letter for letter, text in choices.items() if _key(text) in texts}
-    return by_text or set(re.findall(_LETTER, without_words)) & choices.keys()
+    return by_text or set(re.findall(_LETTER, answer)) & choices.keys()
 
 
 def choice(task: Task, answer: str) -> Grade:

@@ -5,7 +5,10 @@ import regex
 LONGEST_ANSWER = 10_000  # characters; a final answer is looked for in the last this many
 _BOXED = regex.compile(r"\\(?:boxed|fbox)\s*(\{((?:[^{}]++|(?1))*+)\})")
 _TAGGED = regex.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", regex.DOTALL)
-_AFTER_HASHES = regex.compile(r"####[ \t]*([^#\n]+)\s*\Z")  # as in GSM8K
+# GSM8K's mark ends the text, or has only a number after it. Any other is a Markdown heading.
+_AFTER_HASHES = regex.compile(
+    r"####[ \t]*+([^#\n]++(?=\s*\Z)|[^\w\n#]*+\d[^\p{L}\n]*(?<!\.)(?=\n))"
+)
 _ARGUMENT = r"\s*(?:\{\s*([-\d.,]+)\s*\}|(\d))"
 _FRACTION = regex.compile(rf"\\[dtc]?frac{_ARGUMENT}{_ARGUMENT}")
 _REWRITES = [
@@ -37,8 +40,8 @@ def marked_answer(text: str) -> str | None:
         return boxes[-1][1].strip()
     if tagged := _TAGGED.findall(text):
         return tagged[-1].strip()
-    match = _AFTER_HASHES.search(text)
-    return match[1].strip() if match else None
+    marked = _AFTER_HASHES.findall(text)
+    return marked[-1].strip() if marked else None
 
 
 def _plain_fraction(match: regex.Match[str]) -> str:
@@ -57,4 +60,6 @@ def as_plain_text(text: str) -> str:
 def bare_formula(text: str) -> str:
     """Remove what does not change how a formula reads, such as spaces and sizing commands."""
     text = regex.sub(r"\\text\w*\{([^{}]*)\}", r"\1", regex.sub(r"\\[dt]frac", r"\\frac", text))
+    text = regex.sub(r"\\frac(\d)(\d)", r"\\frac{\1}{\2}", text)
+    text = regex.sub(r"(\\sqrt|\^) ?(\w)", r"\1{\2}", text)
     return regex.sub(r"\s|\$|\\left|\\right|\\[!,;]", "", text)

@@ -8,6 +8,7 @@ from typing import Literal
 import regex
 
 from evaluators.scoring.latex import as_plain_text
+from evaluators.scoring.text import without_emphasis
 
 DecimalMark = Literal[".", ","]
 
@@ -40,7 +41,16 @@ _NUMBER = regex.compile(
     """,
     regex.VERBOSE,
 )
-_CJK_NUMERAL = regex.compile(rf"([负負])?([{_CJK_DIGITS}十](?:[{_CJK_DIGITS}]|{_UNIT})*)")
+_NUMERAL = rf"[{_CJK_DIGITS}十](?:[{_CJK_DIGITS}]|{_UNIT})*"
+# These characters are also parts of ordinary words. They are a number where they are stated as the
+# answer, with at most a measure word after them.
+_CJK_NUMERAL = regex.compile(
+    rf"(?:^|[是为為有共剩于は:=])\W*([负負])?(?:({_NUMERAL})分之)?({_NUMERAL})\w?(?:です)?\W*$"
+)
+_SHORT_SCALES = {"k": "thousand", "K": "thousand", "M": "million", "bn": "billion", "B": "billion"}
+# Without a currency sign, K may be kelvins and M moles.
+_SHORT_SCALE = regex.compile(r"(?<=\p{Sc} ?\d[\d.,]{0,12})(?:[KMB]|bn)\b|(?<=\d)k\b")
+_SPELT_MINUS = regex.compile(r"\b[Nn]egative (?=\d)|(?<== ?)- (?=\d)")
 # Brackets make an amount negative where they cannot be an aside, as they are in "twelve (12)".
 _ACCOUNTING = regex.compile(
     rf"(?:^\W*?(?=\([^()]*\)\W*$)|(?<=(?:[=:]|\b(?:is|was|of)) ?[*]*)|{_CURRENCY} ?)"
@@ -51,6 +61,7 @@ _POWER_OF_A_UNIT = regex.compile(r"(?<=\p{L})\^-?\d+")
 _SUPERSCRIPT = regex.compile(r"⁻?[⁰¹²³⁴-⁹]+")
 _VULGAR_FRACTION = regex.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])")
 _LOOK_ALIKES = str.maketrans("\u2212\u2013\u2011\u2044\u2019\u066b\u066c\u066a", "---/'.,%")
+_LONGEST_NUMERAL = 40
 _MOST_DIGITS = 4000  # Python refuses to convert many more.
 
 
@@ -135,22 +146,19 @@ def _simplified(text: str) -> str:
     text = _VULGAR_FRACTION.sub(" ", _SUPERSCRIPT.sub(r"^\g<0>", as_plain_text(text)))
     text = unicodedata.normalize("NFKC", text.replace("\uff0c", "\uff0c ")).translate(_LOOK_ALIKES)
     text = _TRAILING_MINUS.sub(r"-\1", _POWER_OF_A_UNIT.sub("", text).strip())
-    return _ACCOUNTING.sub(r" -\1", text)
+    text = _SHORT_SCALE.sub(lambda match: f" {_SHORT_SCALES[match[0]]}", without_emphasis(text))
+    return _ACCOUNTING.sub(r" -\1", _SPELT_MINUS.sub("-", text))
 
 
 def numbers_in(text: str, mark: DecimalMark = ".") -> list[Number]:
-    """Return the numbers in a text. `mark` decides what a number such as 1,250 means.
-
-    Chinese and Japanese numerals are also parts of ordinary words, so they count only in a text
-    that has no digits.
-    """
+    """Return the numbers in a text. `mark` decides what a number such as 1,250 means."""
     text = _simplified(text)
     if matches := list(_NUMBER.finditer(text)):
         return [number for match in matches if (number := _number(match, mark))]
-    return [
-        Number(_cjk_value(numeral[:40], mark) * (-1 if minus else 1))
-        for minus, numeral in _CJK_NUMERAL.findall(text)
-    ]
+    if not (numeral := _CJK_NUMERAL.search(text, pos=max(len(text) - _LONGEST_NUMERAL, 0))):
+        return []
+    value = _cjk_value(numeral[3], mark) / (_cjk_value(numeral[2] or "1", mark) or 1)
+    return [Number(-value if numeral[1] else value)]
 
 
 def possible_marks(text: str) -> set[DecimalMark]:

@@ -2,27 +2,41 @@
 
 from fractions import Fraction
 
+import regex
+
 from archive.episodes import Task
-from evaluators.scoring.latex import LONGEST_ANSWER, bare_formula, marked_answer
+from evaluators.scoring.latex import LONGEST_ANSWER, as_plain_text, bare_formula, marked_answer
 from evaluators.scoring.numbers import DecimalMark, Number, numbers_in, possible_marks
 from evaluators.suite import Grade
 
 DECIMAL_MARK = "decimal_mark"  # a key of `Task.private`, if the column has decimal commas
+# A sentence such as "The answer is 18 eggs.", where nothing but a unit follows the number.
+_STATED = regex.compile(
+    r"(?i:\banswer)\b[*\"]*(?: is\b:?|:| =)[ *\"]*"
+    r"((?:-|\\?\p{Sc}){0,3}\d(?:[.,/]?\d)*%?(?: ?\p{L}+)?+)[*$\"]*"
+    r"(?:[.!](?!\S)|[.!]?\**[ \t]*(?:\n|\Z)|,(?= not |\s*\")|\s*\}| \([^()\n]*\)\.?(?:\n|\Z))"
+)
+_ALGEBRA = regex.compile(r"[?!]|\S ?\+|\b[a-z] ?[-*/^]|\d[a-cinx-z]\b")
 
 
 def final_part(text: str) -> str:
-    """Return the answer that a worked solution marks as final, or else the whole text."""
-    return marked_answer(text) or text
+    """Return the answer that a solution marks or states as final, or else the whole text."""
+    if marked := marked_answer(text):
+        return regex.sub(r"^- ", "-", marked)
+    stated = _STATED.findall(text[-LONGEST_ANSWER:])
+    return stated[-1] if stated else text
 
 
-def is_formula(reference: str) -> bool:
-    """Return whether a reference marks a final answer that is not one number."""
-    final = marked_answer(reference)
-    if final is None or "\\boxed" not in reference:
-        return False
-    is_algebra = any(sign in final for sign in ("+", "\\sqrt", "\\pi", "\\infty"))
-    has_variable = final[-1:].isalpha() and "\\text" not in final
-    return is_algebra or has_variable or len(numbers_in(final)) != 1
+def is_formula(final: str) -> bool:
+    """Return whether a final answer is something other than one number with its unit."""
+    value = regex.sub(r"(?<=\d)\s*(?:\\[,; ])?\\text\w*\{[^{}]*\}", "", final).rpartition("=")[2]
+    return len(numbers_in(final)) != 1 or bool(_ALGEBRA.search(as_plain_text(value)))
+
+
+def has_a_formula(reference: str) -> bool:
+    """Return whether a reference has to be compared as text."""
+    final = final_part(reference)
+    return is_formula(final) if "\\" in reference else len(numbers_in(final)) != 1
 
 
 def _mark_for(task: Task) -> DecimalMark:
@@ -62,16 +76,17 @@ def _same_amount(given: Number, wanted: Number, request: str) -> bool:
 def numeric(task: Task, answer: str) -> Grade:
     reference, answer = final_part(task.answer), answer[-LONGEST_ANSWER:]
     expected = f"Expected: {reference}"
-    if is_formula(task.answer):
+    if has_a_formula(task.answer):
         formula = bare_formula(final_part(answer))
         right = formula == bare_formula(reference)
         return Grade(
             float(right), "" if right else expected, not right and not marked_answer(answer)
         )
-    mark = _mark_for(task)
+    mark, final = _mark_for(task), final_part(answer)
+    if "\\boxed" in answer and final != answer and is_formula(final.rpartition("=")[2]):
+        return Grade(0.0, expected, read_as=bare_formula(final))
     # A last line that starts with hashes and has no number is only a heading.
-    is_boxed = "\\boxed" in answer
-    numbers = numbers_in(final_part(answer), mark) or ([] if is_boxed else numbers_in(answer, mark))
+    numbers = numbers_in(final, mark) or numbers_in(answer, mark)
     if not numbers:
         return Grade(0.0, f"The answer has no number. {expected}", malformed=True)
     right = _same_amount(numbers[-1], numbers_in(reference, mark)[0], task.prompt)

@@ -96,8 +96,8 @@ SCORING = {
     ),
     "numeric": (
         "An answer scores 1 if its final number equals the reference's, with no tolerance for "
-        "rounding. That is the number in \\boxed{} or after ####, or else the last one. Working, "
-        "units, currency signs and the number's format do not matter."
+        "rounding. That is the number in \\boxed{}, after #### or after 'The answer is', or else "
+        "the last one. Working, units, currency signs and the number's format do not matter."
     ),
     "token_f1": "An answer's score is the F1 of its words against the reference's.",
     "json": (

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from archive.episodes import Task
+from evaluators.scoring.latex import marked_answer
 from evaluators.scoring.text import composed, folded
 from evaluators.suite import Grade
 
@@ -16,8 +17,13 @@ _FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.DOTALL)
 _DECODER = json.JSONDecoder(parse_constant=str, strict=False)
 _MOST_STARTS = 200  # Each failed start may read to the end of the answer.
 _LISTED = 8
-_SEPARATOR = re.compile(r"[,;|\n\u3001\uff0c\uff1b]")
-_BULLET = re.compile(r"^\s*(?:[-*\u2022]|\d+[.)])\s+", re.MULTILINE)
+_SEMICOLON = re.compile(r"[;|\uff1b\u061b]")
+_COMMA = re.compile(r"[,\u3001\uff0c\u060c]")
+_AND = re.compile(r" and ")
+_BULLET = re.compile(r" *(?:[-*\u2022]|\d+[.)]) +")
+_REMARK = re.compile(r": | [-\u2013\u2014] | \(")
+_LEAD_IN = re.compile(r"^.*?(?::(?: |\W*$)|\uff1a)|^.*? (?:are|is) ")
+_LATER_PARAGRAPHS = re.compile(rf"(?<![:\n])\n\n+(?!\n|{_BULLET.pattern}).*", re.DOTALL)
 _WRAPPING = " \t\r\"'`*[]{}"
 
 
@@ -77,8 +83,10 @@ def json_fields(task: Task, answer: str) -> Grade:
         unread = _graded(0, 0, len(wanted), [], "")
         feedback = f"The answer is not valid JSON. Expected: {task.answer}"
         return Grade(0.0, feedback, malformed=True, metrics=unread.metrics)
-    # Prose after an object may have brackets of its own, as a citation does.
-    value = ([value for value in values if type(value) is type(reference)] or values)[-1]
+    # Prose after the answer may have small values of its own, such as the citation [2].
+    values = [value for value in values if type(value) is type(reference)] or values
+    sizes = [sum(len(str(path)) + len(text) for path, text in _fields(one)) for one in values]
+    value = [one for one, size in zip(values, sizes, strict=True) if size > 0.6 * max(sizes)][-1]
     given = dict(_fields(value))
     problems = [
         f"{_name(path)} is {given[path][:200]}, and should be {text}."
@@ -98,29 +106,57 @@ def set_text(items: list[str]) -> str:
     return text if items_in(text) == items else json.dumps(items, ensure_ascii=False)
 
 
-def items_in(text: str) -> list[str]:
-    """Return the items of a JSON list, or of a list with separators or bullets."""
-    lists = [value for value in json_values_in(text) if isinstance(value, list)]
-    if lists:
-        return [item if isinstance(item, str) else json.dumps(item) for item in lists[-1]]
-    if folded(text).strip(". \n") == NO_ITEMS:
-        return []
-    parts = _SEPARATOR.split(_BULLET.sub("", text))
-    return [item for part in parts if (item := part.strip(_WRAPPING))]
-
-
 def _item_key(item: str) -> str:
-    return " ".join(folded(item).split()).removesuffix(".").strip(_WRAPPING)
+    return " ".join(folded(item).split()).strip(_WRAPPING).removesuffix(".").strip(_WRAPPING)
 
 
-def _given_items(answer: str, wanted: dict[str, str]) -> dict[str, str]:
-    """Return the answer's items by key, without a lead-in or the "and" before the last one."""
-    items = items_in(answer)
-    if items and _item_key(items[0]) not in wanted:
-        items[0] = re.sub(r"^[^:]*:(?:\s+|$)", "", items[0])
-    if items and _item_key(items[-1]) not in wanted:
-        items[-1:] = re.split(r"(?:^| )and ", items[-1], maxsplit=1)
-    return {key: item for item in items if (key := _item_key(item))}
+def _json_list(text: str) -> list[str] | None:
+    """Return the items of a text's JSON list, which may be the only field of an object."""
+    for value in reversed(json_values_in(text)):
+        if isinstance(value, dict) and len(value) == 1:
+            (value,) = value.values()
+        if isinstance(value, list):
+            return [item if isinstance(item, str) else json.dumps(item) for item in value]
+    return None
+
+
+def _pieces(
+    text: str, wanted: Collection[str], cuts: Sequence[Callable[[str], list[str]]]
+) -> list[str]:
+    """Cut a text in one way after another, until each piece is a wanted item or cannot be cut."""
+    if not cuts or _item_key(text) in wanted:
+        return [text]
+    return [piece for part in cuts[0](text) for piece in _pieces(part, wanted, cuts[1:])]
+
+
+def _without_lead_in(text: str) -> list[str]:
+    return [_LEAD_IN.sub("", text)]
+
+
+def _without_bullet(line: str, wanted: Collection[str]) -> str:
+    """Return a bullet's item, without the reason in a line such as `- billing: charged twice`."""
+    if not (bullet := _BULLET.match(line)):
+        return line
+    item = line[bullet.end() :]
+    return item if _item_key(item) in wanted else _REMARK.split(item, maxsplit=1)[0]
+
+
+def items_in(text: str, wanted: Collection[str] | None = None) -> list[str]:
+    """Return the items of a JSON list, or of a list with separators or bullets.
+
+    Given the keys of the `wanted` items, the text is read as a reply, which may have prose too.
+    """
+    if (listed := _json_list(text)) is not None:
+        return listed
+    if wanted is None:
+        parts = _pieces(text, (), [str.splitlines, _SEMICOLON.split, _COMMA.split])
+    else:
+        cuts = [str.splitlines, _SEMICOLON.split, _COMMA.split, _without_lead_in, _AND.split]
+        paragraph = _LATER_PARAGRAPHS.sub("", (marked_answer(text) or text).strip())
+        lines = [_without_bullet(line, wanted) for line in paragraph.splitlines()]
+        parts = _pieces("\n".join(lines), wanted, cuts)
+    items = [item for part in parts if (item := part.strip(_WRAPPING))]
+    return [] if [*map(_item_key, items)] == [NO_ITEMS] else items
 
 
 def same_set(task: Task, answer: str) -> Grade:
@@ -129,7 +165,7 @@ def same_set(task: Task, answer: str) -> Grade:
     if not answer.strip():
         unread = _graded(0, 0, len(wanted), [], "").metrics | {"all_right": (0.0, 1.0)}
         return Grade(0.0, f"Expected: {task.answer}", malformed=True, metrics=unread)
-    given = _given_items(answer, wanted)
+    given = {key: item for item in items_in(answer, wanted) if (key := _item_key(item))}
     problems = [f'"{item}" is missing.' for key, item in wanted.items() if key not in given]
     problems += [
         f'"{item[:80]}" does not belong.' for key, item in given.items() if key not in wanted

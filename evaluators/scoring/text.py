@@ -13,7 +13,13 @@ _UNSPACED = regex.compile(f"[{UNSPACED_SCRIPTS}]")
 _HANGUL = regex.compile(r"\p{Hangul}")
 # Unlike the standard library's, this `\w` takes in vowel signs and other combining marks.
 _WORD = regex.compile(r"\w+")
-_INSIDE_A_NUMBER = regex.compile(r"(?<=\d)[.,]\d|(?<=\d[.,])\d")
+# A number keeps its sign and separators, and C++ and C# keep theirs.
+_TOKEN = regex.compile(r"(?:(?<!\S)-)?\d+(?:[.,]\d+)+|(?<!\S)-\d+|\w+(?:\+\+|#(?!\w))?")
+_THOUSANDS = regex.compile(r"(?<=\d),(?=\d{3}\b)")
+_INSIDE_A_NUMBER = regex.compile(r"(?<=\d)[.,]\d|(?<=\d[.,]|(?<!\S)-)\d")
+_EMPHASIS = regex.compile(r"(?<!\w)(__?)([^\W_][^\n]{0,200}?)\1(?!\w)")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u2010\u2013\u2212", "''---")
+_VOWEL_POINTS = regex.compile(r"[\u064b-\u0652\u05b0-\u05bd]")  # of Arabic and Hebrew
 _DISTINCTIVE = 4  # A phrase of this many characters is not found inside other words by chance.
 
 
@@ -22,9 +28,15 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def without_emphasis(text: str) -> str:
+    """Remove the underscores that Markdown puts around words, which would count as letters."""
+    return _EMPHASIS.sub(r"\2", text.replace("\\_", "_"))
+
+
 def folded(text: str) -> str:
-    """Remove differences of case, of character width and of how accents are encoded."""
-    return unicodedata.normalize("NFKC", text).casefold()
+    """Remove differences of case, width, typography and Markdown, and optional vowel points."""
+    plain = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    return _VOWEL_POINTS.sub("", without_emphasis(plain)).casefold()
 
 
 def words(text: str) -> list[str]:
@@ -43,7 +55,7 @@ def _segments(text: str) -> list[str]:
 
 def tokens(text: str) -> list[str]:
     """Return the folded words of a text in any script."""
-    runs = _WORD.findall(folded(text))
+    runs = _TOKEN.findall(_THOUSANDS.sub("", folded(text)))
     return [word for run in runs for word in (_segments(run) if _UNSPACED.search(run) else [run])]
 
 

@@ -52,6 +52,8 @@ def columns(*names):
         ("premise hypothesis label idx", ["premise", "hypothesis"], "label", ["idx"]),
         ("ticket_id Subject Body Team", ["Subject", "Body"], "Team", ["ticket_id"]),
         ("text label label_text", "text", "label_text", ["label"]),
+        ("question contexts reply category", ["contexts", "question"], "reply", ["category"]),
+        ("question best_answer category", "question", "best_answer", ["category"]),
         ("article highlights", "article", "highlights", []),
     ],
 )
@@ -70,6 +72,8 @@ def test_columns_are_recognised_and_the_rest_are_named(tmp_path, names, inputs, 
         ("db question query", "--target"),
         ("prompt chosen rejected", "--target"),
         ("left right label", "--input"),
+        ("prompt response label", "--input"),
+        ("category question resolution", "--target"),
     ],
 )
 def test_an_unclear_layout_asks_for_a_flag(tmp_path, names, flag):
@@ -132,6 +136,8 @@ DRINKS = ["tea", "milk", "juice"]
         lambda i: {"options": ["A) tea", "B) milk", "C) juice"], "correct": "ABC"[i]},
         lambda i: {"options": dict(zip("ABC", DRINKS, strict=True)), "answer": "abc"[i]},
         lambda i: {"choices": {"text": DRINKS, "label": [*"123"]}, "answerKey": "123"[i]},
+        lambda i: {"options": "a ) tea , b ) milk , c ) juice", "correct": "abc"[i]},
+        lambda i: {"options": ["A)tea", "B)milk", "C)juice"], "answer_index": i, "category": "x"},
         lambda i: dict(zip("ABCD", [*DRINKS, ""], strict=True)) | {"answer": "ABC"[i]},
         lambda i: {f"option{k}": text for k, text in enumerate(DRINKS, 1)} | {"answer": i + 1},
     ],
@@ -161,6 +167,9 @@ def test_an_index_counts_as_the_column_does(tmp_path):
     [
         ("answer", lambda n: f"{n} and {n} make {2 * n}.\n#### {2 * n}", "numeric"),
         ("solution", lambda n: rf"Halve it: $\boxed{{\frac{{{n}}}{{2}}}}$.", "numeric"),
+        ("response", lambda n: f"Add 1 to {n}.\n#### {n + 1}\nThe answer is: {n + 1}", "numeric"),
+        ("response", lambda n: f"Add 1 to {n}. The answer is {n + 1}.", "numeric"),
+        ("answer", lambda n: [str(n), str(-n), rf"{n}\sqrt{{3}}", "(1, 2)"][n % 4], "numeric"),
         ("answer", lambda n: n % 2, "numeric"),
         ("amount", lambda n: f"(${n},500.00)", "numeric"),
         ("label", lambda n: n % 2, "exact"),

@@ -87,11 +87,13 @@ def _step_text(record: Row) -> str:
     return "\n".join(filter(None, [_text(output), calls and f"Tool calls: {_text(calls)}"]))
 
 
-def _trace_elephant(folder: Path) -> LabelledTrace:
-    if not isinstance(values := read_json(folder / _METADATA), dict):
+def _trace_elephant(folder: Path, encoding: str | None) -> LabelledTrace:
+    if not isinstance(values := read_json(folder / _METADATA, encoding), dict):
         raise InputError(f"{folder / _METADATA}: not a JSON object. Restore or remove the trace.")
     row, steps = Row(str(folder / _METADATA), values), []
-    for number, record in enumerate(_records(str(folder / _STEPS), read_json(folder / _STEPS)), 1):
+    for number, record in enumerate(
+        _records(str(folder / _STEPS), read_json(folder / _STEPS, encoding)), 1
+    ):
         steps.append(
             {"step": number, "agent": record.text("agent_name"), "text": _step_text(record)}
         )
@@ -108,20 +110,20 @@ def _trace_elephant(folder: Path) -> LabelledTrace:
     )
 
 
-def read_traces(path: Path) -> Iterator[LabelledTrace]:
+def read_traces(path: Path, encoding: str | None = None) -> Iterator[LabelledTrace]:
     if path.name in (_METADATA, _STEPS):
         path = path.parent
     if not path.is_dir():
-        rows = read_rows(path, ["history"])
+        rows = read_rows(path, ["history"], encoding)
         for number, row in enumerate(rows, start=1):
             if len(rows) == 1:
                 yield _who_and_when(row, f"{path.parent.name}/{path.name}", path.parent.name)
             else:
                 yield _who_and_when(row, f"{path.name} row {number}", path.stem)
     elif (path / _METADATA).exists() or (path / _STEPS).exists():
-        yield _trace_elephant(path)
+        yield _trace_elephant(path, encoding)
     else:
         for inside in sorted(path.iterdir()):
             is_folder = inside.is_dir() and not path.resolve().is_relative_to(inside.resolve())
             if (is_folder or inside.suffix.lower() in _TABLES) and not inside.name.startswith("."):
-                yield from read_traces(inside)
+                yield from read_traces(inside, encoding)

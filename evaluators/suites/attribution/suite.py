@@ -38,6 +38,7 @@ class Attribution(Suite):
 
     def __init__(self, settings: AttributionSettings) -> None:
         self._shows_right_answer, self._left_out = settings.show_right_answer, LeftOut("Traces")
+        self._encoding = settings.encoding
 
     @staticmethod
     def write_sample(folder: Path) -> dict[str, str]:
@@ -45,7 +46,7 @@ class Attribution(Suite):
         return {"data": "data"}
 
     def read(self, path: Path) -> list[Task]:
-        if not (traces := list(read_traces(path))):
+        if not (traces := list(read_traces(path, self._encoding))):
             raise InputError(f"{path} holds no traces. Name a folder of Who&When or TraceElephant.")
         return [task for trace in traces if (task := self._task(trace))]
 

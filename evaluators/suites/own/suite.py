@@ -9,6 +9,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 from archive.episodes import Task
 from archive.errors import InputError
 from evaluators.data.task_fields import read_task
+from evaluators.rows.hub import is_hub_id
 from evaluators.settings import Count, Positive, SuiteSettings, existing
 from evaluators.suite import Grade, Suite, SuiteError, Toolbox, sources
 from evaluators.suites.own.processes import LOADING_S, Processes
@@ -78,6 +79,8 @@ class OwnSuite(Suite):
         contents, alone = self._processes.contents, path == self._file
         if not contents.lists_tasks:
             raise InputError(f"{self._file} has no function tasks. Add `def tasks():`.")
+        if is_hub_id(path):
+            raise InputError(f"{path} is a hub id. Load it in tasks(), and remove it from [suite].")
         if not alone and not contents.reads_files:
             raise InputError(f"{self._file} is given {path}, so write `def tasks(path):`.")
         process, given = self._processes.borrow(), None if alone else str(path)

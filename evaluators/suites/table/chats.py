@@ -6,8 +6,8 @@ from typing import Any
 
 from archive.errors import InputError
 from evaluators.rows import Row
+from evaluators.rows.cells import as_text, structured
 from evaluators.scoring.calls import calls_in, calls_text
-from evaluators.suites.table.cells import as_text, is_filled, structured
 
 Message = dict[str, Any]
 TOOL_COLUMNS = ("tools", "functions")
@@ -114,7 +114,7 @@ def request_in(row: Row, column: str, chat: list[Message]) -> str:
 
 def tools_in(row: Row, column: str) -> list[dict[str, Any]]:
     """Return the functions that a row offers, as OpenAI's tool schemas."""
-    value = structured(row.value(column)) if is_filled(row, column) else []
+    value = structured(row.value(column)) if row.is_filled(column) else []
     schemas = []
     for tool in value if isinstance(value, list) else [value]:
         function = structured(tool)

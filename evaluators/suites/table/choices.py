@@ -8,14 +8,17 @@ from typing import Any
 
 from archive.errors import InputError
 from evaluators.rows import Row
+from evaluators.rows.cells import as_text, structured
 from evaluators.rows.row import column_key
 from evaluators.scoring.choice import choices_in
 from evaluators.scoring.text import folded
-from evaluators.suites.table.cells import as_text, is_filled, structured
 
 _LISTS = ("choices", "options", "endings", "answer_choices", "candidates", "question.choices")
-_ONE_EACH = re.compile(r"(?:(?:option|choice|answer|ending|sol|opt?)[ _]?([a-j\d])|([a-j]))")
-_OWN_LABEL = re.compile(r"\(?([A-Za-z])[.):] +(.+)", re.DOTALL)
+_ONE_EACH = re.compile(
+    r"(?:(?:option|choice|(?:mc_)?answer|ending|sol|opt?)[ _]?([a-j\d])|([a-j]))"
+)
+_BETWEEN_CHOICES = re.compile(r"(?:\s*[,;|]\s*|\s+)(?=\(?[B-Jb-j](?:[.:] | ?\)))")
+_OWN_LABEL = re.compile(r"\(?([A-Za-z])(?:[.:] | ?\)) *(.+)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Choices:
 def choice_columns(row: Row) -> list[str]:
     """Return the column that lists the choices, or the columns that have one each, if any do."""
     for name in _LISTS:
-        if row.has(name) and isinstance(structured(row.value(name)), list | dict):
+        if row.has(name) and _listed(structured(row.value(name))):
             return [next((c for c in row.values if column_key(c) == name), name)]
     matches = {name: _ONE_EACH.fullmatch(column_key(name)) for name in row.values}
     by_mark = {match[1] or match[2]: name for name, match in matches.items() if match}
@@ -41,6 +44,8 @@ def choice_columns(row: Row) -> list[str]:
 
 
 def _listed(value: Any) -> Choices | None:
+    if isinstance(value, str) and _OWN_LABEL.fullmatch(value.strip()):
+        value = _BETWEEN_CHOICES.split(value.strip())
     if isinstance(value, list) and all(isinstance(item, dict) and "text" in item for item in value):
         value = {key: [item.get(key) for item in value] for key in ("text", "label")}
     if isinstance(value, dict) and isinstance(value.get("text"), list):
@@ -65,7 +70,7 @@ def read_choices(row: Row, columns: Sequence[str], request: str) -> Choices:
     if len(columns) == 1:
         choices = _listed(structured(row.value(columns[0])))
     else:
-        last = max((at for at, name in enumerate(columns) if is_filled(row, name)), default=0)
+        last = max((at for at, name in enumerate(columns) if row.is_filled(name)), default=0)
         choices = Choices([row.text(name) for name in columns[: last + 1]], [*columns[: last + 1]])
     if choices is None or not 2 <= len(choices.texts) <= len(LETTERS):
         raise InputError(
@@ -122,7 +127,8 @@ def right_letters(
         raise InputError(
             f'{rows[at].place}: the target "{targets[at][:80]}" names none of the row\'s '
             f"{len(choices[at].texts)} choices. Give every target as a letter, an index or a "
-            "choice's text, and name the choices in suite.choices."
+            "choice's text. If the columns are the wrong ones, set suite.target and suite.choices, "
+            "or give `coevo init` --target and --choices."
         )
     # Where the choices are small numbers, a column of integers is one of indexes.
     if whole[0] == "text" and whole[1:] and isinstance(rows[0].value(target), int):

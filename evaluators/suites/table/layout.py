@@ -9,10 +9,10 @@ from typing import Any
 
 from archive.errors import InputError
 from evaluators.rows import Row
+from evaluators.rows.cells import as_text, structured
 from evaluators.rows.row import Unreadable
 from evaluators.scoring.choice import choices_in
 from evaluators.suites.table import chats
-from evaluators.suites.table.cells import as_text, is_filled, structured
 from evaluators.suites.table.choices import choice_columns
 from evaluators.suites.table.cleaning import clean_rows
 from evaluators.suites.table.scorer_choice import (
@@ -32,18 +32,34 @@ _TEXTS = (
     *("input", "inputs", "text", "message", "sentence", "utterance", "review", "content", "body"),
     *("comment", "comment_text", "tweet", "document", "article", "dialogue", "source_text"),
 )
-_PASSAGES = ("system", "system_prompt", "context", "ctx", "passage", "paragraph", "story", "schema")
+_PASSAGES = (
+    *("system", "system_prompt", "history", "context", "contexts", "ctx", "retrieval_context"),
+    *("retrieved_contexts", "documents", "passage", "passages", "flores_passage", "paragraph"),
+    *("story", "premise", "schema"),
+)
 _PAIRS = (
-    *(("premise", "hypothesis"), ("subject", "body"), ("title", "body"), ("title", "content")),
+    *(
+        ("premise", "hypothesis"),
+        ("subject", "description"),
+        ("title", "description"),
+        ("subject", "body"),
+        ("title", "body"),
+        ("title", "content"),
+    ),
     *((f"{name}1", f"{name}2") for name in ("sentence", "question", "text")),
 )
 _EXPECTED = (
     *("target", "targets", "expected", "expected_output", "expected_answer", "ground_truth"),
     *("gold", "gold_label", "ideal", "reference", "correct_answer", "final_answer", "answer_key"),
-    *("answerkey", "correct"),
+    *("answerkey", "correct", "cop", "final_decision"),
 )
-_RESULTS = ("output", "response", "completion", "solution", "summary", "highlights", "translation")
-_ANSWER_FIELDS = ("text", "aliases")  # where question-answering sets list the accepted answers
+_RESULTS = ("output", "response", "completion", "solution", "summary", "highlights", "reply")
+_ANSWER_FIELDS = (
+    "text",
+    "aliases",
+    "spans",
+)  # where question-answering sets list the accepted answers
+_HINTS_AT_ANSWERS = re.compile(r"(?:answer|correct|class|label)_\w+|(?:best|right|true)_\w+")
 _IDENTIFIER = re.compile(r"(?:.*_)?(?:id|idx|index|uuid|no|nr)|#|unnamed.*|")
 _SAMPLE = 2000  # rows
 
@@ -92,7 +108,7 @@ class _Sample:
 
     def values(self, column: str) -> list[Any]:
         with suppress(InputError):  # A column that cannot be read is an error only if it is used.
-            return [row.value(column) for row in self.rows if is_filled(row, column)]
+            return [row.value(column) for row in self.rows if row.is_filled(column)]
         return []
 
     def texts(self, column: str) -> list[str]:
@@ -114,43 +130,57 @@ class _Sample:
     def repeats(self, column: str, part: str) -> bool:
         """Return whether a column nearly always holds the text of another."""
         with suppress(InputError):
-            both = [row for row in self.rows if is_filled(row, column) and is_filled(row, part)]
+            both = [row for row in self.rows if row.is_filled(column) and row.is_filled(part)]
             return bool(both) and fmean(row.text(part) in row.text(column) for row in both) > 0.9
         return False
 
     def cannot_tell(self, what: str, flag: str, among: Sequence[str] = ()) -> InputError:
         options = f"It could be {_quoted(among, ' or ')}." if among else ""
         options = options or f"The columns are {_quoted((self.columns + self.fields)[:30])}."
+        several = " Repeat that to show the model several." if flag == "--input" else ""
         return InputError(
             f"{self.rows[0].place}: coevo cannot tell which column holds {what}. {options} Name it "
-            f"with {flag} COLUMN."
+            f"with {flag} COLUMN.{several}"
         )
 
 
 def _target_by_name(sample: _Sample, columns: list[str], asks_questions: bool) -> str | None:
     """Return the column whose name says most clearly that it holds the answers."""
-    found = _named(columns, _EXPECTED)
-    if not found:
-        # The name of a label tells a model more than its number does.
-        labels = _named(columns, ("label_text", "label_name")) or _named(columns, LABELS[:2])
-        found = _named(columns, ANSWERS) + labels or _named(columns, _RESULTS)
+    columns = [column for column in columns if sample.values(column)]
+    # The name of a label tells a model more than its number does.
+    labels = _named(columns, ("label_text", "label_name")) or _named(columns, LABELS[:2])
+    answers = _named(columns, ANSWERS) + labels or _named(columns, _RESULTS)
+    hinted = [column for column in columns if _HINTS_AT_ANSWERS.fullmatch(field_name(column))]
+    categories = _named(columns, LABELS[2:])
+    if asks_questions:
         # Beside a question and its answer, a category only describes the row.
-        if not (found and (asks_questions or labels)):
-            found += _named(columns, LABELS[2:])
-    if len(found) > 1:
-        raise sample.cannot_tell("the answers", "--target", found)
-    return found[0] if found else None
+        prose = [column for column in columns if sample.is_prose(column) and _is_unknown(column)]
+        tiers = [answers or hinted, [] if prose else categories]
+    else:
+        tiers = [answers if labels else answers + categories, hinted]
+    for found in (_named(columns, _EXPECTED), *tiers):
+        if len(found) > 1:
+            raise sample.cannot_tell("the answers", "--target", found)
+        if found:
+            return found[0]
+    return None
+
+
+def _is_unknown(column: str) -> bool:
+    name = field_name(column)
+    return name not in _QUESTIONS + _TEXTS + _PASSAGES and not _IDENTIFIER.fullmatch(name)
 
 
 def _target(sample: _Sample, taken: list[str], has_input: bool) -> str | list[str]:
     """Return the target's column or, if each label has a column of flags, those columns."""
-    free = [column for column in sample.columns if column not in taken]
+    free = [c for c in sample.columns if not any(is_within(path, c) for path in taken)]
     questions = _named(sample.columns + sample.fields, _QUESTIONS)
-    nested = [field for field in sample.fields if not _is_within(field, taken)]
+    passages = _named(sample.columns, _PASSAGES)
+    nested = [field for field in sample.fields if not _is_within(field, taken + passages)]
     for columns in (free, nested):
         if target := _target_by_name(sample, columns, bool(questions)):
             return target
-    free = [column for column in free if not _IDENTIFIER.fullmatch(field_name(column))]
+    free = [column for column in free or nested if not _IDENTIFIER.fullmatch(field_name(column))]
     requests = [] if has_input else _pair(free) or _named(free, _QUESTIONS + _TEXTS + _PASSAGES)
     others = [column for column in free if column not in requests and sample.values(column)]
     if has_input or (requests and len(questions) < 2):
@@ -185,7 +215,8 @@ def _inputs(sample: _Sample, target: str, taken: list[str]) -> list[str]:
         column
         for column in sample.columns + sample.fields
         if not _is_within(column, taken) and not _is_within(target, [column])
-        if sample.values(column) and not sample.holds_objects(column)
+        if sample.values(column)
+        if not sample.holds_objects(column) or field_name(column) in _PASSAGES
     ]
     top = [column for column in free if column in sample.columns]
     for columns in (top, free):
@@ -200,10 +231,16 @@ def _inputs(sample: _Sample, target: str, taken: list[str]) -> list[str]:
             raise sample.cannot_tell("the requests", "--input", questions or texts)
         # Some sets have a column with the whole example written out, its answer included.
         texts = [c for c in texts if not any(sample.repeats(c, asked) for asked in questions)]
+        replies = _named(columns, _RESULTS + ANSWERS)
+        if (questions or texts) and replies and field_name(target) in LABELS:
+            # The label may judge the reply, or the reply may give the label away.
+            raise sample.cannot_tell("the requests", "--input", questions + texts + replies)
         if questions or texts:
             is_instruction = bool(_named(questions, ["instruction"]))
             asked = questions + texts if is_instruction else texts + questions
             return _named(columns, _PASSAGES) + asked
+    if passages := _named(top, _PASSAGES):
+        return passages
     others = [column for column in top if not _IDENTIFIER.fullmatch(field_name(column))]
     prose = list(filter(sample.is_prose, others))
     if len(prose) == 1 or len(others) == 1:
@@ -232,7 +269,7 @@ def _tools_columns(sample: _Sample) -> list[str]:
 
 
 def _request(row: Row, column: str) -> str:
-    return row.text(column) if is_filled(row, column) else ""
+    return row.text(column) if row.is_filled(column) else ""
 
 
 def _scorer(rows: list[Row], inputs: list[str], target: str) -> str:
@@ -250,13 +287,17 @@ def _scorer(rows: list[Row], inputs: list[str], target: str) -> str:
 
 
 def _columns(sample: _Sample, given: dict[str, Any]) -> dict[str, list[str]]:
-    """Return the columns for each of the keys input, target, choices and tools."""
+    """Return the columns for each [suite] key that names columns."""
     inputs, target = given.get("input", []), given.get("target")
     tools = _tools_columns(sample)[:1]
     if chat := _whole_chat(sample, inputs, target):
-        return {"input": [chat], "target": [chat], "choices": [], "tools": tools}
+        context = [c for c in _named(sample.columns, _PASSAGES) if c != chat and sample.values(c)]
+        return {"input": [chat], "target": [chat], "context": context, "tools": tools}
     if len(sample.columns + sample.fields) < 2:
-        raise InputError(f"{sample.rows[0].place}: there is only one column. Add the answers.")
+        raise InputError(
+            f"{sample.rows[0].place}: there is only one column, and it is not a chat of role and "
+            "content messages. Add a column with the answers."
+        )
     choices = given.get("choices", [])
     if not choices and given.get("scorer", "choice") == "choice":
         choices = [c for c in choice_columns(sample.rows[0]) if c not in (*inputs, target)]
@@ -279,7 +320,7 @@ def recognise(rows: list[Row], given: dict[str, Any]) -> Layout:
     inputs, (target, *more_targets) = columns["input"], columns["target"]
     if "scorer" in given:
         keys["scorer"] = given["scorer"]
-    elif columns["choices"] or more_targets:
+    elif columns.get("choices") or more_targets:
         keys["scorer"] = "set" if more_targets else "choice"
     else:
         usable = clean_rows(rows, inputs, target, merge_labels=True).rows

@@ -9,15 +9,23 @@ from typing import Any
 from archive.errors import InputError
 from evaluators.data.labels import closed_set
 from evaluators.rows import Row
+from evaluators.rows.cells import as_text, structured
 from evaluators.rows.row import column_key
-from evaluators.scoring.latex import marked_answer
 from evaluators.scoring.numbers import numbers_in
 from evaluators.scoring.structured import items_in
 from evaluators.scoring.text import tokens
-from evaluators.suites.table.cells import as_text, structured
-from evaluators.suites.table.targets import is_one_number, reference, target_values
+from evaluators.suites.table.targets import is_solution, reference, target_values
 
-ANSWERS = ("answer", "answers", "golden_answers", "accepted_answers", "aliases", "references")
+ANSWERS = (
+    "answer",
+    "answers",
+    "golden_answers",
+    "accepted_answers",
+    "aliases",
+    "references",
+    "correct_answers",
+    "answers_spans",
+)
 LABELS = (
     *("label", "labels", "category", "categories", "intent", "intents", "class", "classes"),
     *("sentiment", "topic", "topics", "tag", "tags", "genres", "emotion", "emotions"),
@@ -46,6 +54,12 @@ def _is_number(text: str) -> bool:
 
 def are_numbers(texts: Sequence[str]) -> bool:
     return bool(texts) and all(map(_is_number, texts))
+
+
+def _are_maths(texts: list[str]) -> bool:
+    """Return whether the texts are numbers and formulas in LaTeX, as the answers of MATH are."""
+    has_formulas = any(re.search(r"\\(?:[dt]?frac|sqrt|pi)\b", text) for text in texts)
+    return has_formulas and fmean(map(_is_number, texts)) > 0.4
 
 
 def _are_codes(texts: list[str], name: str) -> bool:
@@ -100,6 +114,8 @@ def _are_joined_labels(texts: list[str]) -> bool:
 def scorer_for(rows: Sequence[Row], column: str) -> str:
     """Return the name of the scorer, or raise InputError if the targets could call for several."""
     values = target_values(rows, column)
+    if field_name(column) in LABELS:
+        values = [*map(structured, values)]
     lists = [value for value in values if isinstance(value, list)]
     if lists and (scorer := _for_lists(rows, column, lists)):
         return scorer
@@ -111,7 +127,7 @@ def scorer_for(rows: Sequence[Row], column: str) -> str:
     unfenced = (re.sub(r"^```\w*|```$", "", text).strip() for text in texts)
     if fmean(isinstance(structured(text), dict | list) for text in unfenced) > 0.9:
         return "json"
-    if fmean(bool(marked_answer(text)) and is_one_number(text) for text in texts) > 0.9:
+    if fmean(map(is_solution, texts)) > 0.9 or _are_maths(texts):
         return "numeric"
     # A few rows that are not numbers are then refused by their line, and not scored as text.
     if fmean(map(_is_number, texts)) > 0.95:
@@ -122,4 +138,5 @@ def scorer_for(rows: Sequence[Row], column: str) -> str:
         return "token_f1"  # the usual measure for questions with several accepted answers
     is_short = fmean(len(tokens(text)) for text in texts) <= _SHORT
     is_one_word = fmean(text.isascii() and " " not in text for text in texts) > 0.9
-    return "exact" if are_labels(texts) or is_short or is_one_word else "token_f1"
+    is_free_text = not is_short or field_name(column) in ANSWERS
+    return "token_f1" if is_free_text and not (are_labels(texts) or is_one_word) else "exact"

@@ -10,8 +10,7 @@ from archive.episodes import Metrics, Task
 from evaluators.data.labels import closed_set
 from evaluators.rows import read_rows
 from evaluators.scoring import calls
-from evaluators.scoring.latex import marked_answer
-from evaluators.scoring.numeric import DECIMAL_MARK
+from evaluators.scoring.numeric import DECIMAL_MARK, has_a_formula
 from evaluators.scoring.scorers import ACCEPTED, SCORERS, SCORING, best_grade, names_one_label
 from evaluators.scoring.structured import NO_ITEMS, items_in, json_values_in
 from evaluators.scoring.text import composed
@@ -19,7 +18,7 @@ from evaluators.suite import Grade, Suite, Toolbox
 from evaluators.suites.table.cleaning import clean_rows
 from evaluators.suites.table.own_scorer import OwnScorer
 from evaluators.suites.table.settings import TableSettings
-from evaluators.suites.table.targets import NO_ANSWER, is_one_number, with_gathered_targets
+from evaluators.suites.table.targets import NO_ANSWER, is_solution, with_gathered_targets
 from evaluators.suites.table.tasks import IS_CALL, tasks_from
 from evaluators.suites.table.tickets import write_tickets
 
@@ -143,7 +142,9 @@ def _usual_instruction(settings: TableSettings) -> str:
 
 
 def _vocabulary(scorer: str, answers: list[str]) -> list[str]:
-    """Return the sentences that name the labels of a set, or the keys of a JSON object."""
+    """Return the sentences that name a set's labels, an object's keys, or how to give a formula."""
+    if scorer == "numeric" and any(map(has_a_formula, answers[:_SAMPLE])):
+        return ["Put it, or the formula, in \\boxed{}."]
     if scorer == "set":
         labels = closed_set([item for answer in answers for item in items_in(answer)])
         sentences = [f"Choose from: {', '.join(labels)}."] if labels else []
@@ -166,7 +167,7 @@ def _notes_on(tasks: list[Task], settings: TableSettings) -> list[str]:
             f"In {count:,} of {len(tasks):,} rows, the target is the tool calls that answer the "
             "last request. Calls are compared and never run, so later messages are not used."
         )
-    are_solutions = all(marked_answer(text) and is_one_number(text) for text in sample)
+    are_solutions = all(map(is_solution, sample))
     if settings.scorer in _TEXT_SCORERS and are_solutions:
         notes.append(
             f"The targets are worked solutions, and {settings.scorer} compares their wording. To "

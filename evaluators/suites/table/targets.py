@@ -7,12 +7,12 @@ from typing import Any
 
 from archive.errors import InputError
 from evaluators.rows import Row
+from evaluators.rows.cells import as_text, structured
 from evaluators.scoring.numbers import numbers_in, possible_marks
-from evaluators.scoring.numeric import final_part, is_formula
+from evaluators.scoring.numeric import final_part, has_a_formula
 from evaluators.scoring.structured import json_values_in, set_text
 from evaluators.scoring.text import composed
-from evaluators.suites.table.cells import as_text, is_filled, structured
-from evaluators.thinking import after_thinking, has_thinking
+from evaluators.thinking import after_thinking, starts_with_thinking
 
 _YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no")
 NO_ANSWER = "unanswerable"  # the reference of a row whose list of answers is empty
@@ -28,7 +28,7 @@ class Target:
 
 def reference(text: str) -> str:
     """Return a reference without its thinking, which no answer is scored with."""
-    return composed((has_thinking(text) and after_thinking(text)) or text)
+    return composed((starts_with_thinking(text) and after_thinking(text)) or text)
 
 
 def are_flags(texts: Iterable[str]) -> bool:
@@ -41,7 +41,7 @@ def with_gathered_targets(rows: list[Row], columns: list[str], name: str, scorer
     for column in columns:
         if not any(row.has(column) for row in rows):
             rows[0].value(column)  # It raises an error that lists the columns there are.
-    cells = [{c: row.text(c) for c in columns if is_filled(row, c)} for row in rows]
+    cells = [{c: row.text(c) for c in columns if row.is_filled(c)} for row in rows]
     lists: list[list[str] | None] = [list(filled.values()) or None for filled in cells]
     if scorer == "set" and all(are_flags(filled.values()) for filled in cells):
         lists = [[c for c, text in filled.items() if text.casefold() in _YES] for filled in cells]
@@ -96,14 +96,19 @@ def read_targets(
     ]
 
 
-def is_one_number(text: str) -> bool:
-    return len(numbers_in(final_part(text))) == 1 or is_formula(text)
+def is_solution(text: str) -> bool:
+    """Return whether a text is working that marks or states a final number or formula."""
+    final = final_part(text)
+    return final != text and ("\\" in text or not has_a_formula(text))
 
 
-def check_readable(row: Row, target: Target, scorer: str) -> None:
-    """Raise InputError if the scorer could not compare any answer with this target."""
+def check_readable(row: Row, target: Target, scorer: str, has_latex: bool) -> None:
+    """Raise InputError if the scorer could not compare any answer with this target.
+
+    In a column with LaTeX, a target that is not a number is taken for a formula.
+    """
     for text in target.accepted:
-        if scorer == "numeric" and not is_one_number(text):
+        if scorer == "numeric" and not has_latex and has_a_formula(text):
             raise InputError(
                 f'{row.place}: the target "{text[:80]}" is not one number. Write it like 1234.5, '
                 "end a worked solution with #### and the number, or use another scorer."

@@ -1,5 +1,6 @@
 """Turns a table's rows into tasks: a request, what goes with it, and the right answers."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +13,6 @@ from evaluators.scoring.choice import FIRST_INDEX, choice_lines
 from evaluators.scoring.numeric import DECIMAL_MARK
 from evaluators.scoring.scorers import ACCEPTED
 from evaluators.suites.table import chats
-from evaluators.suites.table.cells import is_filled
 from evaluators.suites.table.choices import choice_columns, read_choices, right_letters
 from evaluators.suites.table.settings import TableSettings
 from evaluators.suites.table.targets import (
@@ -23,6 +23,7 @@ from evaluators.suites.table.targets import (
     reference,
 )
 
+_LATEX = re.compile(r"\\(?:boxed|[dt]?frac|sqrt|pi|text)\b")
 IS_CALL = "is_call"  # a key of `Task.private`: the reference is a list of tool calls
 
 
@@ -55,7 +56,7 @@ def _request(row: Row, settings: TableSettings, columns: Sequence[str]) -> _Requ
             )
         if len(columns) == 1:
             return _Request(row.text(columns[0]), inputs)
-        lines = [f"{name}: {row.text(name)}" for name in columns if is_filled(row, name)]
+        lines = [f"{name}: {row.text(name)}" for name in columns if row.is_filled(name)]
         return _Request("\n".join(lines), inputs)
     reply = None
     if not settings.answer_column:
@@ -78,11 +79,12 @@ def _targets(rows: list[Row], requests: list[_Request], settings: TableSettings)
     if column := settings.answer_column:
         requests = [_with_reply(row, one, column) for row, one in zip(rows, requests, strict=True)]
         targets = read_targets(rows, column, settings.scorer, settings.any_of)
+    has_latex = any(_LATEX.search(target.accepted[0]) for target in targets)
     for at, (row, request) in enumerate(zip(rows, requests, strict=True)):
         if reply := request.reply:
             targets[at] = Target([reference(reply.text)], {IS_CALL: True} if reply.is_call else {})
         if IS_CALL not in targets[at].private:
-            check_readable(row, targets[at], settings.scorer)
+            check_readable(row, targets[at], settings.scorer, has_latex)
     if settings.scorer != "numeric":
         return targets
     written = [

@@ -7,16 +7,19 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from evaluators.rows import Row
-from evaluators.rows.row import is_blank
-
 _LONGEST_LITERAL = 100_000  # Python's parser needs much memory for each character.
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_ARRAY = re.compile(r"\barray\((\[.*?\])(?:,\s*dtype=\w+)?\)", re.DOTALL)  # inside an object
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError)
 
 
-def is_filled(row: Row, column: str) -> bool:
-    return row.has(column) and not is_blank(row.value(column))
+class WrittenNumber(float):
+    """Remembers how a number was written, since 1.10 is not the same answer as 1.1."""
+
+    __slots__ = ("written",)
+
+    def __init__(self, written: str) -> None:
+        self.written = written
 
 
 def structured(value: Any) -> Any:
@@ -24,10 +27,12 @@ def structured(value: Any) -> Any:
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
         return value
     with suppress(*_UNREADABLE):
-        return json.loads(value)
+        return json.loads(value, parse_float=WrittenNumber)
     if len(value) <= _LONGEST_LITERAL:
         with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
-            return json.loads(json.dumps(ast.literal_eval(_with_commas(value.strip()))))
+            return json.loads(
+                json.dumps(ast.literal_eval(_with_commas(_ARRAY.sub(r"\1", value.strip()))))
+            )
     return value
 
 
