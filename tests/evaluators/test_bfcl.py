@@ -69,6 +69,7 @@ def test_an_argument_may_be_left_out_only_if_both_schema_and_answer_say_so(argum
     expected = Expected("f", schema, {"a": ["", 1], "b": [2], "c": ["", 3]})
     assert calls_problem([{"name": "f", "arguments": arguments}], [expected]) == problem
     assert expected.reference()["arguments"] == {"a": 1, "b": 2}
+    assert expected.reference("Make it 3.")["arguments"] == {"a": 1, "b": 2, "c": 3}
 
 
 def test_parallel_calls_match_in_any_order_with_dots_or_underscores(folder):

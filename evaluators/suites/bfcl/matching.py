@@ -106,6 +106,15 @@ def _example(option: Any) -> Any:
     return {key: _example(values[0]) for key, values in option.items() if values[0] != OPTIONAL}
 
 
+def _is_stated(value: Any, request: str) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(_is_stated(item, request) for item in value)
+    if type(value) not in (str, int, float) or value == OPTIONAL:
+        return False
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return bool(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", request, re.IGNORECASE))
+
+
 @dataclass(frozen=True)
 class Expected:
     """Describes one call that a task asks for."""
@@ -130,17 +139,22 @@ class Expected:
                 return f"The argument {key} of {self.name} {problem}."
         return None
 
-    def reference(self) -> Call:
-        """Return the call with the first accepted choice that passes for each argument."""
-        arguments, required = {}, self.parameters.get("required", [])
+    def reference(self, request: str = "") -> Call:
+        """Return an accepted call, with the request's own values where there is a choice.
+
+        An argument that the request does not state is left out if it may be. References that spell
+        out defaults would teach a model to invent optional arguments.
+        """
+        arguments, schemas = {}, self.parameters["properties"]
         for key, values in self.accepted.items():
-            schema = self.parameters["properties"].get(key)
-            for option in values if schema else []:
-                if option == OPTIONAL and key not in required:
-                    break
-                if not value_problem(_example(option), schema, values):
-                    arguments[key] = _example(option)
-                    break
+            examples = [_example(option) for option in values] if key in schemas else []
+            passing = [one for one in examples if not value_problem(one, schemas[key], values)]
+            stated = [one for one in passing if _is_stated(one, request)]
+            may_be_left_out = OPTIONAL in values and key not in self.parameters.get("required", [])
+            if stated:
+                arguments[key] = stated[0]
+            elif passing and not may_be_left_out:
+                arguments[key] = min(passing, key=lambda one: one == OPTIONAL)
         return {"name": self.name, "arguments": arguments}
 
 

@@ -134,7 +134,7 @@ class Bfcl(Suite):
 
     def _task(self, entry: Entry, category: str) -> Task:
         *history, request = entry.messages
-        calls = [expected.reference() for expected in entry.expected]
+        calls = [expected.reference(request["content"]) for expected in entry.expected]
         task = Task(
             prompt=request["content"],
             inputs={"tools": entry.functions} | ({"history": history} if history else {}),
