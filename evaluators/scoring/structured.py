@@ -12,6 +12,8 @@ from evaluators.scoring.latex import marked_answer
 from evaluators.scoring.text import composed, folded
 from evaluators.suite import Grade
 
+_Cut = Callable[[str], list[str]]
+
 NO_ITEMS = "none"
 _FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.DOTALL)
 _DECODER = json.JSONDecoder(parse_constant=str, strict=False)
@@ -120,9 +122,7 @@ def _json_list(text: str) -> list[str] | None:
     return None
 
 
-def _pieces(
-    text: str, wanted: Collection[str], cuts: Sequence[Callable[[str], list[str]]]
-) -> list[str]:
+def _pieces(text: str, wanted: Collection[str], cuts: Sequence[_Cut]) -> list[str]:
     """Cut a text in one way after another, until each piece is a wanted item or cannot be cut."""
     if not cuts or _item_key(text) in wanted:
         return [text]
@@ -151,7 +151,13 @@ def items_in(text: str, wanted: Collection[str] | None = None) -> list[str]:
     if wanted is None:
         parts = _pieces(text, (), [str.splitlines, _SEMICOLON.split, _COMMA.split])
     else:
-        cuts = [str.splitlines, _SEMICOLON.split, _COMMA.split, _without_lead_in, _AND.split]
+        cuts: list[_Cut] = [
+            str.splitlines,
+            _SEMICOLON.split,
+            _COMMA.split,
+            _without_lead_in,
+            _AND.split,
+        ]
         paragraph = _LATER_PARAGRAPHS.sub("", (marked_answer(text) or text).strip())
         lines = [_without_bullet(line, wanted) for line in paragraph.splitlines()]
         parts = _pieces("\n".join(lines), wanted, cuts)
