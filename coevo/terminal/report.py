@@ -29,8 +29,11 @@ def breakdown_lines(breakdown: Breakdown) -> list[str]:
         gain = gain_with_interval(part.gain).replace(" points", "")
         lines.append(f"{_row(name, part.n, wording.figures(part))}  {gain}")
         if part is whole or len(metrics) <= _MOST_METRICS_BY_SUBSET:
+            figures = {metric: wording.figures(part, metric) for metric in metrics}
             lines += [
-                _row(metric, "", wording.figures(part, metric), indent=2) for metric in metrics
+                _row(metric, "", cells, indent=2)
+                for metric, cells in figures.items()
+                if set(cells) != {"-"}
             ]
     if metrics:
         lines.append("  The indented rows are further metrics. They play no part in the verdict.")

@@ -22,6 +22,7 @@ from model_ops.local.serving.served import ServedModel
 from model_ops.local.serving.standalone import LocalModel
 from tests.model_ops.serving import ask, greedy, serve
 from tests.rig import SMALL_MODEL
+from tests.tiny_models import tiny_model
 
 
 def test_the_real_model_batched_gives_the_tokens_of_plain_generate(in_fp32):
@@ -42,6 +43,17 @@ def test_an_export_samples_the_replies_that_the_engine_did(tiny, in_fp32):
     alone = LocalModel(tiny.model, None)
     assert [alone(job.request.model_dump())["text"] for job in jobs] == served
     assert len(set(served)) == 3
+
+
+def test_thinking_that_the_template_opened_is_marked_when_it_is_cut_off(tmp_path, in_fp32):
+    thinker = tiny_model(tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    tokenizer.chat_template += "<think>\n"
+    tokenizer.save_pretrained(tmp_path)
+    job = ask(thinker, "Hi", temperature=0)
+    (reply,) = serve(Scheduler(), job)
+    assert reply.finish_reason == "length" and reply.text.startswith("<think>")
+    assert LocalModel(tmp_path, None)(job.request.model_dump())["text"] == reply.text
 
 
 def test_a_shared_prefix_is_computed_once_and_eviction_changes_no_token(tiny, in_fp32):

@@ -22,6 +22,7 @@ class ChatFormat:
             raise ValueError("the model has no chat template. Use an instruction-tuned one.")
         self._vocabulary = model.config.get_text_config().vocab_size
         self.tool_calls = partial(dialect.split_tool_calls, self._tokenizer, model.config)
+        self.marked_if_thinking = partial(dialect.marked_if_thinking, self._tokenizer)
         self.stop_ids = dialect.stop_tokens(self._tokenizer, model)
 
     @cached_property

@@ -59,6 +59,15 @@ def stop_position(text: str, stop: str | list[str] | None) -> int | None:
     return min((text.index(stop) for stop in stops if stop and stop in text), default=None)
 
 
+def marked_if_thinking(tokenizer: Any, cut_off: str, prompt: list[int]) -> str:
+    """Put the opening tag on a reply that was cut off in a think block which the template opened.
+
+    With neither tag, its thinking would pass for an answer.
+    """
+    was_opened = tokenizer.decode(prompt[-8:]).rstrip().endswith("<think>")
+    return f"<think>{cut_off}" if was_opened and "</think>" not in cut_off else cut_off
+
+
 def required_functions(request: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the functions of which `tool_choice` says that the reply must call one."""
     choice = request.get("tool_choice")

@@ -49,6 +49,8 @@ class Sequence:
     def result(self, served_by: str) -> Generated:
         assert self.finish_reason is not None
         text = self._chat.text(self.completion)[: self._stop_at()]
+        if self.finish_reason == "length":
+            text = self._chat.marked_if_thinking(text, self.prompt)
         text, calls = self._chat.tool_calls(text, self.prompt, self._fields)
         return Generated(
             text=text,

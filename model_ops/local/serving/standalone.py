@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 from model_ops.local.loading import load_model
 from model_ops.local.serving.dialect import (
     grammar,
+    marked_if_thinking,
     prompt_tokens,
     split_tool_calls,
     stop_position,
@@ -78,10 +79,9 @@ class LocalModel:
         written = self._generate(prompt, request, sampler)
         text = self._text(written)
         cut = stop_position(text, request.get("stop"))
-        text, calls = split_tool_calls(
-            self._tokenizer, self._model.config, text[:cut], prompt, request
-        )
         stopped = written[-1] in self._stops or cut is not None
+        text = text[:cut] if stopped else marked_if_thinking(self._tokenizer, text, prompt)
+        text, calls = split_tool_calls(self._tokenizer, self._model.config, text, prompt, request)
         return {
             "text": text,
             "tool_calls": calls,
