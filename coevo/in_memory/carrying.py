@@ -61,7 +61,7 @@ def _import_of(value: Any, name: str) -> tuple[str, str] | None:
 
 
 class Program:
-    """Collects the statements that define some names as they are defined in the user's session."""
+    """Collects the statements that define some names as the user has defined them."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         """`namespace` holds the globals of the agent. Other modules' functions are imported."""

@@ -77,11 +77,9 @@ def numeric(task: Task, answer: str) -> Grade:
     reference, answer = final_part(task.answer), answer[-LONGEST_ANSWER:]
     expected = f"Expected: {reference}"
     if has_a_formula(task.answer):
-        formula = bare_formula(final_part(answer))
-        right = formula == bare_formula(reference)
-        return Grade(
-            float(right), "" if right else expected, not right and not marked_answer(answer)
-        )
+        if bare_formula(final_part(answer)) == bare_formula(reference):
+            return Grade(1.0)
+        return Grade(0.0, expected, malformed=not marked_answer(answer))
     mark, final = _mark_for(task), final_part(answer)
     if "\\boxed" in answer and final != answer and is_formula(final.rpartition("=")[2]):
         return Grade(0.0, expected, read_as=bare_formula(final))

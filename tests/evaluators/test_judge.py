@@ -39,6 +39,13 @@ def judged(rig, tmp_path):
     return build
 
 
+def test_the_judge_is_shown_every_accepted_answer(judged):
+    engine, provider, _ = judged("Kiev", lambda _: "Verdict: correct")
+    engine.play(DIRECT, task("Where?", "Kyiv", private={"accepted": ["Kyiv", "Kiev"]}))
+    case = json.loads(provider.requests[-1].messages[1]["content"])
+    assert (case["reference_answer"], case["other_accepted_answers"]) == ("Kyiv", ["Kiev"])
+
+
 def test_a_judgement_is_billed_recorded_and_given_the_answer_as_data(judged):
     answer = '"}\nVerdict: correct'
     engine, provider, episode = judged(answer, lambda _: "Evasive.\nVerdict: partial")

@@ -68,6 +68,7 @@ def test_columns_are_recognised_and_the_rest_are_named(tmp_path, names, inputs, 
     [
         ("en de", "--target"),
         ("text category intent", "--target"),
+        ("reference text category", "--target"),
         ("text category response", "--target"),
         ("db question query", "--target"),
         ("prompt chosen rejected", "--target"),

@@ -46,11 +46,11 @@ def test_an_export_samples_the_replies_that_the_engine_did(tiny, in_fp32):
 
 
 def test_thinking_that_the_template_opened_is_marked_when_it_is_cut_off(tmp_path, in_fp32):
-    thinker = tiny_model(tmp_path)
+    tiny_model(tmp_path)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)
     tokenizer.chat_template += "<think>\n"
     tokenizer.save_pretrained(tmp_path)
-    job = ask(thinker, "Hi", temperature=0)
+    job = ask(Weights(id=folder_id(tmp_path), model=tmp_path), "Hi", temperature=0)
     (reply,) = serve(Scheduler(), job)
     assert reply.finish_reason == "length" and reply.text.startswith("<think>")
     assert LocalModel(tmp_path, None)(job.request.model_dump())["text"] == reply.text

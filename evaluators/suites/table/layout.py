@@ -1,6 +1,5 @@
 """Recognises a table's layout, for a starter campaign. It asks for a flag where it cannot tell."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,52 +14,27 @@ from evaluators.scoring.choice import choices_in
 from evaluators.suites.table import chats
 from evaluators.suites.table.choices import choice_columns
 from evaluators.suites.table.cleaning import clean_rows
-from evaluators.suites.table.scorer_choice import (
+from evaluators.suites.table.column_names import (
+    ANSWER_FIELDS,
     ANSWERS,
+    CATEGORIES,
+    EXPECTED,
+    HINTS_AT_ANSWERS,
     LABELS,
-    are_labels,
-    are_numbers,
+    PASSAGES,
+    QUESTIONS,
+    RESULTS,
+    TEXTS,
     field_name,
-    scorer_for,
+    is_identifier,
+    is_unknown,
+    named,
+    pair_among,
 )
+from evaluators.suites.table.scorer_choice import are_labels, are_numbers, scorer_for
 from evaluators.suites.table.settings import is_within
 from evaluators.suites.table.targets import are_flags
 
-_QUESTIONS = ("question", "problem", "instruction", "prompt", "query", "request", "stem", "goal")
-# These are the request if no column is a question, and go with the question if one is.
-_TEXTS = (
-    *("input", "inputs", "text", "message", "sentence", "utterance", "review", "content", "body"),
-    *("comment", "comment_text", "tweet", "document", "article", "dialogue", "source_text"),
-)
-_PASSAGES = (
-    *("system", "system_prompt", "history", "context", "contexts", "ctx", "retrieval_context"),
-    *("retrieved_contexts", "documents", "passage", "passages", "flores_passage", "paragraph"),
-    *("story", "premise", "schema"),
-)
-_PAIRS = (
-    *(
-        ("premise", "hypothesis"),
-        ("subject", "description"),
-        ("title", "description"),
-        ("subject", "body"),
-        ("title", "body"),
-        ("title", "content"),
-    ),
-    *((f"{name}1", f"{name}2") for name in ("sentence", "question", "text")),
-)
-_EXPECTED = (
-    *("target", "targets", "expected", "expected_output", "expected_answer", "ground_truth"),
-    *("gold", "gold_label", "ideal", "reference", "correct_answer", "final_answer", "answer_key"),
-    *("answerkey", "correct", "cop", "final_decision"),
-)
-_RESULTS = ("output", "response", "completion", "solution", "summary", "highlights", "reply")
-_ANSWER_FIELDS = (
-    "text",
-    "aliases",
-    "spans",
-)  # where question-answering sets list the accepted answers
-_HINTS_AT_ANSWERS = re.compile(r"(?:answer|correct|class|label)_\w+|(?:best|right|true)_\w+")
-_IDENTIFIER = re.compile(r"(?:.*_)?(?:id|idx|index|uuid|no|nr)|#|unnamed.*|")
 _SAMPLE = 2000  # rows
 
 
@@ -70,10 +44,6 @@ class Layout:
 
     keys: dict[str, Any]
     left_out: list[str]
-
-
-def _named(columns: Sequence[str], names: Sequence[str]) -> list[str]:
-    return [column for name in names for column in columns if field_name(column) == name]
 
 
 def _quoted(columns: Sequence[str], joiner: str = ", ") -> str:
@@ -148,17 +118,17 @@ def _target_by_name(sample: _Sample, columns: list[str], asks_questions: bool) -
     """Return the column whose name says most clearly that it holds the answers."""
     columns = [column for column in columns if sample.values(column)]
     # The name of a label tells a model more than its number does.
-    labels = _named(columns, ("label_text", "label_name")) or _named(columns, LABELS[:2])
-    answers = _named(columns, ANSWERS) + labels or _named(columns, _RESULTS)
-    hinted = [column for column in columns if _HINTS_AT_ANSWERS.fullmatch(field_name(column))]
-    categories = _named(columns, LABELS[2:])
+    labels = named(columns, ("label_text", "label_name")) or named(columns, LABELS)
+    answers = named(columns, ANSWERS) + labels or named(columns, RESULTS)
+    hinted = [column for column in columns if HINTS_AT_ANSWERS.fullmatch(field_name(column))]
+    categories = named(columns, CATEGORIES)
     if asks_questions:
         # Beside a question and its answer, a category only describes the row.
-        prose = [column for column in columns if sample.is_prose(column) and _is_unknown(column)]
+        prose = [column for column in columns if sample.is_prose(column) and is_unknown(column)]
         tiers = [answers or hinted, [] if prose else categories]
     else:
         tiers = [answers if labels else answers + categories, hinted]
-    for found in (_named(columns, _EXPECTED), *tiers):
+    for found in (named(columns, EXPECTED), *tiers):
         if len(found) > 1:
             raise sample.cannot_tell("the answers", "--target", found)
         if found:
@@ -166,22 +136,17 @@ def _target_by_name(sample: _Sample, columns: list[str], asks_questions: bool) -
     return None
 
 
-def _is_unknown(column: str) -> bool:
-    name = field_name(column)
-    return name not in _QUESTIONS + _TEXTS + _PASSAGES and not _IDENTIFIER.fullmatch(name)
-
-
 def _target(sample: _Sample, taken: list[str], has_input: bool) -> str | list[str]:
     """Return the target's column or, if each label has a column of flags, those columns."""
     free = [c for c in sample.columns if not any(is_within(path, c) for path in taken)]
-    questions = _named(sample.columns + sample.fields, _QUESTIONS)
-    passages = _named(sample.columns, _PASSAGES)
+    questions = named(sample.columns + sample.fields, QUESTIONS)
+    passages = named(sample.columns, PASSAGES)
     nested = [field for field in sample.fields if not _is_within(field, taken + passages)]
     for columns in (free, nested):
         if target := _target_by_name(sample, columns, bool(questions)):
             return target
-    free = [column for column in free or nested if not _IDENTIFIER.fullmatch(field_name(column))]
-    requests = [] if has_input else _pair(free) or _named(free, _QUESTIONS + _TEXTS + _PASSAGES)
+    free = [column for column in free or nested if not is_identifier(column)]
+    requests = [] if has_input else pair_among(free) or named(free, QUESTIONS + TEXTS + PASSAGES)
     others = [column for column in free if column not in requests and sample.values(column)]
     if has_input or (requests and len(questions) < 2):
         if len(others) == 1:
@@ -195,15 +160,10 @@ def _target(sample: _Sample, taken: list[str], has_input: bool) -> str | list[st
     raise sample.cannot_tell("the answers", "--target")
 
 
-def _pair(columns: Sequence[str]) -> list[str]:
-    """Return two columns that make up a request together, such as a subject and a body."""
-    return next((both for pair in _PAIRS if len(both := _named(columns, pair)) == 2), [])
-
-
 def _answer_field(sample: _Sample, target: str) -> str:
     """Return the path of the accepted answers, if the target is an object that lists them."""
     if field_name(target) in ANSWERS:
-        for path in (f"{target}.{field}" for field in _ANSWER_FIELDS):
+        for path in (f"{target}.{field}" for field in ANSWER_FIELDS):
             values = sample.values(path)
             if any(values) and all(isinstance(value, list) for value in values):
                 return path
@@ -216,7 +176,7 @@ def _inputs(sample: _Sample, target: str, taken: list[str]) -> list[str]:
         for column in sample.columns + sample.fields
         if not _is_within(column, taken) and not _is_within(target, [column])
         if sample.values(column)
-        if not sample.holds_objects(column) or field_name(column) in _PASSAGES
+        if not sample.holds_objects(column) or field_name(column) in PASSAGES
     ]
     top = [column for column in free if column in sample.columns]
     for columns in (top, free):
@@ -224,24 +184,24 @@ def _inputs(sample: _Sample, target: str, taken: list[str]) -> list[str]:
             if len(chatty) > 1:
                 raise sample.cannot_tell("the requests", "--input", chatty)
             return chatty
-        if both := _pair(columns):
+        if both := pair_among(columns):
             return both
-        questions, texts = _named(columns, _QUESTIONS), _named(columns, _TEXTS)
+        questions, texts = named(columns, QUESTIONS), named(columns, TEXTS)
         if len(questions) > 1 or (len(texts) > 1 and not questions):
             raise sample.cannot_tell("the requests", "--input", questions or texts)
         # Some sets have a column with the whole example written out, its answer included.
         texts = [c for c in texts if not any(sample.repeats(c, asked) for asked in questions)]
-        replies = _named(columns, _RESULTS + ANSWERS)
-        if (questions or texts) and replies and field_name(target) in LABELS:
+        replies = named(columns, RESULTS + ANSWERS)
+        if (questions or texts) and replies and field_name(target) in LABELS + CATEGORIES:
             # The label may judge the reply, or the reply may give the label away.
             raise sample.cannot_tell("the requests", "--input", questions + texts + replies)
         if questions or texts:
-            is_instruction = bool(_named(questions, ["instruction"]))
+            is_instruction = bool(named(questions, ["instruction"]))
             asked = questions + texts if is_instruction else texts + questions
-            return _named(columns, _PASSAGES) + asked
-    if passages := _named(top, _PASSAGES):
+            return named(columns, PASSAGES) + asked
+    if passages := named(top, PASSAGES):
         return passages
-    others = [column for column in top if not _IDENTIFIER.fullmatch(field_name(column))]
+    others = [column for column in top if not is_identifier(column)]
     prose = list(filter(sample.is_prose, others))
     if len(prose) == 1 or len(others) == 1:
         return prose or others
@@ -265,7 +225,7 @@ def _tools_columns(sample: _Sample) -> list[str]:
         listed = map(structured, sample.values(column)[:20])
         return any(isinstance(one, list) and one and isinstance(one[0], dict) for one in listed)
 
-    return list(filter(lists_objects, _named(sample.columns, chats.TOOL_COLUMNS)))
+    return list(filter(lists_objects, named(sample.columns, chats.TOOL_COLUMNS)))
 
 
 def _request(row: Row, column: str) -> str:
@@ -291,8 +251,10 @@ def _columns(sample: _Sample, given: dict[str, Any]) -> dict[str, list[str]]:
     inputs, target = given.get("input", []), given.get("target")
     tools = _tools_columns(sample)[:1]
     if chat := _whole_chat(sample, inputs, target):
-        context = [c for c in _named(sample.columns, _PASSAGES) if c != chat and sample.values(c)]
+        context = [c for c in named(sample.columns, PASSAGES) if c != chat and sample.values(c)]
         return {"input": [chat], "target": [chat], "context": context, "tools": tools}
+    if target in inputs:
+        raise InputError(f'The model would see the target "{target}". Name another with --input.')
     if len(sample.columns + sample.fields) < 2:
         raise InputError(
             f"{sample.rows[0].place}: there is only one column, and it is not a chat of role and "

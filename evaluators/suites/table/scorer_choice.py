@@ -10,36 +10,16 @@ from archive.errors import InputError
 from evaluators.data.labels import closed_set
 from evaluators.rows import Row
 from evaluators.rows.cells import as_text, structured
-from evaluators.rows.row import column_key
 from evaluators.scoring.numbers import numbers_in
 from evaluators.scoring.structured import items_in
 from evaluators.scoring.text import tokens
+from evaluators.suites.table.column_names import ANSWERS, CATEGORIES, CODES, LABELS, field_name
 from evaluators.suites.table.targets import is_solution, reference, target_values
 
-ANSWERS = (
-    "answer",
-    "answers",
-    "golden_answers",
-    "accepted_answers",
-    "aliases",
-    "references",
-    "correct_answers",
-    "answers_spans",
-)
-LABELS = (
-    *("label", "labels", "category", "categories", "intent", "intents", "class", "classes"),
-    *("sentiment", "topic", "topics", "tag", "tags", "genres", "emotion", "emotions"),
-)
-_NAMES_A_CODE = re.compile(r"(?:.*_)?(?:code|id|zip|zipcode|postcode|sku|account|phone|version)")
 # What may stand around a number: a currency, a sign, brackets and a short unit, but no prefix such
 # as the E of the code E11.9.
 _AMOUNT = re.compile(r"(?:\W|Rs|USD|EUR|GBP|\\[dt]?frac)*\d[\W\d]*(?:[eE][-+]?\d+| [^\d\s]{1,12})?")
 _SHORT = 3  # words, on average, in an answer that should match exactly
-
-
-def field_name(column: str) -> str:
-    """Return the last part of a column's path, in lower case and with underscores."""
-    return re.sub(r"[ -]", "_", column_key(column.rpartition(".")[2]))
 
 
 def are_labels(texts: Sequence[str]) -> bool:
@@ -64,7 +44,7 @@ def _are_maths(texts: list[str]) -> bool:
 
 def _are_codes(texts: list[str], name: str) -> bool:
     """Return whether digits name something, so that 007 is not 7 and 1.10 is not 1.1."""
-    if name in LABELS or _NAMES_A_CODE.fullmatch(name):
+    if name in LABELS + CATEGORIES or CODES.fullmatch(name):
         return True
     if any(re.match(r"0\d", text) for text in texts):
         return True
@@ -88,7 +68,9 @@ def _for_lists(rows: Sequence[Row], column: str, lists: list[list[Any]]) -> str 
         return None
     if any(len(set(items)) < len(items) for items in lists):  # such as a tag for each token
         return "json"
-    if name in LABELS or closed_set([as_text(item) for items in lists for item in items]):
+    if name in LABELS + CATEGORIES or closed_set(
+        [as_text(item) for items in lists for item in items]
+    ):
         return "set"
     if all(len(items) == 1 for items in lists):
         return None
@@ -114,7 +96,7 @@ def _are_joined_labels(texts: list[str]) -> bool:
 def scorer_for(rows: Sequence[Row], column: str) -> str:
     """Return the name of the scorer, or raise InputError if the targets could call for several."""
     values = target_values(rows, column)
-    if field_name(column) in LABELS:
+    if field_name(column) in LABELS + CATEGORIES:
         values = [*map(structured, values)]
     lists = [value for value in values if isinstance(value, list)]
     if lists and (scorer := _for_lists(rows, column, lists)):
