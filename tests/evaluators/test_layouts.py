@@ -313,3 +313,11 @@ def test_earlier_calls_and_their_results_stay_in_the_history(tmp_path):
     read = Read(tmp_path, row)
     assert read.tasks[1].inputs["history"] == row(1, "Alna")["messages"][:3]
     assert read.scores("Sure.", "find(who='Sure')") == [1, 0]
+
+
+def test_a_context_column_that_is_only_named_tools_offers_no_functions(tmp_path):
+    def row(n, name):
+        return {"text": f"Job for {name}", "tools": "a hammer", "label": DRINKS[n % 2]}
+
+    suite = Read(tmp_path, row, context="tools").suite
+    assert suite.templates == () and "It is one of: milk, tea." in suite.instruction

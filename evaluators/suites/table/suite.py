@@ -84,7 +84,7 @@ class Table(Suite):
 
     def fitted(self, train: Sequence[Task]) -> Self:
         settings = self._settings
-        if any(IS_CALL in task.private or "tools" in task.inputs for task in train):
+        if any(IS_CALL in task.private or calls.offers_functions(task) for task in train):
             usual = "Call the functions that the request needs, if it needs any."
             scoring = calls.SCORING if self.is_built_in else self.scoring
             if self.is_built_in and not all(IS_CALL in task.private for task in train):
@@ -112,7 +112,7 @@ class Table(Suite):
 
     def _built_in(self, task: Task, answer: str) -> Grade:
         scorer = self._settings.scorer
-        if IS_CALL in task.private or ("tools" in task.inputs and calls.calls_in(answer)):
+        if IS_CALL in task.private or (calls.offers_functions(task) and calls.calls_in(answer)):
             return calls.same_calls(task, answer)
         if self._labels and scorer == "contains":
             return names_one_label(task, answer, self._labels)
