@@ -76,7 +76,8 @@ def _data_source(text: Path, info: ValidationInfo) -> Path:
     return data_source(text, Path(info.context or "."))
 
 
-def _text_encoding(name: str) -> str:
+def text_encoding(name: str) -> str:
+    """Return the name, or raise ValueError if it is not that of a text encoding."""
     try:
         "a".encode(name)
     except (LookupError, ValueError):
@@ -104,7 +105,7 @@ class SuiteSettings(Record):
     test: DataSources = []
     dev_size: int | None = Field(default=None, gt=0)
     test_size: int | None = Field(default=None, gt=0)
-    encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
+    encoding: Annotated[str, AfterValidator(text_encoding)] | None = None
 
     @property
     def sources(self) -> dict[str, list[Path]]:

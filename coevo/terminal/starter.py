@@ -19,7 +19,7 @@ from evaluators.rows import read_rows
 from evaluators.rows.hub import is_hub_id
 from evaluators.scoring.proof import prove_scorer
 from evaluators.scoring.scorers import SCORERS
-from evaluators.settings import data_source
+from evaluators.settings import data_source, text_encoding
 from evaluators.suites.own.suite import OwnSuite
 from evaluators.suites.registry import SUITES
 from evaluators.suites.table.layout import Layout, recognise
@@ -110,8 +110,8 @@ def _layout(folder: Path, starter: Starter) -> Layout:
 
 def _check_encoding(name: str) -> None:
     try:
-        "a".encode(name)
-    except (LookupError, ValueError):
+        text_encoding(name)
+    except ValueError:
         raise InputError(f'--encoding cannot be "{name}". Use a name such as cp1250.') from None
 
 

@@ -1,13 +1,12 @@
 """Represents one row of a table, whatever kind of file it came from."""
 
-import json
 import math
 from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
 from archive.errors import InputError
-from evaluators.rows.cells import WrittenNumber
+from evaluators.rows.cells import WrittenNumber, as_text
 from evaluators.rows.limits import check_row
 from evaluators.rows.paths import (
     AmbiguousName,
@@ -82,8 +81,7 @@ class Row:
             raise InputError(
                 f'{self.place}: no value in column "{column}". Fill it in, or remove the row.'
             )
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        return text.encode(errors="replace").decode().strip()
+        return as_text(value)
 
     def with_value(self, column: str, value: Any) -> "Row":
         """Return a copy in which the column or path, which must exist, gives another value."""

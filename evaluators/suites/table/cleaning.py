@@ -23,6 +23,13 @@ class Cleaned:
     notes: list[str]
 
 
+def require_columns(rows: Sequence[Row], columns: Sequence[str]) -> None:
+    """Raise InputError for a column that is in no row."""
+    for column in columns:
+        if rows and not any(row.has(column) for row in rows):
+            rows[0].value(column)  # It raises an error that lists the columns there are.
+
+
 def clean_rows(
     rows: list[Row], inputs: Sequence[str], target: str | None, *, merge_labels: bool
 ) -> Cleaned:
@@ -30,9 +37,7 @@ def clean_rows(
 
     Raise InputError if a column is in no row, or if most rows would be left out.
     """
-    for column in (*inputs, *filter(None, [target])):
-        if rows and not any(row.has(column) for row in rows):
-            rows[0].value(column)  # It raises an error that lists the columns there are.
+    require_columns(rows, [*inputs, *filter(None, [target])])
     totals = total_rows(rows, inputs, target)
     kept: list[Row] = []
     left_out: dict[str, list[str]] = defaultdict(list)

@@ -12,6 +12,7 @@ from evaluators.scoring.numbers import numbers_in, possible_marks
 from evaluators.scoring.numeric import final_part, has_a_formula
 from evaluators.scoring.structured import json_values_in, set_text
 from evaluators.scoring.text import composed
+from evaluators.suites.table.cleaning import require_columns
 from evaluators.thinking import after_thinking, starts_with_thinking
 
 _YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no")
@@ -38,9 +39,7 @@ def are_flags(texts: Iterable[str]) -> bool:
 
 def with_gathered_targets(rows: list[Row], columns: list[str], name: str, scorer: str) -> list[Row]:
     """Add a column that lists the values of several. Under `set`, flags list their columns."""
-    for column in columns:
-        if not any(row.has(column) for row in rows):
-            rows[0].value(column)  # It raises an error that lists the columns there are.
+    require_columns(rows, columns)
     cells = [{c: row.text(c) for c in columns if row.is_filled(c)} for row in rows]
     lists: list[list[str] | None] = [list(filled.values()) or None for filled in cells]
     if scorer == "set" and all(are_flags(filled.values()) for filled in cells):
