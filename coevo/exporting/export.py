@@ -14,6 +14,7 @@ from archive.errors import InputError
 from archive.results import Setup
 from coevo.exporting.card import card
 from coevo.exporting.data import ExportData
+from coevo.exporting.hosting import hosting_of
 from coevo.exporting.requirements import requirements
 from coevo.exporting.runtime_files import write_runtime
 from coevo.exporting.standalone.recorded import RECORDED, recorded_row
@@ -91,18 +92,6 @@ def _redacted(folder: Path) -> list[str]:
     return sorted(str(path.relative_to(folder)) for path in redacted)
 
 
-def _hosted(section: dict[str, Any], trusted: bool, own_variable: str) -> dict[str, Any]:
-    """Return how to call a model. A variable of None stands for the provider's usual one.
-
-    If someone else's run chose the address or the variable, the user's usual keys must not be sent,
-    so the export reads its `own_variable`.
-    """
-    variable = section.get("api_key_env")
-    if not trusted and section["model"] and (variable or section["api_base"]):
-        variable = own_variable
-    return {"model": section["model"], "api_base": section["api_base"], "api_key_env": variable}
-
-
 def _settings(data: ExportData, campaign: dict[str, Any], to: Path) -> dict[str, Any]:
     """Return the contents of agent.json."""
     setup, train = data.setup, data.train
@@ -110,13 +99,15 @@ def _settings(data: ExportData, campaign: dict[str, Any], to: Path) -> dict[str,
     policy, embedder = campaign["policy"], campaign["search"]["embedder"]
     trusted = started_by_user(setup)
     pinned = enumerate(campaign.get("models", {}).items(), start=2)
-    return _hosted(policy, trusted, "AGENT_API_KEY") | {
+    return hosting_of(policy, trusted, "AGENT_API_KEY") | {
         "model": policy["model"] or policy["checkpoint"],
         "hosted": policy["model"] is not None,
         "model_revision": recorded_revisions(setup).get(policy["checkpoint"]),
         "model_id": setup.identity["the policy model"],
         "precision": setup.precision,
-        "models": {name: _hosted(one, trusted, f"AGENT_API_KEY_{n}") for n, (name, one) in pinned},
+        "models": {
+            name: hosting_of(one, trusted, f"AGENT_API_KEY_{n}") for n, (name, one) in pinned
+        },
         "embedder": "embedder" if Path(embedder).is_absolute() else embedder,
         "embedder_revision": setup.revisions.get(embedder),
         "limits": limits.model_dump(),

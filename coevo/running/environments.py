@@ -6,7 +6,7 @@ from pathlib import Path
 from archive.errors import InputError
 from archive.records import content_id
 from coevo.settings.campaign import Campaign
-from coevo.settings.sections import McpSettings
+from coevo.settings.mcp import McpSettings
 from evaluators.data.splits import Splits
 from evaluators.environments.placing import placed
 from evaluators.suite import Suite

@@ -17,6 +17,7 @@ from pydantic import (
 from archive.errors import InputError
 from archive.records import EnvironmentKind, Record
 from coevo.settings.errors import explain
+from coevo.settings.mcp import McpSettings
 from coevo.settings.proposer import ProposerSettings
 from coevo.settings.sections import (
     BudgetSettings,
@@ -24,7 +25,6 @@ from coevo.settings.sections import (
     HarnessSettings,
     HelperSettings,
     JudgeSettings,
-    McpSettings,
     ModelSettings,
     PinnedSettings,
     PolicySettings,

@@ -13,6 +13,7 @@ from pydantic import (
 
 from archive.ledger import Caps, caps_of
 from archive.records import Precision, Record
+from coevo.settings.device import DeviceName
 from coevo.settings.hosting import Host, HostSettings, VariableName
 from coevo.settings.proposer import Command, LocatedSettings
 from evaluators.environments.placing import Placing
@@ -73,6 +74,8 @@ class PolicySettings(ModelSettings):
     command: Command = []
     servers: Count = 1
     precision: Precision | None = None  # None chooses the faster.
+    thinking: bool = False  # for a checkpoint whose chat template has such a switch
+    device: DeviceName | None = None  # None chooses the best that there is.
 
     @model_validator(mode="after")
     def _one_way_of_serving(self) -> Self:
@@ -87,6 +90,11 @@ class PolicySettings(ModelSettings):
             raise ValueError("servers is how many copies of command may run. Set command too")
         if self.precision and (self.model or self.served):
             raise ValueError("precision is for a checkpoint that coevo serves itself. Remove it")
+        if self.thinking and self.model:
+            raise ValueError(
+                "thinking is a switch in a checkpoint's chat template. For a hosted model, set "
+                "reasoning_effort in the agent's requests, and remove it here"
+            )
         return self
 
     @property
@@ -106,14 +114,6 @@ class JudgeSettings(HelperSettings):
 
 class SimulatorSettings(HelperSettings, Placing):
     pass
-
-
-class McpSettings(Placing):
-    command: Annotated[Command, Field(min_length=1)]
-    reset: str = "reset"
-    check: str = "check"
-    processes: Count = 1
-    timeout_s: Positive = 60
 
 
 class FlywheelSection(FlywheelSettings, HelperSettings):
