@@ -13,6 +13,7 @@ from coevo.running.engine import Engine
 from harness_gen.constants import read_constants, set_constants
 from harness_gen.files import ENTRY
 from harness_gen.templates import build_template
+from model_ops.checkpoints.facts import ModelFacts
 from model_ops.jobs import CrossEntropy, SftSettings
 
 _MOST_EPOCHS = 10
@@ -22,7 +23,7 @@ def train_plain_lora(engine: Engine, minutes: float, learning_rate: float | None
     suite, train, seed = engine.inputs.suite, engine.inputs.splits.train, engine.campaign.seed
     # A longer instruction would only leave it time for fewer rows.
     instruction = re.split(r"(?<=\.) ", suite.instruction)[0]
-    source = build_template("direct", suite, train, hosted=False).files[ENTRY]
+    source = build_template("direct", suite, train, ModelFacts("policy", hosted=False)).files[ENTRY]
     source = set_constants(source, {"INSTRUCTION": instruction})
     harness = engine.runner.store.add_harness(Harness(files={ENTRY: source}))
     for earlier in engine.runner.store.checkpoints.all():

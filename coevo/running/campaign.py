@@ -24,7 +24,7 @@ from coevo.running.preflight import trial_facts, try_campaign
 from coevo.running.reading import read_campaign
 from coevo.running.rescoring import reconcile_scores
 from coevo.running.searching import build_search
-from coevo.running.seeds import explaining_ignored_files
+from coevo.running.seeds import explaining_ignored_files, fitted_to_policy
 from coevo.running.warm_start import EarlierRun, inherit, opened_elsewhere, read_earlier_run
 from coevo.settings.campaign import Campaign
 from coevo.settings.stored import stored_campaign
@@ -254,6 +254,7 @@ def run_campaign(
             store.set_state(ended_under=resume.end_stamp(store.setup, campaign))
         elif store.state.ended_under:
             store.set_state(ended_under=resume.OTHER_SETTINGS)
+        seeds = fitted_to_policy(seeds, campaign, inputs, engine.policy.facts)
         _fill_example_pool(engine, next(iter(seeds.values())))
         if test and _test_was_interrupted(store):
             _test(engine)  # before the winner can change

@@ -18,6 +18,7 @@ from harness_gen.checks.secrets import ALLOW_PRAGMA, secret_problem
 from harness_gen.checks.static import static_problem
 from harness_gen.files import ENTRY, Listing, list_seed, read_seed
 from harness_gen.templates import build_template, default_templates
+from model_ops.checkpoints.facts import ModelFacts
 
 
 def seed_listings(campaign: Campaign) -> dict[Path, Listing]:
@@ -97,20 +98,40 @@ def _refuse_faults(seed: str, harness: Harness, other_fix: str) -> None:
         raise InputError(f"{seed}: {problem}")
 
 
+def _templates(campaign: Campaign, inputs: Inputs, policy: ModelFacts) -> dict[str, Harness]:
+    """Build the templates that are among the seeds, or the default ones if no seed is given."""
+    suite, train, given = inputs.suite, inputs.splits.train, campaign.harness.seeds
+    names = [one.removeprefix(TEMPLATE_PREFIX) for one in given if one.startswith(TEMPLATE_PREFIX)]
+    return {
+        TEMPLATE_PREFIX + name: build_template(name, suite, train, policy)
+        for name in (names if given else default_templates(suite, train, policy))
+    }
+
+
+def fitted_to_policy(
+    seeds: dict[str, Harness], campaign: Campaign, inputs: Inputs, policy: ModelFacts
+) -> dict[str, Harness]:
+    """Return the seeds, with the templates built for this model on the device that it has."""
+    if policy.hosted:
+        return seeds
+    templates = _templates(campaign, inputs, policy)
+    return seeds | templates if campaign.harness.seeds else templates
+
+
 def read_seeds(
     campaign: Campaign, inputs: Inputs, made: Mapping[str, Harness] = {}
 ) -> dict[str, Harness]:
     """Return the seed harnesses by short name, using the suite's templates if none is given.
 
-    `made` holds those that were made from functions and modules.
+    `made` holds those that were made from functions and modules. No checkpoint has been loaded yet,
+    so templates are built for a small one on a CPU, until `fitted_to_policy` builds them again.
     """
-    train, hosted = inputs.splits.train, campaign.policy.model is not None
-    defaults = [TEMPLATE_PREFIX + name for name in default_templates(inputs.suite, train, hosted)]
+    assumed = ModelFacts(campaign.policy.name, hosted=campaign.policy.model is not None)
+    templates = _templates(campaign, inputs, assumed)
     seeds, listings = {}, seed_listings(campaign)
-    for seed in campaign.harness.seeds or defaults:
-        if seed.startswith(TEMPLATE_PREFIX):
-            name = seed.removeprefix(TEMPLATE_PREFIX)
-            seeds[seed] = build_template(name, inputs.suite, train, hosted)
+    for seed in campaign.harness.seeds or templates:
+        if seed in templates:
+            seeds[seed] = templates[seed]
         elif seed in made:
             _refuse_faults(seed, made[seed], "read it from a variable that harness.env names")
             seeds[seed] = made[seed]

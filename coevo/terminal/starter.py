@@ -25,6 +25,7 @@ from evaluators.suites.registry import SUITES
 from evaluators.suites.table.layout import Layout, recognise
 from harness_gen.files import write_harness
 from harness_gen.templates import FEW_SHOT, TEMPLATES, build_template
+from model_ops.checkpoints.facts import ModelFacts
 
 _SUITES = SUITES | {"own": OwnSuite}
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -162,7 +163,8 @@ def _write(folder: Path, starter: Starter, wrapper: Wrapper | None) -> str:
     inputs.suite.close()
     if writes_harness:
         template = starter.template or next(iter(inputs.suite.templates), "examples")
-        harness = build_template(template, inputs.suite, train, bool(starter.model))
+        policy = ModelFacts(starter.model or "the default checkpoint", hosted=bool(starter.model))
+        harness = build_template(template, inputs.suite, train, policy)
         write_harness(harness, folder / "harness")
     written = f"{file} and {folder / 'harness'}" if writes_harness else str(file)
     if wrapper and not wrapper.file.exists():

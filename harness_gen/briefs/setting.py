@@ -13,7 +13,6 @@ from harness_gen.briefs.quoting import quoted, shortened
 from harness_gen.checks.pasting import most_examples
 from harness_gen.checks.protection import END, START, protected_files, protected_regions
 
-_SMALL_MODEL = 2e9  # parameters
 _AREAS = (
     "what the model is shown: the instruction, the examples and the context",
     "how the work is divided among model calls, tools and code",
@@ -224,11 +223,15 @@ def policy(brief: Brief) -> str:
     tuned = ", fine-tuned on these tasks" if brief.fine_tuned else ""
     context = f"holds {model.context_tokens:,} tokens" if model.context_tokens else "is not known"
     lines = [f"{model.name}{size}{tuned}. Its context {context}."]
-    if model.parameters and model.parameters < _SMALL_MODEL:
+    if model.parameters and model.is_small:
         lines.append(
             "A model this small copies the pattern of nearby examples well, but follows "
             "instructions, reasons and reads long context poorly."
         )
+    if model.thinks:
+        lines.append("It thinks before it answers, and that counts towards `max_tokens`.")
+    if not model.reads_quickly:
+        lines.append("It runs on a CPU, so the length of a prompt sets the cost of a call.")
     if not model.hosted:
         lines.append(
             "It runs locally, and decodes greedily unless given a temperature. Its reply can be "

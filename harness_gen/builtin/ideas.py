@@ -50,7 +50,7 @@ def _adding(brief: Brief, edit: str, hypothesis: str, gain: float, **settings: o
 
 def nearest_examples(brief: Brief) -> Iterator[Idea]:
     if brief.has_examples and "nearest_examples" not in edits_in(brief.parent):
-        count = 5 if brief.hosted else 1  # On a local model, prompt length sets the cost.
+        count = 5 if brief.policy.reads_quickly else 1
         gain = 0.5 * brief.diagnosis.share(*_WRONG_CONTENT, "buried", "cut_off")
         if brief.fine_tuned:
             gain *= _UNFAMILIAR_PROMPT
@@ -152,7 +152,7 @@ def check_with_tool(brief: Brief) -> Iterator[Idea]:
             **settings,
         )
     hypothesis = f"The model will correct its answer if told why {checker.tool} rejected it."
-    gain = (0.5 if brief.hosted else 0.1) * checker.catches
+    gain = (0.1 if brief.policy.is_small else 0.5) * checker.catches
     yield _adding(brief, "check_with_tool:retry", hypothesis, gain, RETRIES=1, **settings)
 
 

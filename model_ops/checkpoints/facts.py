@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LONGEST_LOCAL_CONTEXT = 32_768
+_SMALL_MODEL = 2e9  # parameters
 
 
 @dataclass(frozen=True)
 class ModelFacts:
-    """Describes a model's size, limits and support for tool calls."""
+    """Describes a model and where it runs. The defaults that depend on a model come from this."""
 
     name: str
     hosted: bool
@@ -18,6 +19,25 @@ class ModelFacts:
     reply_tokens: int | None = None  # the most tokens that it can write in one reply
     parameters: int | None = None
     calls_tools: bool = True
+    thinks: bool = False  # whether a checkpoint reasons before it answers
+    accelerated: bool = False  # whether a checkpoint runs on a GPU
+
+    @property
+    def is_small(self) -> bool:
+        """Return whether the model is too small to follow instructions well, or always to stop."""
+        return not self.hosted and (self.parameters or 0) < _SMALL_MODEL
+
+    @property
+    def reads_quickly(self) -> bool:
+        """Return whether long prompts are affordable. On a CPU, their length sets the cost."""
+        return self.hosted or self.accelerated
+
+    @property
+    def usual_reply_tokens(self) -> int:
+        """Return the limit for a request that sets none. The device has no part in it."""
+        if self.thinks:
+            return 8192
+        return 512 if self.is_small else 4096
 
 
 def count_parameters(folder: Path) -> int:
@@ -30,7 +50,13 @@ def count_parameters(folder: Path) -> int:
     return total
 
 
+def _always_thinks(template: str) -> bool:
+    writes_thoughts = "<think>" in template or "<|channel|>analysis" in template
+    return writes_thoughts and "enable_thinking" not in template
+
+
 def local_facts(name: str, folder: Path) -> ModelFacts:
+    """Describe a checkpoint as it is on a CPU, with thinking off if that can be switched."""
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     context = config.get("text_config", config).get("max_position_embeddings")
     templates = [path.read_text(encoding="utf-8") for path in folder.glob("chat_template*")]
@@ -42,4 +68,5 @@ def local_facts(name: str, folder: Path) -> ModelFacts:
         context_tokens=context and min(context, LONGEST_LOCAL_CONTEXT),
         parameters=count_parameters(folder),
         calls_tools=any("tools" in template for template in templates),
+        thinks=any(map(_always_thinks, templates)),
     )

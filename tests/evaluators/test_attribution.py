@@ -11,6 +11,7 @@ from evaluators.suites.attribution.answers import answer_text, blamed, speaker
 from evaluators.suites.attribution.suite import Attribution, AttributionSettings
 from evaluators.suites.attribution.tools import Trace
 from harness_gen.templates import build_template
+from model_ops.checkpoints.facts import ModelFacts
 from model_ops.jobs import RequestRefused
 from tests.rig import percentages
 
@@ -145,7 +146,9 @@ def test_each_published_baseline_finds_a_planted_slip_in_a_trace_too_long_to_sen
     engine = rig(finds_the_slip, suite=suite, max_calls=200)
     for task in tasks[:3]:
         task.inputs["steps"][0]["text"] += " and so on" * 300
-        episode = engine.play(build_template(name, suite, tasks, hosted=True), task)
+        episode = engine.play(
+            build_template(name, suite, tasks, ModelFacts("policy", hosted=True)), task
+        )
         assert episode.score == 1, episode.feedback
 
 

@@ -15,6 +15,7 @@ from harness_gen.builtin.patching import add_edit
 from harness_gen.builtin.proposer import BuiltinProposer
 from harness_gen.templates import build_template
 from harness_gen.templates.edits.fit_calls import repaired
+from model_ops.checkpoints.facts import ModelFacts
 from tests.rig import table, task
 
 PARAMETERS = {
@@ -44,7 +45,7 @@ def calls_the_first_tool(request):
 @pytest.fixture
 def seed(tmp_path):
     suite = table(tmp_path).changed(instruction="Be exact.")
-    return build_template("function_call", suite, [SQUARE], hosted=True)
+    return build_template("function_call", suite, [SQUARE], ModelFacts("policy", hosted=True))
 
 
 def test_the_seed_sends_what_hosted_apis_accept_and_answers_with_the_real_names(rig, seed):

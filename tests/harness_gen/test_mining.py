@@ -12,6 +12,7 @@ from harness_gen.builtin.patching import add_edit
 from harness_gen.builtin.routines import find_routines, source_of
 from harness_gen.builtin.skills import write_skills
 from harness_gen.templates import build_template
+from model_ops.checkpoints.facts import ModelFacts
 from tests.rig import DIRECT, Rig, task
 
 SUITE = Planner(PlannerSettings(name="planner"))
@@ -67,7 +68,7 @@ def test_own_tools_and_skills_let_a_model_that_only_copies_move_a_meeting(tmp_pa
     rig = Rig(tmp_path, sandbox, copies_the_skill, suite=SUITE, train=tasks[:20], max_tokens=999)
     shown, seed = (
         rig.search([]).briefer.solutions,
-        build_template("text_tools", SUITE, tasks, False),
+        build_template("text_tools", SUITE, tasks, ModelFacts("policy", hosted=False)),
     )
     routines = find_routines(shown)
     skills = write_skills(shown, routines, SUITE.tools(tasks[0]).schemas, 8)

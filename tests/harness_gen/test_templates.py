@@ -12,6 +12,7 @@ from evaluators.sandbox.pool import Sandbox
 from evaluators.suites.homebench.suite import HomeBench, HomeBenchSettings
 from harness_gen.constants import read_constants
 from harness_gen.templates import GENERAL, build_template
+from model_ops.checkpoints.facts import ModelFacts
 from model_ops.checkpoints.hub import fetch_model
 from tests.rig import SMALL_MODEL, Rig, table, task
 
@@ -80,7 +81,9 @@ def test_each_template_runs_with_the_suites_instruction_inputs_and_tools(rig, tm
     suite = HomeBench(HomeBenchSettings(name="homebench", data=[tmp_path]))
     first, *train = suite.read(tmp_path / "data")[:20]
     engine = rig(uses_a_tool_if_it_may, suite=suite, train=train)
-    episode = engine.play(build_template(name, suite, train, hosted=True), first)
+    episode = engine.play(
+        build_template(name, suite, train, ModelFacts("policy", hosted=True)), first
+    )
     assert episode.answer == "done", episode.feedback
     messages = engine.provider.requests[0].messages
     assert messages[0]["content"].startswith(suite.instruction)
@@ -139,7 +142,9 @@ def test_a_package_outside_site_packages_is_readable_unless_the_data_is_in_it(
     "answer", ["这是一个很长的回答。" * 12, "3141592653" * 12, "A plain one. " * 12]
 )
 def test_a_local_seed_leaves_room_for_the_longest_answer_in_any_script(tmp_path, answer):
-    seed = build_template("direct", table(tmp_path), [task("Well?", answer)], hosted=False)
+    seed = build_template(
+        "direct", table(tmp_path), [task("Well?", answer)], ModelFacts("policy", hosted=False)
+    )
     tokenizer = Tokenizer.from_file(str(fetch_model(SMALL_MODEL) / "tokenizer.json"))
     assert read_constants(seed.files["harness.py"])["MAX_TOKENS"] > len(
         tokenizer.encode(answer).ids

@@ -8,6 +8,7 @@ from evaluators.scoring.calls import calls_in
 from evaluators.suites.bfcl.generator import generate
 from evaluators.suites.bfcl.suite import REFUSAL, Bfcl, BfclSettings
 from harness_gen.templates import build_template
+from model_ops.checkpoints.facts import ModelFacts
 from tests.meta_agent.learner import Learner, tokens
 from tests.rig import DIRECT
 
@@ -23,7 +24,9 @@ def test_references_are_taught_as_the_harness_offers_the_functions(rig, tmp_path
     generate(tmp_path / "data", 0)
     suite = Bfcl(BfclSettings(name="bfcl", data=tmp_path / "data"))
     train = suite.read(tmp_path / "data")[::16]
-    source = build_template("function_call", suite, train, hosted=False).files["harness.py"]
+    source = build_template(
+        "function_call", suite, train, ModelFacts("policy", hosted=False)
+    ).files["harness.py"]
     source = {"_": source, ".": source.replace("0-9_-]", "0-9_.-]"), None: DIRECT}[offered_as]
     engine = rig(suite=suite, train=train, max_tokens=400)
     rows = CallingLearner(engine, lambda *_: "I would rather not help with it.").one_round(source)
