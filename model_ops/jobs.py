@@ -3,21 +3,25 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from archive.episodes import Sampled
 from archive.records import MergeRecipe, Precision, Record
 
 _TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
+# How a chat template is applied. With "template_default", it gets no switch for thinking and the
+# messages are not fitted to it, which is how the runs of store format 1 were scored.
+TemplateMode = Literal["thinking_off", "thinking_on", "template_default"]
 
 
 class Weights(Record):
-    """Says where a checkpoint's files are, and in which precision to compute with them."""
+    """Says where a checkpoint's files are, and how to compute with them and prompt them."""
 
     id: str
     model: Path
     adapter: Path | None = None
     precision: Precision | None = None  # None is bf16 on a GPU that has it, and otherwise fp32.
+    template_mode: TemplateMode = "thinking_off"
 
 
 class Constraint(Record):
@@ -55,6 +59,12 @@ class ChatRequest(Record, extra="ignore"):
     structured_outputs: Constraint | None = None
     extra_body: dict[str, Any] | None = None  # fields that only some servers have
 
+    def in_mode(self, mode: TemplateMode) -> "ChatRequest":
+        """Return the request with its template mode, for the code that applies the template."""
+        if mode == "thinking_off":  # A request that names no mode has this one.
+            return self
+        return self.changed(extra_body=(self.extra_body or {}) | {"template_mode": mode})
+
 
 class RequestRefused(Exception):
     """Signals that the request is at fault, as with a prompt that overflows the context."""
@@ -72,8 +82,8 @@ def check_local_fields(request: ChatRequest) -> None:
     """Raise FieldRefused if the request has a field that coevo's own engine does not apply."""
     usual = {"reasoning_effort": "none", "verbosity": "medium"}
     fields = [name for name, idle in usual.items() if getattr(request, name) not in (None, idle)]
-    applied = ("top_k", "min_p", "repetition_penalty")
-    fields += [name for name in request.extra_body or {} if name not in applied]
+    applied = ("top_k", "min_p", "repetition_penalty", "chat_template_kwargs")
+    fields += [name for name in request.extra_body or {} if name not in (*applied, "template_mode")]
     if fields:
         raise FieldRefused(fields[0])
 
@@ -81,6 +91,13 @@ def check_local_fields(request: ChatRequest) -> None:
 class Generate(Record):
     weights: Weights
     request: ChatRequest
+
+    @field_validator("request")
+    @classmethod
+    def _in_the_weights_mode(cls, request: ChatRequest, info: ValidationInfo) -> ChatRequest:
+        """Carry the mode in the request, so that a cached reply is reused only in the same mode."""
+        weights = info.data.get("weights")
+        return request.in_mode(weights.template_mode) if weights else request
 
 
 class Generated(Record):
@@ -112,6 +129,8 @@ class Tokenise(Record):
     request: ChatRequest
     text: str
     tool_calls: list[dict[str, Any]] = []
+    template_mode: TemplateMode = "thinking_off"
+    verbatim: bool = False  # whether the model wrote the text, so that nothing may be added to it
 
 
 class ChoosePrecision(Record):

@@ -81,6 +81,7 @@ def card(data: ExportData, settings: dict[str, Any], redacted: list[str], folder
     weights = "adapter" if (folder / "adapter").exists() else "model"
     if (folder / weights / "config.json").exists():
         notes += f"\nTo serve only the trained model: `transformers serve ./{weights}`.\n"
+        notes += "That applies the chat template with its own defaults, such as for thinking.\n"
     elif weights == "adapter":
         notes += "\nThe base model could not be found, so `adapter/` holds the adapter alone.\n"
     if redacted:

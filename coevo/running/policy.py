@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archive.concurrency import CancelToken
@@ -14,18 +14,20 @@ from archive.store import Store
 from coevo.running.gateways import Connector
 from coevo.running.workers import Workers
 from coevo.settings.sections import PolicySettings
+from coevo.settings.thinking import template_mode
 from model_ops.checkpoints.device import Device
 from model_ops.checkpoints.facts import ModelFacts, local_facts
 from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SERVING, Checkpoints
 from model_ops.checkpoints.model_files import folder_id
 from model_ops.gateway.gateway import Gateway, Timeouts
 from model_ops.gateway.providers import LocalProvider
-from model_ops.jobs import ChoosePrecision, Fastest, Weights
+from model_ops.jobs import ChoosePrecision, Fastest, TemplateMode, Weights
 from model_ops.process.worker import Worker
 from model_ops.servers.checkpoints import ServedCheckpoints
 from model_ops.servers.endpoint import Server
 from model_ops.servers.launched import LaunchedServers
 from model_ops.servers.running import RunningServer
+from model_ops.templates.chat_template import read_template, traits_of
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +50,10 @@ class Policy:
     @property
     def precision(self) -> Precision | None:
         return self.checkpoints.base.precision if self.checkpoints else None
+
+    @property
+    def template_mode(self) -> TemplateMode:
+        return self.checkpoints.base.template_mode if self.checkpoints else "template_default"
 
 
 def hosted_policy(settings: PolicySettings, connector: Connector) -> Policy:
@@ -86,17 +92,34 @@ def policy_precision(
     return server.call(ChoosePrecision(model=folder), Fastest).precision
 
 
+def _mode_and_facts(
+    settings: PolicySettings, folder: Path, store: Store
+) -> tuple[TemplateMode, ModelFacts]:
+    """Choose how the chat template is applied, and describe the model as it then behaves."""
+    traits, facts = traits_of(read_template(folder)), local_facts(settings.name, folder)
+    mode = template_mode(settings, traits, store)
+    if mode == "template_default" and traits.thinking_on:
+        store.warn(
+            "This run began before policy.thinking existed, so the model still thinks or not as "
+            "its chat template does by default. Start a new run to switch thinking off."
+        )
+    if traits.thinking_on and mode != "template_default":
+        facts = replace(facts, thinks=mode == "thinking_on")
+    return mode, facts
+
+
 def local_policy(
     settings: PolicySettings, connector: Connector, store: Store, run: Path, workers: Workers
 ) -> Policy:
     folder = connector.models.fetch(settings.name)
     ledger, cancel = connector.ledger, connector.cancel
+    mode, facts = _mode_and_facts(settings, folder, store)
     if precision := policy_precision(settings, folder, store, workers.server):
         logger.info("The policy is served and trained in %s.", precision)
-    base = Weights(id=folder_id(folder), model=folder, precision=precision)
+    base = Weights(id=folder_id(folder), model=folder, precision=precision, template_mode=mode)
     start = Checkpoint(id=base.id, kind="base", source=settings.name)
     replicas = 1 if settings.served else workers.replicas
-    facts, concurrency = local_facts(settings.name, folder), settings.concurrency or 48 * replicas
+    concurrency = settings.concurrency or 48 * replicas
     device = None if settings.api_base else Device()
     parts = store, ledger, cancel, run, base, workers.server, workers.builder
     if not settings.served:

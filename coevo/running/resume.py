@@ -18,6 +18,7 @@ from coevo.running.policy import Policy
 from coevo.settings.campaign import Campaign
 from coevo.settings.sections import TEMPLATE_PREFIX
 from coevo.settings.stored import relocated
+from coevo.settings.thinking import IDENTITIES, THINKING
 from evaluators.episodes.limits import Limits
 from model_ops.checkpoints.hub import lasting_name
 
@@ -53,6 +54,7 @@ def identity_of(
         | {
             "seed": str(campaign.seed),
             "the policy model": policy.start.id,
+            THINKING: IDENTITIES[policy.template_mode],
             "search.embedder": lasting_name(campaign.search.embedder),
             "harness.examples": campaign.harness.examples,
             "the limits in [harness]": content_id(in_force),

@@ -13,10 +13,20 @@ from archive.ledger import Ledger
 from archive.store import Store
 from model_ops.checkpoints.manager import Checkpoints
 from model_ops.gateway.gateway import Gateway, Outage, Timeouts
-from model_ops.jobs import ChatRequest, Done, Probe, Probed, RequestRefused, Unload, Weights
+from model_ops.jobs import (
+    ChatRequest,
+    Done,
+    Probe,
+    Probed,
+    RequestRefused,
+    Tokenise,
+    Unload,
+    Weights,
+)
 from model_ops.process.worker import Worker
 from model_ops.servers.endpoint import Server
 from model_ops.servers.provider import ServedProvider
+from model_ops.templates.chat_template import TEMPLATE_FILE, read_template, with_fixed_date
 
 _TOKENS = (40, 4)  # A short reply is likelier to be re-tokenised exactly as it was generated.
 _TOPICS = ("a harbour at dawn", "how a bicycle works", "the number seven", "a lost letter")
@@ -48,6 +58,7 @@ class ServedCheckpoints(Checkpoints):
     ) -> None:
         super().__init__(store, ledger, cancel, run, base, server, builder)
         self._host, self._verified = host, set[str]()
+        self._template_file, self._say = run.resolve() / TEMPLATE_FILE, say
         self._provider = ServedProvider(host, self._server, self.weights)
         self.gateway = Gateway(self._provider, ledger, cancel, timeouts, say, name="policy")
 
@@ -64,8 +75,30 @@ class ServedCheckpoints(Checkpoints):
             self._server.call(Unload(), Done)
             self._host.endpoint(weights)
             self._verify(key)
+            if self._host.adapters_only and not self._verified:
+                self._compare_prompts(key)
             self._verified.add(key)
         self._host.endpoint(weights)
+
+    def _compare_prompts(self, key: str) -> None:
+        """Warn if the user's server builds another prompt than an export would."""
+        request = ChatRequest(messages=[{"role": "user", "content": "Hello."}], max_tokens=1)
+        try:
+            served = self.gateway.complete(key, request).sampled
+        except (RequestRefused, Outage) as error:
+            raise AttemptFailed(f"The server's prompt could not be checked. {error}") from error
+        job = Tokenise(
+            model=self.base.model, request=request, text="", template_mode=self.base.template_mode
+        )
+        if served and served.prompt_ids != self._server.call(job, Sampled).prompt_ids:
+            self._template_file.write_text(with_fixed_date(read_template(self.base.model)), "utf-8")
+            warning = (
+                "The server builds other prompts than coevo does for reference answers and "
+                "exports, as happens if the chat template holds today's date. Restart it with "
+                f"--chat-template {self._template_file}, which has a fixed date."
+            )
+            self._say(warning)
+            self._store.warn(warning)
 
     def _probe(self, weights: Weights, row: Sampled) -> list[float]:
         self._host.vacate()  # Every build begins with a probe, and needs the memory.

@@ -20,6 +20,7 @@ from model_ops.jobs import Done, Fold, Weights
 from model_ops.process.supervised import SupervisedProcess
 from model_ops.process.worker import Worker
 from model_ops.servers.endpoint import Endpoint, ask, listed_models
+from model_ops.templates.chat_template import TEMPLATE_FILE, read_template, with_fixed_date
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,19 @@ def _server_kind(api_base: str, key: str | None) -> str:
 def _output_tail(scratch: Path) -> str:
     output = "".join((scratch / name).read_text(errors="replace") for name in ("stdout", "stderr"))
     return without_keys(output).strip()[-600:]
+
+
+def _with_date_fixed(model: Path, links: Path) -> Path:
+    """Return a folder for this model whose chat template does not read the clock."""
+    template = read_template(model)
+    if with_fixed_date(template) == template:
+        return model
+    links.mkdir()
+    for path in model.iterdir():
+        if path.name != TEMPLATE_FILE:
+            (links / path.name).symlink_to(path.resolve())
+    (links / TEMPLATE_FILE).write_text(with_fixed_date(template), "utf-8")
+    return links
 
 
 @dataclass
@@ -89,6 +103,7 @@ class LaunchedServers:
                 model = scratch / weights.id
                 job = Fold(model=weights.model, adapter=weights.adapter, out=model)
                 self.builder.call_alone(job, Done, self.check)
+            model = _with_date_fixed(model, scratch / "model")
             command = [
                 w.replace("{model}", str(model)).replace("{port}", str(port)) for w in self.command
             ]

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from archive.episodes import ModelCall, Sampled
@@ -14,6 +15,9 @@ from model_ops.gateway.providers import HostedProvider, to_call
 from model_ops.jobs import ChatRequest, Tokenise, Weights
 from model_ops.process.worker import Worker
 from model_ops.servers.endpoint import Endpoint, Server
+from model_ops.templates.chat_template import read_template, starts_in_thinking, traits_of
+from model_ops.templates.conversation import TemplateInput, template_input
+from model_ops.templates.written_calls import split_conventional_calls
 
 _RECENT = 100
 _LOST_ADAPTER = re.compile(r"not loaded|never been loaded")
@@ -25,18 +29,47 @@ def _client(endpoint: Endpoint) -> HostedProvider:
     return HostedProvider(f"openai/{endpoint.model}", endpoint.api_base, None, key)
 
 
+@lru_cache(32)
+def _template(model: Path, for_tools: bool) -> str:
+    return read_template(model, for_tools=for_tools)
+
+
 def _own_fields(make: str, request: ChatRequest) -> dict[str, Any]:
     """Return the extra fields for vLLM or SGLang. Other servers refuse unknown fields."""
-    wanted, body = request.structured_outputs, dict[str, Any]()
-    if make == "vllm":
-        body["return_token_ids"] = True
-        if wanted:
-            body["structured_outputs"] = wanted.model_dump(exclude_none=True)
-    elif make != "sglang":
+    if make not in ("vllm", "sglang"):
         return {}
+    wanted, body = request.structured_outputs, dict[str, Any](return_token_ids=True, logprobs=True)
+    if wanted and make == "vllm":
+        body["structured_outputs"] = wanted.model_dump(exclude_none=True)
     elif wanted:
         body["regex"] = wanted.regex or "|".join(map(re.escape, wanted.choice or []))
-    return body | {"logprobs": True}
+    return body
+
+
+def _for_server(request: ChatRequest, given: TemplateInput) -> ChatRequest:
+    """Return the request from which a server builds the same prompt as the built-in engine."""
+    arguments = {"chat_template_kwargs": given.arguments} if given.arguments else {}
+    sent = request.changed(
+        messages=given.messages,
+        tools=given.tools,
+        temperature=request.temperature or 0.0,  # Decoding is greedy unless the request says not.
+        extra_body=(request.extra_body or {}) | arguments,
+    )
+    # A server has no parser for such a model's calls. It needs the tools only to force a call.
+    if given.tools_in_text and request.tool_choice in (None, "auto", "none"):
+        return sent.changed(tools=None, tool_choice=None, parallel_tool_calls=None)
+    return sent
+
+
+def _with_calls_read(call: ModelCall, request: ChatRequest) -> ModelCall:
+    text, calls = split_conventional_calls(call.text, call.prompt_tokens, request.model_dump())
+    return call.changed(text=text, tool_calls=calls, finish_reason="tool_calls") if calls else call
+
+
+def _marked_if_thinking(call: ModelCall) -> ModelCall:
+    """Put the opening tag on a reply that was cut off inside the template's think block."""
+    is_thinking = call.finish_reason == "length" and "</think>" not in call.text
+    return call.changed(text=f"<think>{call.text}") if is_thinking and not call.reasoning else call
 
 
 class ServedProvider:
@@ -50,13 +83,17 @@ class ServedProvider:
 
     def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
         weights = self._weights(checkpoint)
+        template = _template(weights.model, bool(request.tools))
+        fields = request.in_mode(weights.template_mode).model_dump()
+        given = template_input(traits_of(template), fields)
+        sent = _for_server(request, given)
         try:
-            response = self._respond(weights, request, timeout_s)
+            response = self._respond(weights, sent, timeout_s)
         except Exception as error:
             if getattr(error, "status_code", None) != 404 and not _LOST_ADAPTER.search(str(error)):
                 raise
             self._server.forget(weights)
-            response = self._respond(weights, request, timeout_s)
+            response = self._respond(weights, sent, timeout_s)
         self.recent.append(request)
         call, choice = to_call(request, response), response.choices[0]
         row = _as_given(response) or self._tokenised(weights, request, call)
@@ -67,18 +104,24 @@ class ServedProvider:
         # Training can leave a model that ends every reply at once. Its tokens show that it did.
         if fault and not (fault.kind == "empty" and row and call.finish_reason == "stop"):
             raise CallFailed(fault)
-        return call
+        if starts_in_thinking(template, given.arguments):
+            call = _marked_if_thinking(call)
+        return call if call.tool_calls else _with_calls_read(call, request)
 
     def _respond(self, weights: Weights, request: ChatRequest, timeout_s: float) -> Any:
         endpoint = self._server.endpoint(weights)
         extra = (request.extra_body or {}) | _own_fields(endpoint.make, request)
-        temperature = request.temperature or 0.0  # Decoding is greedy unless the request says not.
-        sent = request.changed(temperature=temperature, extra_body=extra or None)
-        return _client(endpoint).respond(sent, timeout_s)
+        return _client(endpoint).respond(request.changed(extra_body=extra or None), timeout_s)
 
     def _tokenised(self, weights: Weights, request: ChatRequest, call: ModelCall) -> Sampled | None:
         """Re-tokenise a call, or return None if the counts show other text, such as thinking."""
-        job = Tokenise(model=weights.model, request=request, text=call.text)
+        job = Tokenise(
+            model=weights.model,
+            request=request,
+            text=call.text,
+            template_mode=weights.template_mode,
+            verbatim=True,
+        )
         row, written = self._worker.call(job, Sampled), call.completion_tokens
         uncounted = len(row.completion_ids) - written  # The server may not count the stop token.
         if len(row.prompt_ids) != call.prompt_tokens or uncounted not in (0, 1) or not written:
@@ -89,8 +132,8 @@ class ServedProvider:
 
 
 def _as_given(response: Any) -> Sampled | None:
-    """Return the token ids that the server reported, or None if it gave none."""
-    prompt = getattr(response, "prompt_token_ids", None)
+    """Return the token ids that vLLM or SGLang reported, or None if the server gave none."""
     own = getattr(response.choices[0], "provider_specific_fields", None) or {}
-    written = own.get("token_ids")
+    prompt = getattr(response, "prompt_token_ids", None) or own.get("prompt_token_ids")
+    written = own.get("token_ids") or own.get("response_token_ids")
     return Sampled(prompt_ids=prompt, completion_ids=written) if prompt and written else None

@@ -1,6 +1,7 @@
 """Loads adapters into a server that the user has started on the base model."""
 
 import contextlib
+import json
 import shutil
 import threading
 from dataclasses import replace
@@ -10,7 +11,7 @@ import httpx2
 
 from archive.errors import AttemptFailed, Stopped
 from archive.secrets import without_keys
-from model_ops.checkpoints.adapters import write_for_servers
+from model_ops.checkpoints.adapters import CONFIG, write_for_servers
 from model_ops.jobs import Weights
 from model_ops.servers.endpoint import Endpoint, ask, listed_models
 
@@ -63,8 +64,24 @@ class RunningServer:
             raise AttemptFailed(
                 f"The server would not load the adapter ({reply.status_code}: "
                 f"{without_keys(reply.text)[:300]}). It must allow LoRAs of this rank to be loaded "
-                f"while it runs, and be able to read {self._folder}."
+                f"while it runs, and be able to read {self._folder}.{self._advice(name)}"
             )
+
+    def _advice(self, name: str) -> str:
+        """Say which of SGLang's flags the adapter needs, since SGLang fixes them at its start."""
+        if not self._sglang:
+            return ""
+        config = json.loads((self._folder / name / CONFIG).read_text(encoding="utf-8"))
+        layers = config["target_modules"]
+        if recurrent := [layer for layer in layers if layer.startswith("in_proj_")]:
+            return (
+                f" It adapts {', '.join(recurrent)}, for which SGLang may have no LoRA support. "
+                "Serve this model with vLLM, or with policy.command, which needs no adapters."
+            )
+        return (
+            f" Start SGLang with --enable-lora, a --max-lora-rank of at least {config['r']}, and "
+            f"--lora-target-modules {' '.join(layers)}."
+        )
 
     def _unload(self, name: str) -> None:
         self._loaded.pop(name, None)

@@ -3,6 +3,7 @@
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -25,6 +26,8 @@ from model_ops.jobs import (
     SftSettings,
 )
 from model_ops.process.worker import LocalWorker
+from model_ops.templates.chat_template import with_fixed_date
+from tests.model_ops.families import FAMILIES, with_template
 from tests.model_ops.like_vllm import LikeVllm
 from tests.rig import connector
 from tests.tiny_models import tiny_model
@@ -59,6 +62,7 @@ def policy_of(workers, tmp_path, monkeypatch):
             stack.callback(policy.close)
             return policy
 
+        build.store = Store(database)
         yield build
 
 
@@ -98,6 +102,80 @@ def test_adapters_and_their_merges_are_loaded_into_a_running_server(tiny, policy
         assert say(policy, adapter, **red).sampled == calls[1].sampled
         policy.close()
         assert not server.adapters
+
+
+@pytest.mark.parametrize("make", ["vllm", "sglang"])
+def test_a_servers_own_token_ids_are_trained_on(tiny, policy_of, make):
+    with closing(LikeVllm(tiny, make)) as server:
+        policy = policy_of(tiny.model, api_base=server.url)
+        policy.checkpoints.prepare(policy.start.id)
+        server.changes_text = True
+        row = say(policy, policy.start.id).sampled
+        assert row and len(row.completion_ids) == 6
+
+
+def test_an_adapter_that_sglang_has_no_room_for_names_the_flag(tiny, policy_of):
+    with closing(LikeVllm(tiny, "sglang")) as server:
+        server.target_modules = {"q_proj"}
+        policy = policy_of(tiny.model, api_base=server.url)
+        adapter = trained(policy, say(policy, policy.start.id).sampled)
+        with pytest.raises(AttemptFailed, match="--lora-target-modules down_proj gate_proj"):
+            policy.checkpoints.prepare(adapter)
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+def test_a_server_is_told_whether_to_think(tiny, policy_of, tmp_path, thinking):
+    weights = with_template(tiny, FAMILIES["qwen3_5"], tmp_path / "model")
+    with closing(LikeVllm(weights)) as server:
+        policy = policy_of(weights.model, api_base=server.url, thinking=thinking)
+        cut_off = say(policy, policy.start.id)
+        assert server.bodies[-1]["chat_template_kwargs"] == {"enable_thinking": thinking}
+        assert cut_off.text.count("<think>") == thinking == policy.facts.thinks
+        assert "extra_body" not in cut_off.request and not policy_of.store.state.warnings
+
+
+def test_tools_reach_a_served_model_whose_template_ignores_them(tiny, policy_of):
+    tools = [{"type": "function", "function": {"name": "ping"}}]
+    with closing(LikeVllm(tiny)) as server:
+        policy = policy_of(tiny.model, api_base=server.url)
+        say(policy, policy.start.id)
+        message = {"content": '<tool_call>{"name": "ping", "arguments": {}}</tool_call>'}
+        server.failure = {"id": "x", "choices": [{"finish_reason": "stop", "message": message}]}
+        (call,) = say(policy, policy.start.id, tools=tools, tool_choice="auto").tool_calls
+        sent = server.bodies[-1]
+        assert "tools" not in sent and "ping" in sent["messages"][0]["content"]
+        assert call["function"] == {"name": "ping", "arguments": "{}"}
+
+
+def test_a_server_with_todays_date_is_offered_a_template_without_it(tiny, policy_of, tmp_path):
+    weights = with_template(tiny, FAMILIES["llama3"], tmp_path / "model")
+    today = FAMILIES["llama3"].replace("strftime_now('%d %b %Y')", "'02 Mar 2031'")
+    with closing(LikeVllm(with_template(tiny, today, tmp_path / "served"))) as server:
+        policy = policy_of(weights.model, api_base=server.url)
+        policy.checkpoints.prepare(policy.start.id)
+    (warning,) = policy_of.store.state.warnings
+    assert f"--chat-template {tmp_path / 'chat_template.jinja'}" in warning
+    assert (tmp_path / "chat_template.jinja").read_text() == with_fixed_date(FAMILIES["llama3"])
+
+
+def test_thinking_is_refused_for_a_template_without_a_switch(tiny, policy_of):
+    with pytest.raises(InputError, match=r"policy\.thinking = true cannot be applied"):
+        policy_of(tiny.model, thinking=True)
+
+
+@pytest.mark.parametrize(
+    ("stored", "mode"),
+    [(None, "template_default"), ("false", "thinking_off"), ("true", "thinking_on")],
+)
+def test_a_run_with_scores_keeps_its_thinking(tiny, policy_of, tmp_path, monkeypatch, stored, mode):
+    model = with_template(tiny, FAMILIES["qwen3"], tmp_path / "model").model
+    identity = {"policy.thinking": stored} if stored else {}
+    monkeypatch.setattr(Store, "setup", SimpleNamespace(identity=identity, precision=None))
+    monkeypatch.setattr(Store, "has_scores", True)
+    assert policy_of(model, thinking=stored == "true").template_mode == mode
+    assert bool(policy_of.store.state.warnings) == (stored is None)
+    with pytest.raises(InputError, match=r"policy\.thinking cannot change"):
+        policy_of(model, thinking=stored != "true")
 
 
 def test_a_server_that_takes_an_adapter_and_serves_the_base_is_found_out(tiny, policy_of):
@@ -184,7 +262,12 @@ def test_a_command_that_fails_is_quoted(tiny, policy_of):
         policy.checkpoints.prepare(policy.start.id)
 
 
-def test_a_real_server_is_started_on_a_trained_checkpoint_and_ended(tiny, policy_of, workers):
+def test_a_real_server_is_started_on_a_trained_checkpoint_and_ended(
+    tiny, policy_of, workers, tmp_path
+):
+    """Its template has a date and a switch for thinking, which the server must apply alike."""
+    tiny = with_template(tiny, FAMILIES["smollm3"], tmp_path / "model")
+
     def built_in_reply(weights):
         request = ChatRequest(messages=[{"role": "user", "content": "Say red"}], max_tokens=6)
         return workers.server.call(Generate(weights=weights, request=request), Generated)

@@ -1,6 +1,8 @@
 """Converts a chat request into tokens and a grammar, or refuses it."""
 
+import re
 from functools import cache, cached_property, partial
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,9 @@ from transformers import AutoTokenizer
 from archive.episodes import Sampled
 from model_ops.jobs import ChatRequest, RequestRefused, Tokenise
 from model_ops.local.serving import dialect
+from model_ops.templates.chat_template import opens_thinking
+
+_HALF_A_TAG = re.compile(r"<[^<>]*\Z|\[[^\[\]]*\Z")
 
 
 class ChatFormat:
@@ -57,17 +62,20 @@ class ChatFormat:
 _tokenizer = cache(AutoTokenizer.from_pretrained)
 
 
-def _as_the_template_writes_it(tokenizer: Any, job: Tokenise) -> list[int]:
+def _as_the_template_writes_it(tokenizer: Any, request: dict[str, Any], job: Tokenise) -> list[int]:
     """Return the reply's tokens as the chat template shows it, up to the one that ends its turn.
 
-    They are empty if the template does not begin a past reply as it begins a new one.
+    It is rendered after a single message, because some templates rewrite earlier ones.
     """
-    request = job.request.model_dump()
     calls = {"tool_calls": job.tool_calls} if job.tool_calls else {}
+    question = {"role": "user", "content": "Hello."}
     reply = {"role": "assistant", "content": job.text} | calls
-    asked = dialect.chat_text(tokenizer, request["messages"], request["tools"], ask=True)
-    whole = dialect.chat_text(tokenizer, [*request["messages"], reply], request["tools"], ask=False)
-    written = whole.removeprefix(asked).rstrip() if whole.startswith(asked) else ""
+    asked = dialect.chat_text(tokenizer, request | {"messages": [question]}, ask=True)
+    whole = dialect.chat_text(tokenizer, request | {"messages": [question, reply]}, ask=False)
+    shared = asked
+    if not whole.startswith(asked):  # A new reply may begin with a tag that a past one lacks.
+        shared = _HALF_A_TAG.sub("", commonprefix([asked, whole]))
+    written = whole.removeprefix(shared).rstrip() if question["content"] in shared else ""
     return tokenizer.encode(written, add_special_tokens=False)
 
 
@@ -76,8 +84,9 @@ def tokenise(job: Tokenise) -> Sampled:
 
     It is empty if the reply has tool calls that the model's template cannot write.
     """
-    tokenizer = _tokenizer(job.model)
-    templated = _as_the_template_writes_it(tokenizer, job)
+    tokenizer, request = _tokenizer(job.model), job.request.in_mode(job.template_mode).model_dump()
+    encode = partial(tokenizer.encode, add_special_tokens=False)
+    templated = _as_the_template_writes_it(tokenizer, request, job)
     # A turn may end with another token than a document does.
     ends_a_turn = templated and templated[-1] in tokenizer.added_tokens_decoder
     stop = templated[-1] if ends_a_turn else tokenizer.eos_token_id
@@ -85,6 +94,9 @@ def tokenise(job: Tokenise) -> Sampled:
         name = job.tool_calls[0]["function"]["name"]
         written = templated if name in tokenizer.decode(templated) else []
     else:
-        written = [*tokenizer.encode(job.text, add_special_tokens=False), stop]
-    prompt = dialect.prompt_tokens(tokenizer, job.request.model_dump())
-    return Sampled(prompt_ids=prompt, completion_ids=written)
+        written = [*encode(job.text), stop]
+    prompt = dialect.chat_text(tokenizer, request, ask=True)
+    is_inside_thinking = opens_thinking(prompt) and "</think>" not in tokenizer.decode(written)
+    if written and is_inside_thinking and not job.verbatim:
+        written = [*encode("\n</think>\n\n"), *written]
+    return Sampled(prompt_ids=encode(prompt), completion_ids=written)

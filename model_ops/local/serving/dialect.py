@@ -1,48 +1,50 @@
 """Translates OpenAI's chat fields for a local model: its template, a grammar and tool-call text.
 
-This file is copied into exports, and so imports nothing from coevo.
+This file is copied into exports, and so imports only files that are copied too.
 """
 
 import contextlib
 import json
-import re
+from types import SimpleNamespace
 from typing import Any
 
 import llguidance
 
-_TOOL_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+from model_ops.templates.chat_template import opens_thinking, traits_of, with_fixed_date
+from model_ops.templates.conversation import template_input, with_parsed_arguments
+from model_ops.templates.written_calls import as_tool_calls, may_call, split_conventional_calls
+
 # A weak model that may add white space can do so until its tokens run out.
 _COMPACT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
-def _with_parsed_arguments(call: dict[str, Any]) -> dict[str, Any]:
-    """Parse a call's arguments: OpenAI sends JSON text, but templates expect an object."""
-    with contextlib.suppress(ValueError, TypeError):
-        arguments = json.loads(call["function"]["arguments"])
-        return call | {"function": call["function"] | {"arguments": arguments}}
-    return call
+def _template(tokenizer: Any, request: dict[str, Any]) -> str:
+    return tokenizer.get_chat_template(tools=request.get("tools") or None)
 
 
-def _plain(message: dict[str, Any]) -> dict[str, Any]:
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        content = "".join(part["text"] for part in content)
-    role = "system" if message["role"] == "developer" else message["role"]
-    calls = [_with_parsed_arguments(call) for call in message.get("tool_calls") or []]
-    return message | {"role": role, "content": content} | ({"tool_calls": calls} if calls else {})
-
-
-def chat_text(tokenizer: Any, messages: list[Any], tools: list[Any] | None, *, ask: bool) -> str:
+def chat_text(tokenizer: Any, request: dict[str, Any], *, ask: bool) -> str:
     """Apply the chat template. With `ask`, the text ends where the model's reply begins."""
-    plain = [_plain(message) for message in messages]
+    template = _template(tokenizer, request)
+    traits = traits_of(template)
+    given = template_input(traits, request)
+    messages = [
+        message | {"tool_calls": [with_parsed_arguments(call) for call in message["tool_calls"]]}
+        if "tool_calls" in message and traits.parsed_arguments
+        else message
+        for message in given.messages
+    ]
     return tokenizer.apply_chat_template(
-        plain, tools=tools, add_generation_prompt=ask, tokenize=False
+        messages,
+        tools=given.tools,
+        chat_template=with_fixed_date(template),
+        add_generation_prompt=ask,
+        tokenize=False,
+        **given.arguments,
     )
 
 
 def prompt_tokens(tokenizer: Any, request: dict[str, Any]) -> list[int]:
-    text = chat_text(tokenizer, request["messages"], request.get("tools"), ask=True)
-    return tokenizer.encode(text, add_special_tokens=False)
+    return tokenizer.encode(chat_text(tokenizer, request, ask=True), add_special_tokens=False)
 
 
 def stop_tokens(tokenizer: Any, model: Any) -> list[int]:
@@ -64,7 +66,7 @@ def marked_if_thinking(tokenizer: Any, cut_off: str, prompt: list[int]) -> str:
 
     With neither tag, its thinking would pass for an answer.
     """
-    was_opened = tokenizer.decode(prompt[-8:]).rstrip().endswith("<think>")
+    was_opened = opens_thinking(tokenizer.decode(prompt[-8:]))
     return f"<think>{cut_off}" if was_opened and "</think>" not in cut_off else cut_off
 
 
@@ -115,14 +117,13 @@ def _by_template(
     return message.get("content") or "", [c["function"] for c in message.get("tool_calls") or []]
 
 
-def _by_convention(text: str, tools: list[Any]) -> tuple[str, list[Any]]:
-    """Parse `<tool_call>` blocks of JSON, or Llama's format: one object that names a tool."""
-    if blocks := _TOOL_CALL.findall(text):
-        return _TOOL_CALL.sub("", text).strip(), [json.loads(block) for block in blocks]
-    call = json.loads(text.strip().removeprefix("<|python_tag|>"))
-    offered = any(tool["function"]["name"] == call["name"] for tool in tools)
-    calls = [{"name": call["name"], "arguments": call["parameters"]}]
-    return "", calls if offered else []
+def _response_template(tokenizer: Any, config: Any) -> Any:
+    """Return the description of the model's replies, if it or transformers has one."""
+    from transformers.cli.serving.utils import get_response_template
+
+    # A multimodal model is loaded without its other parts, and its type may then say so.
+    whole = SimpleNamespace(model_type=config.model_type.removesuffix("_text"))
+    return get_response_template(tokenizer, config) or get_response_template(tokenizer, whole)
 
 
 def split_tool_calls(
@@ -130,33 +131,15 @@ def split_tool_calls(
 ) -> tuple[str, list[dict[str, Any]]]:
     """Split a reply into its text and its tool calls.
 
-    This uses the model's response template, if it or transformers has one. If a call is malformed,
-    the whole reply stays text.
+    If a call is malformed, the whole reply stays text.
     """
-    tools = request.get("tools")
-    if not tools or request.get("tool_choice") == "none":
+    if not may_call(request):
         return text, []
-    from transformers.cli.serving.utils import get_response_template
-
-    template = get_response_template(tokenizer, config)
-    try:
+    calls: list[dict[str, Any]] = []
+    with contextlib.suppress(ValueError, KeyError, TypeError):
         if required_functions(request):
-            rest, parsed = "", [json.loads(text)]
-        elif template:
-            rest, parsed = _by_template(tokenizer, template, text, prompt, tools)
-        else:
-            rest, parsed = _by_convention(text, tools)
-        if request.get("parallel_tool_calls") is False:
-            parsed = parsed[:1]
-        functions = [
-            {"name": str(call["name"]), "arguments": json.dumps(call["arguments"])}
-            for call in parsed
-        ]
-    except (ValueError, KeyError, TypeError):
-        return text, []
-    # Frameworks need ids that do not repeat in a conversation, whose prompt grows with each turn.
-    calls = [
-        {"id": f"call_{len(prompt)}_{index}", "type": "function", "function": function}
-        for index, function in enumerate(functions)
-    ]
-    return (rest if calls else text), calls
+            rest, calls = "", as_tool_calls([json.loads(text)], request, len(prompt))
+        elif template := _response_template(tokenizer, config):
+            rest, parsed = _by_template(tokenizer, template, text, prompt, request["tools"])
+            calls = as_tool_calls(parsed, request, len(prompt))
+    return (rest, calls) if calls else split_conventional_calls(text, len(prompt), request)

@@ -8,7 +8,7 @@ themselves would not do: the model learns those few by heart, and forgets the re
 
 from collections import defaultdict
 from contextlib import ExitStack, nullcontext
-from functools import cache
+from functools import cache, partial
 from itertools import cycle
 from random import Random
 from typing import Any
@@ -18,9 +18,10 @@ from peft.tuners.lora import LoraLayer
 from torch.nn.functional import kl_div
 
 from archive.episodes import Sampled
-from model_ops.local.serving.dialect import prompt_tokens
+from model_ops.local.serving.dialect import chat_text
 from model_ops.local.training.exchanges import EXCHANGES
 from model_ops.local.training.labels import labelled, labelled_logits, parts_of
+from model_ops.templates.chat_template import opens_thinking
 
 _WEIGHT = 4.0  # against the loss of the batch that it joins
 _AT_ONCE = 3  # They share the template's opening, so three cost little more than one.
@@ -30,10 +31,12 @@ _PENALTY_PARTS = 4  # A step is penalised on every fourth token of the exchanges
 
 
 def _row(tokenizer: Any, request: str, reply: str) -> Sampled:
-    prompt = prompt_tokens(tokenizer, {"messages": [{"role": "user", "content": request}]})
-    return Sampled(
-        prompt_ids=prompt, completion_ids=tokenizer.encode(reply, add_special_tokens=False)
-    )
+    """Tokenise an exchange with thinking off, since its reply has none."""
+    prompt = chat_text(tokenizer, {"messages": [{"role": "user", "content": request}]}, ask=True)
+    if opens_thinking(prompt):
+        prompt += "\n</think>\n\n"
+    encode = partial(tokenizer.encode, add_special_tokens=False)
+    return Sampled(prompt_ids=encode(prompt), completion_ids=encode(reply))
 
 
 class Rehearsal:

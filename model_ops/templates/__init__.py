@@ -1,0 +1,1 @@
+"""Fits requests to a checkpoint's chat template, wherever it is served."""
