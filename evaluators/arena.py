@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from archive.episodes import LAPSES, TRIED_AGAIN, Episode, EpisodeOutcome, Task
+from archive.episodes import LAPSES, TRIED_AGAIN, Episode, EpisodeOutcome, PinnedCall, Task
 from archive.records import Pairing, Spend, Verifier
 from evaluators.data.overlap import HeldOut
 from evaluators.data.workshop import Workshop
@@ -38,6 +38,7 @@ class _DevRecord:
         self.tokens: dict[int, int] = {}
         self.latencies: dict[int, float] = {}
         self.temperatures: set[float | None] = set()
+        self.pinned_model_sampled = False
         self.lapses: dict[int, int] = {}
         self.called_model: set[int] = set()  # the positions at which it did
         self.answers: dict[int, Answered] = {}
@@ -53,6 +54,11 @@ class _DevRecord:
         self.temperatures |= {
             call.request.get("temperature") for call in episode.model_calls if not call.error
         }
+        self.pinned_model_sampled |= any(
+            step.call.request.get("temperature") != 0
+            for step in episode.steps
+            if isinstance(step, PinnedCall) and not (step.embeds or step.call.error)
+        )
         self.lapses[position] = sum(bool(episode.metric(name)) for name in LAPSES)
         if episode.model_calls:
             self.called_model.add(position)
@@ -286,12 +292,13 @@ class Arena:
     def samples(self, pairing: Pairing) -> bool:
         """Return whether the pairing's model calls on dev used sampling, not greedy decoding.
 
-        If a call sets no temperature, a hosted model samples and the inference worker does not.
+        If a call has no temperature, a hosted model samples and the inference worker does not. A
+        call's record leaves out a temperature that the model ignored.
         """
         hosted = self._runner.store.checkpoints[pairing.checkpoint].kind == "hosted"
-        return any(
-            hosted if temperature is None else temperature
-            for temperature in self._record(pairing).temperatures
+        record = self._record(pairing)
+        return record.pinned_model_sampled or any(
+            hosted if temperature is None else temperature for temperature in record.temperatures
         )
 
     def train_rates(self) -> dict[str, tuple[float, int]]:

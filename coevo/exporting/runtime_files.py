@@ -24,7 +24,9 @@ COPIED = {
     ),
     "model_ops": "jobs",
     "model_ops.checkpoints": "model_files",
-    "model_ops.gateway": "faults litellm_client reasoning",
+    "model_ops.gateway": (
+        "cut_prompts faults hosted_client litellm_client ollama parameters prices reasoning"
+    ),
     "model_ops.local": "loading",
     "model_ops.local.serving": "dialect encoder sampling standalone",
     "model_ops.process": "channel lifetime startup",

@@ -36,12 +36,20 @@ class Connector:
     ) -> tuple[ModelFacts, Gateway]:
         given = settings.usd_per_million_tokens
         price = Price(given[0] / 1e6, given[1] / 1e6) if given else None
-        provider = kind(model, settings.api_base, price, settings.named_key(section))
+        provider = kind(
+            model,
+            settings.api_base,
+            price,
+            settings.named_key(section),
+            api_version=settings.api_version,
+            base_model=settings.base_model,
+            headers=settings.header_values(section),
+        )
         if "usd" in self.ledger.caps and provider.price is None:
             raise InputError(
                 f'budget.usd cannot be enforced: the price of "{model}" is not known. Set '
                 f"{section}.usd_per_million_tokens = [INPUT, OUTPUT], or use another kind of "
-                "budget."
+                f"budget. For a deployment of a known model, set {section}.base_model."
             )
         timeouts = Timeouts(settings.timeout_s or default_timeout_s, 60 * settings.outage_minutes)
         name = f"{section} {model}"

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from archive.errors import InputError
 from archive.records import Record
@@ -14,6 +14,8 @@ from evaluators.settings import Positive, Prices
 _CREDENTIAL = re.compile(r"//[^/@]*@|[?&][\w-]*(key|token|secret|password)=", re.IGNORECASE)
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?", re.ASCII | re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_HEADER = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|password|cookie|credential", re.IGNORECASE)
 # Names are made of words, and keys of long runs of letters and digits.
 _RANDOM_RUN = re.compile(r"[^_]{24}|(?=[^_]*\d)[^_]{16}")
 
@@ -67,15 +69,64 @@ VariableName = Annotated[str, AfterValidator(_passed_variable)]
 Host = Annotated[str, AfterValidator(_host)]
 
 
+class FromVariable(Record):
+    """Names the environment variable that holds a header's secret value."""
+
+    env: str
+
+
+def _checked_header(name: str, value: object) -> str | FromVariable:
+    if not _HEADER.fullmatch(name) or name.lower() in ("host", "content-length"):
+        raise ValueError('give each header an ordinary name, such as "X-Team"')
+    if isinstance(value, FromVariable):
+        return value
+    if isinstance(value, dict) and value.keys() == {"env"}:
+        return FromVariable(env=_key_variable(value["env"]))
+    if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+        raise ValueError(f'give {name} as one line of ASCII text, or as {{ env = "VARIABLE" }}')
+    is_secret = _SECRET_HEADER.search(name) or value.startswith(("Bearer ", "Basic "))
+    if is_secret or without_keys(value) != value:
+        raise ValueError(
+            f"{name} may hold a secret, which would be stored with the run. Put its value in an "
+            f'environment variable, and write {name} = {{ env = "VARIABLE" }}'
+        )
+    return value
+
+
+def _checked_headers(headers: object) -> object:
+    if not isinstance(headers, dict):
+        raise ValueError('give a table, as in headers = { X-Team = "search" }')
+    return {name: _checked_header(str(name), value) for name, value in headers.items()}
+
+
 class HostSettings(Record):
     """Says how to reach a hosted model, what it costs, and how long to wait for it."""
 
     # It is validated first, so that its key is known by the time that api_base is checked.
     api_key_env: Annotated[str, BeforeValidator(_key_variable)] | None = None
     api_base: Annotated[str, AfterValidator(_without_credentials)] | None = None
+    api_version: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    base_model: Annotated[str, Field(min_length=1)] | None = None
+    headers: Annotated[dict[str, str | FromVariable], BeforeValidator(_checked_headers)] = {}
     usd_per_million_tokens: Prices | None = None
     timeout_s: Positive | None = None
     outage_minutes: Positive = 10
+
+    def header_values(self, section: str) -> dict[str, str]:
+        """Return the headers to send, with the secret ones read from the environment."""
+        values = {}
+        for name, value in self.headers.items():
+            if isinstance(value, str):
+                values[name] = value
+            elif secret := os.environ.get(value.env, "").strip():
+                values[name] = secret
+            else:
+                variable = value.env if value.env.isupper() else "that variable"
+                raise InputError(
+                    f"{section}.headers.{name} names an environment variable that is not set. Set "
+                    f"{variable} to the header's value, or remove the header."
+                )
+        return values
 
     def named_key(self, section: str) -> str | None:
         """Return the key in the variable that `api_key_env` names, or None if it names none."""

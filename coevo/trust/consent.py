@@ -92,6 +92,12 @@ def _model_calls(campaign: Campaign) -> Iterator[_Action]:
         if keyless:
             description += " (that variable is not set)"
         yield _Action(settings.api_base or name, description, needs_consent=not keyless)
+        for header, value in settings.headers.items():
+            # Even a plain header needs consent, since one can tell a proxy where to send the key.
+            if isinstance(value, str):
+                yield _Action(header, f'send the header "{header}: {value}" to {address}')
+            else:
+                yield _Action(value.env, f"send the value of {value.env} to {address}")
 
 
 def _allowances(campaign: Campaign) -> Iterator[_Action]:

@@ -18,7 +18,7 @@ R = TypeVar("R")
 MOST_SHRINKS = 6  # of one request that is refused as too long
 _NO_TOOLS = re.compile(r"tool|function|thought.signature|reasoning.content|thinking", re.IGNORECASE)
 _TOO_LONG = re.compile(r"context|too (long|large)|token limit|too many tokens", re.IGNORECASE)
-_STATED_CONTEXT = re.compile(r"context (?:length|window|size) (?:is|of) (\d[\d,]{3,})")
+_STATED_CONTEXT = re.compile(r"context (?:length|window|size) (?:is |of |\()(\d[\d,]{3,})")
 _SLACK = 400  # tokens, for the chat template and the message that asks for a repair
 
 

@@ -4,12 +4,13 @@ import contextlib
 import math
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from archive.episodes import ModelCall
 from archive.secrets import without_keys
+from model_ops.gateway.litellm_client import RawReply
 
 Kind = Literal[
     "account",  # the key, the credit or the model's name is refused
@@ -44,10 +45,9 @@ _ACCOUNT = re.compile(
 )
 _TOO_LONG = re.compile(
     r"maximum context length|context.(length|window|size).exceeded|exceeds? the (available )?"
-    r"context|prompt is too long|request too large",
+    r"context|prompt is too long|request too large|exceeds the maximum number of tokens",
     re.IGNORECASE,
 )
-NO_CHOICES = "Its reply held no choices."
 _USUAL_ENDINGS = {"stop", "length", "tool_calls", "function_call", "content_filter"}
 _FAILED_ENDING = re.compile(
     r"error|abort|cancel|fail|interrupt|timeout|overload|unavailable|insufficient_system_resource"
@@ -62,25 +62,53 @@ class Fault:
     message: str
     retry_after_s: float = 0.0
     reply: ModelCall | None = None  # any reply that came despite the fault, which is billed
+    is_final: bool = False  # The provider says that sending this request again will not help.
+    tell_user: bool = False  # The message says what the user should change.
 
 
 class CallFailed(Exception):
     """Carries a Fault from a provider to the gateway."""
 
-    def __init__(self, fault: Fault) -> None:
+    def __init__(self, fault: Fault, status_code: int | None = None) -> None:
         super().__init__(fault.message)
-        self.fault = fault
+        self.fault, self.status_code = fault, status_code
 
 
-def _retry_after_s(error: Exception) -> float:
-    headers = getattr(error, "litellm_response_headers", None)
-    headers = headers or getattr(getattr(error, "response", None), "headers", None) or {}
-    value = next((v for name, v in headers.items() if name.lower() == "retry-after"), "")
+def _seconds(value: object) -> float:
     with contextlib.suppress(ValueError):
-        return max(float(value), 0.0) if math.isfinite(float(value)) else 0.0
+        seconds = float(str(value))
+        return max(seconds, 0.0) if math.isfinite(seconds) else 0.0
+    return 0.0
+
+
+def _retry_after_s(raw: RawReply) -> float:
+    """Return the wait that the response asks for, or zero if it asks for none."""
+    if milliseconds := _seconds(raw.headers.get("retry-after-ms")):
+        return milliseconds / 1000
+    value = raw.headers.get("retry-after", "")
+    if seconds := _seconds(value):
+        return seconds
     with contextlib.suppress(ValueError):
         return max(parsedate_to_datetime(value).timestamp() - time.time(), 0.0)
+    # Gemini gives it in the body, which its OpenAI-compatible API wraps in a list.
+    details = raw.get("error", "details") or raw.get(0, "error", "details")
+    for detail in details if isinstance(details, list) else []:
+        if isinstance(detail, dict) and "retryDelay" in detail:
+            return _seconds(str(detail["retryDelay"]).removesuffix("s"))
     return 0.0
+
+
+def with_retry_hints(fault: Fault, raw: RawReply) -> Fault:
+    """Correct a fault by the response's own status and headers, which LiteLLM loses or changes."""
+    kind, wait_s = fault.kind, _retry_after_s(raw)
+    should_retry = raw.headers.get("x-should-retry")
+    if kind == "broken":  # LiteLLM reports a status that it does not expect, such as 529, as 500.
+        kind = _BY_CODE.get(str(raw.status), kind)
+    if raw.status == 402 and wait_s:  # OpenRouter's credit is held by calls that are in flight.
+        kind = "busy"
+    if should_retry == "true" and kind in ("refused", "account"):
+        kind = "broken"
+    return replace(fault, kind=kind, retry_after_s=wait_s, is_final=should_retry == "false")
 
 
 def _corrected(kind: Kind, text: str) -> Kind:
@@ -99,7 +127,7 @@ def fault_of(error: Exception) -> Fault:
     kind = _corrected(_BY_CODE.get(str(getattr(error, "status_code", None)), "broken"), text)
     if isinstance(error, TimeoutError):
         kind = "timeout"
-    return Fault(kind, text[:500], _retry_after_s(error))
+    return Fault(kind, text[:500])
 
 
 def fault_in_body(error: object) -> Fault:

@@ -95,6 +95,7 @@ class Gateway:
         self._reserves = Reserves(ledger, cancel.check, provider, name, local=local)
         self._probe_has_stopped = False  # whether a probe has ended with the finish reason "stop"
         self._own_endings: set[str] = set()  # finish reasons that this server uses to mean "stop"
+        self._told: set[str] = set()  # the topics on which the user has been warned
 
     @property
     def priced(self) -> bool:
@@ -220,6 +221,8 @@ class Gateway:
                 fault = failure.fault
             if fault.kind in _AMBIGUOUS:
                 return fault
+            if fault.tell_user:
+                self._tell_once(fault.kind, fault.message)
             if fault.kind == "too_long":
                 raise RequestRefused(fault.message)
             if fault.kind == "account":
@@ -229,11 +232,13 @@ class Gateway:
             outage_s = self._timeouts.outage_s if pause_s else self._timeouts.outage_for(fault)
             overdue = rate_limiter.down_s + pause_s > outage_s
             # With no other call answered, only a probe can tell a bad request from an outage.
-            if not up and not pause_s and (failures >= _PROBE_AFTER or overdue):
+            if not up and not pause_s and (failures >= _PROBE_AFTER or overdue or fault.is_final):
                 up = self._health.check(checkpoint) is None
             if overdue and (pause_s or not up):
                 wait = _asks_for(pause_s) if pause_s else "is down"
                 raise self._outage(f"The provider {wait}: {fault.message}", fault.kind)
+            if up and fault.is_final and not pause_s:
+                raise self._give_up(fault.message)
             strikes += up and fault.kind != "busy"
             if strikes >= _STRIKES or (strikes >= 2 and self._clock() - began > outage_s):
                 raise self._give_up(fault.message)
@@ -248,6 +253,11 @@ class Gateway:
                 failures,
             )
             self._back_off(failures, outage_s, fault, down=not up)
+
+    def _tell_once(self, topic: str, message: str) -> None:
+        if topic not in self._told:
+            self._told.add(topic)
+            self._say(f"Warning for {self._label}: {message}")
 
     def _give_up(self, message: str) -> Outage:
         """Log that one call is abandoned, and return the error to raise."""
@@ -327,6 +337,8 @@ class Gateway:
                 billed = self._reserves.settle(hold, request, fault.reply, None)
                 raise CallFailed(replace(fault, reply=billed)) from error
             call = fault.reply
+        if request.temperature == 0 and "temperature" not in call.request:
+            self._tell_once("temperature", "It ignores temperature=0, so its replies are sampled.")
         return self._reserves.settle(hold, request, call, key)
 
 

@@ -7,17 +7,19 @@ import array
 import base64
 import contextlib
 import importlib
+import json
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from archive.episodes import ModelCall
 from model_ops.gateway.reasoning import reasoning_state, without_state
-from model_ops.jobs import ChatRequest, FieldRefused
+from model_ops.jobs import ChatRequest
 
 NO_KEY = "none"  # Clients require a key, even for local servers that need none.
 _SWITCHES = {
@@ -26,22 +28,8 @@ _SWITCHES = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
 }
-_OPENAI_ROUTES = {"openai", "custom_openai", "aiohttp_openai"}
+OPENAI_ROUTES = {"openai", "custom_openai", "aiohttp_openai"}
 _MOST_REDIRECTS = 10
-# LiteLLM drops these for a model that lacks them. Each has here the value that asks for nothing.
-_MUST_BE_HONOURED = {
-    "tools": [],
-    "tool_choice": "auto",
-    "parallel_tool_calls": True,
-    "reasoning_effort": "none",
-    "verbosity": "medium",
-    "frequency_penalty": 0,
-    "presence_penalty": 0,
-    "logit_bias": {},
-    "logprobs": False,
-    "top_logprobs": 0,
-}
-_TRANSLATED_EXTRAS = ("top_k", "thinking")  # LiteLLM knows them in APIs other than OpenAI's.
 # These are servers' finish reasons for a reply that the model ended by itself.
 _NORMAL_ENDINGS = {"stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "complete"}
 _NORMAL_ENDINGS |= {"completed", "finished", "tool_calls", "tool_call", "tool_use", "function_call"}
@@ -51,12 +39,51 @@ class OtherHost(Exception):
     """Signals that a call was not sent, because it would go to a server the user did not name."""
 
 
+@dataclass(frozen=True)
+class Route:
+    """Says where a hosted model's calls go, and with which key and headers."""
+
+    model: str
+    api_base: str | None = None
+    api_key: str | None = field(default=None, repr=False)  # None is the provider's usual variable.
+    api_version: str | None = None
+    base_model: str | None = None  # the model behind a deployment's name
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def _resolved(self) -> tuple[str, ...]:
+        return load_litellm().get_llm_provider(self.model, api_base=self.api_base)[:2]
+
+    @property
+    def name(self) -> str:
+        """Return the model's name without its provider."""
+        return self._resolved[0]
+
+    @property
+    def provider(self) -> str:
+        return self._resolved[1]
+
+    @property
+    def host(self) -> str | None:
+        return urlsplit(self.api_base or "").hostname
+
+
 @dataclass
 class RawReply:
     """Holds a call's last HTTP response. LiteLLM drops parts of it, and all of it on an error."""
 
     status: int | None = None
     body: Any = None
+    headers: dict[str, str] = field(default_factory=dict)  # with their names in lower case
+    sent: bytes = b""  # the body of the request, as LiteLLM rewrote it
+
+    def request_body(self) -> dict[str, Any]:
+        """Return the JSON object that was sent, which is empty if it was anything else."""
+        try:
+            body = json.loads(self.sent)
+        except ValueError:
+            return {}
+        return body if isinstance(body, dict) else {}
 
     def get(self, *path: str | int) -> Any:
         """Return the value at this path in the JSON body, or None if there is none."""
@@ -81,7 +108,7 @@ class RawReply:
 @dataclass
 class _Call:
     provider: str
-    only_host: str | None  # the host that a named key is meant for
+    only_host: str | None  # the host that a named key or a header is meant for
     withheld_key: str | None
     raw: RawReply
     refusal: OtherHost | None = None
@@ -106,6 +133,8 @@ def load_litellm() -> Any:
     import litellm
 
     litellm.suppress_debug_info = True
+    # It warns of each parameter that it drops. coevo says so itself where that matters.
+    litellm.verbose_logger.setLevel(logging.ERROR)
     litellm.disable_hf_tokenizer_download = True
     # This asks the hub about a "huggingface/" model after every call, and has no switch.
     litellm.utils._get_max_position_embeddings = lambda model_name: None
@@ -130,7 +159,8 @@ def _checked(send: Callable[..., Any]) -> Callable[..., Any]:
         if (call := _CALL.get()) is None:
             return send(client, request, **options)
         _check_request(call, request)
-        call.raw.status = call.raw.body = None
+        call.raw.status, call.raw.body, call.raw.headers = None, None, {}
+        call.raw.sent = request.read() or call.raw.sent  # Some providers are then polled.
         for _ in range(_MOST_REDIRECTS):
             response = send(client, request, **options | {"follow_redirects": False})
             if response.next_request is None:
@@ -138,7 +168,7 @@ def _checked(send: Callable[..., Any]) -> Callable[..., Any]:
             response.close()
             request = response.next_request
             _check_redirect(call, response.url, request.url)
-        call.raw.status = response.status_code
+        call.raw.status, call.raw.headers = response.status_code, dict(response.headers)
         if not options.get("stream"):
             with contextlib.suppress(ValueError):
                 call.raw.body = response.json()
@@ -153,8 +183,9 @@ def _check_request(call: _Call, request: Any) -> None:
         raise ConnectionError("The model is not served by huggingface.co.")
     if call.only_host and request.url.raw_host != call.only_host.encode("idna"):
         call.refuse(
-            f"LiteLLM would send the key in api_key_env to {request.url.host}, which is not the "
-            'host of api_base. Remove one of the two, or call the model as "openai/NAME".'
+            f"LiteLLM would send the key in api_key_env, or the headers, to {request.url.host}, "
+            "which is not the host of api_base. Remove api_base, or call the model as "
+            '"openai/NAME".'
         )
     if call.withheld_key:
         for name, value in list(request.headers.items()):
@@ -175,7 +206,7 @@ def _check_redirect(call: _Call, old: Any, new: Any) -> None:
 def _fallback_key(provider: str) -> str | None:
     """Return OpenAI's key if LiteLLM might send it to this provider in place of its own."""
     company = provider.removeprefix("text-completion-")
-    if company in _OPENAI_ROUTES or company not in load_litellm().openai_compatible_providers:
+    if company in OPENAI_ROUTES or company not in load_litellm().openai_compatible_providers:
         return None
     key, stem = os.environ.get("OPENAI_API_KEY"), company.upper().partition("_")[0]
     own = [os.environ[name] for name in os.environ if stem in name and name != "OPENAI_API_KEY"]
@@ -198,19 +229,23 @@ def _restore_finish_reason(choice: Any, raw: RawReply) -> None:
 
 
 @contextlib.contextmanager
-def _calling(
-    model: str, api_base: str | None, api_key: str | None, raw: RawReply
-) -> Iterator[dict[str, Any]]:
+def _calling(route: Route, raw: RawReply) -> Iterator[dict[str, Any]]:
     """Check the requests that LiteLLM makes in the block, and yield its arguments for the model."""
-    provider = load_litellm().get_llm_provider(model, api_base=api_base)[1]
-    only_host = urlsplit(api_base).hostname if api_base and api_key else None
-    withheld_key = None if api_key else _fallback_key(provider)
-    if api_base and provider == "openai" and not os.environ.get("OPENAI_API_KEY"):
+    api_key = route.api_key
+    only_host = route.host if api_key or route.headers else None
+    withheld_key = None if api_key else _fallback_key(route.provider)
+    if route.api_base and route.provider == "openai" and not os.environ.get("OPENAI_API_KEY"):
         api_key = api_key or NO_KEY
-    call = _Call(provider, only_host, withheld_key, raw)
+    address: dict[str, Any] = {"model": route.model, "api_base": route.api_base, "api_key": api_key}
+    optional = {
+        "api_version": route.api_version,
+        "base_model": route.base_model,
+        "extra_headers": dict(route.headers),  # LiteLLM adds its own to the dict that it is given.
+    }
+    call = _Call(route.provider, only_host, withheld_key, raw)
     token = _CALL.set(call)
     try:
-        yield {"model": model, "api_base": api_base, "api_key": api_key}
+        yield address | {name: value for name, value in optional.items() if value}
     except Exception:
         if call.refusal:  # LiteLLM disguises it as a connection error
             raise call.refusal from None
@@ -219,43 +254,9 @@ def _calling(
         _CALL.reset(token)
 
 
-def chat_fields(model: str, api_base: str | None, request: ChatRequest) -> dict[str, Any]:
-    """Return LiteLLM's arguments for the request. Raise FieldRefused if it would drop one."""
-    fields = request.model_dump(exclude_none=True, exclude={"structured_outputs"})
-    needed = [name for name, idle in _MUST_BE_HONOURED.items() if fields.get(name, idle) != idle]
-    if not (needed or request.extra_body or request.user):
-        return fields
-    litellm = load_litellm()
-    name, provider, *_ = litellm.get_llm_provider(model, api_base=api_base)
-    supported = litellm.get_supported_openai_params(name, provider) or []
-    unsupported = [field for field in needed if field not in supported]
-    speaks_openai = provider in (*_OPENAI_ROUTES, "azure", "openrouter")
-    if speaks_openai or provider in litellm.openai_compatible_providers:
-        # LiteLLM's list may not know this server or model, so the server decides.
-        forced = [*unsupported, "user"] if request.user else unsupported
-        return fields | ({"allowed_openai_params": forced} if forced else {})
-    extra = fields.pop("extra_body", {})
-    unsupported += [field for field in extra if field not in _TRANSLATED_EXTRAS]
-    if "thinking" in extra and "thinking" not in supported:
-        unsupported.append("thinking")
-    if unsupported:
-        raise FieldRefused(unsupported[0])
-    return fields | extra
-
-
-def complete(
-    model: str,
-    api_base: str | None,
-    api_key: str | None,
-    fields: dict[str, Any],
-    raw: RawReply | None = None,
-) -> Any:
-    """Return LiteLLM's chat completion, and fill in `raw` even if the call fails.
-
-    Without an `api_key`, the key comes from the provider's usual variable.
-    """
-    raw = raw or RawReply()
-    with _calling(model, api_base, api_key, raw) as address:
+def complete(route: Route, fields: dict[str, Any], raw: RawReply) -> Any:
+    """Return LiteLLM's chat completion, and fill in `raw` even if the call fails."""
+    with _calling(route, raw) as address:
         response = load_litellm().completion(**address, drop_params=True, **fields)
     for choice in response.choices[:1]:
         _restore_finish_reason(choice, raw)
@@ -293,20 +294,13 @@ def _vector(embedding: list[float] | str) -> list[float]:
     return embedding
 
 
-def embed(
-    model: str,
-    api_base: str | None,
-    api_key: str | None,
-    request: ChatRequest,
-    raw: RawReply | None = None,
-    **more: Any,
-) -> ModelCall:
+def embed(route: Route, request: ChatRequest, raw: RawReply, **more: Any) -> ModelCall:
     """Embed the content of each of the request's messages, and fill in `raw` even if that fails."""
     texts = [message["content"] for message in request.messages]
     fields = {"input": texts, **(request.extra_body or {}), **more}
     if "dimensions" in fields:  # Otherwise LiteLLM allows it only for OpenAI's own models.
         fields["allowed_openai_params"] = ["dimensions"]
-    with _calling(model, api_base, api_key, raw or RawReply()) as address:
+    with _calling(route, raw) as address:
         response = load_litellm().embedding(**address, **fields)
     rows = sorted(response.data, key=lambda row: row["index"])
     if len(rows) != len(texts):

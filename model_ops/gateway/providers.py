@@ -3,25 +3,16 @@
 import contextlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol
 
 from archive.episodes import ModelCall
-from archive.errors import InputError, Stopped
-from archive.secrets import without_keys
 from model_ops.checkpoints.facts import ModelFacts
-from model_ops.gateway.faults import NO_CHOICES, CallFailed, fault_in_body, fault_in_reply, fault_of
-from model_ops.gateway.litellm_client import (
-    OtherHost,
-    RawReply,
-    chat_fields,
-    complete,
-    embed,
-    load_litellm,
-    reply_in,
-)
+from model_ops.gateway.faults import CallFailed, fault_in_reply
+from model_ops.gateway.hosted_client import HostedClient
+from model_ops.gateway.litellm_client import RawReply, Route, load_litellm, reply_in
 from model_ops.gateway.prices import Price, billed_usage, listed_price, listing, stated_cost
 from model_ops.jobs import ChatRequest, Generate, Generated, Weights, check_local_fields
 from model_ops.process.worker import Worker
@@ -39,16 +30,15 @@ class Provider(Protocol):
         """Return the reply. If its `usd` is zero, the gateway works that out from `price`."""
 
 
-def to_call(request: ChatRequest, response: Any, raw: RawReply | None = None) -> ModelCall:
-    """Convert LiteLLM's response to the record that is stored.
+def to_call(request: ChatRequest, response: Any) -> ModelCall:
+    """Convert LiteLLM's response from a checkpoint to the record that is stored.
 
-    Only a hosted model, whose `raw` reply is given, has reasoning state. What a checkpoint is
-    shown must be what the transcript says, since it is trained on that.
+    It has no reasoning state. What a checkpoint is shown must be what the transcript says, since
+    it is trained on that.
     """
-    call = reply_in(request, response, raw or RawReply())
     usage = billed_usage(getattr(response, "usage", None))
-    return call.changed(
-        reasoning_state=call.reasoning_state if raw else None,
+    return reply_in(request, response, RawReply()).changed(
+        reasoning_state=None,
         prompt_tokens=usage.prompt_tokens,
         completion_tokens=usage.completion_tokens,
     )
@@ -65,19 +55,21 @@ class HostedProvider:
     """Calls a model behind an API."""
 
     def __init__(
-        self, model: str, api_base: str | None, price: Price | None, api_key: str | None = None
+        self,
+        model: str,
+        api_base: str | None,
+        price: Price | None,
+        api_key: str | None = None,
+        *,
+        api_version: str | None = None,
+        base_model: str | None = None,
+        headers: dict[str, str] | None = None,
     ) -> None:
         self._litellm = load_litellm()
-        self._model, self._api_base, self._api_key = model, api_base, api_key
-        try:
-            self._litellm.get_llm_provider(model, api_base=api_base)
-        except self._litellm.BadRequestError as error:
-            raise InputError(
-                f'LiteLLM does not know who serves the model "{model}". Put the provider first, '
-                f'as in "openai/{model}" for any OpenAI-compatible server. To run a hub model '
-                "here, set checkpoint in place of model."
-            ) from error
-        name, entry = listing(model)
+        route = Route(model, api_base, api_key, api_version, base_model, headers or {})
+        self._client = HostedClient(route)
+        # A provider's own entry for the base model comes first, since its prices may differ.
+        name, entry = listing(f"{route.provider}/{base_model}" if base_model else model)
         self.price = price or listed_price(name, entry)
         self.facts = ModelFacts(
             name=model,
@@ -88,26 +80,18 @@ class HostedProvider:
 
     def respond(self, request: ChatRequest, timeout_s: float, raw: RawReply | None = None) -> Any:
         """Return LiteLLM's response, or raise CallFailed if the provider sent an error."""
-        fields = chat_fields(self._model, self._api_base, request)
-        # Only the gateway retries, since nested retries would multiply the timeout.
-        fields |= {"timeout": _rounded(timeout_s), "max_retries": 0}
         raw = raw or RawReply()
+        with self._billing_failures(raw):
+            return self._client.respond(request, raw, _rounded(timeout_s))
+
+    @contextlib.contextmanager
+    def _billing_failures(self, raw: RawReply) -> Iterator[None]:
         try:
-            response = complete(self._model, self._api_base, self._api_key, fields, raw)
-        except OtherHost as error:
-            raise Stopped(without_keys(str(error)), "refused") from None
-        except Exception as error:
-            fault = fault_of(error)
-            if raw.status == 200:
-                in_body = fault_in_body(raw.error or error)
-                fault = replace(in_body, retry_after_s=fault.retry_after_s)
-            elif not raw.get("usage"):
-                raise
-        else:
-            if response.choices and not raw.error:
-                return response
-            fault = fault_in_body(raw.error or NO_CHOICES)
-        raise CallFailed(replace(fault, reply=self._bill_for_failure(raw)))
+            yield
+        except CallFailed as failure:
+            bill = self._bill_for_failure(raw) or failure.fault.reply
+            failure.fault = replace(failure.fault, reply=bill)
+            raise
 
     def _bill_for_failure(self, raw: RawReply) -> ModelCall | None:
         """Return a record of the usage that a failed call reported, if that can be read."""
@@ -129,7 +113,7 @@ class HostedProvider:
     def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
         raw = RawReply()
         response = self.respond(request, timeout_s, raw)
-        call = to_call(request, response, raw)
+        call = self._client.record(request, response, raw)
         if call.prompt_tokens:
             call = call.changed(usd=self._cost(response))
         else:
@@ -143,17 +127,9 @@ class EmbeddingProvider(HostedProvider):
     """Calls an embedding model behind an API."""
 
     def complete(self, checkpoint: str, request: ChatRequest, timeout_s: float) -> ModelCall:
-        options = {"timeout": _rounded(timeout_s), "max_retries": 0}
         raw = RawReply()
-        try:
-            return embed(self._model, self._api_base, self._api_key, request, raw, **options)
-        except OtherHost as error:
-            raise Stopped(without_keys(str(error)), "refused") from None
-        except Exception as error:
-            if raw.status != 200:
-                raise
-            fault = fault_in_body(raw.error or error)
-        raise CallFailed(replace(fault, reply=self._bill_for_failure(raw)))
+        with self._billing_failures(raw):
+            return self._client.embed(request, raw, _rounded(timeout_s))
 
 
 def _with_estimated_usage(request: ChatRequest, call: ModelCall) -> ModelCall:

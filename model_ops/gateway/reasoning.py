@@ -21,6 +21,8 @@ Json = dict[str, Any]
 _AS_SENT = ("reasoning_content", "reasoning_details", "reasoning", "extra_content")
 _FROM_LITELLM = ("thinking_blocks", "reasoning_items")  # its names for other APIs' state
 _ON_A_CALL = ("extra_content", "provider_specific_fields")
+# Google documents this value for a call that Gemini did not make.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def _storable(fields: Json) -> Json:
@@ -150,3 +152,26 @@ def with_reasoning(request: ChatRequest, states: Sequence[ReasoningState]) -> Ch
         messages.append(_restored(message, prefix, states) if is_a_reply else message)
         prefix = _extended(prefix, messages[-1])
     return request.changed(messages=messages)
+
+
+def with_placeholder_reasoning(messages: list[Json]) -> list[Json]:
+    """Give blank reasoning to each reply that has none. DeepSeek refuses it otherwise."""
+    return [
+        message | {"reasoning_content": " "}
+        if message["role"] == "assistant" and not message.get("reasoning_content")
+        else message
+        for message in messages
+    ]
+
+
+def with_placeholder_signatures(messages: list[Json]) -> list[Json]:
+    """Sign the first tool call of each reply that has no signature. Gemini refuses it otherwise."""
+    signed = []
+    for message in messages:
+        calls = message.get("tool_calls") or []
+        if calls and not _picked(calls[0], _ON_A_CALL):
+            first = calls[0] | {"extra_content": _NO_SIGNATURE}
+            signed.append(message | {"tool_calls": [first, *calls[1:]]})
+        else:
+            signed.append(message)
+    return signed

@@ -8,20 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from archive.episodes import ModelCall
+from archive.errors import InputError, Stopped
 from model_ops.checkpoints.model_files import folder_id, snapshot
-from model_ops.gateway.faults import NO_CHOICES, Fault, fault_in_body, fault_in_reply
-from model_ops.gateway.litellm_client import (
-    NO_KEY,
-    RawReply,
-    chat_fields,
-    complete,
-    embed,
-    load_litellm,
-    reply_in,
-)
+from model_ops.gateway.faults import CallFailed, fault_in_reply
+from model_ops.gateway.hosted_client import HostedClient
+from model_ops.gateway.litellm_client import NO_KEY, RawReply, Route
 from model_ops.jobs import ChatRequest, RequestRefused, check_local_fields
 
-_WAITS_S = (0.0, 0.5, 2.0)  # before each try at a hosted model
+_WAITS_S = (0.5, 2.0, 4.0)  # between tries at a hosted model, unless it asks for longer
+_LONGEST_WAIT_S = 120.0
+_TRANSIENT = ("failed", "busy", "broken")
 
 
 def model_folder(export: Path, settings: dict[str, Any], key: str) -> Path:
@@ -39,53 +35,60 @@ def model_folder(export: Path, settings: dict[str, Any], key: str) -> Path:
     return folder
 
 
+def _header_value(name: str, value: str | dict[str, str]) -> str:
+    if isinstance(value, str):
+        return value
+    if secret := os.environ.get(value["env"], "").strip():
+        return secret
+    raise ValueError(f"the header {name} needs the variable {value['env']}, which is not set")
+
+
 class HostedModel:
     def __init__(self, settings: dict[str, Any]) -> None:
-        self._model, self._api_base, self._key = settings["model"], settings["api_base"], None
+        key, headers = None, settings.get("headers", {})
         if variable := settings["api_key_env"]:
             # If it is not set, the provider's usual key must not go to this address instead.
-            self._key = os.environ.get(variable, "").strip() or NO_KEY
-        load_litellm()  # now, rather than in several requests' threads at once
+            key = os.environ.get(variable, "").strip() or NO_KEY
+        route = Route(
+            model=settings["model"],
+            api_base=settings["api_base"],
+            api_key=key,
+            api_version=settings.get("api_version"),
+            base_model=settings.get("base_model"),
+            headers={name: _header_value(name, value) for name, value in headers.items()},
+        )
+        try:
+            self._client = HostedClient(route)
+        except InputError as error:
+            raise ValueError(str(error)) from error  # The command line reports this kind.
 
     def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
         """Return the reply. The harness sees a refusal as a provider's error, and may recover."""
-        fields = chat_fields(self._model, self._api_base, request)
-        # LiteLLM's clients go by the status, so they do not retry an error that comes with 200.
-        for wait_s in _WAITS_S:
-            time.sleep(wait_s)
-            result = self._try(request, fields)
-            if isinstance(result, ModelCall):
-                return result
-            fault = result
-            if fault.kind not in ("failed", "busy"):
-                break
-        raise RequestRefused(fault.message)
-
-    def _try(self, request: ChatRequest, fields: dict[str, Any]) -> ModelCall | Fault:
-        """Return the reply, or the error that came in its place with status 200."""
-        raw = RawReply()
-        try:
-            response = complete(self._model, self._api_base, self._key, fields, raw)
-        except Exception as error:
-            if raw.status != 200:
+        waits_s = list(_WAITS_S)
+        while True:
+            try:
+                return self._try(request)
+            except Stopped as error:
                 raise RequestRefused(str(error)) from error
-            return fault_in_body(raw.error or error)
-        if raw.error or not response.choices:
-            return fault_in_body(raw.error or NO_CHOICES)
-        call = reply_in(request, response, raw).changed(
-            prompt_tokens=response.usage.prompt_tokens,
-            completion_tokens=response.usage.completion_tokens,
-        )
+            except CallFailed as failure:
+                fault = failure.fault
+            may_pass = fault.kind in _TRANSIENT and not fault.is_final
+            if not (may_pass and waits_s) or fault.retry_after_s > _LONGEST_WAIT_S:
+                raise RequestRefused(fault.message)
+            time.sleep(max(waits_s.pop(0), fault.retry_after_s))
+
+    def _try(self, request: ChatRequest) -> ModelCall:
+        raw = RawReply()
+        call = self._client.record(request, self._client.respond(request, raw), raw)
         fault = fault_in_reply(call)
-        return fault if fault and fault.kind == "failed" else call
+        if fault and fault.kind == "failed":
+            raise CallFailed(fault)
+        return call
 
 
 class HostedEmbedder(HostedModel):
-    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
-        try:
-            return embed(self._model, self._api_base, self._key, request)
-        except Exception as error:
-            raise RequestRefused(str(error)) from error
+    def _try(self, request: ChatRequest) -> ModelCall:
+        return self._client.embed(request, RawReply())
 
 
 class CheckpointModel:
