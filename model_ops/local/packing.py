@@ -6,70 +6,92 @@ each query may see. Serving and training both use it.
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AttentionInterface
 
 _NAME = "coevo_packed"
-_BLOCK_QUERIES = 128
+# A masked key costs as much as any other, so a CPU attends with few queries at a time, each time
+# without the keys that come after them. A GPU is faster with fewer calls.
+_CPU_QUERIES, _GPU_QUERIES = 128, 1024
+_ALIGNMENT = 16  # CUDA's attention copies a mask unless its rows start at multiples of this.
+
+
+class _Part(NamedTuple):
+    queries: slice
+    mask: torch.Tensor  # with a column for each of the block's keys, up to the last that it sees
 
 
 @dataclass
 class Block:
-    """Holds consecutive queries of the row, and the keys that they attend to."""
+    """Holds consecutive queries of the row, and the keys that they attend to.
+
+    If `distance` has fewer rows than there are queries, it describes the last of them, and the
+    block is one run of tokens. The earlier queries then use the same mask without its first
+    columns, so that masks take memory in proportion to the run's length, not to its square.
+    """
 
     queries: slice
     keys: torch.Tensor  # positions in the row, or slots in the pool
     distance: torch.Tensor  # [query, key]: how far back the key is; negative where it is hidden
 
     def __post_init__(self) -> None:
-        self._masks: dict[tuple[int | None, torch.dtype], torch.Tensor] = {}
+        self._parts: dict[tuple[int | None, int, torch.dtype], list[_Part]] = {}
 
-    def mask(self, window: int | None, heads_per_key: int, dtype: torch.dtype) -> torch.Tensor:
-        if (window, dtype) not in self._masks:
-            hidden = self.distance < 0
-            if window is not None:
-                hidden |= self.distance >= window
-            additive = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
-            self._masks[window, dtype] = additive.repeat(heads_per_key, 1)
-        return self._masks[window, dtype]
+    def parts(self, window: int | None, heads_per_key: int, dtype: torch.dtype) -> list[_Part]:
+        """Return the queries that attend in each call, with their mask."""
+        kind = window, heads_per_key, dtype
+        if kind not in self._parts:
+            mask, (size, width) = self._mask(*kind), self.distance.shape
+            start, stop, parts = self.queries.start, self.queries.stop, []
+            for last in reversed(range(stop, start, -size)):
+                first = max(last - size, start)
+                own = mask[:, first - last :, stop - last : width]
+                parts.append(_Part(slice(first, last), own.flatten(0, 1)))
+            self._parts[kind] = parts
+        return self._parts[kind]
+
+    def _mask(self, window: int | None, heads_per_key: int, dtype: torch.dtype) -> torch.Tensor:
+        hidden = self.distance < 0
+        if window is not None:
+            hidden |= self.distance >= window
+        size, width = hidden.shape
+        mask = hidden.new_zeros(heads_per_key, size, width + -width % _ALIGNMENT, dtype=dtype)
+        mask[..., :width].masked_fill_(hidden, -torch.inf)
+        return mask
 
 
-def causal_blocks(start: int, count: int, keys: torch.Tensor) -> list[Block]:
-    """Return the blocks for the last `count` tokens of a sequence whose whole history is `keys`.
-
-    A masked key costs as much as any other. So on a CPU, a long run of tokens is cut into blocks,
-    each without the keys that come after it. A GPU is faster with fewer calls.
-    """
+def causal_block(start: int, count: int, keys: torch.Tensor) -> Block:
+    """Return the block for the last `count` tokens of a sequence whose whole history is `keys`."""
     positions = torch.arange(len(keys), device=keys.device, dtype=torch.int32)
-    size = _BLOCK_QUERIES if keys.device.type == "cpu" else max(count, 1)
-    earlier, blocks = len(keys) - count, []
-    for first in range(0, count, size):
-        last = min(first + size, count)
-        seen = positions[: earlier + last]
-        distance = seen[earlier + first :, None] - seen
-        blocks.append(Block(slice(start + first, start + last), keys[: len(seen)], distance))
-    return blocks
+    size = min(count, _CPU_QUERIES if keys.device.type == "cpu" else _GPU_QUERIES)
+    return Block(slice(start, start + count), keys, positions[-size:, None] - positions)
 
 
 class KeyValuePool:
-    """Stores keys and values by slot. Its memory pages are not touched until they are used."""
+    """Stores keys and values by slot. Each layer's shape is taken from what it stores."""
 
     def __init__(self, slots: int) -> None:
-        self._slots = slots
+        self.slots = slots  # This may be raised, and each layer then grows at its next use.
         self._layers: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(keys.nbytes + values.nbytes for keys, values in self._layers.values())
 
     def store(
         self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        if layer not in self._layers:
-            self._layers[layer] = (
-                key.new_empty(self._slots, *key.shape[1:]),
-                value.new_empty(self._slots, *value.shape[1:]),
-            )
-        keys, values = self._layers[layer]
+        keys, values = self._layers.get(layer) or (key[:0], value[:0])
+        if len(keys) < self.slots:
+            keys, values = self._layers[layer] = self._grown(keys), self._grown(values)
         return keys.index_copy_(0, slots, key), values.index_copy_(0, slots, value)
+
+    def _grown(self, stored: torch.Tensor) -> torch.Tensor:
+        grown = stored.new_empty(self.slots, *stored.shape[1:])
+        grown[: len(stored)] = stored
+        return grown
 
 
 @dataclass
@@ -101,16 +123,16 @@ def _attend(
         keys, values = layout.pool.store(module.layer_idx, layout.slots, keys, values)
     outputs = []
     for block in layout.blocks:
-        # Heads that share a key are stacked as further queries, so no key is copied for them.
-        stacked = query[:, :, block.queries].reshape(1, key_heads, -1, query.shape[-1])
-        output = torch.nn.functional.scaled_dot_product_attention(
-            stacked,
-            keys.index_select(0, block.keys).transpose(0, 1)[None],
-            values.index_select(0, block.keys).transpose(0, 1)[None],
-            attn_mask=block.mask(sliding_window, heads // key_heads, query.dtype),
-            scale=scaling,
-        )
-        outputs.append(output.reshape(heads, -1, output.shape[-1]).transpose(0, 1))
+        own_keys = keys.index_select(0, block.keys).transpose(0, 1)[None]
+        own_values = values.index_select(0, block.keys).transpose(0, 1)[None]
+        for queries, mask in block.parts(sliding_window, heads // key_heads, query.dtype):
+            # Heads that share a key are stacked as further queries, so no key is copied for them.
+            stacked = query[:, :, queries].reshape(1, key_heads, -1, query.shape[-1])
+            seen = mask.shape[1]
+            output = torch.nn.functional.scaled_dot_product_attention(
+                stacked, own_keys[:, :, :seen], own_values[:, :, :seen], mask, scale=scaling
+            )
+            outputs.append(output.reshape(heads, -1, output.shape[-1]).transpose(0, 1))
     return torch.cat(outputs)[None].to(dtype), None
 
 
@@ -118,11 +140,12 @@ def pack_rows(rows: list[list[int]], shared: int, device: torch.device) -> dict[
     """Return model inputs for the rows, with their first `shared` tokens laid out only once."""
     tokens, positions = rows[0][:shared], list(range(shared))
     prefix = torch.arange(shared, device=device)
-    blocks = causal_blocks(0, shared, prefix)
+    blocks = [causal_block(0, shared, prefix)] if shared else []
     for row in rows:
         start, own = len(tokens), len(row) - shared
         keys = torch.cat([prefix, torch.arange(start, start + own, device=device)])
-        blocks += causal_blocks(start, own, keys)
+        if own:
+            blocks.append(causal_block(start, own, keys))
         tokens = tokens + row[shared:]
         positions += range(shared, len(row))
     return {
@@ -134,6 +157,11 @@ def pack_rows(rows: list[list[int]], shared: int, device: torch.device) -> dict[
 
 def is_packed(model: Any) -> bool:
     return model.config.get_text_config()._attn_implementation == _NAME
+
+
+def _keep_every_token(_: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Gemma 4's last layers skip tokens whose logits are not wanted, but a layout describes all."""
+    return args, {name: value for name, value in kwargs.items() if name != "logits_to_keep"}
 
 
 def _has_plain_attention(config: Any) -> bool:
@@ -163,5 +191,6 @@ def use_packed_attention(model: Any) -> None:
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         actual = model(**pack_rows(rows, 4, model.device), use_cache=False).logits[0, -1]
         if (actual - expected).norm() <= tolerance * expected.norm():
+            model.get_decoder().register_forward_pre_hook(_keep_every_token, with_kwargs=True)
             return
     model.set_attn_implementation(own)

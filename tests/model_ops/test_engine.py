@@ -79,7 +79,7 @@ def test_a_shared_prefix_is_computed_once_and_eviction_changes_no_token(tiny, in
 @pytest.mark.parametrize("block", [2, 4, 128])
 @pytest.mark.parametrize("window", [3, None])
 def test_packed_attention_is_the_models_own_however_a_row_is_cut(window, block, monkeypatch):
-    monkeypatch.setattr("model_ops.local.packing._BLOCK_QUERIES", block)
+    monkeypatch.setattr("model_ops.local.packing._CPU_QUERIES", block)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 64}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     config = MistralConfig(sliding_window=window, **heads, **sizes)

@@ -16,6 +16,7 @@ class Node:
 class PrefixCache:
     def __init__(self, slots: int) -> None:
         self._root = Node(-1, -1, None)
+        self.slots = slots
         self._free = list(range(slots - 1, -1, -1))
         # Paths are released leaf first, so the oldest idle node is always a leaf.
         self._idle: OrderedDict[Node, None] = OrderedDict()
@@ -23,6 +24,10 @@ class PrefixCache:
     @property
     def available(self) -> int:
         return len(self._free) + len(self._idle)
+
+    def grow(self, extra: int) -> None:
+        self._free += reversed(range(self.slots, self.slots + extra))
+        self.slots += extra
 
     def slots_needed(self, tokens: list[int]) -> int:
         """Return how many of the available slots these tokens would take up."""

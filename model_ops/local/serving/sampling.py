@@ -8,22 +8,57 @@ import torch
 _IMPOSSIBLE = -9999.0  # OpenAI's log-probability for it, since JSON has no infinity
 
 
+def for_sampling(logits: torch.Tensor) -> torch.Tensor:
+    """Return the logits in fp32, where they are sampled from.
+
+    That is their own device, except for MPS, which has no float64 and shares the CPU's memory.
+    """
+    return (logits.cpu() if logits.device.type == "mps" else logits).float()
+
+
+def _argmax(logits: torch.Tensor) -> Any:
+    """On a CPU, numpy's is several times faster than torch's."""
+    return logits.numpy().argmax(-1) if logits.device.type == "cpu" else logits.argmax(-1)
+
+
+def _nucleus(weights: torch.Tensor, top_p: float) -> torch.Tensor:
+    """Return, in order of id, the fewest tokens whose probabilities add up to `top_p`.
+
+    Tokens below the floor cannot add up to 1 - top_p between them, so only the rest are sorted.
+    """
+    floor = (1 - top_p) / len(weights) / 2
+    candidates = (weights >= floor).nonzero()[:, 0]
+    ordered, order = weights[candidates].sort(descending=True, stable=True)
+    return candidates[order[ordered.cumsum(0) - ordered < top_p]].sort().values
+
+
+def _pick(weights: torch.Tensor, random: torch.Generator) -> torch.Tensor:
+    """The random number comes from the CPU, so that a seed means the same on every device."""
+    cumulative = weights.double().cumsum(0)
+    point = cumulative[-1:] * float(torch.rand(1, generator=random, dtype=torch.double))
+    return torch.searchsorted(cumulative, point, right=True)
+
+
 def draw(logits: torch.Tensor, request: dict[str, Any], random: torch.Generator) -> int:
     """Sample a token, or take the likeliest one if there is no temperature."""
     temperature, top_p = request.get("temperature"), request.get("top_p")
     if not temperature or temperature < 1e-4:
-        return int(logits.numpy().argmax())
+        return int(_argmax(logits))
     weights, extra = torch.softmax(logits / temperature, dim=-1), request.get("extra_body") or {}
     if min_p := extra.get("min_p"):
-        weights[weights < min_p * weights.max()] = 0
+        weights.masked_fill_(weights < min_p * weights.max(), 0)
     if 0 < extra.get("top_k", 0) < len(weights):
-        weights[weights < weights.topk(extra["top_k"]).values[-1]] = 0
-    if top_p is not None and top_p < 1:
-        ordered, order = (weights / weights.sum() if extra else weights).sort(descending=True)
-        weights[order[ordered.cumsum(0) - ordered >= top_p]] = 0
-    cumulative = weights.double().cumsum(0)
-    point = torch.rand(1, generator=random, dtype=torch.double) * cumulative[-1]
-    return int(torch.searchsorted(cumulative, point, right=True))
+        weights.masked_fill_(weights < weights.topk(extra["top_k"]).values[-1], 0)
+    if top_p is None or top_p >= 1:
+        return int(_pick(weights, random))
+    tokens = _nucleus(weights / weights.sum() if extra else weights, top_p)
+    return int(tokens[_pick(weights[tokens], random)])
+
+
+def _counts(tokens: list[int], logits: torch.Tensor) -> torch.Tensor:
+    """Return how often each token of the vocabulary occurs, on the logits' device."""
+    ids = torch.tensor(tokens, device=logits.device)
+    return torch.zeros_like(logits).index_add_(0, ids, logits.new_ones(len(tokens)))
 
 
 class Sampler:
@@ -39,7 +74,7 @@ class Sampler:
 
     def next_tokens(self, logits: torch.Tensor, written: list[int]) -> list[int]:
         """Return a sampled token, followed by any tokens that the grammar then forces."""
-        logits = self._constrained(self._penalised(logits, written))
+        logits = self._constrained(self._penalised(for_sampling(logits), written))
         token = draw(logits, self._request, self._random)
         if self._request.get("logprobs"):
             logprobs = logits.log_softmax(0).clamp(min=_IMPOSSIBLE)
@@ -77,18 +112,18 @@ class Sampler:
         return entries
 
     def _penalised(self, logits: torch.Tensor, written: list[int]) -> torch.Tensor:
-        request, size = self._request, len(logits)
+        request = self._request
         if penalty := (request.get("extra_body") or {}).get("repetition_penalty"):
-            seen = torch.tensor(self._prompt + written).bincount(minlength=size) > 0
+            seen = _counts(self._prompt + written, logits) > 0
             lowered = torch.where(logits > 0, logits / penalty, logits * penalty)
             logits = torch.where(seen, lowered, logits)
         frequency = request.get("frequency_penalty") or 0.0
         presence = request.get("presence_penalty") or 0.0
         if written and (frequency or presence):
-            counts = torch.tensor(written).bincount(minlength=size)
+            counts = _counts(written, logits)
             logits = logits - frequency * counts - presence * (counts > 0)
         if bias := request.get("logit_bias"):
-            tokens = torch.tensor([int(token) for token in bias])
+            tokens = torch.tensor([int(token) for token in bias], device=logits.device)
             logits = logits.index_add(0, tokens, torch.tensor([*bias.values()]).to(logits))
         return logits
 
@@ -96,4 +131,4 @@ class Sampler:
         if self._matcher is None:
             return logits
         allowed = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
-        return logits.masked_fill(allowed[: logits.shape[-1]] == 0, -torch.inf)
+        return logits.masked_fill(allowed[: logits.shape[-1]].to(logits.device) == 0, -torch.inf)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from archive.records import content_id
 from model_ops.jobs import Done, Generate, Generated, Probe, Unload, Weights
-from model_ops.local.loading import release_memory
+from model_ops.local.loading import release_memory, release_mps_cache
 from model_ops.local.logprobs import probe
 from model_ops.local.packing import is_packed
 from model_ops.local.serving.batch import Batch, context_length
@@ -44,7 +44,10 @@ class _Loaded:
     def switch(self, weights: Weights) -> None:
         self.served.switch(weights)
         model = self.served.model
-        self.batch = Batch(model) if is_packed(model) else Unbatched(model)
+        # The old pool is dropped first, since the new one is sized from the memory that is free.
+        self.batch: Batch | Unbatched = Unbatched(model)
+        if is_packed(model):
+            self.batch = Batch(model)
 
 
 class Scheduler:
@@ -136,3 +139,5 @@ class Scheduler:
             caller.answer(self._replies[key])
             if len(self._replies) > _REMEMBERED_REPLIES:
                 self._replies.popitem(last=False)
+        if finished:
+            release_mps_cache()

@@ -9,9 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from model_ops.device_jobs import MeasureMemory
 from model_ops.jobs import ChoosePrecision, Embedded, EmbedTexts, Fastest, Tokenise
 from model_ops.local.inbox import Ticket, open_inbox
 from model_ops.local.loading import best_device
+from model_ops.local.memory import measure_memory
 from model_ops.local.precision import fastest_precision
 from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.encoder import Encoder
@@ -32,6 +34,7 @@ def _embed(job: EmbedTexts) -> Embedded:
 _AT_ONCE: dict[type, Callable[[Any], BaseModel]] = {
     EmbedTexts: _embed,
     Tokenise: tokenise,
+    MeasureMemory: lambda job: measure_memory(),
     ChoosePrecision: lambda job: Fastest(precision=fastest_precision(job.model)),
 }
 

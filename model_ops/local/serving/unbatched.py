@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from model_ops.local.prefill import feed
+from model_ops.local.serving.sampling import for_sampling
 from model_ops.local.serving.sequence import Sequence
 
 
@@ -26,10 +28,9 @@ class Unbatched:
         sequence, started = self._sequence, time.monotonic()
         assert sequence is not None
         new = (sequence.prompt + sequence.completion)[self._computed :]
-        tokens = torch.tensor([new], device=self._model.device)
-        output = self._model(tokens, cache=self._cache, use_cache=True, logits_to_keep=1)
-        self._cache, self._computed = output.cache, self._computed + len(new)
-        sequence.sample(output.logits[0, -1].float().cpu())
+        logits, self._cache = feed(self._model, new, self._cache)
+        self._computed += len(new)
+        sequence.sample(for_sampling(logits))
         sequence.compute_s += time.monotonic() - started
         if not sequence.finish_reason:
             return []

@@ -4,14 +4,17 @@ from importlib import import_module
 
 from pydantic import BaseModel
 
+from model_ops.device_jobs import MeasureMemory
 from model_ops.jobs import AddUp, Done, Fold, Inspect, Merge, Train
 from model_ops.local.inbox import open_inbox
 
 
 def _build(job: BaseModel) -> BaseModel:
     """Run a job. Each imports only what it needs, since TRL and mergekit take seconds to import."""
-    from model_ops.local import lora
+    from model_ops.local import lora, memory
 
+    if isinstance(job, MeasureMemory):
+        return memory.measure_memory()
     if isinstance(job, Train):
         return import_module(f"model_ops.local.training.{job.loss.method}").train(job)
     if isinstance(job, Inspect):
