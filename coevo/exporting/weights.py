@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 from archive.errors import InputError
+from archive.records import Precision
 from coevo.exporting.data import ExportData
 from model_ops.checkpoints.hub import copy_weights, fetch_model
-from model_ops.checkpoints.manager import CHECKPOINT_FOLDER
+from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, OWN_WEIGHTS_PRECISION
 from model_ops.checkpoints.model_files import folder_id, model_files
 
 
@@ -33,6 +34,11 @@ def _base_model(data: ExportData, base: str, revision: str | None) -> Path | Non
         if folder_id(folder := fetch_model(base, revision)) == data.full_weights.id:
             return folder
     return None
+
+
+def scored_precision(data: ExportData) -> Precision | None:
+    """Return the precision in which the run served these weights."""
+    return OWN_WEIGHTS_PRECISION if data.full_weights.parents else data.setup.precision
 
 
 def write_weights(data: ExportData, folder: Path, base: str, revision: str | None) -> None:

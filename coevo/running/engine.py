@@ -27,7 +27,7 @@ from coevo.running.resume import as_stored, check_unchanged, identity_of
 from coevo.running.seeds import left_out_of, store_mounted_files
 from coevo.running.services import Services, start_services
 from coevo.running.watchdog import watched
-from coevo.running.workers import Workers, start_workers
+from coevo.running.workers import Workers, check_device, start_workers
 from coevo.settings.campaign import Campaign
 from evaluators.data.examples import ExamplePool
 from evaluators.episodes.limits import Limits
@@ -209,6 +209,8 @@ def _connect(
     embed = _embedder(campaign.search.embedder, connector.models, server, opened.database)
     policy = start_policy(campaign.policy, connector, store, run, workers)
     stack.callback(policy.close)
+    if policy.checkpoints and workers.helping_shares_memory:
+        policy.checkpoints.unloaded_for_builds.append(workers.helping)
     services = start_services(stack, campaign, inputs.suite, connector, workers.helping, run / LOG)
     limits = _limits(campaign, inputs, store)
     check_unchanged(opened.database, run, identity_of(campaign, inputs, policy, limits))
@@ -249,6 +251,7 @@ def start_engine(
         workers.server.start()
 
         display.phase("loading models")
+        check_device(campaign.policy.device, workers.server)
         display.scoring = " (model-judged)" if campaign.judge else ""
         models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
         connector = Connector(ledger, cancel, models, display.say)

@@ -1,5 +1,6 @@
 """Tries every part of a started campaign, so that what will fail does so in the first minute."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -103,10 +104,22 @@ def _context_warnings(engine: Engine) -> list[str]:
 
 def _disk_warnings(engine: Engine, search: Search) -> list[str]:
     needed, free = _STORE_ROOM, shutil.disk_usage(engine.run).free
-    if search.checkpoints and "merge" in search.operators:
-        needed += search.checkpoints.room_needed
+    if search.checkpoints and search.trains:
+        needed += search.checkpoints.disk_needed(search.sft, merges="merge" in search.operators)
     text = f"The run may need {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free."
     return [text] if free < needed else []
+
+
+def _folding_warnings(engine: Engine, search: Search) -> list[str]:
+    """A server that coevo starts is given the adapter folded into the weights, in fp32."""
+    command = " ".join(engine.campaign.policy.command)
+    if not command or not search.trains or re.search(r"(float|fp?)32", command, re.IGNORECASE):
+        return []
+    return [
+        "policy.command does not ask for float32. A server that loads trained weights in 16 bits "
+        "rounds much of what they learned away, and an export would not. Add --dtype float32, or "
+        "use policy.api_base, where adapters are loaded as they are."
+    ]
 
 
 def _check_trainable(search: Search, answer: Future[Support]) -> None:
@@ -120,6 +133,8 @@ def _check_trainable(search: Search, answer: Future[Support]) -> None:
             f'"{name}" cannot be trained: {support.untrainable}. To evolve only the harness, set '
             'search.operators = ["mutate", "crossover"].'
         )
+    assert search.checkpoints is not None
+    search.checkpoints.check_training_fits(search.sft)
 
 
 class _TriedSeed(NamedTuple):
@@ -204,9 +219,11 @@ def _one_attempt(engine: Engine, hundred: Spend, dev_size: int) -> Spend:
 def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     """Raise InputError or Stopped for whatever would end the run, and warn of lesser problems."""
     engine.progress.phase("checking the setup on a few train tasks")
+    if search.checkpoints:
+        search.checkpoints.check_servable()
     trained = search.checkpoints if search.trains else None
     support = in_background(trained.support) if trained else None
-    warnings = _try_keys(engine) + _context_warnings(engine) + _disk_warnings(engine, search)
+    warnings = _try_keys(engine) + _context_warnings(engine) + _folding_warnings(engine, search)
     starts = [attempt for attempt in search.store.attempts.all() if not attempt.parents]
     seeds = [seed for seed in starts if not seed.origin] or starts[:1]  # All may be inherited.
     fixed_episodes = (
@@ -221,7 +238,7 @@ def try_campaign(engine: Engine, search: Search, most_tasks: int) -> Trial:
     warnings += junk_warnings(engine.runner.suite, search.arena.train)
     if support:
         _check_trainable(search, support)
-    warnings += _score_warnings(tried)
+    warnings += _disk_warnings(engine, search) + _score_warnings(tried)
 
     hundred = sum((trial.hundred for trial in tried), Spend()) * (1 / len(tried))
     prices = {unit: getattr(hundred, unit) for unit in search.ledger.caps}

@@ -13,7 +13,9 @@ from coevo.run_lock import LOG
 from coevo.settings.campaign import Campaign
 from evaluators.sandbox.mounts import MOUNTS_FOLDER
 from evaluators.sandbox.pool import Allowances, Sandbox, Sandboxes
-from model_ops.process.worker import LocalWorker, Worker
+from model_ops.device_jobs import DeviceMemory, MeasureMemory
+from model_ops.process.placement import place
+from model_ops.process.worker import LocalWorker, Worker, WorkerError
 
 _SERVER, _BUILDER = "model_ops.local.serving.server", "model_ops.local.training.builder"
 
@@ -27,6 +29,7 @@ class Workers:
     helping: Worker  # for a local judge or teacher, which would keep evicting the policy
     sandbox: Sandboxes
     replicas: int = 1  # how many copies of the inference worker there can be
+    helping_shares_memory: bool = False  # whether it may hold a model where training happens
 
 
 def _allowances(campaign: Campaign, run: Path) -> Allowances:
@@ -42,19 +45,43 @@ def _allowances(campaign: Campaign, run: Path) -> Allowances:
     )
 
 
+def check_device(device: str | None, server: Worker) -> None:
+    """Raise InputError if the campaign names a device that the worker cannot use."""
+    if device in (None, "cpu"):
+        return
+    try:
+        server.call(MeasureMemory(), DeviceMemory)
+    except WorkerError as error:
+        raise InputError(
+            f'policy.device is "{device}", which cannot be used here. Name another device, or '
+            f"remove the key. The worker reported: {error}"
+        ) from None
+
+
 def start_workers(
     stack: ExitStack, campaign: Campaign, run: Path, modules: Sequence[str], check: Check
 ) -> Workers:
     log, memory_mb, hidden = run / LOG, campaign.harness.memory_mb, campaign.secrets(run)
     allowed = _allowances(campaign, run)
+    helpers = filter(None, [campaign.judge, campaign.simulator, campaign.teacher])
+    has_local_helper = any(helper.checkpoint for helper in helpers)
+    uses_helping = has_local_helper or bool(campaign.flywheel.checkpoint)
     if campaign.ray is None:
-        helpers = filter(None, [campaign.judge, campaign.simulator, campaign.teacher])
-        shared = bool(campaign.policy.checkpoint) and any(helper.checkpoint for helper in helpers)
-        server, helping = (LocalWorker(_SERVER, log, shares_cores=shared) for _ in range(2))
-        builder = LocalWorker(_BUILDER, log)
-        sandbox = Sandbox(memory_mb, log, modules, hidden, allowed)
-        workers = Workers(server, builder, helping, sandbox)
+        shared = bool(campaign.policy.checkpoint) and has_local_helper
+        placement = place(campaign.policy.device)
+        workers = Workers(
+            LocalWorker(_SERVER, log, shares_cores=shared, variables=placement.policy),
+            LocalWorker(_BUILDER, log, variables=placement.policy),
+            LocalWorker(_SERVER, log, shares_cores=shared, variables=placement.helpers),
+            Sandbox(memory_mb, log, modules, hidden, allowed),
+            helping_shares_memory=uses_helping and placement.is_shared,
+        )
     else:
+        if campaign.policy.device:
+            raise InputError(
+                "policy.device is for workers on this machine, and Ray places its own. Remove "
+                "policy.device or ray."
+            )
         if importlib.util.find_spec("ray") is None:
             raise InputError("The campaign sets ray, which is not installed. Install coevo[ray].")
         from evaluators.sandbox.remote import RaySandbox
@@ -70,6 +97,7 @@ def start_workers(
             RayWorker(_SERVER, check),
             RaySandbox(log, check, unconfined, memory_mb, modules, hidden, allowed),
             replicated.most_replicas(),
+            helping_shares_memory=uses_helping,
         )
     for part in (workers.server, workers.builder, workers.helping, workers.sandbox):
         stack.enter_context(closing(part))

@@ -14,6 +14,10 @@ def layer_of(key: str) -> str:
     return key.rpartition(".lora_")[0].removeprefix(PREFIX)
 
 
+def rank_of(adapter: Path) -> int:
+    return json.loads((adapter / CONFIG).read_text())["r"]
+
+
 def stored_names(layers: Iterable[str], model: Path) -> dict[str, str]:
     """Return the name under which each layer is stored in the model's files.
 

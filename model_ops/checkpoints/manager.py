@@ -10,14 +10,17 @@ from pathlib import Path
 
 from archive.concurrency import CancelToken
 from archive.episodes import ModelCall, Sampled
-from archive.errors import AttemptFailed
+from archive.errors import AttemptFailed, InputError
 from archive.ledger import Ledger
-from archive.records import Checkpoint, MergeRecipe, RowSource, Spend, Training
+from archive.records import Checkpoint, MergeRecipe, Precision, RowSource, Spend, Training
 from archive.search_lock import waiting
 from archive.store import Store
+from model_ops.checkpoints import footprint
+from model_ops.checkpoints.adapters import rank_of
 from model_ops.checkpoints.device import Device
 from model_ops.checkpoints.facts import count_parameters
 from model_ops.checkpoints.model_files import folder_id, model_files
+from model_ops.device_jobs import DeviceMemory, MeasureMemory
 from model_ops.jobs import (
     AddUp,
     ChatRequest,
@@ -42,9 +45,12 @@ logger = logging.getLogger(__name__)
 CHECKPOINT_FOLDER = "checkpoints"
 # These two folders are emptied without being checked, so their names are ones no user would choose.
 SCRATCH, SERVING = ".coevo-building", ".coevo-serving"
-# Disk space is counted in fp32 copies of the model. Each parent of a merge is first written in
-# full.
-_ADAPTER_ROOM, _FULL_ROOM, _MERGE_ROOM, _KEPT_MERGES = 0.05, 1.1, 3.2, 3
+_KEPT_MERGES = 3
+# Ranks add up in a sum of adapters, so they would grow without bound over merges of merges.
+_HIGHEST_RANK = 256
+# Full weights that a run has made are loaded in fp32. What they learned is small beside the weights
+# themselves, and bf16 would round much of it away.
+OWN_WEIGHTS_PRECISION: Precision = "fp32"
 # Two models count as the same below this mean gap in log-probability, in nats.
 _SAME = 1e-5
 # The served model may differ from the trainer's by this much, since either may compute in bf16.
@@ -91,11 +97,13 @@ class Checkpoints:
         self._scratch_lock = threading.RLock()
         self._build_token = CancelToken()  # set while a build that an attempt waits for is running
         self._store, self._ledger, self._server, self._builder = store, ledger, server, builder
-        self._full_bytes = 4 * count_parameters(base.model)
+        self.unloaded_for_builds = [server]  # the workers whose memory a build may need
+        self._parameters = count_parameters(base.model)
         self._folder = run.resolve() / CHECKPOINT_FOLDER
         # Checkpoints made by this process, even if they failed a check.
         self._made: set[str] = set()
         self.support = cache(lambda: builder.call(Inspect(model=base.model), Support))
+        self._training_device = cache(lambda: builder.call(MeasureMemory(), DeviceMemory))
 
     def weights(self, checkpoint: Checkpoint | str) -> Weights:
         """Return where a checkpoint's files belong. Use `restored` to be sure that they exist."""
@@ -105,22 +113,45 @@ class Checkpoints:
             return self.base
         files = self._folder / checkpoint.id
         if checkpoint.applies_to is None:
-            return self.base.changed(id=checkpoint.id, model=files)
+            return self.base.changed(id=checkpoint.id, model=files, precision=OWN_WEIGHTS_PRECISION)
         return self.weights(checkpoint.applies_to).changed(id=checkpoint.id, adapter=files)
 
     def adds_adapters(self, parents: list[str]) -> bool:
-        """Return whether these are merged by summing their LoRAs, which only `linear` can do."""
-        alike = len({self.weights(parent).model for parent in parents}) == 1
-        return alike and not self.support().known_to_mergekit
+        """Return whether these can be merged only by summing their LoRAs, as `linear` does."""
+        return self._share_a_model(parents) and not self._can_merge_in_full()
+
+    def _share_a_model(self, keys: list[str]) -> bool:
+        return len({self.weights(key).model for key in keys}) == 1
+
+    def _can_merge_in_full(self) -> bool:
+        need = footprint.to_merge_in_full(self._parameters, adapters=0)
+        return self.support().known_to_mergekit and not need.why_never(self._training_device())
 
     def prepare(self, key: str) -> None:
         """Make the checkpoint ready to be scored."""
         self.restored(key)
 
-    @property
-    def room_needed(self) -> float:
-        """Return the bytes of disk needed for the merges that are kept, and for making another."""
-        return (_KEPT_MERGES + _MERGE_ROOM) * self._full_bytes
+    def disk_needed(self, settings: SftSettings, *, merges: bool) -> float:
+        """Return the bytes for a round of training, for the merges that are kept, and one more."""
+        needed = self._to_train(self.base, settings).disk
+        if merges and self._can_merge_in_full():
+            needed += _KEPT_MERGES * footprint.to_merge_in_full(self._parameters, adapters=0).disk
+            needed += footprint.to_merge_in_full(self._parameters, adapters=2).disk
+        return needed
+
+    def check_servable(self) -> None:
+        """Raise InputError if the model's weights can never fit on the device."""
+        need = footprint.to_serve(self._parameters, self.base.precision)
+        if reason := need.why_never(self._server.call(MeasureMemory(), DeviceMemory)):
+            raise InputError(reason)
+
+    def check_training_fits(self, settings: SftSettings) -> None:
+        """Raise InputError if training with these settings can never fit on the device."""
+        if reason := self._to_train(self.base, settings).why_never(self._training_device()):
+            raise InputError(reason)
+
+    def _to_train(self, parent: Weights, settings: SftSettings) -> footprint.Need:
+        return footprint.to_train(self._parameters, parent.precision, full=settings.full)
 
     def train(
         self,
@@ -174,7 +205,7 @@ class Checkpoints:
         before = self._probe(weights, rows[0])
         epoch = sum(len(row.prompt_ids) + len(row.completion_ids) for row in rows)
         tokens = (settings.epochs or 1) * epoch
-        with self._building(_FULL_ROOM if settings.full else _ADAPTER_ROOM) as out:
+        with self._building(self._to_train(weights, settings)) as out:
             job = Train(
                 parent=weights,
                 rows=rows,
@@ -219,7 +250,7 @@ class Checkpoints:
         # Any tokens will do for telling two sets of weights apart.
         row = Sampled(prompt_ids=list(range(10, 20)), completion_ids=list(range(20, 36)))
         before = [self._probe(self.restored(parent), row) for parent in parents]
-        if self.adds_adapters(parents):
+        if self._is_a_small_sum(parents, recipe) or self.adds_adapters(parents):
             key, applies_to = self._added_up(parents, recipe), self._full(parents[0]).id
         else:
             key, applies_to = self._merged(parents, recipe), None
@@ -232,6 +263,12 @@ class Checkpoints:
         logger.info("Merged %s into checkpoint %s (%s).", " and ".join(parents), key, recipe.method)
         return self._record(checkpoint)
 
+    def _is_a_small_sum(self, parents: list[str], recipe: MergeRecipe) -> bool:
+        """Return whether the merge is exactly an adapter, and one of a modest rank."""
+        adapters = filter(None, (self.weights(parent).adapter for parent in parents))
+        is_a_sum = recipe.method == "linear" and self._share_a_model(parents)
+        return is_a_sum and sum(map(rank_of, adapters)) <= _HIGHEST_RANK
+
     def _full(self, key: str) -> Checkpoint:
         """Return the checkpoint that holds this one's full weights, which may be itself."""
         return self._store.checkpoints[self._store.checkpoints[key].applies_to or key]
@@ -242,7 +279,8 @@ class Checkpoints:
             for parent, weight in zip(parents, recipe.weights, strict=True)
             if (adapter := self.weights(parent).adapter)
         }
-        with self._building(_ADAPTER_ROOM) as out:
+        need = footprint.to_add_adapters(self._parameters, self.weights(parents[0]).precision)
+        with self._building(need) as out:
             job = AddUp(adapters=list(shares), shares=list(shares.values()), out=out)
             self._builder.call_alone(job, Done, self._check)
             return self._keep(out)
@@ -250,7 +288,8 @@ class Checkpoints:
     def _merged(self, parents: list[str], recipe: MergeRecipe) -> str:
         sources = [self.restored(parent) for parent in parents]
         base = self.restored(recipe.base) if recipe.base else self.base
-        with self._building(_MERGE_ROOM + len(parents) + bool(recipe.base) - 2) as out:
+        adapters = {weights.id for weights in (*sources, base) if weights.adapter}
+        with self._building(footprint.to_merge_in_full(self._parameters, len(adapters))) as out:
             job = Merge(parents=sources, base=base, recipe=recipe, out=out)
             self._builder.call_alone(job, Done, self._check)
             return self._keep(out)
@@ -310,18 +349,16 @@ class Checkpoints:
         return self._server.call(Probe(weights=weights, row=row), Probed).logprobs
 
     @contextmanager
-    def _building(self, room: float) -> Iterator[Path]:
+    def _building(self, need: footprint.Need) -> Iterator[Path]:
         """Yield a scratch path to build in, so that a half-written checkpoint never gets an id."""
-        self._server.call(Unload(), Done)
+        for worker in self.unloaded_for_builds:
+            worker.call(Unload(), Done)
         scratch = self._folder / SCRATCH
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
-        needed, free = room * self._full_bytes, shutil.disk_usage(scratch).free
-        if free < needed:
-            raise AttemptFailed(
-                f"Making the checkpoint needs {needed / 1e9:.1f} GB of disk, and "
-                f"{free / 1e9:.1f} GB is free."
-            )
+        device = self._builder.call_alone(MeasureMemory(), DeviceMemory, self._check)
+        if reason := need.why_not_now(device, shutil.disk_usage(scratch).free):
+            raise AttemptFailed(reason)
         try:
             yield scratch / "out"
         finally:

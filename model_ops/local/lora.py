@@ -1,10 +1,13 @@
 """Does arithmetic on LoRA files: folds one into its model, or sums several exactly."""
 
 import json
+import math
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from model_ops.checkpoints.adapters import CONFIG, PREFIX, TENSORS, layer_of, stored_names
@@ -26,14 +29,37 @@ def read_adapter(folder: Path) -> dict[str, Lora]:
     }
 
 
+def _check_disk(model: Path, changes: dict[str, Lora], out: Path) -> None:
+    needed = sum(path.stat().st_size for path in model_files(model))
+    for path in model.glob("*.safetensors"):
+        with safe_open(path, framework="pt") as file:
+            for name in changes.keys() & file.keys():
+                if file.get_slice(name).get_dtype() != "F32":  # It grows by two bytes a weight.
+                    needed += 2 * math.prod(file.get_slice(name).get_shape())
+    if (free := shutil.disk_usage(out).free) < needed:
+        raise OSError(
+            f"Folding the adapter into the model needs {needed / 1e9:.1f} GB of disk, and "
+            f"{free / 1e9:.1f} GB is free. Free some space."
+        )
+
+
+def _in_fp32(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the config with fp32 as its dtype, which loaders use unless told otherwise."""
+    parts = {key: _in_fp32(part) for key, part in config.items() if key == "text_config"}
+    older_name = {"torch_dtype": "float32"} if "torch_dtype" in config else {}
+    return config | parts | older_name | {"dtype": "float32"}
+
+
 def fold(model: Path, adapter: Path, out: Path) -> Path:
     """Write the model with the adapter folded in.
 
-    This works file by file, so the architecture stays as it is. Changed tensors become fp32.
+    This works file by file, so the architecture stays as it is. Changed tensors become fp32,
+    and the config asks for fp32, because bf16 would round much of the change away.
     """
     loras = read_adapter(adapter)
     changes = {f"{name}.weight": loras[layer] for layer, name in stored_names(loras, model).items()}
     out.mkdir(parents=True)
+    _check_disk(model, changes, out)
     for path in model_files(model):
         if path.suffix != ".safetensors":
             shutil.copyfile(path, out / path.name)
@@ -43,6 +69,8 @@ def fold(model: Path, adapter: Path, out: Path) -> Path:
             down, up = changes[name]
             tensors[name] = torch.addmm(tensors[name].float(), up.float(), down.float())
         save_file(tensors, out / path.name, {"format": "pt"})
+    config = json.loads((model / "config.json").read_text(encoding="utf-8"))
+    (out / "config.json").write_text(json.dumps(_in_fp32(config), indent=2))
     return out
 
 

@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -37,9 +38,12 @@ class WorkerError(AttemptFailed):
 
 
 class _Process:
-    def __init__(self, module: str, log: Path, shares_cores: bool) -> None:
+    def __init__(
+        self, module: str, log: Path, shares_cores: bool, variables: Mapping[str, str]
+    ) -> None:
         secret = keys()
         environment = {k: v for k, v in os.environ.items() if k not in secret} | _ENVIRONMENT
+        environment.update(variables)
         # Threads that spin while they wait would slow the other worker many times over.
         if shares_cores:
             environment["OMP_WAIT_POLICY"] = "PASSIVE"
@@ -123,8 +127,15 @@ class Worker(Protocol):
 class LocalWorker:
     """Runs jobs in a child process, which is started on first use and again after it dies."""
 
-    def __init__(self, module: str, log: Path, *, shares_cores: bool = False) -> None:
-        self._start = partial(_Process, module, log, shares_cores)
+    def __init__(
+        self,
+        module: str,
+        log: Path,
+        *,
+        shares_cores: bool = False,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self._start = partial(_Process, module, log, shares_cores, variables or {})
         self._process: _Process | None = None
         self._lock = threading.Lock()
         self._closed = False

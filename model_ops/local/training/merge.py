@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
 from mergekit.config import MergeConfiguration
 from mergekit.io.tasks import LoaderCache
 from mergekit.merge import run_merge
@@ -13,6 +12,7 @@ from transformers import AutoTokenizer
 
 from archive.records import MergeRecipe
 from model_ops.jobs import Done, Merge, Weights
+from model_ops.local.loading import best_device
 from model_ops.local.lora import fold
 
 
@@ -52,7 +52,7 @@ def merge(job: Merge) -> Done:
     config = MergeConfiguration.model_validate(_configuration(job.recipe, parents, base))
     options = MergeOptions(
         random_seed=job.recipe.seed,
-        cuda=torch.cuda.is_available(),
+        cuda=best_device().type == "cuda",
         copy_tokenizer=False,  # mergekit only logs a failed copy
         write_model_card=False,
         quiet=True,

@@ -112,6 +112,9 @@ def arguments(job: Train, model: Any, rate_share: float = 1.0) -> dict[str, Any]
         "seed": job.seed,
         # This turns on a GPU's autocast. On a CPU, the model is loaded in bf16 instead.
         "bf16": best_dtype() == torch.bfloat16 and job.parent.precision != "fp32",
+        "use_cpu": model.device.type == "cpu",  # The trainer would otherwise move it to a GPU.
+        # MPS keeps buffers for every shape that it has seen, and each batch has another.
+        "torch_empty_cache_steps": 1 if model.device.type == "mps" else None,
         "activation_checkpointing": _too_large_to_keep(job, model),
         "remove_unused_columns": False,
         "dataloader_pin_memory": False,
@@ -139,7 +142,9 @@ def _save(model: Any, tokenizer: Any, job: Train) -> None:
 def finish(trainer: Any, job: Train, used: list[Sampled]) -> Trained:
     """Save the weights that were trained on these rows. Raise ValueError if training diverged."""
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-    logprobs = probe(trainer.model.eval(), job.rows[0]).logprobs
+    # Full weights are served in fp32, so they are probed without a GPU's autocast.
+    model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=not job.settings.full)
+    logprobs = probe(model.eval(), job.rows[0]).logprobs
     if not all(map(math.isfinite, losses + logprobs)):
         section = job.loss.method
         raise ValueError(f"training diverged. Lower {section}.learning_rate.")
