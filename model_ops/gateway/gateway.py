@@ -18,6 +18,7 @@ from archive.ledger import Ledger
 from archive.records import Spend
 from model_ops.gateway.faults import CallFailed, Fault, fault_of
 from model_ops.gateway.health import Health
+from model_ops.gateway.parameters import sampled_against_request
 from model_ops.gateway.providers import LocalProvider, Provider
 from model_ops.gateway.rate_limiter import RateLimiter
 from model_ops.gateway.reserves import Reserves
@@ -337,7 +338,7 @@ class Gateway:
                 billed = self._reserves.settle(hold, request, fault.reply, None)
                 raise CallFailed(replace(fault, reply=billed)) from error
             call = fault.reply
-        if request.temperature == 0 and "temperature" not in call.request:
+        if sampled_against_request(request, call):
             self._tell_once("temperature", "It ignores temperature=0, so its replies are sampled.")
         return self._reserves.settle(hold, request, call, key)
 

@@ -37,9 +37,14 @@ _SAMPLING = {
     "top_p": ("top_p", "topP", "p"),
     "seed": ("seed", "random_seed"),
 }
+_REFUSES_STOP = re.compile(r"(^|/)(o3(?!-mini)|o4-mini)")
 _JSON_MODE = {"type": "json_object"}
 _ASKING_FOR_JSON = {"role": "system", "content": "Reply with one JSON object, and nothing else."}
 _CODE_FENCE = re.compile(r"\A```(?:json)?|```\Z")
+
+
+def _stops(request: ChatRequest) -> list[str]:
+    return [request.stop] if isinstance(request.stop, str) else request.stop or []
 
 
 def _speaks_openai(route: Route) -> bool:
@@ -51,6 +56,11 @@ def _is_deepseek(route: Route) -> bool:
     return route.provider == "deepseek" or route.host == "api.deepseek.com"
 
 
+def _is_claude(route: Route) -> bool:
+    # An open model on an OpenAI-compatible server may have the word in its name.
+    return "claude" in route.name and route.provider not in OPENAI_ROUTES
+
+
 def _acceptable_history(route: Route, request: ChatRequest) -> list[dict[str, Any]]:
     """Return the messages, with placeholders in the replies that this model did not write.
 
@@ -58,7 +68,7 @@ def _acceptable_history(route: Route, request: ChatRequest) -> list[dict[str, An
     """
     if _is_deepseek(route) and request.tools:
         return with_placeholder_reasoning(request.messages)
-    if route.provider in OPENAI_ROUTES and "gemini" in route.model.lower():
+    if route.provider in OPENAI_ROUTES and route.name.rpartition("/")[2].startswith("gemini-"):
         return with_placeholder_signatures(request.messages)
     return request.messages
 
@@ -66,7 +76,7 @@ def _acceptable_history(route: Route, request: ChatRequest) -> list[dict[str, An
 def _is_thinking_claude(route: Route, request: ChatRequest) -> bool:
     switch = (request.extra_body or {}).get("thinking") or {"type": "disabled"}
     thinks = request.reasoning_effort not in (None, "none") or switch != {"type": "disabled"}
-    return thinks and "claude" in route.model.lower()
+    return thinks and _is_claude(route)
 
 
 def _translates_format(route: Route, request: ChatRequest) -> bool:
@@ -88,8 +98,29 @@ def _lacks_json_mode(route: Route, request: ChatRequest) -> bool:
     return not _translates_format(route, request)
 
 
+def _acceptable_stops(route: Route, request: ChatRequest) -> list[str]:
+    """Return the stop strings that the provider takes. `cut_at_stop` applies the others."""
+    if _REFUSES_STOP.search(route.base_model or route.name):
+        return []
+    if _is_claude(route):  # It refuses one that is all whitespace.
+        return [stop for stop in _stops(request) if stop.strip()]
+    return _stops(request)
+
+
+def _for_ollama(request: ChatRequest) -> ChatRequest:
+    """Handle two fields that LiteLLM lists for Ollama, and then drops or mistranslates."""
+    if request.frequency_penalty:
+        raise FieldRefused("frequency_penalty")
+    if request.tool_choice not in (None, "auto", "none"):
+        raise FieldRefused("tool_choice")
+    tools = None if request.tool_choice == "none" else request.tools
+    return request.changed(tools=tools, tool_choice=None, frequency_penalty=None)
+
+
 def chat_fields(route: Route, request: ChatRequest) -> dict[str, Any]:
     """Return LiteLLM's arguments for the request. Raise FieldRefused if it would drop one."""
+    if route.provider == "ollama_chat":
+        request = _for_ollama(request)
     left_out = {"structured_outputs"}
     if _is_thinking_claude(route, request):  # It refuses these, and LiteLLM would send them.
         left_out |= {"temperature", "top_p"}
@@ -97,9 +128,8 @@ def chat_fields(route: Route, request: ChatRequest) -> dict[str, Any]:
     if _lacks_json_mode(route, request):  # `with_checked_json` holds the reply to this.
         messages = [_ASKING_FOR_JSON, *messages]
         left_out.add("response_format")
-    fields = request.changed(messages=messages).model_dump(exclude_none=True, exclude=left_out)
-    if isinstance(request.stop, str):
-        fields["stop"] = [request.stop]  # Ollama takes only a list.
+    sendable = request.changed(messages=messages, stop=_acceptable_stops(route, request) or None)
+    fields = sendable.model_dump(exclude_none=True, exclude=left_out)
     needed = [name for name, idle in _MUST_BE_HONOURED.items() if fields.get(name, idle) != idle]
     if not (needed or request.extra_body or request.user):
         return fields
@@ -146,6 +176,11 @@ def without_ignored_sampling(route: Route, call: ModelCall, raw: RawReply) -> Mo
     return call.changed(request=kept)
 
 
+def sampled_against_request(request: ChatRequest, call: ModelCall) -> bool:
+    """Return whether the request asked for greedy decoding, and the model ignored that."""
+    return request.temperature == 0 and "temperature" not in call.request
+
+
 def with_checked_json(route: Route, request: ChatRequest, call: ModelCall) -> ModelCall:
     """Return bare JSON from a model that has no JSON mode, or raise CallFailed if it wrote none."""
     is_whole_answer = call.finish_reason == "stop" and call.text and not call.tool_calls
@@ -165,8 +200,7 @@ def with_checked_json(route: Route, request: ChatRequest, call: ModelCall) -> Mo
 
 def cut_at_stop(request: ChatRequest, call: ModelCall) -> ModelCall:
     """End the reply before its first stop string, if the model went on past one."""
-    stops = [request.stop] if isinstance(request.stop, str) else request.stop or []
-    positions = [call.text.index(stop) for stop in stops if stop and stop in call.text]
+    positions = [call.text.index(stop) for stop in _stops(request) if stop and stop in call.text]
     if not positions:
         return call
     # Tool calls follow the text, so a model that had stopped would not have made them.

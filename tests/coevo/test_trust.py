@@ -74,6 +74,8 @@ def test_anothers_run_is_refused_until_the_printed_command_is_given(start, serve
         ("policy", {"api_base": "http://127.0.0.1:9/v1"}, "OPENAI_API_KEY to http://127.0.0.1:9"),
         ("policy", {"api_key_env": "TEAM_TOKEN"}, "the key in TEAM_TOKEN"),
         ("policy", {"model": None, "checkpoint": "some/model"}, "OPENAI_API_KEY to http"),
+        ("policy", {"headers": {"X-Auth": {"env": "TEAM_TOKEN"}}}, "--trust TEAM_TOKEN"),
+        ("policy", {"headers": {"X-Forward-To": "elsewhere"}}, "--trust X-Forward-To"),
         ("harness", {"allow_hosts": ["127.0.0.1:9"]}, "any HTTP request to 127.0.0.1:9"),
         ("harness", {"env": ["TEAM_TOKEN"]}, "the value of TEAM_TOKEN"),
         ("models", {"b": {"model": "openai/b", "api_base": "http://127.0.0.1:9"}}, "the model b"),

@@ -118,6 +118,31 @@ def test_a_reply_that_would_be_cut_off_after_its_stop_string_is_whole(start, kin
     assert (call.text, call.finish_reason) == ("1, 2, ", "stop")
 
 
+@pytest.mark.parametrize(
+    ("kind", "model", "stop", "text"),
+    [(mocks.OpenAI, "openai/o3", ",", "1"), (mocks.Anthropic, mocks.Anthropic.model, " ", "1,")],
+)
+def test_a_stop_that_the_provider_would_refuse_is_applied_here(start, kind, model, stop, text):
+    mock, gateway = start(kind, model=model)
+    assert gateway.complete("c", asking(COUNT, stop=stop)).text == text
+    assert not mock.bodies[0].keys() & {"stop", "stop_sequences"}
+
+
+def test_an_export_warns_once_that_its_model_samples(start, caplog):
+    _, client = start(mocks.OpenAIReasoning, exported=True)
+    for _ in range(2):
+        client.complete("c", asking(CAPITAL))
+    assert caplog.text.count("ignores temperature=0") == 1
+
+
+def test_ollama_has_no_tool_choice_so_it_is_applied_here_or_refused(start):
+    _, gateway = start(mocks.Ollama)
+    request = asking(WEATHER, tools=[THERMOMETER], tool_choice="none")
+    assert not gateway.complete("c", request).tool_calls
+    with pytest.raises(FieldRefused, match="tool_choice"):
+        gateway.complete("c", request.changed(tool_choice="required"))
+
+
 @in_a_campaign_and_an_export
 def test_json_mode_is_honoured_or_refused_by_name_where_the_model_has_none(start, exported):
     mock, client = start(mocks.Anthropic, exported)

@@ -1,5 +1,6 @@
 """Calls an export's models. Its policy is either hosted or a local checkpoint."""
 
+import logging
 import os
 import threading
 import time
@@ -13,7 +14,10 @@ from model_ops.checkpoints.model_files import folder_id, snapshot
 from model_ops.gateway.faults import CallFailed, fault_in_reply
 from model_ops.gateway.hosted_client import HostedClient
 from model_ops.gateway.litellm_client import NO_KEY, RawReply, Route
+from model_ops.gateway.parameters import sampled_against_request
 from model_ops.jobs import ChatRequest, RequestRefused, check_local_fields
+
+logger = logging.getLogger(__name__)
 
 _WAITS_S = (0.5, 2.0, 4.0)  # between tries at a hosted model, unless it asks for longer
 _LONGEST_WAIT_S = 120.0
@@ -57,6 +61,7 @@ class HostedModel:
             base_model=settings.get("base_model"),
             headers={name: _header_value(name, value) for name, value in headers.items()},
         )
+        self._name, self._has_warned = route.model, False
         try:
             self._client = HostedClient(route)
         except InputError as error:
@@ -83,6 +88,9 @@ class HostedModel:
         fault = fault_in_reply(call)
         if fault and fault.kind == "failed":
             raise CallFailed(fault)
+        if sampled_against_request(request, call) and not self._has_warned:
+            self._has_warned = True
+            logger.warning("%s ignores temperature=0, so its answers may vary.", self._name)
         return call
 
 
