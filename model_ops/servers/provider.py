@@ -126,6 +126,8 @@ class ServedProvider:
         uncounted = len(row.completion_ids) - written  # The server may not count the stop token.
         if len(row.prompt_ids) != call.prompt_tokens or uncounted not in (0, 1) or not written:
             return None
+        if call.finish_reason == "length" and not uncounted:  # It wrote no stop token.
+            return None
         if call.finish_reason == "length" or request.stop:
             return row.changed(completion_ids=row.completion_ids[:written])
         return row

@@ -75,11 +75,12 @@ class LikeVllm:
         body["extra_body"] = {"chat_template_kwargs": body.get("chat_template_kwargs")}
         (reply,) = serve(self._engine, Generate(weights=weights, request=ChatRequest(**body)))
         (probed,) = serve(self._engine, Probe(weights=weights, row=(row := reply.sampled)))
+        text = reply.text.removeprefix("<think>")  # Only the local engine adds that tag.
         scored = [{"token": "", "logprob": p, "top_logprobs": []} for p in probed.logprobs]
         choice = {
             "index": 0,
             "finish_reason": reply.finish_reason,
-            "message": {"role": "assistant", "content": "A" if self.changes_text else reply.text},
+            "message": {"role": "assistant", "content": "A" if self.changes_text else text},
             "logprobs": {"content": scored} if body.get("logprobs") else None,
         }
         usage = {"prompt_tokens": len(row.prompt_ids), "completion_tokens": len(row.completion_ids)}

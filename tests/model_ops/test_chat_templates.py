@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 from transformers import AutoTokenizer
 
+from coevo.exporting.standalone.service import _ScoredCheckpoint
 from model_ops.jobs import ChatRequest, RequestRefused, Tokenise, check_local_fields
 from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.dialect import chat_text, split_tool_calls
 from model_ops.local.serving.scheduler import Scheduler
-from model_ops.local.serving.standalone import LocalModel
 from model_ops.local.training import rehearsal
 from tests.model_ops.families import FAMILIES, with_template
 from tests.model_ops.serving import ask, serve
@@ -18,6 +18,7 @@ from tests.model_ops.serving import ask, serve
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 WEATHER = {"name": "weather", "description": "Gives a forecast.", "parameters": SCHEMA}
 TOOLS = [{"type": "function", "function": WEATHER}]
+EXPORTED = {"precision": "fp32"}  # from agent.json
 
 
 def said(role, content, **more):
@@ -94,14 +95,15 @@ def test_the_date_is_fixed(tokenizer, date):
 
 def test_the_engine_an_export_and_training_build_the_same_prompt(tiny, tmp_path, in_fp32):
     weights = with_template(tiny, FAMILIES["smollm3"], tmp_path / "model")
-    engine, export, prompts = Scheduler(), LocalModel(weights.model, None), []
+    engine, prompts = Scheduler(), []
     for mode in ("thinking_off", "thinking_on"):
         job = ask(weights.changed(template_mode=mode), "Hi")
         (reply,) = serve(engine, job)
         request = ask(weights, "Hi").request
         row = tokenise(Tokenise(model=weights.model, request=request, text="A", template_mode=mode))
         assert row.prompt_ids == reply.sampled.prompt_ids
-        assert export(request.in_mode(mode).model_dump())["text"] == reply.text
+        export = _ScoredCheckpoint(tmp_path, EXPORTED | {"template_mode": mode})
+        assert export.complete("", request).text == reply.text
         prompts.append(row.prompt_ids)
     own, clashing = (
         ask(weights, "Hi", extra_body={"chat_template_kwargs": {name: True}})

@@ -277,7 +277,11 @@ def test_a_real_server_is_started_on_a_trained_checkpoint_and_ended(
     after = built_in_reply(policy.checkpoints.weights(adapter))
     served = say(policy, adapter)
     assert served.text == after.text != before.text
-    assert served.sampled == after.sampled.changed(logprob=0)  # This server reports none.
+    # Random text may be split into other tokens when it is read again, but one token cannot be.
+    short = ChatRequest(messages=[{"role": "user", "content": "Say red"}], max_tokens=1)
+    row = policy.gateway.complete(adapter, short).sampled
+    first = after.sampled.completion_ids[:1]
+    assert row == after.sampled.changed(completion_ids=first, logprob=0)  # It reports no logprob.
     policy.close()
     assert not [p for p in psutil.Process().children(recursive=True) if "serve" in p.cmdline()]
 

@@ -74,7 +74,7 @@ def _as_the_template_writes_it(tokenizer: Any, request: dict[str, Any], job: Tok
     whole = dialect.chat_text(tokenizer, request | {"messages": [question, reply]}, ask=False)
     shared = asked
     if not whole.startswith(asked):  # A new reply may begin with a tag that a past one lacks.
-        shared = _HALF_A_TAG.sub("", commonprefix([asked, whole]))
+        shared = _HALF_A_TAG.sub("", commonprefix([asked, whole]))  # noqa: RUF071
     written = whole.removeprefix(shared).rstrip() if question["content"] in shared else ""
     return tokenizer.encode(written, add_special_tokens=False)
 
