@@ -4,9 +4,9 @@ import tempfile
 from pathlib import Path
 
 from archive.errors import BudgetSpent, InputError, Stopped
-from archive.records import Spend
+from archive.records import Harness, Spend
 from coevo.in_memory.campaign import CampaignSource
-from coevo.running.engine import start_engine
+from coevo.running.engine import Engine, start_engine
 from coevo.running.inputs import check_budget
 from coevo.running.preflight import Trial, trial_facts, try_campaign
 from coevo.running.reading import read_campaign
@@ -14,6 +14,7 @@ from coevo.running.searching import build_search
 from coevo.running.seeds import explaining_ignored_files
 from coevo.text import fact_lines
 from evaluators.stats import LOSS_RATE, POWER, detectable_gain
+from harness_gen.proposers.command_trial import CommandTrial, trial_warning, try_command
 
 _TRIED_TASKS = 16
 
@@ -27,6 +28,15 @@ class Check(Trial):
     detectable_gain_by_group: float | None  # if a group's tasks are won or lost together
     spent: Spend  # on the check itself
     notes: list[str]
+    command: CommandTrial | None = None  # set if the proposer is a command
+
+
+def _try_proposer(engine: Engine, seed: Harness) -> CommandTrial | None:
+    proposer, operators = engine.proposing.command, engine.campaign.search.operators
+    if proposer is None or not {"mutate", "crossover"}.intersection(operators):
+        return None
+    engine.progress.phase("trying the proposer's command on a short brief")
+    return try_command(proposer, seed, engine.inputs.splits.train, engine.cancel)
 
 
 def check_campaign(source: CampaignSource, *, progress: bool) -> Check:
@@ -42,7 +52,12 @@ def check_campaign(source: CampaignSource, *, progress: bool) -> Check:
             search = build_search(engine, test=True)
             search.add_seeds(seeds, engine.policy.start.id)
             trial = try_campaign(engine, search, _TRIED_TASKS)
-            trial = trial.changed(warnings=search.store.state.warnings + trial.warnings)
+            # The command comes last, since it may cost the most.
+            command = _try_proposer(engine, next(iter(seeds.values())))
+            warnings = search.store.state.warnings + trial.warnings
+            if command and (warning := trial_warning(command, campaign.proposer.command)):
+                warnings.append(warning)
+            trial = trial.changed(warnings=warnings)
             spent = search.ledger.spent
     except BudgetSpent as unit:
         raise InputError(f"budget.{unit} does not pay for a few episodes. Raise it.") from None
@@ -57,6 +72,7 @@ def check_campaign(source: CampaignSource, *, progress: bool) -> Check:
         detectable_gain_by_group=detectable_gain(groups, together=True),
         spent=spent,
         notes=splits.notes,
+        command=command,
     )
 
 
@@ -84,6 +100,15 @@ def _power(check: Check) -> str:
     return text
 
 
+def _command_text(trial: CommandTrial) -> str:
+    where = "inside the confinement" if trial.confined else "without confinement"
+    python = "ran a Python script that read train.jsonl and wrote a file"
+    if not trial.ran_python:
+        python = "did not run Python"
+    harness = "changed the harness" if trial.changed_harness else "did not change the harness"
+    return f"The command started {where}. On a short test brief, it {python}, and it {harness}."
+
+
 def check_text(check: Check) -> str:
     result = "The campaign is ready to run."
     if check.warnings:
@@ -92,6 +117,7 @@ def check_text(check: Check) -> str:
         ("Tasks", ", ".join(f"{count:,} {split}" for split, count in check.tasks.items())),
         ("Test", f"{_test_size_text(check)} {_power(check)}"),
         *(("Note", note) for note in check.notes),
+        *([("Proposer", _command_text(check.command))] if check.command else []),
         *trial_facts(check),
         ("Result", result),
     ]

@@ -17,6 +17,7 @@ from harness_gen.assignment import Proposer
 from harness_gen.builtin.proposer import BuiltinProposer
 from harness_gen.proposers.agent import AgentProposer
 from harness_gen.proposers.command import CommandProposer
+from harness_gen.proposers.command_faults import sandbox_conflict
 from harness_gen.proposers.inbox import InboxProposer
 from harness_gen.proposers.llm import LlmProposer
 from harness_gen.proposers.model import ProposerModel
@@ -37,6 +38,7 @@ class Proposing:
     proposer: Proposer
     adviser: ProposerModel | None = None
     models: Sequence[ProposerModel] = ()
+    command: CommandProposer | None = None  # set if the proposer is a command
 
 
 def _proposer_model(
@@ -119,7 +121,7 @@ def build_proposer(
     proposer: Proposer = BuiltinProposer()
     if settings.kind == "command":
         timeout_s, hidden = settings.timeout_s or _TIMEOUT_S, _hidden(campaign, run, store)
-        proposer = CommandProposer(
+        command = CommandProposer(
             settings.command,
             timeout_s,
             hidden,
@@ -127,7 +129,10 @@ def build_proposer(
             settings.env,
             suite.opened_files,
         )
-    elif settings.kind == "inbox":
+        if conflict := sandbox_conflict(settings.command, confined=hidden is not None):
+            store.warn(conflict)
+        return Proposing(_screened(command, campaign, store), command=command)
+    if settings.kind == "inbox":
         proposer = InboxProposer(
             folder=settings.folder or run / "inbox",
             repairs=settings.repairs,

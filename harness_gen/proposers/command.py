@@ -4,8 +4,8 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from harness_gen.briefs.fitting import write_out
 from harness_gen.checks.secrets import redacted
 from harness_gen.files import read_harness, write_harness
 from harness_gen.proposal import Proposal
+from harness_gen.proposers.command_faults import likely_cause
 from harness_gen.proposers.environment import minimal_environment, writable_home
 from harness_gen.proposers.screening import refuse_secrets
 from harness_gen.replies.editing import NO_HYPOTHESIS, stated_hypothesis
@@ -42,6 +43,34 @@ _POLL_S = 0.05
 def _tail(file: IO[bytes]) -> str:
     file.seek(max(file.seek(0, os.SEEK_END) - _KEPT_OUTPUT, 0))
     return file.read().decode(errors="replace")
+
+
+@contextmanager
+def workspace(parent: Harness, brief: str) -> Iterator[Path]:
+    """Yield a new folder that holds `harness/` and `brief.md`, inside a scratch folder."""
+    with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
+        work = Path(name).resolve() / "work"  # An agent that explores it finds only its assignment.
+        write_harness(parent, work / "harness")
+        (work / "brief.md").write_bytes(brief.encode())
+        yield work
+
+
+def edited_harness(work: Path) -> Harness:
+    """Read what the program has left in its workspace. Raises AttemptFailed if that is invalid."""
+    if os.path.realpath(work / "harness") != str(work / "harness"):
+        raise AttemptFailed("harness/ is a link. Edit its files in place.", "invalid")
+    try:
+        return read_harness(work / "harness")
+    except (InputError, OSError) as error:
+        raise AttemptFailed(str(error).replace(f"{work}/", ""), "invalid") from error
+
+
+@dataclass
+class Output:
+    """Holds the end of what a program printed, without keys."""
+
+    stdout: str = ""
+    stderr: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,63 +112,68 @@ class CommandProposer:
         screen = partial(self._without_keys, parent=assignment.brief.parent)
         brief = screen(write_out(assignment.brief, how, self.context_tokens))
         assignment.dialogue.ask(Path(self.command[0]).name, brief)
-        with tempfile.TemporaryDirectory(prefix="coevo-proposal-") as name:
-            scratch = Path(name).resolve()
-            work = scratch / "work"  # An agent that explores this folder finds only its assignment.
-            write_harness(assignment.brief.parent, work / "harness")
-            (work / "brief.md").write_bytes(brief.encode())
+        parent, dialogue, output = assignment.brief.parent, assignment.dialogue, Output()
+        with workspace(parent, brief) as work:
             attach_train_tasks(assignment.brief, work)
             lookup_service.install(work)
-            # These are opened first, because the program could replace them with links, and the
-            # engine can read files that the program may not.
-            with (
-                (scratch / "stdout").open("w+b") as stdout,
-                (scratch / "stderr").open("w+b") as stderr,
-                lookup_service.serving(
-                    work, assignment.lookups, assignment.dialogue, screen
-                ) as serve,
-                closing(self._start(scratch, work)) as program,
-            ):
-                self._finish(assignment, program, stdout, stderr, serve)
+            with ExitStack() as stack:
+                serve = stack.enter_context(
+                    lookup_service.serving(work, assignment.lookups, dialogue, screen)
+                )
+                started = active_time()
+                try:
+                    running = self.run_in(work, parent, output, assignment.cancel, serve)
+                    status = stack.enter_context(running)
+                finally:
+                    dialogue.amend(reply=output.stdout)
+                logger.info(
+                    "Attempt %s: the proposer command exited with status %d after %.0f s.",
+                    assignment.attempt.id,
+                    status,
+                    active_time() - started,
+                )
+                if status:
+                    check_after_child_exit(assignment.cancel.check)
+                    raise AttemptFailed(self._failure(status, output))
                 return self._collect(assignment, work)
 
-    def _finish(
+    def _failure(self, status: int, output: Output) -> str:
+        last = (output.stderr.strip() or output.stdout.strip())[-500:]
+        cause = likely_cause(self.command, last, confined=self.hidden is not None)
+        failure = f"The proposer exited with status {status}. {last}".strip()
+        return f"{failure}\n{cause}" if cause else failure
+
+    @contextmanager
+    def run_in(
         self,
-        assignment: Assignment,
-        program: SupervisedProcess,
-        stdout: IO[bytes],
-        stderr: IO[bytes],
-        serve: Callable[[], None],
-    ) -> None:
-        """Wait for the program and store its output. Raises AttemptFailed if it failed."""
-        parent = assignment.brief.parent
-        started = active_time()
-        try:
-            status = self._wait(program, assignment.cancel, serve)
-        finally:
-            program.end()
-            reply = redacted(self._without_keys(_tail(stdout), parent))
-            assignment.dialogue.amend(reply=reply)
-        logger.info(
-            "Attempt %s: the proposer command exited with status %d after %.0f s.",
-            assignment.attempt.id,
-            status,
-            active_time() - started,
-        )
-        if status:
-            check_after_child_exit(assignment.cancel.check)
-            errors = redacted(self._without_keys(_tail(stderr), parent))
-            output = (errors.strip() or reply.strip())[-500:]
-            raise AttemptFailed(f"The proposer exited with status {status}. {output}".strip())
+        work: Path,
+        parent: Harness,
+        output: Output,
+        cancel: CancelToken,
+        serve: Callable[[], None] = lambda: None,
+    ) -> Iterator[int]:
+        """Run the program to its end, and yield its exit status. Leaving removes the workspace.
+
+        `output` is filled in even if the program times out, which raises AttemptFailed.
+        """
+        scratch = work.parent
+        # These are opened first, because the program could replace them with links, and the
+        # engine can read files that the program may not.
+        with (
+            (scratch / "stdout").open("w+b") as stdout,
+            (scratch / "stderr").open("w+b") as stderr,
+            closing(self._start(scratch, work)) as program,
+        ):
+            try:
+                status = self._wait(program, cancel, serve)
+            finally:
+                program.end()
+                output.stdout = redacted(self._without_keys(_tail(stdout), parent))
+                output.stderr = redacted(self._without_keys(_tail(stderr), parent))
+            yield status
 
     def _collect(self, assignment: Assignment, work: Path) -> Turn:
-        parent = assignment.brief.parent
-        if os.path.realpath(work / "harness") != str(work / "harness"):
-            raise AttemptFailed("harness/ is a link. Edit its files in place.", "invalid")
-        try:
-            harness = read_harness(work / "harness")
-        except (InputError, OSError) as error:
-            raise AttemptFailed(str(error).replace(f"{work}/", ""), "invalid") from error
+        parent, harness = assignment.brief.parent, edited_harness(work)
         files = {name: self._without_keys(text, parent) for name, text in harness.files.items()}
         refuse_secrets(Harness(files=files))  # before the files are stored
         return assignment.dialogue.amend(files=files)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,9 @@ _BASIC = re.compile(
     r"|(?:DY)?LD_LIBRARY_PATH|PYTHON(?:PATH|HOME|UTF8|IOENCODING)|VIRTUAL_ENV|CONDA_PREFIX"
 )
 _PROXY = re.compile(r"(?:https?|all|no)_proxy", re.IGNORECASE)
+# Claude Code replaces this file by renaming one beside it. Through a link it could not, and would
+# overwrite the user's own in place, from several attempts at once.
+_REPLACED_FILE = ".claude.json"
 
 
 def _is_basic(name: str, value: str) -> bool:
@@ -39,6 +43,17 @@ def _link_entries(real: Path, copy: Path, hidden: set[Path], above_hidden: set[P
                 (copy / entry.name).symlink_to(entry)
 
 
+def _copy_in_place_of_link(link: Path) -> None:
+    """Replace a link in the scratch home with a copy of its file, unless that may be a hidden one.
+
+    The engine can read what the program may not, so a file that has a second name is left alone.
+    """
+    with contextlib.suppress(OSError):
+        original = link.readlink()
+        if original.is_file() and not original.is_symlink() and original.stat().st_nlink == 1:
+            Path(shutil.copy(original, f"{link}.copy")).replace(link)
+
+
 def writable_home(hidden: Sequence[Path], scratch: Path) -> Path:
     """Return a home folder in which a confined program can create files.
 
@@ -51,4 +66,6 @@ def writable_home(hidden: Sequence[Path], scratch: Path) -> Path:
     if home not in above_hidden:
         return Path.home()
     _link_entries(home, scratch / "home", existing, above_hidden)
+    if existing.isdisjoint([home, *home.parents]):
+        _copy_in_place_of_link(scratch / "home" / _REPLACED_FILE)
     return scratch / "home"
