@@ -1,5 +1,9 @@
-"""Serves the planner's file tasks over MCP, using real files in a temporary folder."""
+"""Serves the planner's file tasks over MCP, using real files in a temporary folder.
 
+It uses standard input and output, or, if it is given a port, serves http://127.0.0.1:PORT/mcp.
+"""
+
+import sys
 import tempfile
 from pathlib import Path
 
@@ -52,4 +56,7 @@ def delete_file(name: str) -> dict | str:
     return missing(name) or (folder / name).unlink() or "ok"
 
 
-server.run()
+if len(sys.argv) > 1:
+    server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+else:
+    server.run()

@@ -17,12 +17,12 @@ _SECTIONS = {"real": "mcp", "simulated": "simulator"}
 
 
 def _server_id(settings: McpSettings) -> str:
-    """Identify the server by its scripts' content and not their paths, so a project can move."""
+    """Identify the server by its first URL, or by its scripts' content, so a project can move."""
     words = [
         path.read_bytes().hex() if path.suffix in _SCRIPTS and path.is_file() else path.name
         for path in map(Path, settings.command)
     ]
-    return content_id(words, settings.reset, settings.check)
+    return content_id(settings.url[:1] or words, settings.reset, settings.check)
 
 
 def with_environments(campaign: Campaign, suite: Suite, splits: Splits) -> tuple[Suite, Splits]:

@@ -83,8 +83,7 @@ def test_resets_that_keep_failing_stop_the_run(real, monkeypatch):
 def test_a_tool_that_hangs_leaves_no_score_and_no_process(tmp_path, sandbox):
     rig = Rig(tmp_path, sandbox)
     with servers(tmp_path, processes=1) as started:
-        for connection in started._open:
-            connection._timeout_s = 0.5
+        started._copies[0].connection._timeout_s = 0.5
         with pytest.raises(Exception, match="did not return"), started(counting("")) as tools:
             tools.call("add", {"amount": 1000})
         rig.change_suite(stand_ins={"real": started})
