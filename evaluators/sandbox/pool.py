@@ -6,6 +6,7 @@ The processes are forked from a warm template process (see `template.py`).
 import contextlib
 import logging
 import os
+import selectors
 import shutil
 import socket
 import struct
@@ -21,6 +22,7 @@ from typing import Any, Protocol
 
 import psutil
 
+from archive.clock import active_time
 from archive.concurrency import Check
 from archive.errors import Stopped
 from archive.records import Record
@@ -37,7 +39,9 @@ _LARGEST_MESSAGE = 16 << 20
 _START_S = 120
 _WATCH_S = 0.2
 _LEAST_FREE_BYTES = 1 << 20
-_INHERITED = ("TMPDIR", "LD_LIBRARY_PATH")
+_INHERITED = ("TMPDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+# macOS can discard a socket that its sender closes before the receiver has taken it.
+_DISCARDS_SOCKETS_IN_TRANSIT = sys.platform == "darwin"
 _PROVIDERS = "OPENAI ANTHROPIC AZURE_OPENAI OPENROUTER DEEPSEEK FIREWORKS GROQ MISTRAL TOGETHER XAI"
 _ENVIRONMENT = {
     **{f"{provider}_API_KEY": "sandbox" for provider in _PROVIDERS.split()},
@@ -58,6 +62,10 @@ _ENVIRONMENT = {
     "PYTHONUTF8": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    # Without these, macOS kills a forked process that looks up the system's proxies or first uses
+    # an Objective-C class. The broker makes an episode's requests, with the engine's own proxies.
+    "no_proxy": "*",
+    "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",
 }
 
 
@@ -157,6 +165,15 @@ class _Template:
             self.alive = False
         return self.alive
 
+    def wait_until_taken(self, ours: socket.socket) -> None:
+        """Wait until the episode at the socket's other end speaks, or the template has ended."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(ours, selectors.EVENT_READ)
+            deadline = active_time() + _START_S
+            while not selector.select(_WATCH_S):
+                if self._popen.poll() is not None or active_time() > deadline:
+                    return
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
@@ -232,7 +249,8 @@ class Sandbox:
         with ours:
             channel = Channel(ours, _LARGEST_MESSAGE)
             with theirs:
-                template.order(0, [theirs.fileno()])
+                if template.order(0, [theirs.fileno()]) and _DISCARDS_SOCKETS_IN_TRANSIT:
+                    template.wait_until_taken(ours)
             try:
                 pid = channel.receive(_START_S)
             except (OSError, EOFError) as error:

@@ -45,7 +45,10 @@ def _disk_excess(pids: list[int], scratch: Path) -> str | None:
 
 def _own_memory(child: psutil.Process) -> int:
     """Return a child's memory. On Linux, pages that it shares after a fork count only in part."""
-    memory = child.memory_full_info()
+    try:
+        memory = child.memory_full_info()
+    except psutil.AccessDenied:  # macOS gives those details only to root.
+        return child.memory_info().rss
     return getattr(memory, "pss", memory.uss)
 
 

@@ -3,6 +3,7 @@
 The agent runs in a child process, with its model, its tools and its sandbox.
 """
 
+import contextlib
 import os
 import socket
 import threading
@@ -70,6 +71,9 @@ class Agent:
         with ours:
             with theirs, self._sending:
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])
+                # Wait for the receipt, since macOS can discard a socket that is closed in transit.
+                with contextlib.suppress(ConnectionError):  # The request reports a dead process.
+                    self._control.recv(1)
             task = {"prompt": prompt, "inputs": inputs, "private": private}
             channel = Channel(ours)
             channel.send(task | {"later_turns": list(later_turns)})

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,14 @@ def _answer(service: Service, descriptor: int) -> None:
         channel.send(_reply(service, channel.receive()))
 
 
+def _requests(control: socket.socket) -> Iterator[int]:
+    """Yield each request's socket after confirming its receipt, until the caller has gone."""
+    with contextlib.suppress(ConnectionError):
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            control.sendall(b".")
+            yield descriptors[0]
+
+
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     try:
@@ -38,8 +47,8 @@ def main() -> None:
         return
     with contextlib.closing(service):
         Channel(control).send({"result": None})
-        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        for descriptor in _requests(control):
             if service.one_at_a_time:
-                _answer(service, descriptors[0])
+                _answer(service, descriptor)
             else:
-                in_background(partial(_answer, service, descriptors[0]))
+                in_background(partial(_answer, service, descriptor))
