@@ -48,6 +48,9 @@ def load_model(folder: Path | str, precision: str | None = None) -> Any:
         {"fp32": torch.float32, "bf16": torch.bfloat16}[precision] if precision else best_dtype()
     )
     device = best_device()
+    if device.type == "cuda":
+        # cuDNN's attention builds a plan for each new shape, and here every step has another.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     try:
         return model.to(device).eval()
