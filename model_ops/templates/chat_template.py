@@ -136,7 +136,8 @@ def _tool_traits(template: str) -> dict[str, Any]:
     parameters = {"type": "object", "properties": {"word": word}, "required": ["word"]}
     function = {"name": "look_up", "description": "Looks up a word.", "parameters": parameters}
     tools = [{"type": "function", "function": function}]
-    shows, rendered = (partial(one, template, tools=tools) for one in (_shows, _rendered))
+    shows = partial(_shows, template, tools=tools)
+    rendered = partial(_rendered, template, tools=tools)
     parsed = shows(*_tool_round()) or not shows(*_tool_round(parsed=False))
     tool_round = partial(_tool_round, parsed=parsed)
     user, call, result = tool_round()

@@ -143,11 +143,11 @@ def _with_fitted_system(messages: list[Message], traits: TemplateTraits) -> list
 def _alternating(messages: list[Message], traits: TemplateTraits) -> list[Message]:
     fitted: list[Message] = []
     for message in messages:
-        role, previous = message["role"], fitted[-1] if fitted else {"role": None}
+        role, previous = message["role"], fitted[-1] if fitted else {}
         is_first = all(one["role"] == "system" for one in fitted)
         if role == "assistant" and is_first and not traits.assistant_first:
             fitted.append({"role": "user", "content": "Hello."})
-        repeats = role == previous["role"] and role != "tool" and "tool_calls" not in previous
+        repeats = role == previous.get("role") and role != "tool" and "tool_calls" not in previous
         if repeats and not traits.repeated_roles:
             content = _joined(previous["content"], message["content"])
             fitted[-1] = message | {"content": content}
