@@ -71,7 +71,7 @@ def test_a_sandbox_inside_the_confinement_is_recognised():
 
 @pytest.mark.parametrize("kind", ["ordinary", "hidden", "symlink_to", "hardlink_to"])
 def test_claudes_state_file_is_copied_unless_it_may_be_a_secret(tmp_path, monkeypatch, kind):
-    (home := tmp_path / "home").mkdir()
+    (home := tmp_path / "user").mkdir()
     monkeypatch.setenv("HOME", str(home))
     secret, state = home / ".netrc", home / ".claude.json"
     secret.write_text(KEY)
