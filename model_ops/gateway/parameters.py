@@ -37,7 +37,7 @@ _SAMPLING = {
     "top_p": ("top_p", "topP", "p"),
     "seed": ("seed", "random_seed"),
 }
-_REFUSES_STOP = re.compile(r"(^|/)(o3(?!-mini)|o4-mini)")
+_REFUSES_STOP = re.compile(r"(^|/)(o3(?!-mini)|o4-mini|gpt-6)")
 _JSON_MODE = {"type": "json_object"}
 _ASKING_FOR_JSON = {"role": "system", "content": "Reply with one JSON object, and nothing else."}
 _CODE_FENCE = re.compile(r"\A```(?:json)?|```\Z")
