@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from archive.records import Precision
 from model_ops.device_jobs import DeviceMemory
 from model_ops.local.loading import best_device, best_dtype
 
@@ -37,5 +38,5 @@ def free_and_total(device: torch.device) -> tuple[int, int]:
 def measure_memory() -> DeviceMemory:
     device = best_device()
     free, total = free_and_total(device)
-    precision = "bf16" if best_dtype() == torch.bfloat16 else "fp32"
+    precision: Precision = "bf16" if best_dtype() == torch.bfloat16 else "fp32"
     return DeviceMemory(device=device.type, free=free, total=total, usual_precision=precision)
