@@ -1,6 +1,5 @@
 """`transformers serve` and llama.cpp's server, on loopback and offline."""
 
-import json
 import os
 import socket
 import subprocess
@@ -13,6 +12,8 @@ from pathlib import Path
 import httpx2
 import openai
 
+from benchmarks.gguf_file import write_gguf
+
 _OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",
@@ -20,11 +21,15 @@ _OFFLINE = {
 }
 
 
-@contextmanager
-def listening(*command: object) -> Iterator[openai.OpenAI]:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def listening(*command: object) -> Iterator[openai.OpenAI]:
+    port = free_port()
     words = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(words, env=os.environ | _OFFLINE, **quiet) as process:
@@ -57,46 +62,6 @@ def transformers_serve(model: Path) -> list[object]:
         "--cb-block-size",
         256,
     ]
-
-
-def write_gguf(model: Path, out: Path) -> Path:
-    """SmolLM2 in fp32. llama.cpp's packages come without its converter."""
-    import gguf
-    from safetensors.torch import load_file
-    from transformers import AutoConfig, AutoTokenizer
-
-    config, tokenizer = AutoConfig.from_pretrained(model), AutoTokenizer.from_pretrained(model)
-    writer, layers = gguf.GGUFWriter(out, "llama"), config.num_hidden_layers
-    writer.add_block_count(layers)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    merges = json.loads((model / "tokenizer.json").read_text())["model"]["merges"]
-    numbers, special = range(config.vocab_size), tokenizer.added_tokens_decoder
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokenizer.convert_ids_to_tokens(list(numbers)))
-    writer.add_token_types([3 if number in special else 1 for number in numbers])
-    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
-    writer.add_bos_token_id(tokenizer.bos_token_id)
-    writer.add_eos_token_id(tokenizer.eos_token_id)
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(tokenizer.chat_template)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
-    for name, tensor in load_file(model / "model.safetensors").items():
-        if "q_proj" in name or "k_proj" in name:  # it rotates neighbours, not halves
-            halves = tensor.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
-            tensor = halves.transpose(1, 2).reshape(tensor.shape)
-        writer.add_tensor(names.get_name(name, (".weight",)), tensor.float().numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return out
 
 
 def llama_servers(programs: Path, model: Path, folder: Path) -> Iterator[tuple[str, list[object]]]:
