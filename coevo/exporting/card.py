@@ -67,6 +67,12 @@ def _what_it_reaches(settings: dict[str, Any]) -> str:
         for one in models
         if one["api_key_env"]
     ]
+    lines += [
+        f"It sends the value of {value['env']} to {one['api_base'] or one['model']}, in a header."
+        for one in models
+        for value in one["headers"].values()
+        if not isinstance(value, str)
+    ]
     lines += [f"It needs the variable {name}." for name in settings["variables"].values()]
     lines += [f"It may send requests to {host}." for host in settings["limits"]["allow_hosts"]]
     if settings["limits"]["allow_processes"]:

@@ -16,9 +16,9 @@ from coevo.exporting.card import card
 from coevo.exporting.data import ExportData
 from coevo.exporting.hosting import hosting_of
 from coevo.exporting.requirements import requirements
-from coevo.exporting.runtime_files import COPIED, write_runtime
+from coevo.exporting.runtime_files import write_runtime
 from coevo.exporting.standalone.recorded import RECORDED, recorded_row
-from coevo.exporting.weights import write_weights
+from coevo.exporting.weights import scored_precision, write_weights
 from coevo.settings.stored import relocated
 from coevo.settings.thinking import stored_template_mode
 from coevo.trust.records import started_by_user
@@ -29,8 +29,6 @@ from harness_gen.checks.secrets import REMOVED, without_secrets
 from harness_gen.files import write_harness
 from model_ops.checkpoints.hub import copy_weights, recorded_revisions
 from model_ops.checkpoints.model_files import folder_id
-
-COPIED["model_ops.templates"] = "chat_template conversation written_calls"
 
 _RUN_PY = """import os
 import sys
@@ -107,7 +105,7 @@ def _settings(data: ExportData, campaign: dict[str, Any], to: Path) -> dict[str,
         "hosted": policy["model"] is not None,
         "model_revision": recorded_revisions(setup).get(policy["checkpoint"]),
         "model_id": setup.identity["the policy model"],
-        "precision": setup.precision,
+        "precision": scored_precision(data),
         "template_mode": stored_template_mode(setup),
         "models": {
             name: hosting_of(one, trusted, f"AGENT_API_KEY_{n}") for n, (name, one) in pinned

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib.metadata import entry_points, packages_distributions, requires, version
+from typing import Any
 
 from archive.layers import OUR_PACKAGES
 from archive.records import Harness
@@ -62,6 +63,14 @@ def _needed_by_the_harness(data: ExportData) -> set[str]:
     return set(needed)
 
 
+def _cloud_clients(campaign: dict[str, Any]) -> set[str]:
+    """Return what LiteLLM needs in addition for a model on Vertex AI or Bedrock."""
+    sections = [campaign["policy"], *campaign.get("models", {}).values()]
+    providers = {(section["model"] or "").partition("/")[0] for section in sections}
+    packages = {"vertex_ai": "litellm[google]", "bedrock": "boto3"}
+    return {packages[provider] for provider in providers & packages.keys()}
+
+
 def requirements(data: ExportData) -> str:
     """Pin each package to the installed version, since another version may change the answers."""
     needs, hosted = {"httpx2", "openai", "psutil", "pydantic"}, data.checkpoint.kind == "hosted"
@@ -77,6 +86,7 @@ def requirements(data: ExportData) -> str:
         needs.add("jsonschema")
     needs |= _needed_by_the_harness(data)
     lines = [f"{name}=={version(name).partition('+')[0]}" for name in needs]
+    lines += _cloud_clients(data.setup.campaign)
     if sys.platform == "linux":
         lines += [f'{name}=={version(name)}; sys_platform == "linux"' for name in _CONFINEMENT]
     return "".join(f"{line}\n" for line in sorted(lines))

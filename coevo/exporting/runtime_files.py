@@ -27,9 +27,10 @@ COPIED = {
     "model_ops.gateway": (
         "cut_prompts faults hosted_client litellm_client ollama parameters prices reasoning"
     ),
-    "model_ops.local": "loading",
+    "model_ops.local": "loading prefill",
     "model_ops.local.serving": "dialect encoder sampling standalone",
     "model_ops.process": "channel lifetime startup",
+    "model_ops.templates": "chat_template conversation written_calls",
     "archive": "clock concurrency episodes errors layers records secrets",
 }
 _OUR_IMPORT = re.compile(rf"from ((?:{'|'.join(OUR_PACKAGES)})(?:\.\w+)+) import")

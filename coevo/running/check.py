@@ -11,7 +11,7 @@ from coevo.running.inputs import check_budget
 from coevo.running.preflight import Trial, trial_facts, try_campaign
 from coevo.running.reading import read_campaign
 from coevo.running.searching import build_search
-from coevo.running.seeds import explaining_ignored_files
+from coevo.running.seeds import explaining_ignored_files, fitted_to_policy
 from coevo.text import fact_lines
 from evaluators.stats import LOSS_RATE, POWER, detectable_gain
 from harness_gen.proposers.command_trial import CommandTrial, trial_warning, try_command
@@ -50,6 +50,7 @@ def check_campaign(source: CampaignSource, *, progress: bool) -> Check:
             start_engine(campaign, inputs, seeds.values(), Path(folder), progress) as engine,
         ):
             search = build_search(engine, test=True)
+            seeds = fitted_to_policy(seeds, campaign, inputs, engine.policy.facts)
             search.add_seeds(seeds, engine.policy.start.id)
             trial = try_campaign(engine, search, _TRIED_TASKS)
             # The command comes last, since it may cost the most.

@@ -92,7 +92,8 @@ def _record_setup(engine: Engine, revisions: dict[str, str]) -> None:
     """Store what a new run starts with, or update the settings of a resumed one."""
     runner, splits = engine.runner, engine.inputs.splits
     store = runner.store
-    campaign = as_stored(engine.campaign, engine.inputs).model_dump(mode="json")
+    in_force = as_stored(engine.campaign, engine.inputs, runner.limits.max_tokens)
+    campaign = in_force.model_dump(mode="json")
     priced = engine.episodes_are_priced
     priced &= all(model.gateway.priced for model in engine.proposing.models)
     priced &= all(gateway.priced for _, gateway in engine.services.gateways)
@@ -130,11 +131,14 @@ def _record_setup(engine: Engine, revisions: dict[str, str]) -> None:
     )
 
 
-def _limits(campaign: Campaign, inputs: Inputs, store: Store) -> Limits:
+def _limits(campaign: Campaign, inputs: Inputs, store: Store, policy: Policy) -> Limits:
     own_token_limits = campaign.harness.max_tokens is None
-    if store.setup and store.has_scores:
-        own_token_limits = store.setup.own_token_limits  # Its scores rest on that.
-    return Limits.of(as_stored(campaign, inputs).model_dump(mode="json"), own_token_limits)
+    usual_max_tokens = policy.facts.usual_reply_tokens
+    if store.setup and store.has_scores:  # Its scores rest on the limits that it began with.
+        own_token_limits = store.setup.own_token_limits
+        usual_max_tokens = store.setup.campaign["harness"]["max_tokens"]
+    in_force = as_stored(campaign, inputs, usual_max_tokens)
+    return Limits.of(in_force.model_dump(mode="json"), own_token_limits)
 
 
 @dataclass(frozen=True)
@@ -212,7 +216,7 @@ def _connect(
     if policy.checkpoints and workers.helping_shares_memory:
         policy.checkpoints.unloaded_for_builds.append(workers.helping)
     services = start_services(stack, campaign, inputs.suite, connector, workers.helping, run / LOG)
-    limits = _limits(campaign, inputs, store)
+    limits = _limits(campaign, inputs, store, policy)
     check_unchanged(opened.database, run, identity_of(campaign, inputs, policy, limits))
 
     labelled = ExamplePool([task for task in inputs.splits.train if task.answer], embed)

@@ -19,6 +19,7 @@ from model_ops.checkpoints.device import Device
 from model_ops.checkpoints.facts import ModelFacts, local_facts
 from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SERVING, Checkpoints
 from model_ops.checkpoints.model_files import folder_id
+from model_ops.device_jobs import DeviceMemory, MeasureMemory
 from model_ops.gateway.gateway import Gateway, Timeouts
 from model_ops.gateway.providers import LocalProvider
 from model_ops.jobs import ChoosePrecision, Fastest, TemplateMode, Weights
@@ -108,12 +109,18 @@ def _mode_and_facts(
     return mode, facts
 
 
+def _has_a_gpu(settings: PolicySettings, server: Worker) -> bool:
+    """Return whether the policy runs on a CUDA card, as a running vLLM or SGLang is taken to."""
+    return bool(settings.api_base) or server.call(MeasureMemory(), DeviceMemory).device == "cuda"
+
+
 def local_policy(
     settings: PolicySettings, connector: Connector, store: Store, run: Path, workers: Workers
 ) -> Policy:
     folder = connector.models.fetch(settings.name)
     ledger, cancel = connector.ledger, connector.cancel
     mode, facts = _mode_and_facts(settings, folder, store)
+    facts = replace(facts, accelerated=_has_a_gpu(settings, workers.server))
     if precision := policy_precision(settings, folder, store, workers.server):
         logger.info("The policy is served and trained in %s.", precision)
     base = Weights(id=folder_id(folder), model=folder, precision=precision, template_mode=mode)

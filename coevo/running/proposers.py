@@ -49,7 +49,7 @@ def _proposer_model(
     if facts.reply_tokens:
         default = min(facts.reply_tokens, 16_000)
     else:
-        default = 8192 if facts.hosted else 2048
+        default = 2048 if facts.is_small else 8192
     max_tokens = settings.max_tokens or min(default, (context or 4 * default) // 4)
     temperature = settings.temperature
     if temperature is None and not facts.hosted:

@@ -102,10 +102,10 @@ def _differences(settings: BaseModel, stored: dict[str, Any]) -> set[str]:
     return names
 
 
-def as_stored(campaign: Campaign, inputs: Inputs) -> Campaign:
+def as_stored(campaign: Campaign, inputs: Inputs, usual_max_tokens: int) -> Campaign:
     """Return the campaign with the limits that are in force, even where its file left them out."""
     harness = campaign.harness.changed(
-        max_tokens=campaign.max_tokens,
+        max_tokens=campaign.harness.max_tokens or usual_max_tokens,
         max_calls=campaign.harness.max_calls or inputs.suite.max_calls,
     )
     return campaign.changed(harness=harness)
@@ -113,7 +113,8 @@ def as_stored(campaign: Campaign, inputs: Inputs) -> Campaign:
 
 def changed_settings(run: Reader, campaign: Campaign, inputs: Inputs) -> set[str]:
     """Name the keys, such as `budget.usd`, in which a campaign differs from a run's stored one."""
-    campaign, setup = as_stored(campaign, inputs), run.setup
+    setup = run.setup
+    campaign = as_stored(campaign, inputs, setup.campaign["harness"]["max_tokens"])
     moved = relocated(setup.campaign, Path(setup.folder), run.path.resolve())
     changed = _differences(campaign, setup.campaign) & _differences(campaign, moved)
     return changed - {

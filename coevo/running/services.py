@@ -19,7 +19,7 @@ from model_ops.gateway.providers import EmbeddingProvider, HostedProvider
 from model_ops.process.worker import Worker
 
 _TIMEOUT_S = 300
-# The default max_tokens for a local model, and for a hosted one, which may reason first.
+# The default max_tokens for a small model, and for any other, which may reason first.
 _TOKENS = {
     "judge": (400, 2048),
     "simulator": (1024, 2048),
@@ -66,12 +66,13 @@ def start_services(
     def model(section: str) -> tuple[str, Gateway, int]:
         settings = getattr(campaign, section)
         if settings.model:
-            _, gateway = connector.hosted(section, settings.model, settings, _TIMEOUT_S)
+            facts, gateway = connector.hosted(section, settings.model, settings, _TIMEOUT_S)
         else:
-            _, gateway = connector.local(settings.name, worker)
+            facts, gateway = connector.local(settings.name, worker)
         gateways.append((settings, gateway))
-        local, hosted = _TOKENS[section]
-        return settings.name, gateway, settings.max_tokens or (hosted if settings.model else local)
+        short, long = _TOKENS[section]
+        usual = short if facts.is_small and not facts.thinks else long
+        return settings.name, gateway, settings.max_tokens or usual
 
     if campaign.judge:
         name, gateway, max_tokens = model("judge")
@@ -85,7 +86,7 @@ def start_services(
 
         names = {"reset": mcp.reset, "check": mcp.check}
         servers = McpServers(
-            mcp.command, names, mcp.processes, mcp.timeout_s, log, connector.cancel.check
+            mcp.server(), names, mcp.processes, mcp.timeout_s, log, connector.cancel.check
         )
         stand_ins["real"] = stack.enter_context(closing(servers))
     writer = None

@@ -79,10 +79,6 @@ class Campaign(Record):
         }
         return {kind: section for kind, section in sections.items() if section}
 
-    @property
-    def max_tokens(self) -> int:
-        return self.harness.max_tokens or (4096 if self.policy.model else 512)
-
     def secrets(self, run: Path) -> list[Path]:
         """Return the paths that hold dev and test tasks."""
         return [*self.suite.secrets, run.resolve(), *filter(None, [self.search.start_from])]

@@ -128,6 +128,12 @@ class HostSettings(Record):
                 )
         return values
 
+    def refuse_provider_keys(self) -> None:
+        """Raise ValueError if a key is set that a checkpoint would ignore."""
+        for key in ("api_version", "base_model", "headers"):
+            if getattr(self, key):
+                raise ValueError(f"{key} is for a hosted model. Set model, or remove it")
+
     def named_key(self, section: str) -> str | None:
         """Return the key in the variable that `api_key_env` names, or None if it names none."""
         if self.api_key_env is None:

@@ -21,6 +21,7 @@ from evaluators.settings import (
 _SHARED = {"context_tokens", "timeout_s", "parallel", "goals"}
 _WITH_A_MODEL = _SHARED | {"model", "checkpoint", "max_tokens", "temperature", "repairs"}
 _WITH_A_MODEL |= {"api_base", "api_key_env", "usd_per_million_tokens", "outage_minutes"}
+_WITH_A_MODEL |= {"api_version", "base_model", "headers"}
 _KEYS = {
     "builtin": set(),
     "llm": _WITH_A_MODEL | {"choose_checkpoints"},
@@ -104,4 +105,6 @@ class ProposerSettings(HostSettings, LocatedSettings):
             )
         if self.checkpoint and (self.api_base or self.usd_per_million_tokens or self.parallel > 1):
             raise ValueError("api_base, prices and parallel are for a hosted model. Remove them")
+        if self.checkpoint:
+            self.refuse_provider_keys()
         return self

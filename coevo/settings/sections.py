@@ -50,6 +50,8 @@ class ModelSettings(HostSettings):
         if self.checkpoint and hosting:
             named = "prices" if self.served else "api_base, prices and timeout_s"
             raise ValueError(f"{named} are for a hosted model. Set model, or remove them")
+        if self.checkpoint:
+            self.refuse_provider_keys()
         return self
 
     @property

@@ -63,6 +63,11 @@ def stored_campaign(setup: Setup, run: Path) -> Campaign:
                 f"{run} names a {section}.command, and nothing that a run folder names is started. "
                 "Use `coevo run` with its campaign file, which opens the test after the search."
             )
+    if (values.get("mcp") or {}).get("url"):
+        raise InputError(
+            f"{run} names an mcp.url, and no MCP server that a run folder names is contacted. "
+            "Use `coevo run` with its campaign file, which opens the test after the search."
+        )
     values["flywheel"], values["teacher"] = {}, None
     values["sft"].pop("sources", None)
     # A hosted proposer is read, since it may be all that gives `budget.usd` a meaning.

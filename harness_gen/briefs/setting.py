@@ -240,7 +240,10 @@ def policy(brief: Brief) -> str:
             "gives `logprobs` if asked. A prefix that several prompts share is cached."
         )
     if not model.calls_tools and brief.tool_schemas:
-        lines.append("Its chat template ignores `tools=`, so it cannot call tools itself.")
+        lines.append(
+            "Its chat template has no place for `tools=`, so they are described in its system "
+            "message, and it may call them badly."
+        )
     traces = brief.diagnosis.traces
     calling = sum(bool(trace.episode.model_calls) for trace in traces)
     if calling < len(traces):

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from model_ops.templates.chat_template import read_template, traits_of
+
 LONGEST_LOCAL_CONTEXT = 32_768
 _SMALL_MODEL = 2e9  # parameters
 
@@ -52,21 +54,18 @@ def count_parameters(folder: Path) -> int:
 
 def _always_thinks(template: str) -> bool:
     writes_thoughts = "<think>" in template or "<|channel|>analysis" in template
-    return writes_thoughts and "enable_thinking" not in template
+    return writes_thoughts and not traits_of(template).thinking_on
 
 
 def local_facts(name: str, folder: Path) -> ModelFacts:
     """Describe a checkpoint as it is on a CPU, with thinking off if that can be switched."""
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     context = config.get("text_config", config).get("max_position_embeddings")
-    templates = [path.read_text(encoding="utf-8") for path in folder.glob("chat_template*")]
-    for path in folder.glob("tokenizer_config.json"):
-        templates.append(str(json.loads(path.read_text(encoding="utf-8")).get("chat_template")))
     return ModelFacts(
         name=name,
         hosted=False,
         context_tokens=context and min(context, LONGEST_LOCAL_CONTEXT),
         parameters=count_parameters(folder),
-        calls_tools=any("tools" in template for template in templates),
-        thinks=any(map(_always_thinks, templates)),
+        calls_tools=traits_of(read_template(folder, for_tools=True)).tools,
+        thinks=_always_thinks(read_template(folder)),
     )

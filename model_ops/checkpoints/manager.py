@@ -342,6 +342,7 @@ class Checkpoints:
             request=ChatRequest.model_validate(call.request),
             text=call.text,
             tool_calls=call.tool_calls,
+            template_mode=self.base.template_mode,
         )
         return self._server.call(job, Sampled)
 

@@ -215,6 +215,10 @@ def _fallback_key(provider: str) -> str | None:
 
 def _restore_finish_reason(choice: Any, raw: RawReply) -> None:
     """Put back a finish reason that LiteLLM has turned into "stop", as it does with errors."""
+    limit = raw.request_body().get("max_output_tokens") if raw.get("output") else None
+    written = raw.get("usage", "output_tokens") or 0
+    if limit and written >= limit and choice.finish_reason == "stop":
+        choice.finish_reason = "length"  # llama.cpp's Responses API calls every reply completed.
     original = (
         raw.get("choices", 0, "finish_reason")
         or raw.get("candidates", 0, "finishReason")

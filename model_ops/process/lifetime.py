@@ -7,9 +7,11 @@ import select
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 _SET_DEATH_SIGNAL, _SET_SUBREAPER = 1, 36
+_HANGUP_POLL_MS = 100
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
@@ -37,7 +39,9 @@ def die_with_engine(descriptor: int) -> None:
     hangup.register(descriptor, select.POLLHUP)
 
     def watch() -> None:
-        hangup.poll()
+        # On macOS, a poll misses the hang-up once a message has arrived, so it is repeated.
+        while not hangup.poll(_HANGUP_POLL_MS):
+            time.sleep(_HANGUP_POLL_MS / 1000)
         os.killpg(0, signal.SIGKILL)
 
     die_first_when_memory_runs_out(500)

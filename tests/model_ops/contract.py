@@ -12,7 +12,7 @@ from model_ops.gateway.reasoning import with_reasoning
 from model_ops.jobs import ChatRequest, RequestRefused
 
 CAPITAL = "What is the capital of France? Answer in one word."
-COUNT = "Count from 1 to 30 in digits, separated by commas."
+COUNT = "Repeat exactly: " + ", ".join(map(str, range(1, 31)))
 AS_JSON = 'What is the capital of France? Answer in JSON, with the key "city".'
 WEATHER = "What is the temperature in Paris now? Use the tool."
 CITY = {

@@ -10,7 +10,7 @@ from model_ops.local.memory import free_and_total
 from model_ops.local.packing import Block, KeyValuePool, Layout, causal_block
 from model_ops.local.prefill import CHUNK_TOKENS
 from model_ops.local.serving.prefix_cache import PrefixCache
-from model_ops.local.serving.sampling import for_sampling
+from model_ops.local.serving.sampling import for_sampling, likeliest_of
 from model_ops.local.serving.sequence import Sequence
 
 _POOL_BYTES, _MOST_SLOTS = 768 << 20, 500_000
@@ -132,8 +132,9 @@ class Batch:
                 self._joining.append((sequence, len(new)))
         work = [(sequence, 1) for sequence in self._decoding] + self._joining
         started = time.monotonic()
-        for (sequence, _), logits in zip(work, self._logits(), strict=True):
-            sequence.sample(logits)
+        logits = self._logits()
+        for (sequence, _), row, likeliest in zip(work, logits, likeliest_of(logits), strict=True):
+            sequence.sample(row, likeliest)
         seconds_per_token = (time.monotonic() - started) / sum(count for _, count in work)
         for sequence, count in work:
             sequence.compute_s += count * seconds_per_token

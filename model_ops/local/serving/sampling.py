@@ -1,7 +1,7 @@
 """Chooses a reply's tokens as its request asks, in the inference worker and in an export."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,6 +19,17 @@ def for_sampling(logits: torch.Tensor) -> torch.Tensor:
 def _argmax(logits: torch.Tensor) -> Any:
     """On a CPU, numpy's is several times faster than torch's."""
     return logits.numpy().argmax(-1) if logits.device.type == "cpu" else logits.argmax(-1)
+
+
+class Likeliest(NamedTuple):
+    token: int
+    logprob: float
+
+
+def likeliest_of(logits: torch.Tensor) -> list[Likeliest]:
+    """Return each row's likeliest token, so that a GPU is waited for once and not for each row."""
+    logprobs = logits.amax(-1) - logits.logsumexp(-1)
+    return list(map(Likeliest, _argmax(logits).tolist(), logprobs.tolist()))
 
 
 def _nucleus(weights: torch.Tensor, top_p: float) -> torch.Tensor:
@@ -39,11 +50,15 @@ def _pick(weights: torch.Tensor, random: torch.Generator) -> torch.Tensor:
     return torch.searchsorted(cumulative, point, right=True)
 
 
+def _is_greedy(request: dict[str, Any]) -> bool:
+    return (request.get("temperature") or 0) < 1e-4
+
+
 def draw(logits: torch.Tensor, request: dict[str, Any], random: torch.Generator) -> int:
     """Sample a token, or take the likeliest one if there is no temperature."""
-    temperature, top_p = request.get("temperature"), request.get("top_p")
-    if not temperature or temperature < 1e-4:
+    if _is_greedy(request):
         return int(_argmax(logits))
+    temperature, top_p = request["temperature"], request.get("top_p")
     weights, extra = torch.softmax(logits / temperature, dim=-1), request.get("extra_body") or {}
     if min_p := extra.get("min_p"):
         weights.masked_fill_(weights < min_p * weights.max(), 0)
@@ -72,10 +87,19 @@ class Sampler:
         # By position: the drawn token's log-probability, and those of the likeliest tokens.
         self._logprobs: dict[int, tuple[float, list[tuple[int, float]]]] = {}
 
-    def next_tokens(self, logits: torch.Tensor, written: list[int]) -> list[int]:
-        """Return a sampled token, followed by any tokens that the grammar then forces."""
-        logits = self._constrained(self._penalised(for_sampling(logits), written))
-        token = draw(logits, self._request, self._random)
+    def next_tokens(
+        self, logits: torch.Tensor, written: list[int], argmax: int | None = None
+    ) -> list[int]:
+        """Return a sampled token, followed by any tokens that the grammar then forces.
+
+        A caller that already knows the logits' `argmax` saves a greedy request from finding it.
+        """
+        given = for_sampling(logits)
+        logits = self._constrained(self._penalised(given, written))
+        if argmax is not None and logits is given and _is_greedy(self._request):
+            token = argmax
+        else:
+            token = draw(logits, self._request, self._random)
         if self._request.get("logprobs"):
             logprobs = logits.log_softmax(0).clamp(min=_IMPOSSIBLE)
             values, tokens = logprobs.topk(self._request.get("top_logprobs") or 0)

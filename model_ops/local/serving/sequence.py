@@ -9,7 +9,7 @@ from model_ops.jobs import ChatRequest, Generated, RequestRefused
 from model_ops.local.serving.chat import ChatFormat
 from model_ops.local.serving.dialect import stop_position
 from model_ops.local.serving.prefix_cache import Node
-from model_ops.local.serving.sampling import Sampler
+from model_ops.local.serving.sampling import Likeliest, Sampler
 
 
 class Sequence:
@@ -30,9 +30,13 @@ class Sequence:
         self._fields = request.model_dump(exclude={"messages"})
         self._sampler = Sampler(self._fields, self.prompt, chat.matcher(request), chat.stop_ids)
 
-    def sample(self, logits: torch.Tensor) -> None:
-        tokens = self._sampler.next_tokens(logits, self.completion)
-        self._logprob += float(logits[tokens[0]] - logits.logsumexp(0))
+    def sample(self, logits: torch.Tensor, likeliest: Likeliest | None = None) -> None:
+        argmax = likeliest.token if likeliest else None
+        tokens = self._sampler.next_tokens(logits, self.completion, argmax)
+        if likeliest and tokens[0] == likeliest.token:
+            self._logprob += likeliest.logprob
+        else:
+            self._logprob += float(logits[tokens[0]] - logits.logsumexp(0))
         for written in tokens:
             self.completion.append(written)
             stopped = self._request.stop and self._stop_at() is not None

@@ -9,6 +9,7 @@ import torch
 from transformers import AutoTokenizer
 
 from model_ops.local.loading import load_model
+from model_ops.local.prefill import feed
 from model_ops.local.serving.dialect import (
     grammar,
     marked_if_thinking,
@@ -57,9 +58,7 @@ class LocalModel:
         written: list[int] = []
         cache, new = None, prompt
         while True:
-            tokens = torch.tensor([new], device=self._model.device)
-            output = self._model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
-            logits, cache = output.logits[0, -1].float().cpu(), output.cache
+            logits, cache = feed(self._model, new, cache)
             new = sampler.next_tokens(logits, written)
             for token in new:
                 written.append(token)
