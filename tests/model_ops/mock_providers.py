@@ -153,6 +153,29 @@ class OpenAIReasoning(OpenAI):
             raise self.error(400, f"Unsupported parameter: '{name}'.")
 
 
+class LlamaCppResponses(OpenAI):
+    """It says that a reply was completed even if it was cut off."""
+
+    model, path = "openai/responses/granite", "/v1/responses"
+
+    def answer(self, body):
+        limit = body["max_output_tokens"]
+        prompt = [json.dumps(body["input"])]
+        reply = write(prompt, limit=limit, stops=None, tools=None, has_result=False, as_json=False)
+        text = {"type": "output_text", "text": reply.text, "annotations": []}
+        done = {"status": "completed"}
+        message = done | {"id": "m", "type": "message", "role": "assistant", "content": [text]}
+        usage = {"input_tokens": reply.read, "output_tokens": reply.wrote}
+        return done | {
+            "id": "resp_1",
+            "object": "response",
+            "created_at": 1,
+            "model": body["model"],
+            "output": [message],
+            "usage": usage | {"total_tokens": reply.read + reply.wrote},
+        }
+
+
 class Azure(OpenAIReasoning):
     model, base_model, api_version = "azure/our-deployment", "gpt-5", "2025-04-01-preview"
     base, key_header = "", "api-key"

@@ -327,3 +327,9 @@ def test_a_missing_cloud_package_is_named_before_any_call(provider, package, mon
     monkeypatch.setattr("model_ops.gateway.litellm_client.Route.provider", provider)
     with pytest.raises(InputError, match=package):
         HostedProvider(f"{provider}/m", None, None)
+
+
+def test_a_reply_that_used_all_its_tokens_is_cut_off_whatever_llama_cpp_says(start):
+    _, gateway = start(mocks.LlamaCppResponses)
+    contract.a_plain_answer_comes_with_its_usage(gateway, mocks.CONTEXT)
+    contract.a_reply_that_is_cut_off_says_so(gateway, mocks.CONTEXT)
