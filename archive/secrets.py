@@ -15,6 +15,7 @@ _VALUE = re.compile(r"(?=.*[a-zA-Z])(?=.*[\d-])\w[\w.+/=:~-]{11,}")
 
 # A variable that the campaign names is known to hold a key, so only placeholders are left alone.
 _DECLARED_VALUE = re.compile(r".{12,}|(?=.*[a-zA-Z])(?=.*\d).{8,}")
+_SCHEME = re.compile(r"^(Bearer|Basic) +", re.IGNORECASE)
 _declared: set[str] = set()
 _CREDENTIAL_WORDS = {"KEY", "TOKEN", "SECRET", "PASSWORD", "PASS", "AUTH", "COOKIE", "CREDENTIALS"}
 
@@ -33,6 +34,7 @@ def keys() -> dict[str, str]:
                 os.environ[name].strip(),
                 _DECLARED_VALUE if name in _declared else _VALUE,
             )
+            value = _SCHEME.sub("", value)  # A server that quotes a header may leave this out.
             if pattern.fullmatch(value):
                 by_name[name] = value
     return by_name

@@ -29,6 +29,7 @@ from coevo.running.services import Services, start_services
 from coevo.running.watchdog import watched
 from coevo.running.workers import Workers, check_device, start_workers
 from coevo.settings.campaign import Campaign
+from coevo.settings.thinking import predates_thinking
 from evaluators.data.examples import ExamplePool
 from evaluators.episodes.limits import Limits
 from evaluators.episodes.player import SandboxPlayer
@@ -258,7 +259,7 @@ def start_engine(
         check_device(campaign.policy.device, workers.server)
         display.scoring = " (model-judged)" if campaign.judge else ""
         models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
-        connector = Connector(ledger, cancel, models, display.say)
+        connector = Connector(ledger, cancel, models, display.say, predates_thinking(store))
         left_out = {} if testing else left_out_of(seeds, campaign)
         engine = _connect(stack, campaign, inputs, run, opened, workers, connector, left_out)
         display.phase(f"indexing {len(engine.labelled.tasks):,} train tasks")

@@ -25,6 +25,7 @@ class Connector:
     cancel: CancelToken
     models: PinnedModels
     say: Callable[[str], None]
+    predates_thinking: bool = False  # If so, a local judge must go on behaving as it did.
 
     def hosted(
         self,
@@ -59,5 +60,7 @@ class Connector:
     def local(self, checkpoint: str, server: Worker) -> tuple[ModelFacts, Gateway]:
         folder = self.models.fetch(checkpoint)
         weights = Weights(id=folder_id(folder), model=folder)
+        if self.predates_thinking:
+            weights = weights.changed(template_mode="template_default")
         gateway = Gateway(LocalProvider(server, lambda _: weights), self.ledger, self.cancel)
         return local_facts(checkpoint, folder), gateway

@@ -23,6 +23,7 @@ from model_ops.device_jobs import DeviceMemory, MeasureMemory
 from model_ops.gateway.gateway import Gateway, Timeouts
 from model_ops.gateway.providers import LocalProvider
 from model_ops.jobs import ChoosePrecision, Fastest, TemplateMode, Weights
+from model_ops.process.placement import place
 from model_ops.process.worker import Worker
 from model_ops.servers.checkpoints import ServedCheckpoints
 from model_ops.servers.endpoint import Server
@@ -71,8 +72,10 @@ def _server(settings: PolicySettings, cancel: CancelToken, run: Path, builder: W
         return RunningServer(settings.api_base, folder, key or os.environ.get("OPENAI_API_KEY"))
     # A server that coevo starts gets no default key: any program could have taken its port.
     start_s = 60 * settings.outage_minutes
+    # Without a named device, the server sees every GPU, so that it may spread over them.
+    variables = place(settings.device).policy if settings.device else {}
     return LaunchedServers(
-        settings.command, settings.servers, start_s, folder, builder, cancel.check, key
+        settings.command, settings.servers, start_s, folder, builder, cancel.check, key, variables
     )
 
 

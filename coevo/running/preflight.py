@@ -27,6 +27,7 @@ from meta_agent.search import Search
 from meta_agent.width import USUAL_EPISODES, extra_episodes
 from model_ops.jobs import Support
 
+_ROOM_TO_THINK = 1024  # tokens
 _STORE_ROOM = 200e6  # bytes
 _LEAST_EPISODE_S = 0.03
 _EXTREME = 0.03
@@ -163,6 +164,19 @@ def _refusing(search: Search, seed: Attempt) -> Iterator[None]:
         raise graph.refusal_of(seed) from error
 
 
+def _refuse_a_tight_limit(search: Search, seed: Attempt, traces: list[Trace]) -> None:
+    """Refuse a seed whose token limit never lets a thinking model reach its answer."""
+    calls = [call for trace in traces for call in trace.episode.model_calls]
+    limit = max((call.request.get("max_tokens") or 0 for call in calls), default=0)
+    never_ends = bool(calls) and all(call.finish_reason == "length" for call in calls)
+    if search.policy.thinks and never_ends and limit < _ROOM_TO_THINK:
+        raise InputError(
+            f'The seed "{seed.hypothesis}" allows {limit} tokens a reply, and the model was cut '
+            "off every time, since its thinking counts too. Raise the seed's max_tokens "
+            "(MAX_TOKENS in a template) to a few thousand, or switch policy.thinking off."
+        )
+
+
 def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _TriedSeed:
     """Run a seed on a few train tasks. The search reuses these episodes for its diagnosis."""
     runner, harness = engine.runner, search.store.harnesses[seed.child.harness]
@@ -171,6 +185,7 @@ def _try_seed(engine: Engine, search: Search, seed: Attempt, tasks: int) -> _Tri
         started, trial = active_time(), _trial_tasks(search.arena.train, harness, tasks)
         traces = search.arena.run_train(seed.child, trial)
         search.checks.refuse_an_altered_seed(seed)
+    _refuse_a_tight_limit(search, seed, traces)
     episodes = [trace.episode for trace in traces]
     # The first two waited for the model to load.
     timed = episodes[SMOKE_TEST_TASKS:] or episodes

@@ -71,7 +71,8 @@ def start_services(
             facts, gateway = connector.local(settings.name, worker)
         gateways.append((settings, gateway))
         short, long = _TOKENS[section]
-        usual = short if facts.is_small and not facts.thinks else long
+        is_brief = facts.is_small and not facts.thinks
+        usual = short if is_brief or (connector.predates_thinking and not facts.hosted) else long
         return settings.name, gateway, settings.max_tokens or usual
 
     if campaign.judge:

@@ -22,6 +22,11 @@ def stored_template_mode(setup: Setup) -> TemplateMode:
     return next(mode for mode, value in IDENTITIES.items() if value == stored)
 
 
+def predates_thinking(store: Store) -> bool:
+    """Return whether the run has scores from a release that applied templates as they are."""
+    return bool(store.setup and store.has_scores and THINKING not in store.setup.identity)
+
+
 def template_mode(settings: PolicySettings, traits: TemplateTraits, store: Store) -> TemplateMode:
     """Choose the mode. A run with scores keeps its own, so that they stay comparable."""
     if settings.thinking and not traits.thinking_on:

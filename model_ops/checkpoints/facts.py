@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from model_ops.templates.chat_template import read_template, traits_of
+from model_ops.templates.chat_template import read_template, starts_in_thinking, traits_of
 
 LONGEST_LOCAL_CONTEXT = 32_768
 _SMALL_MODEL = 2e9  # parameters
@@ -42,19 +42,30 @@ class ModelFacts:
         return 512 if self.is_small else 4096
 
 
+def _loaded_files(folder: Path) -> set[Path]:
+    """Return the weights that transformers loads. Some models come with a second copy."""
+    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    if single.exists():
+        return {single}
+    if index.exists():
+        shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
+        return {folder / name for name in shards}
+    return set(folder.glob("*.safetensors"))
+
+
 def count_parameters(folder: Path) -> int:
     from safetensors import safe_open
 
     total = 0
-    for path in folder.glob("*.safetensors"):
+    for path in _loaded_files(folder):
         with safe_open(path, framework="numpy") as file:
             total += sum(math.prod(file.get_slice(key).get_shape()) for key in file.keys())  # noqa: SIM118
     return total
 
 
 def _always_thinks(template: str) -> bool:
-    writes_thoughts = "<think>" in template or "<|channel|>analysis" in template
-    return writes_thoughts and not traits_of(template).thinking_on
+    has_a_channel_for_it = "<|channel|>analysis" in template  # as gpt-oss does
+    return has_a_channel_for_it or starts_in_thinking(template, traits_of(template).thinking_off)
 
 
 def local_facts(name: str, folder: Path) -> ModelFacts:

@@ -73,6 +73,7 @@ class LaunchedServers:
     builder: Worker
     check: Check
     api_key: str | None = field(repr=False)
+    variables: dict[str, str] = field(default_factory=dict)  # besides the user's own
     adapters_only: bool = False
     # The least recently used comes first.
     _running: dict[str, tuple[SupervisedProcess, Endpoint]] = field(default_factory=dict)
@@ -109,7 +110,8 @@ class LaunchedServers:
             ]
             logger.info("Starting a server for checkpoint %s on port %d.", weights.id, port)
             root, started = f"http://127.0.0.1:{port}", active_time()
-            program = SupervisedProcess(command, os.environ, scratch, scratch, Path(os.devnull))
+            environment = os.environ | self.variables
+            program = SupervisedProcess(command, environment, scratch, scratch, Path(os.devnull))
             failing.callback(program.close)
             self._wait(program, root, scratch)
             failing.pop_all()

@@ -40,6 +40,12 @@ def _by_convention(text: str, tools: list[Any]) -> tuple[str, list[Any]]:
     return thinking + end, [{"name": call["name"], "arguments": arguments}] if offered else []
 
 
+def _arguments_text(call: dict[str, Any]) -> str:
+    """Return the call's arguments as JSON. A model may omit them, or write them as a string."""
+    arguments = call.get("arguments", {})
+    return json.dumps(json.loads(arguments) if isinstance(arguments, str) else arguments)
+
+
 def as_tool_calls(parsed: list[Any], request: dict[str, Any], prompt_length: int) -> list[Any]:
     if request.get("parallel_tool_calls") is False:
         parsed = parsed[:1]
@@ -48,7 +54,7 @@ def as_tool_calls(parsed: list[Any], request: dict[str, Any], prompt_length: int
         {
             "id": f"call_{prompt_length}_{index}",
             "type": "function",
-            "function": {"name": str(call["name"]), "arguments": json.dumps(call["arguments"])},
+            "function": {"name": str(call["name"]), "arguments": _arguments_text(call)},
         }
         for index, call in enumerate(parsed)
     ]
@@ -67,6 +73,6 @@ def split_conventional_calls(
     try:
         rest, parsed = _by_convention(text, request["tools"])
         calls = as_tool_calls(parsed, request, prompt_length)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return text, []
     return (rest if calls else text), calls

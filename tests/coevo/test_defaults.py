@@ -5,12 +5,13 @@ from dataclasses import replace
 import pytest
 
 import coevo
+from archive.errors import InputError
 from coevo.inspection.reader import Reader
 from coevo.running.reading import read_campaign
 from coevo.running.seeds import fitted_to_policy
 from evaluators.suites.homebench.generator import generate
 from harness_gen.constants import read_constants
-from model_ops.checkpoints.facts import ModelFacts, local_facts
+from model_ops.checkpoints.facts import ModelFacts, count_parameters, local_facts
 from tests.rig import embed_words
 from tests.tiny_models import tiny_model
 
@@ -55,6 +56,7 @@ def test_a_seed_leaves_more_room_for_a_larger_model_and_most_for_thinking(seeds_
     [
         ("{{ messages[0].content }}", False),
         ("{{ messages[0].content }}<think>", True),
+        ("{{ messages[0].content.split('<think>')[0] }}", False),
         ("{{ messages[0].content }}{% if enable_thinking %}<think>{% endif %}", False),
     ],
 )
@@ -82,3 +84,34 @@ def test_a_run_gets_its_models_defaults_and_keeps_its_limit(tmp_path, monkeypatc
         seed = run(14).harness("best")
     assert read_constants(seed.files["harness.py"])["MAX_TOKENS"] > 256
     assert run(15).setup.campaign["harness"]["max_tokens"] == 4096
+
+
+def test_a_second_copy_of_the_weights_is_not_counted(tmp_path):
+    folder = tiny_model(tmp_path).model
+    once = count_parameters(folder)
+    (folder / "consolidated.safetensors").symlink_to(folder / "model.safetensors")
+    assert count_parameters(folder) == once > 0
+
+
+def test_a_seed_that_leaves_a_thinking_model_no_room_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("coevo.running.engine.WorkerEmbedder", lambda *_: embed_words)
+    model = tiny_model(tmp_path / "model").model
+    switch = "{% if enable_thinking %}<think>{% endif %}"
+    (model / "chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% endfor %}" + switch
+    )
+    (tmp_path / "agent.py").write_text(
+        "def run(task, client, tools):\n"
+        "    asked = [{'role': 'user', 'content': task.prompt}]\n"
+        "    reply = client.chat.completions.create(model='policy', messages=asked, max_tokens=5)\n"
+        "    return reply.choices[0].message.content\n"
+    )
+    campaign = {
+        "suite": {"name": "table", "data": ROWS, "input": "text", "target": "label"},
+        "policy": {"checkpoint": str(model), "thinking": True},
+        "harness": {"seeds": [str(tmp_path / "agent.py")]},
+        "search": {"operators": ["mutate"]},
+        "budget": {"episodes": 100},
+    }
+    with pytest.raises(InputError, match="allows 5 tokens a reply"):
+        coevo.check(campaign)

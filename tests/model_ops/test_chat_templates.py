@@ -12,6 +12,7 @@ from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.dialect import chat_text, split_tool_calls
 from model_ops.local.serving.scheduler import Scheduler
 from model_ops.local.training import rehearsal
+from model_ops.templates.written_calls import split_conventional_calls
 from tests.model_ops.families import FAMILIES, with_template
 from tests.model_ops.serving import ask, serve
 
@@ -153,3 +154,19 @@ def test_the_usual_forms_of_a_call_are_read_but_not_inside_thinking(tokenizer, t
     config = SimpleNamespace(model_type="mistral")
     _, calls = split_tool_calls(tokenizer, config, text, [1], {"tools": TOOLS})
     assert [one["function"] for one in calls] == [call("Rome")["function"]] * count
+
+
+@pytest.mark.parametrize(
+    ("written", "arguments"),
+    [
+        ('{"name": "f"}', ["{}"]),
+        ('{"name": "f", "arguments": "{\\"a\\": 1}"}', ['{"a": 1}']),
+        ("[" * 100_000, []),
+        ('"f"', []),
+    ],
+    ids=["none", "a string", "too deep", "no object"],
+)
+def test_a_calls_arguments_are_always_json_for_an_object(written, arguments):
+    request = {"tools": [{"function": {"name": "f"}}]}
+    _, calls = split_conventional_calls(f"<tool_call>{written}</tool_call>", 1, request)
+    assert [call["function"]["arguments"] for call in calls] == arguments

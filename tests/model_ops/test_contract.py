@@ -11,6 +11,7 @@ from archive.database import Database
 from archive.episodes import ModelCall
 from archive.errors import InputError, Stopped
 from archive.ledger import Ledger
+from archive.secrets import without_keys
 from coevo.exporting.hosting import hosting_of
 from coevo.exporting.standalone.models import HostedEmbedder, HostedModel
 from coevo.settings.sections import PinnedSettings
@@ -175,6 +176,7 @@ def quota(wrap):
     [
         (mocks.OpenRouter, (402, "In-flight budget exhausted.", {"Retry-After": "40"})),
         (mocks.Anthropic, (429, "Slow down.", {"retry-after": "40"})),
+        (mocks.OpenAI, (408, "That took too long.", {"retry-after": "40"})),
         (mocks.OpenAI, (429, "Slow down.", {"retry-after-ms": "40000"})),
         (mocks.Azure, (429, "Slow down.", {"retry-after-ms": "40000", "retry-after": "90"})),
         (mocks.Gemini, quota(lambda body: body)),
@@ -244,6 +246,10 @@ def test_a_cut_prompt_is_billed_and_the_user_is_told_once_what_to_set(start):
         ("user", "word " * 1000, 500, True),
         ("user", [{"type": "text", "text": '{"a":1},' * 500}], 500, True),
         ("user", "長い文章" * 1000, 500, True),
+        ("user", "reconciliation " * 2000, 4096, True),
+        ("user", "reconciliation " * 2000, 4095, False),
+        ("user", "word " * 4000, 4096, False),
+        ("user", "こんにちは。ありがとうございました。\n" * 100, 600, False),
         ("user", "word " * 1000, 0, False),
         ("user", "word " * 1000, 1, False),
         ("user", "word" + " \n" * 9000 + "=-" * 9000, 300, False),
@@ -333,3 +339,9 @@ def test_a_reply_that_used_all_its_tokens_is_cut_off_whatever_llama_cpp_says(sta
     _, gateway = start(mocks.LlamaCppResponses)
     contract.a_plain_answer_comes_with_its_usage(gateway, mocks.CONTEXT)
     contract.a_reply_that_is_cut_off_says_so(gateway, mocks.CONTEXT)
+
+
+def test_a_secret_header_is_redacted_without_its_scheme_too(monkeypatch):
+    monkeypatch.setenv("GATEWAY_AUTH", "Bearer abc123def456ghi")
+    PinnedSettings(model="openai/x", headers={"Authorization": {"env": "GATEWAY_AUTH"}})
+    assert without_keys("Invalid token: abc123def456ghi") == "Invalid token: <GATEWAY_AUTH>"

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _WAITS_S = (0.5, 2.0, 4.0)  # between tries at a hosted model, unless it asks for longer
 _LONGEST_WAIT_S = 120.0
-_TRANSIENT = ("failed", "busy", "broken")
+_TRANSIENT = ("failed", "busy", "broken", "timeout")
 
 
 def model_folder(export: Path, settings: dict[str, Any], key: str) -> Path:
