@@ -47,6 +47,17 @@ def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> 
     return y.to(x.dtype)
 
 
+def linear_unpacked(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+) -> torch.Tensor:
+    """Multiply by a weight as it is, for a model that is too large to keep a second copy of."""
+    return linear(x, _usable(weight), bias)
+
+
+def packed_bytes(weight: torch.Tensor) -> int:
+    return weight.nbytes if has_bf16() else 4 * weight.numel()
+
+
 class _Frozen:
     """Holds one frozen layer's weight for the forward and the backward pass."""
 

@@ -8,6 +8,7 @@ from archive.episodes import Sampled
 from model_ops.jobs import Probe
 from model_ops.local import onednn, precision
 from model_ops.local.serving.scheduler import Scheduler
+from model_ops.local.serving.served import ServedModel
 from tests.model_ops.serving import serve
 
 ROWS = [Sampled(prompt_ids=[5, 6, 7, n], completion_ids=[n + 1, n + 2, 2]) for n in (20, 30, 40)]
@@ -62,3 +63,20 @@ def test_an_adapter_trained_in_bf16_learns_as_in_fp32_and_is_served_as_it_was_tr
     }
     assert served["bf16"].logprobs != served["fp32"].logprobs
     assert served["bf16"].logprobs == pytest.approx(in_bf16.logprobs, abs=0.02)
+
+
+@pytest.mark.skipif(not onednn.supports(torch.ones(1)), reason="needs oneDNN")
+def test_a_model_that_fills_the_memory_is_served_without_a_second_copy(
+    tiny, train_adapter, monkeypatch
+):
+    weights, hidden = train_adapter(ROWS)[0], torch.ones(3, 32)
+
+    def output():
+        served = ServedModel(tiny.model, "fp32")
+        served.switch(weights)
+        return served.model.model.layers[-1].mlp(hidden)
+
+    with_a_copy = output()
+    monkeypatch.setattr("model_ops.local.serving.served.free_and_total", lambda _: (1000, 1000))
+    monkeypatch.setattr(onednn, "pack", lambda _: pytest.fail("A weight was copied."))
+    assert torch.allclose(output(), with_a_copy, atol=1e-3)

@@ -10,6 +10,7 @@ from model_ops.jobs import Weights
 from model_ops.local import onednn
 from model_ops.local.loading import load_model
 from model_ops.local.lora import Lora, read_adapter
+from model_ops.local.memory import free_and_total
 from model_ops.local.packing import use_packed_attention
 
 
@@ -20,10 +21,11 @@ class _Linear(torch.nn.Module):
     costs nothing. In bf16 it stays separate, because folding would round its smaller changes away.
     """
 
-    def __init__(self, linear: torch.nn.Linear) -> None:
+    def __init__(self, linear: torch.nn.Linear, has_room_to_pack: bool) -> None:
         super().__init__()
         self.weight, self.bias = linear.weight, linear.bias
-        self._repacks = onednn.supports(self.weight)
+        self._uses_onednn = onednn.supports(self.weight)
+        self._repacks = self._uses_onednn and has_room_to_pack
         self._folds = self._repacks and self.weight.dtype == torch.float32
         self.set_lora(None)
 
@@ -36,14 +38,23 @@ class _Linear(torch.nn.Module):
         return y if self.lora is None or self._folds else y + x @ self.lora[0].T @ self.lora[1].T
 
     def _product(self, x: torch.Tensor) -> torch.Tensor:
-        if not self._repacks:
+        if not self._uses_onednn:
             return torch.nn.functional.linear(x, self.weight, self.bias)
+        if not self._repacks:
+            return onednn.linear_unpacked(x, self.weight, self.bias)
         if self._packed is None:
             weight = self.weight.detach()
             if self.lora is not None and self._folds:
                 weight = torch.addmm(weight, self.lora[1], self.lora[0])
             self._packed = onednn.pack(weight)
         return onednn.linear(x, self._packed, self.bias)
+
+
+def _has_room_to_pack(model: torch.nn.Module) -> bool:
+    """Return whether the weights and a packed copy leave half of the memory for everything else."""
+    both = sum(weight.nbytes + onednn.packed_bytes(weight) for weight in model.parameters())
+    _, total = free_and_total(torch.device("cpu"))
+    return both <= total / 2
 
 
 class ServedModel:
@@ -54,9 +65,10 @@ class ServedModel:
         self.id = self._full_id
         use_packed_attention(self.model)
         self._linears: dict[str, _Linear] = {}
+        has_room = _has_room_to_pack(self.model)
         for name, module in list(self.model.named_modules()):
             if type(module) is torch.nn.Linear:
-                self._linears[name] = _Linear(module)
+                self._linears[name] = _Linear(module, has_room)
                 self.model.set_submodule(name, self._linears[name])
 
     def switch(self, weights: Weights) -> None:
