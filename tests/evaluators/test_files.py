@@ -75,7 +75,7 @@ def test_a_text_file_gives_the_tasks_of_the_clean_one(tmp_path, name, content):
         ("a.csv", "Text,label,TEXT\na,b,c\n", 'could be "Text" or "TEXT"'),
         ("a.csv", CSV + CSV, "line 5: the header again"),
         ("a.csv", CSV + "a\0,b\n", "a.csv line 5: a NUL byte"),
-        ("a.jsonl.gz", gzip.compress(b"{}" * 99)[:-9], "a.jsonl.gz cannot be unpacked"),
+        ("a.jsonl.gz", gzip.compress(b"{}" * 99, mtime=0)[:-9], "a.jsonl.gz cannot be unpacked"),
         ("a.jsonl.zst", CSV, "a.jsonl.zst cannot be unpacked"),
         ("a.jsonl", '{"text": "é"}\n'.encode() + b'{"text": "\xe9"}', "line 2: this is not UTF-8"),
         ("a.xlsx.gz", "", "not one of .csv"),
