@@ -178,12 +178,14 @@ def test_only_bf16_may_change_a_few_recorded_answers(precision, tasks, differing
 
 def test_it_requires_what_the_harness_runs_and_the_extras_that_it_loaded():
     source = "import pandas, subprocess, sys\nsubprocess.run([sys.executable, '-m', 'mypy'])"
+    campaign = {"harness": {"allow_processes": True}, "policy": {"model": "bedrock/NAME"}}
     data = SimpleNamespace(
         harness=Harness(files={"harness.py": source}),
         checkpoint=SimpleNamespace(kind="hosted", applies_to=None),
-        setup=SimpleNamespace(campaign={"harness": {"allow_processes": True}}, tool_files={}),
+        setup=SimpleNamespace(campaign=campaign, tool_files={}),
         dev_episodes=[(None, SimpleNamespace(modules=["pandas", "openpyxl", "torch"]))],
         examples=[],
     )
     names = {line.partition("==")[0] for line in requirements(data).splitlines()}
+    assert "boto3" in names
     assert {"pandas", "openpyxl", "mypy"} <= names and not {"torch", "pyarrow"} & names

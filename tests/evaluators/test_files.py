@@ -58,6 +58,7 @@ def read(folder, name, content):
         ("a.jsonl.xz", b"".join(map(lzma.compress, LINES))),
         ("a.jsonl.zst", b"".join(pyarrow.compress(line, "zstd", asbytes=True) for line in LINES)),
     ],
+    ids=lambda value: "content" if isinstance(value, bytes) else None,  # gzip writes the time.
 )
 def test_a_text_file_gives_the_tasks_of_the_clean_one(tmp_path, name, content):
     assert read(tmp_path, name, content) == CLEAN
