@@ -28,10 +28,11 @@ from archive.database import Database
 from archive.ledger import Ledger
 from benchmarks.gguf_file import write_gguf
 from benchmarks.open_models import TICKETS
-from benchmarks.speed.other_servers import free_port, listening
+from benchmarks.speed.other_servers import listening
 from model_ops.checkpoints.hub import fetch_model
 from model_ops.gateway.gateway import Gateway, Timeouts
 from model_ops.gateway.providers import HostedProvider
+from model_ops.servers.launched import free_port
 from tests.model_ops.contract import CHECKS
 
 _MODEL = "ibm-granite/granite-4.0-350m"

@@ -66,6 +66,12 @@ class ChatRequest(Record, extra="ignore"):
         return self.changed(extra_body=(self.extra_body or {}) | {"template_mode": mode})
 
 
+def stop_position(text: str, stop: str | list[str] | None) -> int | None:
+    """Return where the first of a request's stop strings begins in the text, if any does."""
+    stops = [stop] if isinstance(stop, str) else stop or []
+    return min((text.index(stop) for stop in stops if stop and stop in text), default=None)
+
+
 class RequestRefused(Exception):
     """Signals that the request is at fault, as with a prompt that overflows the context."""
 
@@ -141,6 +147,17 @@ class ChoosePrecision(Record):
 
 class Fastest(Record):
     precision: Precision
+
+
+class MeasureMemory(Record):
+    """Asks how much memory the worker's device has."""
+
+
+class DeviceMemory(Record):
+    device: str  # cpu, cuda or mps
+    free: int  # bytes
+    total: int
+    usual_precision: Precision  # that of weights which name none
 
 
 class EmbedTexts(Record):

@@ -1,7 +1,6 @@
 """`transformers serve` and llama.cpp's server, on loopback and offline."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -13,18 +12,13 @@ import httpx2
 import openai
 
 from benchmarks.gguf_file import write_gguf
+from model_ops.servers.launched import free_port
 
 _OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from archive.layers import OUR_PACKAGES
 from archive.records import Harness
 from coevo.exporting.data import ExportData
 from evaluators.sandbox.packages import imported_by
+from model_ops.gateway.hosted_client import NEEDED_PACKAGES
 
 _CONFINEMENT = ("landlock", "pyseccomp")
 
@@ -64,11 +65,10 @@ def _needed_by_the_harness(data: ExportData) -> set[str]:
 
 
 def _cloud_clients(campaign: dict[str, Any]) -> set[str]:
-    """Return what LiteLLM needs in addition for a model on Vertex AI or Bedrock."""
+    """Return what LiteLLM needs in addition for a model on Google Cloud or AWS."""
     sections = [campaign["policy"], *campaign.get("models", {}).values()]
     providers = {(section["model"] or "").partition("/")[0] for section in sections}
-    packages = {"vertex_ai": "litellm[google]", "bedrock": "boto3"}
-    return {packages[provider] for provider in providers & packages.keys()}
+    return {package for name, (_, package) in NEEDED_PACKAGES.items() if name in providers}
 
 
 def requirements(data: ExportData) -> str:

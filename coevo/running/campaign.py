@@ -199,6 +199,20 @@ def _existing_run(run: Path) -> Reader | None:
     return None
 
 
+def _record_this_start(engine: Engine, had_ended: bool) -> bool:
+    """Record that the user started this campaign, and return whether its search has still ended."""
+    store, campaign = engine.runner.store, engine.campaign
+    assert store.setup is not None
+    record_start(store.setup, campaign)
+    # Another process may have resumed the search before this one took the lock.
+    ended = had_ended and store.state.ended_under is not None
+    if ended:  # The campaign has been stored again, perhaps with keys that this release adds.
+        store.set_state(ended_under=resume.end_stamp(store.setup, campaign))
+    elif store.state.ended_under:
+        store.set_state(ended_under=resume.OTHER_SETTINGS)
+    return ended
+
+
 @logging_a_run()
 def run_campaign(
     source: CampaignSource,
@@ -245,18 +259,10 @@ def run_campaign(
         start_engine(campaign, inputs, seeds.values(), run, progress) as engine,
         _recording_the_end(engine),
     ):
-        store = engine.runner.store
-        assert store.setup is not None
-        record_start(store.setup, campaign)
-        # Another process may have resumed the search before this one took the lock.
-        ended = ended and store.state.ended_under is not None
-        if ended:  # The campaign has been stored again, perhaps with keys that this release adds.
-            store.set_state(ended_under=resume.end_stamp(store.setup, campaign))
-        elif store.state.ended_under:
-            store.set_state(ended_under=resume.OTHER_SETTINGS)
+        ended = _record_this_start(engine, ended)
         seeds = fitted_to_policy(seeds, campaign, inputs, engine.policy.facts)
         _fill_example_pool(engine, next(iter(seeds.values())))
-        if test and _test_was_interrupted(store):
+        if test and _test_was_interrupted(engine.runner.store):
             _test(engine)  # before the winner can change
         if not ended:
             _search(engine, seeds, earlier_run, test, on_attempt)

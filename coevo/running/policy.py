@@ -19,10 +19,16 @@ from model_ops.checkpoints.device import Device
 from model_ops.checkpoints.facts import ModelFacts, local_facts
 from model_ops.checkpoints.manager import CHECKPOINT_FOLDER, SERVING, Checkpoints
 from model_ops.checkpoints.model_files import folder_id
-from model_ops.device_jobs import DeviceMemory, MeasureMemory
 from model_ops.gateway.gateway import Gateway, Timeouts
 from model_ops.gateway.providers import LocalProvider
-from model_ops.jobs import ChoosePrecision, Fastest, TemplateMode, Weights
+from model_ops.jobs import (
+    ChoosePrecision,
+    DeviceMemory,
+    Fastest,
+    MeasureMemory,
+    TemplateMode,
+    Weights,
+)
 from model_ops.process.placement import place
 from model_ops.process.worker import Worker
 from model_ops.servers.checkpoints import ServedCheckpoints

@@ -112,7 +112,7 @@ def _disk_warnings(engine: Engine, search: Search) -> list[str]:
 
 
 def _folding_warnings(engine: Engine, search: Search) -> list[str]:
-    """A server that coevo starts is given the adapter folded into the weights, in fp32."""
+    """Warn if policy.command may load trained weights, which are written in fp32, in 16 bits."""
     command = " ".join(engine.campaign.policy.command)
     if not command or not search.trains or re.search(r"(float|fp?)32", command, re.IGNORECASE):
         return []

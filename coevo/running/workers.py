@@ -13,7 +13,7 @@ from coevo.run_lock import LOG
 from coevo.settings.campaign import Campaign
 from evaluators.sandbox.mounts import MOUNTS_FOLDER
 from evaluators.sandbox.pool import Allowances, Sandbox, Sandboxes
-from model_ops.device_jobs import DeviceMemory, MeasureMemory
+from model_ops.jobs import DeviceMemory, MeasureMemory
 from model_ops.process.placement import place
 from model_ops.process.worker import LocalWorker, Worker, WorkerError
 

@@ -7,7 +7,7 @@ fitted is refused.
 from dataclasses import dataclass
 
 from archive.records import Precision
-from model_ops.device_jobs import DeviceMemory
+from model_ops.jobs import DeviceMemory
 
 _BYTES = {"bf16": 2, "fp32": 4}
 _FULL_TRAINING_BYTES = 16  # A weight, its gradient and Adam's two moments are each in fp32.

@@ -20,13 +20,14 @@ from model_ops.checkpoints.adapters import rank_of
 from model_ops.checkpoints.device import Device
 from model_ops.checkpoints.facts import count_parameters
 from model_ops.checkpoints.model_files import folder_id, model_files
-from model_ops.device_jobs import DeviceMemory, MeasureMemory
 from model_ops.jobs import (
     AddUp,
     ChatRequest,
+    DeviceMemory,
     Done,
     Inspect,
     Loss,
+    MeasureMemory,
     Merge,
     Probe,
     Probed,

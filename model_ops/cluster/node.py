@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from model_ops import jobs
 from model_ops.cluster import parcels
 from model_ops.cluster.connection import node_scratch
-from model_ops.device_jobs import job_type
 from model_ops.jobs import RequestRefused
 from model_ops.process.worker import LocalWorker, WorkerError
 
@@ -36,7 +36,7 @@ class WorkerNode:
             self.clear()
             Path(body["out"]).parent.mkdir()
         try:
-            job = job_type(name).model_validate(body)
+            job = getattr(jobs, name).model_validate(body)
             return "ok", self._worker.start().submit(job).result()
         except (RequestRefused, WorkerError) as error:
             return "refused" if isinstance(error, RequestRefused) else "error", str(error)

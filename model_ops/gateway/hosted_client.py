@@ -36,7 +36,7 @@ from model_ops.gateway.prices import billed_usage
 from model_ops.jobs import ChatRequest
 
 # LiteLLM imports these only at the first call, where their absence looks like an outage.
-_NEEDED_PACKAGES = {
+NEEDED_PACKAGES = {
     "vertex_ai": ("google.auth", "litellm[google]"),
     "bedrock": ("boto3", "boto3"),
     "sagemaker": ("boto3", "boto3"),
@@ -59,7 +59,7 @@ def _check_route(route: Route) -> None:
             f'as in "openai/{route.model}" for any OpenAI-compatible server. To run a hub model '
             "here, set checkpoint in place of model."
         ) from error
-    for prefix, (module, package) in _NEEDED_PACKAGES.items():
+    for prefix, (module, package) in NEEDED_PACKAGES.items():
         if provider.startswith(prefix) and not _is_installed(module):
             raise InputError(
                 f'The model "{route.model}" needs a package that is not installed. Run: '

@@ -14,7 +14,7 @@ from archive.episodes import ModelCall
 from model_ops.gateway.faults import CallFailed, Fault
 from model_ops.gateway.litellm_client import OPENAI_ROUTES, RawReply, Route, load_litellm
 from model_ops.gateway.reasoning import with_placeholder_reasoning, with_placeholder_signatures
-from model_ops.jobs import ChatRequest, FieldRefused
+from model_ops.jobs import ChatRequest, FieldRefused, stop_position
 
 # Each has here the value that asks for nothing.
 _MUST_BE_HONOURED = {
@@ -200,13 +200,13 @@ def with_checked_json(route: Route, request: ChatRequest, call: ModelCall) -> Mo
 
 def cut_at_stop(request: ChatRequest, call: ModelCall) -> ModelCall:
     """End the reply before its first stop string, if the model went on past one."""
-    positions = [call.text.index(stop) for stop in _stops(request) if stop and stop in call.text]
-    if not positions:
+    position = stop_position(call.text, request.stop)
+    if position is None:
         return call
     # Tool calls follow the text, so a model that had stopped would not have made them.
     ended_well = call.finish_reason in ("length", "tool_calls")
     return call.changed(
-        text=call.text[: min(positions)],
+        text=call.text[:position],
         tool_calls=[],
         reasoning_state=None,
         finish_reason="stop" if ended_well else call.finish_reason,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from model_ops.device_jobs import job_type
+from model_ops import jobs
 from model_ops.jobs import RequestRefused
 from model_ops.process.channel import Channel
 
@@ -43,7 +43,7 @@ def open_inbox() -> queue.SimpleQueue[Ticket]:
         try:
             while True:
                 number, name, body = channel.receive()
-                tickets.put(Ticket(job_type(name).model_validate(body), number, channel))
+                tickets.put(Ticket(getattr(jobs, name).model_validate(body), number, channel))
         except EOFError:
             pass
         except Exception:

@@ -7,7 +7,7 @@ import psutil
 import torch
 
 from archive.records import Precision
-from model_ops.device_jobs import DeviceMemory
+from model_ops.jobs import DeviceMemory
 from model_ops.local.loading import best_device, best_dtype
 
 _CGROUP = Path("/sys/fs/cgroup")

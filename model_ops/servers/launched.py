@@ -25,7 +25,7 @@ from model_ops.templates.chat_template import TEMPLATE_FILE, read_template, with
 logger = logging.getLogger(__name__)
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
@@ -97,7 +97,7 @@ class LaunchedServers:
 
     def _start(self, weights: Weights) -> tuple[SupervisedProcess, Endpoint]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        scratch, model, port = Path(tempfile.mkdtemp(dir=self.folder)), weights.model, _free_port()
+        scratch, model, port = Path(tempfile.mkdtemp(dir=self.folder)), weights.model, free_port()
         with contextlib.ExitStack() as failing:
             failing.callback(shutil.rmtree, scratch, ignore_errors=True)
             if weights.adapter:

@@ -15,7 +15,12 @@ from model_ops.gateway.providers import HostedProvider, to_call
 from model_ops.jobs import ChatRequest, Tokenise, Weights
 from model_ops.process.worker import Worker
 from model_ops.servers.endpoint import Endpoint, Server
-from model_ops.templates.chat_template import read_template, starts_in_thinking, traits_of
+from model_ops.templates.chat_template import (
+    as_cut_off_thinking,
+    read_template,
+    starts_in_thinking,
+    traits_of,
+)
 from model_ops.templates.conversation import TemplateInput, template_input
 from model_ops.templates.written_calls import split_conventional_calls
 
@@ -66,12 +71,6 @@ def _with_calls_read(call: ModelCall, request: ChatRequest) -> ModelCall:
     return call.changed(text=text, tool_calls=calls, finish_reason="tool_calls") if calls else call
 
 
-def _marked_if_thinking(call: ModelCall) -> ModelCall:
-    """Put the opening tag on a reply that was cut off inside the template's think block."""
-    is_thinking = call.finish_reason == "length" and "</think>" not in call.text
-    return call.changed(text=f"<think>{call.text}") if is_thinking and not call.reasoning else call
-
-
 class ServedProvider:
     """Calls a checkpoint through a Server, and keeps recent requests for verifying others."""
 
@@ -104,8 +103,9 @@ class ServedProvider:
         # Training can leave a model that ends every reply at once. Its tokens show that it did.
         if fault and not (fault.kind == "empty" and row and call.finish_reason == "stop"):
             raise CallFailed(fault)
-        if starts_in_thinking(template, given.arguments):
-            call = _marked_if_thinking(call)
+        may_be_thinking = call.finish_reason == "length" and not call.reasoning
+        if may_be_thinking and starts_in_thinking(template, given.arguments):
+            call = call.changed(text=as_cut_off_thinking(call.text))
         return call if call.tool_calls else _with_calls_read(call, request)
 
     def _respond(self, weights: Weights, request: ChatRequest, timeout_s: float) -> Any:

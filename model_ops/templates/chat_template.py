@@ -80,6 +80,11 @@ def opens_thinking(prompt: str) -> bool:
     return prompt.rstrip().endswith("<think>")
 
 
+def as_cut_off_thinking(text: str) -> str:
+    """Put the opening tag on a reply that never closed the think block which its prompt opened."""
+    return text if "</think>" in text else f"<think>{text}"
+
+
 def _reject(message: str) -> NoReturn:
     raise TemplateError(message)
 

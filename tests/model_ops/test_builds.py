@@ -20,8 +20,16 @@ from coevo.exporting.weights import scored_precision
 from coevo.running.preflight import _folding_warnings
 from model_ops.checkpoints import footprint, manager
 from model_ops.checkpoints.model_files import folder_id
-from model_ops.device_jobs import DeviceMemory, MeasureMemory
-from model_ops.jobs import CrossEntropy, Merge, SftSettings, Train, Unload, Weights
+from model_ops.jobs import (
+    CrossEntropy,
+    DeviceMemory,
+    MeasureMemory,
+    Merge,
+    SftSettings,
+    Train,
+    Unload,
+    Weights,
+)
 from model_ops.local.loading import load_model
 from model_ops.local.lora import fold, read_adapter
 from model_ops.local.serving.scheduler import Scheduler

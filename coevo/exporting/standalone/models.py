@@ -105,6 +105,7 @@ class CheckpointModel:
     def __init__(self, export: Path, settings: dict[str, Any]) -> None:
         self._weights, self._adapter = model_folder(export, settings, "model"), export / "adapter"
         self._precision, self._lock = settings["precision"], threading.Lock()
+        self._template_mode = settings["template_mode"]  # as the agent was scored
 
     @cached_property
     def _model(self) -> Any:
@@ -114,6 +115,7 @@ class CheckpointModel:
         return LocalModel(self._weights, adapter, self._precision)
 
     def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
+        request = request.in_mode(self._template_mode)
         check_local_fields(request)
         with self._lock:
             model = self._model

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from archive.episodes import ModelCall, Task, ToolCall
+from archive.episodes import Task, ToolCall
 from archive.records import Harness
 from coevo.exporting.standalone.agent import AgentFailed
 from coevo.exporting.standalone.models import (
@@ -32,7 +32,6 @@ from evaluators.runtime.tool_calls import call_problem
 from evaluators.sandbox.mounts import MOUNTS_FOLDER
 from evaluators.sandbox.packages import imported_by
 from evaluators.sandbox.pool import Allowances, Sandbox, SandboxLost
-from model_ops.jobs import ChatRequest
 
 
 class Answer(NamedTuple):
@@ -95,17 +94,6 @@ def _allowances(folder: Path, settings: dict[str, Any]) -> Allowances:
     )
 
 
-class _ScoredCheckpoint(CheckpointModel):
-    """Applies the checkpoint's chat template in the mode that the agent was scored in."""
-
-    def __init__(self, export: Path, settings: dict[str, Any]) -> None:
-        super().__init__(export, settings)
-        self._mode = settings["template_mode"]
-
-    def complete(self, checkpoint: str, request: ChatRequest) -> ModelCall:
-        return super().complete(checkpoint, request.in_mode(self._mode))
-
-
 class Service:
     """Holds the export's harness, model, tools and sandbox."""
 
@@ -121,7 +109,7 @@ class Service:
         self.one_at_a_time = (tools / "own").exists()
         self._examples = Examples(folder, partial(model_folder, folder, settings, "embedder"))
         hosted = settings["hosted"]
-        self._model = HostedModel(settings) if hosted else _ScoredCheckpoint(folder, settings)
+        self._model = HostedModel(settings) if hosted else CheckpointModel(folder, settings)
         self._pinned = {
             name: PinnedModel(HostedModel(one), HostedEmbedder(one))
             for name, one in settings["models"].items()

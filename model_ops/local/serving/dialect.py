@@ -10,7 +10,12 @@ from typing import Any
 
 import llguidance
 
-from model_ops.templates.chat_template import opens_thinking, traits_of, with_fixed_date
+from model_ops.templates.chat_template import (
+    as_cut_off_thinking,
+    opens_thinking,
+    traits_of,
+    with_fixed_date,
+)
 from model_ops.templates.conversation import template_input, with_parsed_arguments
 from model_ops.templates.written_calls import as_tool_calls, may_call, split_conventional_calls
 
@@ -56,18 +61,13 @@ def stop_tokens(tokenizer: Any, model: Any) -> list[int]:
     ]
 
 
-def stop_position(text: str, stop: str | list[str] | None) -> int | None:
-    stops = [stop] if isinstance(stop, str) else stop or []
-    return min((text.index(stop) for stop in stops if stop and stop in text), default=None)
-
-
 def marked_if_thinking(tokenizer: Any, cut_off: str, prompt: list[int]) -> str:
     """Put the opening tag on a reply that was cut off in a think block which the template opened.
 
     With neither tag, its thinking would pass for an answer.
     """
     was_opened = opens_thinking(tokenizer.decode(prompt[-8:]))
-    return f"<think>{cut_off}" if was_opened and "</think>" not in cut_off else cut_off
+    return as_cut_off_thinking(cut_off) if was_opened else cut_off
 
 
 def required_functions(request: dict[str, Any]) -> list[dict[str, Any]]:

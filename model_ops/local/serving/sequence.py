@@ -5,9 +5,8 @@ from typing import Literal
 import torch
 
 from archive.episodes import Sampled
-from model_ops.jobs import ChatRequest, Generated, RequestRefused
+from model_ops.jobs import ChatRequest, Generated, RequestRefused, stop_position
 from model_ops.local.serving.chat import ChatFormat
-from model_ops.local.serving.dialect import stop_position
 from model_ops.local.serving.prefix_cache import Node
 from model_ops.local.serving.sampling import Likeliest, Sampler
 

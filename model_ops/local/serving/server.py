@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from model_ops.device_jobs import MeasureMemory
-from model_ops.jobs import ChoosePrecision, Embedded, EmbedTexts, Fastest, Tokenise
+from model_ops.jobs import ChoosePrecision, Embedded, EmbedTexts, Fastest, MeasureMemory, Tokenise
 from model_ops.local.inbox import Ticket, open_inbox
 from model_ops.local.loading import best_device
 from model_ops.local.memory import measure_memory

@@ -8,6 +8,7 @@ import llguidance.hf
 import torch
 from transformers import AutoTokenizer
 
+from model_ops.jobs import stop_position
 from model_ops.local.loading import load_model
 from model_ops.local.prefill import feed
 from model_ops.local.serving.dialect import (
@@ -15,7 +16,6 @@ from model_ops.local.serving.dialect import (
     marked_if_thinking,
     prompt_tokens,
     split_tool_calls,
-    stop_position,
     stop_tokens,
 )
 from model_ops.local.serving.sampling import Sampler

@@ -4,8 +4,7 @@ from importlib import import_module
 
 from pydantic import BaseModel
 
-from model_ops.device_jobs import MeasureMemory
-from model_ops.jobs import AddUp, Done, Fold, Inspect, Merge, Train
+from model_ops.jobs import AddUp, Done, Fold, Inspect, MeasureMemory, Merge, Train
 from model_ops.local.inbox import open_inbox
 
 
