@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from transformers import AutoTokenizer
 
-from coevo.exporting.standalone.service import _ScoredCheckpoint
+from coevo.exporting.standalone.models import CheckpointModel
 from model_ops.jobs import ChatRequest, RequestRefused, Tokenise, check_local_fields
 from model_ops.local.serving.chat import tokenise
 from model_ops.local.serving.dialect import chat_text, split_tool_calls
@@ -103,7 +103,7 @@ def test_the_engine_an_export_and_training_build_the_same_prompt(tiny, tmp_path,
         request = ask(weights, "Hi").request
         row = tokenise(Tokenise(model=weights.model, request=request, text="A", template_mode=mode))
         assert row.prompt_ids == reply.sampled.prompt_ids
-        export = _ScoredCheckpoint(tmp_path, EXPORTED | {"template_mode": mode})
+        export = CheckpointModel(tmp_path, EXPORTED | {"template_mode": mode})
         assert export.complete("", request).text == reply.text
         prompts.append(row.prompt_ids)
     own, clashing = (
