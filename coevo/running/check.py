@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from archive.errors import BudgetSpent, InputError, Stopped
-from archive.records import Harness, Spend
+from archive.records import EDITS, Harness, Spend
 from coevo.in_memory.campaign import CampaignSource
 from coevo.running.engine import Engine, start_engine
 from coevo.running.inputs import check_budget
@@ -33,7 +33,7 @@ class Check(Trial):
 
 def _try_proposer(engine: Engine, seed: Harness) -> CommandTrial | None:
     proposer, operators = engine.proposing.command, engine.campaign.search.operators
-    if proposer is None or not {"mutate", "crossover"}.intersection(operators):
+    if proposer is None or not set(EDITS).intersection(operators):
         return None
     engine.progress.phase("trying the proposer's command on a short brief")
     return try_command(proposer, seed, engine.inputs.splits.train, engine.cancel)
