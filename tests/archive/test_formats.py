@@ -1,4 +1,4 @@
-"""A stored run opens in every later release. See docs/development.md before changing the format."""
+"""A stored run opens in every later release. See docs/architecture.md before changing its format."""
 
 import json
 import shutil
