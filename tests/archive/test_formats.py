@@ -1,4 +1,4 @@
-"""A stored run opens in every later release. See docs/architecture.md before changing its format."""
+"""A stored run opens in every later release. See docs/architecture.md to change the format."""
 
 import json
 import shutil
