@@ -87,11 +87,22 @@ def _open(path: Path, writable: bool) -> sqlite3.Connection:
     return connection
 
 
+def _stamp(path: Path, *, with_contents: bool) -> tuple[int, ...] | None:
+    """Return values that change when the file is replaced, or also when it is written to."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    if not with_contents:
+        return status.st_dev, status.st_ino
+    return status.st_dev, status.st_ino, status.st_mtime_ns, os.path.lexists(f"{path}-wal")
+
+
 class Database:
     """Holds the connection to a run's store, and keeps API keys out of everything written to it."""
 
     def __init__(self, run: Path, *, writable: bool = False) -> None:
-        self._path = path = run / FILE_NAME
+        self.path = path = run / FILE_NAME
         if not writable and not path.is_file():
             raise InputError(
                 f"{run} is not a run folder: it has no {FILE_NAME}. "
@@ -99,10 +110,20 @@ class Database:
             )
         self.writable = writable
         self._lock, self._depth, self._keys = threading.RLock(), 0, keys()
+        file_before_opening = _stamp(path, with_contents=False)
         try:
             self._connection = _open(path, writable)
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path} cannot be opened: {error}.") from error
+        # A migrated copy and an immutable file see no later write. Only a live log passes them on.
+        self._is_snapshot = self.rows("PRAGMA journal_mode") != [("wal",)]
+        self._opened = file_before_opening
+        if self._is_snapshot:
+            self._opened = _stamp(path, with_contents=True)
+
+    def is_stale(self) -> bool:
+        """Return whether the folder's store is no longer the one that this reads."""
+        return _stamp(self.path, with_contents=self._is_snapshot) != self._opened
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         with self._lock:
@@ -127,7 +148,7 @@ class Database:
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
                     raise
-                message = f"{self._path} cannot be written: {error}. Make room on its disk."
+                message = f"{self.path} cannot be written: {error}. Make room on its disk."
                 raise Stopped(message, "disk_full") from error
             finally:
                 self._depth = depth

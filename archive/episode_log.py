@@ -129,6 +129,19 @@ class EpisodeLog:
         )
         return dict(rows)
 
+    def tries(self, pairing: Pairing, split: Split) -> dict[str, list[tuple[str, float | None]]]:
+        """Return the id and score of the pairing's episodes on each task, leaving out rollouts."""
+        rows = self._database.rows(
+            "SELECT task, id, score FROM episodes WHERE pairing = ? AND split = ? "
+            "AND json_extract(record, '$.temperature') IS NULL ORDER BY rowid",
+            pairing.id,
+            split,
+        )
+        by_task = defaultdict(list)
+        for task, key, score in rows:
+            by_task[task].append((key, score))
+        return dict(by_task)
+
     def on_task(self, split: Split, task: str) -> list[tuple[str, str, float | None]]:
         """Return each episode's id, pairing and score, oldest first, leaving out rollouts."""
         sql = (

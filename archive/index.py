@@ -4,7 +4,7 @@ import difflib
 from dataclasses import dataclass
 from itertools import islice
 
-from archive.records import Attempt, Design, Harness, Note, Pairing
+from archive.records import Attempt, Design, Harness, Note, OperatorName, Pairing
 from archive.store import Store
 from archive.vectors import Embed, TextIndex
 
@@ -43,6 +43,35 @@ def design_text(design: Design) -> str:
     return "\n".join([design.attempt.hypothesis, *code])[:2000]
 
 
+# A hypothesis gives the reason for a step, and a diff shows only code. Neither says in the field's
+# words what these operators do.
+_ACTIONS: dict[OperatorName, str] = {
+    "seed": "The seed agent that the search started from.",
+    "sft": "Trained the model's weights by supervised fine-tuning (SFT), as a LoRA or in full.",
+    "adapt": "Edited the harness, and trained the model's weights by supervised fine-tuning (SFT).",
+    "rl": "Trained the model's weights by reinforcement learning (RL, GRPO).",
+    "merge": "Merged the weights of several checkpoints into one model.",
+    "select": "Selected another checkpoint, and swapped its weights in under this harness.",
+    "crossover": "Combined the code of two harnesses by crossover.",
+    "join": "Joined several winning edits into one harness.",
+    "flywheel": "Generated new synthetic training tasks with the data flywheel.",
+}
+
+
+def _action_note(attempt: Attempt) -> Note | None:
+    """Say what kind of step the attempt took. A plain edit's design says that already."""
+    if attempt.operator not in _ACTIONS or not (attempt.pairing or attempt.outcome == "made_tasks"):
+        return None
+    return Note(attempt=attempt.id, kind="action", text=_ACTIONS[attempt.operator])
+
+
+def notes_of(store: Store) -> list[Note]:
+    """Return every text of the index: the stored ones, and what each finished attempt did."""
+    attempts = [design.attempt for design in store.inherited_designs.all()]
+    attempts += [attempt for attempt in store.attempts.all() if attempt.outcome != "unfinished"]
+    return [*store.notes.all(), *filter(None, map(_action_note, attempts))]
+
+
 _NEARLY_THE_SAME = 0.95  # cosine similarity
 
 
@@ -56,11 +85,11 @@ class Recalled:
 
 
 class DesignIndex:
-    """Searches past attempts by the meaning of their designs and failures."""
+    """Searches past attempts by what they did, or by the failures that they set out to fix."""
 
     def __init__(self, store: Store, embed: Embed) -> None:
         self._store = store
-        self._notes = store.notes.all()
+        self._notes = notes_of(store)
         self._diffs: dict[tuple[str, Pairing | None], str] = {}
         self._index = TextIndex(embed, [note.text for note in self._notes])
 
@@ -70,6 +99,12 @@ class DesignIndex:
             self._index.add([note.text])
             self._notes.append(note)
             self._store.notes.put(key, note)
+
+    def add_action(self, attempt: Attempt) -> None:
+        """Index what a finished attempt did. That follows from its record, so it is not stored."""
+        if note := _action_note(attempt):
+            self._index.add([note.text])
+            self._notes.append(note)
 
     def recalled(self, attempt: str, similarity: float) -> Recalled:
         if inherited := self._store.inherited_designs.get(attempt):
@@ -82,8 +117,8 @@ class DesignIndex:
     def recall(self, query: str, k: int) -> list[Recalled]:
         """Return up to k finished attempts, most similar first."""
         similarities: dict[str, float] = {}
-        # Each attempt has up to two notes, and those under way may have one already.
-        for row, similarity in self._index.nearest(query, 3 * k):
+        # Each attempt has up to three notes, and those under way may have one already.
+        for row, similarity in self._index.nearest(query, 4 * k):
             similarities.setdefault(self._notes[row].attempt, similarity)
         recalled = (self.recalled(*item) for item in similarities.items())
         return list(

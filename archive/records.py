@@ -100,13 +100,26 @@ class RowSource(Record):
     advantage: float | None = None  # in RL
 
 
+class TrainingSettings(Record):
+    """Records the values that a training job ran with, including those that coevo chose."""
+
+    learning_rate: float
+    epochs: int
+    batch_size: int
+    rank: int | None  # None, like `top_layers`, if all of the weights were trained
+    top_layers: float | None
+    rehearsal: float
+    seed: int
+
+
 class Training(Record):
-    """Records the rows that a checkpoint was trained on, and its losses."""
+    """Records the rows that a checkpoint was trained on, its settings and its losses."""
 
     method: Literal["sft", "rl"] = "sft"
     rows: list[RowSource]
     losses: list[float]
     seconds_per_token: float | None = None  # not counting a prefix that a batch's rows share
+    settings: TrainingSettings | None = None  # Format 1 did not record them.
 
     @property
     def episodes(self) -> list[str]:
@@ -215,6 +228,8 @@ class Attempt(Record):
     move: Move | None = None  # the step that it delegated, or that it takes for `requested_by`
     requested_by: str | None = None
     begun_by_its_end: int = 0  # the number of attempts that had begun, and so could not build on it
+    began_s: float | None = None  # by the run's clock, which stands still between resumes
+    ended_s: float | None = None
     worth: float | None = None  # what it took to make, in episodes
     spent: Spend = Spend()
 
@@ -298,8 +313,8 @@ class Design(Record):
 
 
 class Note(Record):
-    """Holds one text of the index: an attempt's design, or the failures that it set out to fix."""
+    """Holds one text of the index: an attempt's design, its kind of step or its diagnosis."""
 
     attempt: str
-    kind: Literal["design", "failure"]
+    kind: Literal["design", "action", "failure"]
     text: str

@@ -1,5 +1,6 @@
 """Defines the records of a whole run: its set-up, its state and its frozen test's results."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from archive.episodes import TaskResult
@@ -136,12 +137,22 @@ class UnderWay(Record):
     deaths: int = 0
 
 
+class Launch(Record):
+    """Records how the run was last started, so that its pages can say how to resume it."""
+
+    work: Literal["search_and_test", "search", "test"]
+    campaign_file: str | None = None  # None for a dict from Python, and for the test alone
+
+
 class RunState(Record):
     """Records the run's phase, why it stopped, and its warnings so far."""
 
     phase: str = "starting"
+    phase_since: datetime | None = None
+    launch: Launch | None = None
     stop_reason: str | None = None
     halted_by: str | None = None  # why the run is stopped, even if its search had ended
+    stop_message: str | None = None  # the error that stopped it
     ended_under: str | None = None  # the settings that the search ended under
     warnings: list[str] = []
     under_way: list[UnderWay] = []

@@ -1,6 +1,7 @@
 """Stores the search's records. Tasks and episodes are not here, but in the episode log."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
@@ -101,8 +102,13 @@ class Store:
         return any(attempt.dev_n for attempt in self.attempts.all())
 
     def set_state(self, **fields: object) -> None:
+        if "phase" in fields:
+            fields["phase_since"] = datetime.now(UTC)
         with self._database.transaction():
             self._state.put("state", self.state.changed(**fields))
+
+    def restore_state(self, state: RunState) -> None:
+        self._state.put("state", state)
 
     def warn(self, message: str) -> None:
         """Add a warning to the run's report, unless it is there already."""
@@ -131,7 +137,8 @@ class Store:
         # Attempts are never removed, so this is their count, which SQLite would have to scan for.
         ((number,),) = self._database.rows("SELECT coalesce(max(rowid), 0) FROM attempts")
         attempt = Attempt.model_validate({"id": "", "number": number, **fields})
-        return self.save(attempt.changed(id=content_id(attempt.model_dump())[:8]))
+        identity = attempt.model_dump(exclude={"began_s", "ended_s"})
+        return self.save(attempt.changed(id=content_id(identity)[:8]))
 
 
 def _highest(attempts: Sequence[Attempt], score: Callable[[Attempt], float]) -> list[Attempt]:
@@ -169,6 +176,12 @@ def is_cheaper(first: Attempt, second: Attempt) -> bool:
 
 def by_id(attempts: Sequence[Attempt]) -> dict[str, Attempt]:
     return {attempt.id: attempt for attempt in attempts}
+
+
+def best_parent(attempts: Mapping[str, Attempt], child: Attempt) -> Attempt | None:
+    """Return the parent with the highest dev score. A tie goes to the first."""
+    parents = (attempts[key] for key in child.parents)
+    return max(parents, key=lambda parent: parent.dev_score or 0.0, default=None)
 
 
 def ancestry(attempts: Mapping[str, Attempt], last: Attempt) -> list[Attempt]:

@@ -17,7 +17,7 @@ from tests.coevo.campaigns import command
 from tests.invented_run import invent_run
 
 COMMANDS = ("status", "ls", "show", "diff", "lineage", "report")
-PAGES = ("/", "/lineage", "/attempts", "/attempts/best", "/grid", "/front")
+PAGES = ("/", "/lineage", "/attempts", "/attempts/best", "/grid", "/front", "/timeline")
 REPEATS = 5
 
 

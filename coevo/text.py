@@ -44,7 +44,7 @@ def dev_score(attempt: Scored) -> str:
 
 def points(gain: float | None) -> str:
     """Format a difference between scores in percentage points, with its sign."""
-    return "" if gain is None else f"{100 * gain:+.1f}"
+    return "" if gain is None else f"{100 * gain:+z.1f}"
 
 
 def score_with_interval(score: Estimate) -> str:

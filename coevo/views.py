@@ -135,7 +135,7 @@ class Attempt(View):
     id: str  # as `coevo ls` lists it
     number: int  # its place in the run, from 0
     operator: OperatorName  # what was done to the parents
-    parents: list[str] = []  # attempt ids; the child is compared with the first
+    parents: list[str] = []  # attempt ids; the child races against the first
     outcome: Outcome = "unfinished"  # how it ended
     pairing: Pairing | None = None  # the candidate that it made, if any
     hypothesis: str = ""  # why the change was expected to help
@@ -146,7 +146,7 @@ class Attempt(View):
     origin: str | None = None  # for a warm start, its attempt in the earlier run
     dev_score: float | None = None  # the mean score on dev; an estimate unless `complete`
     dev_n: int = 0  # the number of dev tasks that it ran
-    dev_gain: float | None = None  # its dev score minus its first parent's
+    dev_gain: float | None = None  # its dev score minus its best parent's
     complete: bool = False  # whether it ran all of dev
     mismatch_rate: float | None = None  # the share of model calls refused, cut off or malformed
     samples: bool = False  # whether its harness samples at a temperature above zero

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from archive.episodes import Sampled
-from archive.records import MergeRecipe, Precision, Record
+from archive.records import MergeRecipe, Precision, Record, TrainingSettings
 
 _TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
 # How a chat template is applied. With "template_default", it gets no switch for thinking and the
@@ -218,6 +218,7 @@ class Train(Record):
 
 
 class Trained(Record):
+    settings: TrainingSettings
     losses: list[float]
     rows: int  # over all epochs; fewer than were given if the time ran out
     tokens: int

@@ -109,19 +109,29 @@ def _column(entry: Entry) -> dict[str, str]:
     }
 
 
-def comparison_text(entries: list[Entry]) -> str:
+def comparison_rows(entries: list[Entry]) -> list[list[str]]:
+    """Return the table, whose first row names the runs and whose first column labels the rows."""
     columns = [_column(entry) for entry in entries]
     names = [name for name in columns[0] if any(column[name] for column in columns)]
-    table = [names, *([column[name] or "-" for name in names] for column in columns)]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in table]
-    lines = ["   ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    return [[name, *(column[name] or "-" for column in columns)] for name in names]
+
+
+def comparison_notes(entries: list[Entry]) -> list[str]:
+    notes = []
     if others := [entry.run for entry in entries if not entry.same_test]:
-        lines.append(
-            f"\nScores do not compare with the first run's in {', '.join(others)}, where the test "
+        notes.append(
+            f"Scores do not compare with the first run's in {', '.join(others)}, where the test "
             "tasks or the scorer differ."
         )
     if any(entry.over_first for entry in entries):
-        lines.append(
-            "\nIntervals cover the sampling of test tasks, but not the randomness of each search."
+        notes.append(
+            "Intervals cover the sampling of test tasks, but not the randomness of each search."
         )
-    return "\n".join(lines)
+    return notes
+
+
+def comparison_text(entries: list[Entry]) -> str:
+    rows = comparison_rows(entries)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n\n".join([table, *comparison_notes(entries)])

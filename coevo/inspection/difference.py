@@ -1,8 +1,10 @@
 """Finds how two pairings differ, in their code and in the tasks that they solve."""
 
+from statistics import fmean
+
 from archive.episodes import Split
 from archive.index import harness_diff
-from archive.records import Attempt, Record
+from archive.records import Attempt, Pairing, Record
 from coevo.inspection.reader import Reader
 from coevo.reporting.fields import AttemptSummary, summarise
 
@@ -10,9 +12,19 @@ from coevo.reporting.fields import AttemptSummary, summarise
 class Side(Record):
     """A side is one pairing's result on a task whose score flipped."""
 
-    episode: str
+    episode: str  # If the task was repeated, this is the run that best shows the flip.
     score: float  # the mean, if the task was repeated
+    scores: list[float]  # of each run
     answer: str
+
+    @property
+    def repeats(self) -> str:
+        """Explain a score that is the mean of several runs."""
+        if len(self.scores) == 1:
+            return ""
+        if set(self.scores) <= {0, 1}:
+            return f"solved in {self.scores.count(1)} of {len(self.scores)} runs"
+        return f"the mean of {' and '.join(f'{score:.2g}' for score in self.scores)}"
 
 
 class Flip(Record):
@@ -22,6 +34,10 @@ class Flip(Record):
     prompt: str
     before: Side
     after: Side
+
+    @property
+    def is_a_gain(self) -> bool:
+        return self.after.score > self.before.score
 
 
 class Difference(Record):
@@ -34,27 +50,52 @@ class Difference(Record):
     lost: list[Flip]
 
 
+def _scored_runs(run: Reader, pairing: Pairing, split: Split) -> dict[str, dict[str, float]]:
+    """Return the score of each episode by its id, for each task that was scored every time."""
+    return {
+        task: {key: score or 0.0 for key, score in tries}
+        for task, tries in run.log.tries(pairing, split).items()
+        if all(score is not None for _, score in tries)
+    }
+
+
+def _side(run: Reader, runs: dict[str, float], *, did_better: bool) -> Side:
+    episode = run.episode((max if did_better else min)(runs, key=runs.__getitem__))
+    return Side(
+        episode=episode.id,
+        score=fmean(runs.values()),
+        scores=list(runs.values()),
+        answer=episode.read_as or episode.answer,
+    )
+
+
+def flips_between(
+    run: Reader, before: Pairing, after: Pairing, split: Split
+) -> tuple[int, list[Flip]]:
+    """Return the number of tasks that both pairings have a score for, and those that flipped."""
+    old, new = (_scored_runs(run, pairing, split) for pairing in (before, after))
+    shared, flips = [task for task in new if task in old], []
+    for task in shared:
+        if change := fmean(new[task].values()) - fmean(old[task].values()):
+            flip = Flip(
+                task=task,
+                prompt=run.log.task(task).prompt,
+                before=_side(run, old[task], did_better=change < 0),
+                after=_side(run, new[task], did_better=change > 0),
+            )
+            flips.append(flip)
+    return len(shared), flips
+
+
 def difference(run: Reader, before: Attempt, after: Attempt, split: Split = "dev") -> Difference:
     code = harness_diff(run.harness(before.id), run.harness(after.id))
-    old, new = (run.log.task_results(attempt.child, split) for attempt in (before, after))
-    old_ids, new_ids = (run.log.first_episodes(attempt.child, split) for attempt in (before, after))
-    shared = [task for task in new if task in old]
-    flips = [
-        Flip(
-            task=task,
-            prompt=run.log.task(task).prompt,
-            before=Side(episode=old_ids[task], score=old[task].score, answer=old[task].answer),
-            after=Side(episode=new_ids[task], score=new[task].score, answer=new[task].answer),
-        )
-        for task in shared
-        if old[task].score != new[task].score
-    ]
+    shared, flips = flips_between(run, before.child, after.child, split)
     return Difference(
         before=summarise(before, run.judged_by),
         after=summarise(after, run.judged_by),
         diff=code,
         split=split,
-        n=len(shared),
-        gained=[flip for flip in flips if flip.after.score > flip.before.score],
-        lost=[flip for flip in flips if flip.after.score < flip.before.score],
+        n=shared,
+        gained=[flip for flip in flips if flip.is_a_gain],
+        lost=[flip for flip in flips if not flip.is_a_gain],
     )

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from archive.errors import InputError
 from archive.records import Attempt, OperatorName, Outcome
@@ -11,16 +11,19 @@ from coevo.reporting.fields import AttemptSummary, summarise
 from coevo.text import printable
 from coevo.views import Spend
 
+T = TypeVar("T")
 OPERATORS: tuple[str, ...] = get_args(OperatorName)
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 # For each order: the value to sort by, and whether the highest comes first.
-SORTS: dict[str, tuple[Callable[[Attempt], float | None], bool]] = {
+SORTS: dict[str, tuple[Callable[[Attempt], float | str | None], bool]] = {
     "oldest": (lambda attempt: attempt.number, False),
     "newest": (lambda attempt: attempt.number, True),
     "score": (lambda attempt: attempt.dev_score, True),
     "gain": (lambda attempt: attempt.dev_gain, True),
     "tokens": (lambda attempt: attempt.tokens_per_task, False),
     "cost": (lambda attempt: attempt.spent.tokens, True),
+    "operator": (lambda attempt: attempt.operator, False),
+    "outcome": (lambda attempt: attempt.outcome, False),
 }
 COLUMNS = [
     *(name for name in AttemptSummary.model_fields if name != "spent"),
@@ -35,13 +38,22 @@ def one_of(what: str, value: str, known: Sequence[str]) -> str:
     return value
 
 
+def in_order(items: list[T], value_of: Callable[[T], Any], *, descending: bool) -> list[T]:
+    """Sort items by a value. Those whose value is None come last, in either direction."""
+    valued = [item for item in items if value_of(item) is not None]
+    rest = [item for item in items if value_of(item) is None]
+    return [*sorted(valued, key=value_of, reverse=descending), *rest]
+
+
 def select(
     attempts: list[Attempt],
     sort: str = "oldest",
     operators: Sequence[str] = (),
     outcomes: Sequence[str] = (),
+    *,
+    reverse: bool = False,
 ) -> list[Attempt]:
-    """Filter and sort attempts. Those that have no value to sort by come last."""
+    """Filter and sort attempts."""
     value_of, descending = SORTS[one_of("order", sort, list(SORTS))]
     operators = [one_of("operator", name, OPERATORS) for name in operators] or OPERATORS
     outcomes = [one_of("outcome", name, OUTCOMES) for name in outcomes] or OUTCOMES
@@ -50,10 +62,7 @@ def select(
         for attempt in attempts
         if attempt.operator in operators and attempt.outcome in outcomes
     ]
-    sign = -1 if descending else 1
-    return sorted(
-        kept, key=lambda attempt: (value_of(attempt) is None, sign * (value_of(attempt) or 0))
-    )
+    return in_order(kept, value_of, descending=descending != reverse)
 
 
 def flat_rows(attempts: list[Attempt], judge: str | None) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Reads the stored records of a run folder, even while its campaign is running. It never writes."""
 
 import weakref
+from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -13,8 +14,9 @@ from archive.errors import InputError
 from archive.records import Attempt, Checkpoint, Harness, Pairing, Turn
 from archive.results import Setup
 from archive.store import Store, baseline, leader
+from coevo.reporting.attempts import reported_attempts
 from coevo.reporting.fields import Report
-from coevo.reporting.report import build_report, reported_attempts
+from coevo.reporting.report import build_report
 from coevo.run_lock import is_running
 
 _BY_ROLE = {"best": leader, "baseline": baseline}
@@ -43,7 +45,8 @@ class Reader:
     def setup(self) -> Setup:
         setup = self.store.setup
         if setup is None:
-            raise InputError(f"{self.path} has not got past its set-up. Wait, or run it again.")
+            cause = self.store.state.stop_message or "Wait, or run it again."
+            raise InputError(f"{self.path} has not got past its set-up. {cause}")
         return setup
 
     @property
@@ -56,6 +59,12 @@ class Reader:
         """Return the name of the judge model that gave the scores, or None if code gave them."""
         setup = self.store.setup
         return setup.judge if setup else None
+
+    @property
+    def date(self) -> datetime:
+        """Return when the run entered its present phase. Format 1 has only its file's time."""
+        since = self.store.state.phase_since
+        return since or datetime.fromtimestamp(self.database.path.stat().st_mtime, UTC)
 
     def report(self) -> Report:
         return build_report(self.database, self.setup, is_running(self.path))
@@ -80,14 +89,29 @@ class Reader:
             )
         return matches[0]
 
+    def pairing(self, name: str) -> Pairing:
+        attempt = self.attempt(name)
+        if attempt.pairing is None:
+            raise InputError(f"Attempt {attempt.id} produced no pairing. {attempt.detail}")
+        return attempt.pairing
+
     def harness(self, attempt: str = "best") -> Harness:
-        return self.store.harnesses[self._pairing(attempt).harness]
+        return self.store.harnesses[self.pairing(attempt).harness]
 
     def checkpoint(self, attempt: str = "best") -> Checkpoint:
-        return self.store.checkpoints[self._pairing(attempt).checkpoint]
+        return self.store.checkpoints[self.pairing(attempt).checkpoint]
+
+    def stored_checkpoint(self, prefix: str) -> Checkpoint:
+        """Return the one checkpoint whose id starts with the prefix."""
+        matches = [
+            stored for stored in self.store.checkpoints.all() if stored.id.startswith(prefix)
+        ]
+        if len(matches) != 1:
+            raise InputError(f'{len(matches)} checkpoints start with "{prefix}".')
+        return matches[0]
 
     def episodes(self, attempt: str = "best", split: str = "dev") -> list[Episode]:
-        return self.log.of(self._pairing(attempt), split_named(split))
+        return self.log.of(self.pairing(attempt), split_named(split))
 
     def dialogue(self, attempt: str = "best") -> list[Turn]:
         """Return each request to the proposer with its reply. The first message is the brief."""
@@ -119,9 +143,3 @@ class Reader:
                 first_use.setdefault(attempt.pairing.harness, attempt)
                 first_use.setdefault(attempt.pairing.checkpoint, attempt)
         return [attempt for part, attempt in first_use.items() if part.startswith(prefix)]
-
-    def _pairing(self, name: str) -> Pairing:
-        attempt = self.attempt(name)
-        if attempt.pairing is None:
-            raise InputError(f"Attempt {attempt.id} produced no pairing. {attempt.detail}")
-        return attempt.pairing

@@ -8,7 +8,8 @@ from archive.results import Estimate, Verdict
 from archive.store import baseline, leader
 from coevo.inspection.reader import Reader
 from coevo.reporting.fields import AttemptSummary, Report, summarise
-from coevo.reporting.report import current_test_result, true_state
+from coevo.reporting.report import current_test_result
+from coevo.reporting.stops import resume_command, true_state
 from coevo.run_lock import is_running
 
 _LATEST = 5
@@ -21,6 +22,8 @@ class Status(Record):
     phase: str
     doing: str | None
     stop_reason: str | None
+    stop_message: str | None
+    resume_command: str | None
     attempts: int
     outcomes: dict[Outcome, int]
     spent: Spend
@@ -30,6 +33,7 @@ class Status(Record):
     best: AttemptSummary | None
     latest: list[AttemptSummary]
     verdict: Verdict | None
+    test_score: Estimate | None  # the winner's
     gain: Estimate | None
     judged_by: str | None
     warnings: list[str]
@@ -51,6 +55,8 @@ def status(run: Reader, report: Report | None = None) -> Status:
         phase=state.phase,
         doing=doing,
         stop_reason=state.stop_reason,
+        stop_message=state.stop_message,
+        resume_command=resume_command(state, run.path),
         attempts=len(attempts),
         outcomes=dict(Counter(attempt.outcome for attempt in attempts).most_common()),
         spent=spent_on(run.database),
@@ -60,6 +66,7 @@ def status(run: Reader, report: Report | None = None) -> Status:
         best=summarise(best, judge) if best else None,
         latest=[summarise(attempt, judge) for attempt in attempts[-_LATEST:]],
         verdict=result.verdict if result else None,
+        test_score=result.cells.both if result else None,
         gain=result.gain if result else None,
         judged_by=judge,
         warnings=(report or run.report()).warnings if setup else state.warnings,

@@ -44,6 +44,15 @@ class AttemptSummary(Record):
     spent: Spend
 
 
+class Found(AttemptSummary):
+    """Holds one result of `coevo search`."""
+
+    similarity: float
+    inherited: bool  # whether it is from the earlier run of a warm start
+    matched: str  # why it is listed, as in "the words are in its hypothesis or edit"
+    excerpt: str  # the line that matched best
+
+
 class FrozenTestResult(FollowUps):
     """Holds the result of the frozen test and of the checks that follow it."""
 
@@ -86,6 +95,8 @@ class Report(Record):
 
     phase: str
     stop_reason: str | None
+    stop_message: str | None
+    resume_command: str | None
     suite: str
     policy: str
     judged_by: str | None

@@ -6,18 +6,18 @@ from typing import Literal
 from archive.database import Database
 from archive.episode_log import EpisodeLog
 from archive.episodes import Split
-from archive.ledger import accounts, spent_on, unconfirmed
+from archive.ledger import accounts, unconfirmed
 from archive.records import EDITS, Attempt, Spend
 from archive.results import (
     Controls,
     FollowUps,
     FourCells,
     Opening,
-    RunState,
     Setup,
     four_pairings,
 )
 from archive.store import Store, baseline, leader
+from coevo.reporting.attempts import reported_attempts
 from coevo.reporting.breakdown import break_down, misleading_score_warnings
 from coevo.reporting.fields import (
     ControlsResult,
@@ -27,6 +27,7 @@ from coevo.reporting.fields import (
     summarise,
 )
 from coevo.reporting.models import model_costs, moved_work_warnings
+from coevo.reporting.stops import resume_command, true_state
 from coevo.reporting.training import (
     admission_result,
     flywheel_result,
@@ -44,24 +45,6 @@ from coevo.reporting.warnings import (
     verdict_warnings,
 )
 from evaluators.holdout.comparison import Compared, compare
-
-
-def reported_attempts(database: Database, store: Store) -> list[Attempt]:
-    """Return the attempts as users see them, with the cost so far of any that is under way.
-
-    The search stores the race's estimate of a gain. Beside a score on all of dev, a reader expects
-    the plain difference from the parent's score, so that replaces it.
-    """
-    attempts = {attempt.id: attempt for attempt in store.attempts.all()}
-    for key, attempt in attempts.items():
-        if attempt.outcome == "unfinished" or not attempt.recorded:
-            attempts[key] = attempt.changed(spent=spent_on(database, key))
-        if attempt.complete and attempt.parents:
-            gain = (attempt.dev_score or 0.0) - (attempts[attempt.parents[0]].dev_score or 0.0)
-            by_gain = "improved" if gain > 0 else "not_improved"
-            outcome = by_gain if attempt.contends else attempt.outcome
-            attempts[key] = attempts[key].changed(dev_gain=gain, outcome=outcome)
-    return list(attempts.values())
 
 
 def _evolves(setup: Setup) -> list[Literal["harness", "weights"]]:
@@ -131,16 +114,6 @@ def _compared(
     return [row for task, row in compared.items() if all(task in cell for cell in results.values())]
 
 
-def true_state(store: Store, running: bool) -> RunState:
-    """Return the run's state, corrected if it was killed before it could record its stop."""
-    state = store.state
-    if state.phase == "stopped":
-        return state.changed(stop_reason=state.halted_by or state.stop_reason)
-    if running or state.phase == "done":
-        return state
-    return state.changed(phase="stopped", stop_reason="killed")
-
-
 def current_test_result(openings: list[Opening], best: Attempt | None) -> FourCells | None:
     """Return the latest test result, if the test was opened for the current winner."""
     return openings[-1].result if openings and best and openings[-1].winner == best.id else None
@@ -197,6 +170,8 @@ def build_report(database: Database, setup: Setup, running: bool) -> Report:
     return Report(
         phase=state.phase,
         stop_reason=state.stop_reason,
+        stop_message=state.stop_message,
+        resume_command=resume_command(state, database.path.parent),
         suite=setup.campaign["suite"]["name"],
         policy=setup.campaign["policy"]["checkpoint"] or setup.campaign["policy"]["model"],
         evolves=_evolves(setup),

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from archive.episodes import Episode, Task
 from archive.finish_reasons import is_cut_off
-from archive.records import Attempt, Checkpoint, Spend, Turn
+from archive.records import Attempt, Checkpoint, Spend, Training, Turn
 from archive.results import Estimate, Objection, Transfer
 from coevo.reporting.breakdown import Breakdown, Slice
 from coevo.reporting.conduct import conduct_facts
 from coevo.reporting.fields import AttemptSummary, FrozenTestResult, Report
 from coevo.reporting.models import model_facts
+from coevo.reporting.stops import stop_sentence, why_it_stopped
 from coevo.reporting.training import learning_facts
 from coevo.text import duration, gain_with_interval, one_line, percent, points
 
@@ -27,20 +28,7 @@ _OBJECTIONS: dict[Objection, str] = {
     "only_in_simulation": "it is shown only in simulation",
     "leaked_tasks": "it rests on test tasks that had leaked",
 }
-_STOP_REASONS = {
-    "barren": "ten attempts in a row produced nothing to score",
-    "perfect_dev_score": "a candidate solved every dev task",
-    "no_operator_applies": "no operator had anything left to try",
-    "interrupted": "it was interrupted",
-    "patience": "search.patience attempts in a row brought no new top-ranked candidate",
-    "target_score": "a candidate reached search.target_score on dev",
-    "killed": "its process was killed",
-    "outage": "a model could not be reached",
-    "reset_failed": "the server's reset kept failing",
-    "refused": "a provider refused its key, credit or model name",
-    "disk_full": "the disk was full",
-    "error": "of an error",
-}
+_MANY_TIMES = 1.5  # From this ratio on, the winner's cost is given as a multiple of the seed's.
 _CELLS = {
     "baseline": "the seed: the agent that the run started from",
     "model_only": "the seed's harness with the winner's weights",
@@ -56,11 +44,6 @@ def counted(number: int, noun: str) -> str:
 
 def judged(judge: str) -> str:
     return f"Every score is model-judged, by {judge}. A search can learn to please a judge."
-
-
-def why_it_stopped(reason: str) -> str:
-    budget = f"the search used up {reason.replace('_', '.')}, apart from any share kept for a test"
-    return f"because {_STOP_REASONS.get(reason, budget)}"
 
 
 def spend(spent: Spend, priced: bool = True) -> str:
@@ -98,16 +81,78 @@ def verdict(report: Report) -> str:
         return f"{verdict}: {gain}."
     if report.phase == "done":
         return "No verdict yet. `coevo test` scores the best candidate on the held-out test."
+    if report.phase == "stopped":
+        return f"{stop_sentence(report)} It has no verdict yet."
     return f"No verdict yet: the run is {report.phase}."
+
+
+def _relative_cost(winner: float, seed: float) -> str:
+    """Compare the tokens that the winner and the seed use for a task."""
+    figures = f"{winner:,.0f} a task, against {seed:,.0f}"
+    if round(winner) == round(seed):
+        return f"Both use {counted(round(seed), 'token')} a task."
+    if seed and winner >= _MANY_TIMES * seed:
+        return f"The winner uses {winner / seed:.1f} times the seed's tokens: {figures}."
+    return (
+        f"The winner uses {'more' if winner > seed else 'fewer'} tokens than the seed: {figures}."
+    )
+
+
+def headline_figures(report: Report) -> str:
+    """Give the two scores that the verdict rests on, and what the winner costs to run."""
+    best, seed, test = report.best, report.baseline, report.test
+    if not best or not seed:
+        return ""
+    if best.id == seed.id and test:
+        return f"The seed won the search, and scores {percent(test.cells.both.value)} on the test."
+    if best.id == seed.id:
+        return f"The seed is still the best, and scores {percent(seed.dev_score)} on dev."
+    if test:
+        scores = (
+            f"On the test, the winner scores {percent(test.cells.both.value)} and the seed "
+            f"{percent(test.cells.baseline.value)}."
+        )
+    else:
+        scores = (
+            f"So far the winner scores {percent(best.dev_score)} on dev, and the seed "
+            f"{percent(seed.dev_score)}. It was chosen on dev, so that lead is optimistic."
+        )
+    if not report.breakdown:
+        return scores
+    overall = report.breakdown.overall
+    return f"{scores} {_relative_cost(overall.best.tokens, overall.baseline.tokens)}"
+
+
+def changed_both_halves(report: Report) -> bool:
+    """Return whether the winner's harness and weights both differ from the seed's."""
+    best, seed = report.best, report.baseline
+    return bool(
+        best and seed and best.harness != seed.harness and best.checkpoint != seed.checkpoint
+    )
+
+
+def _cell_rows(report: Report, test: FrozenTestResult) -> list[tuple[str, Estimate, str]]:
+    """Return the test's cells. The mixed ones repeat the others unless both halves changed."""
+    best, seed = report.best, report.baseline
+    assert best and seed
+    if changed_both_halves(report):
+        part = f", on {test.mixed_n}" if test.mixed_n else ""
+        return [
+            (name.replace("_", " "), cell, _CELLS[name] + (part if name.endswith("_only") else ""))
+            for name, cell in test.cells
+        ]
+    rows = [("baseline", test.cells.baseline, _CELLS["baseline"])]
+    if best.harness != seed.harness:
+        rows.append(("winner", test.cells.both, "the evolved agent: only its harness is new"))
+    elif best.checkpoint != seed.checkpoint:
+        rows.append(("winner", test.cells.both, "the evolved agent: only its weights are new"))
+    return rows
 
 
 def explained_scores(report: Report) -> list[tuple[str, Estimate, str]]:
     """Return a name, score and meaning for each test cell, if any, and then for each control."""
-    test, controls, rows = report.test, report.controls, []
-    if test:
-        for name, cell in test.cells:
-            part = f", on {test.mixed_n}" if test.mixed_n and name.endswith("_only") else ""
-            rows.append((name.replace("_", " "), cell, _CELLS[name] + part))
+    test, controls = report.test, report.controls
+    rows = _cell_rows(report, test) if test else []
     if controls:
         rows.append(("best constant", controls.constant, "control: one fixed answer to every task"))
         if controls.nearest:
@@ -118,10 +163,6 @@ def explained_scores(report: Report) -> list[tuple[str, Estimate, str]]:
         part = f", on {voting.n}" if voting.n < test.n else ""
         rows.append((f"seed, {voting.votes} votes{part}", voting.score, meaning))
     return rows
-
-
-def scores(report: Report) -> list[tuple[str, Estimate]]:
-    return [(name, score) for name, score, _ in explained_scores(report)]
 
 
 def slices(breakdown: Breakdown, most_subsets: int | None = None) -> list[tuple[str, Slice]]:
@@ -275,6 +316,26 @@ def provenance(checkpoint: Checkpoint) -> str:
     if recipe := checkpoint.recipe:
         return f"{checkpoint.id}, a {recipe.method} merge of {parents}, weights {recipe.weights}"
     return f"{checkpoint.id}, {checkpoint.source}"
+
+
+def training_facts(training: Training) -> list[tuple[str, str]]:
+    """Return the settings that a checkpoint was trained with, as labelled lines."""
+    settings, steps = training.settings, ("Steps", f"{len(training.losses):,}")
+    if settings is None:
+        return [steps, ("Settings", "not recorded by the release that trained it")]
+    weights = "all of them"
+    if settings.rank and settings.top_layers:
+        weights = f"a LoRA of rank {settings.rank}, on the top {settings.top_layers:.0%} of layers"
+    lines = [
+        ("Weights", weights),
+        ("Learning rate", f"{settings.learning_rate:.3g}"),
+        ("Epochs", str(settings.epochs)),
+        ("Batch size", str(settings.batch_size)),
+        steps,
+    ]
+    if settings.rehearsal:
+        lines.append(("Rehearsal", f"{settings.rehearsal:g} general exchanges for each row"))
+    return [*lines, ("Random seed", str(settings.seed))]
 
 
 def _arguments_text(arguments: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from archive.database import holds_a_store
 from archive.errors import BudgetSpent, Stopped
 from archive.records import Harness, Pairing, Spend
-from archive.results import Example
+from archive.results import Example, Launch
 from archive.store import Store, baseline, leader
 from coevo.in_memory.campaign import CampaignSource
 from coevo.inspection.reader import Reader
@@ -17,7 +17,7 @@ from coevo.reporting.report import current_test_result
 from coevo.run_lock import REPORTS, check_run_folder
 from coevo.run_log import logging_a_run
 from coevo.running import resume
-from coevo.running.engine import Engine, start_engine
+from coevo.running.engine import Engine, cause_of, start_engine
 from coevo.running.inputs import OWN_EXAMPLE_TASKS, Inputs, check_budget, read_inputs
 from coevo.running.listener import Listener, OnAttempt
 from coevo.running.preflight import trial_facts, try_campaign
@@ -132,31 +132,29 @@ class TestCutShort(Stopped):
 def _recording_the_end(engine: Engine) -> Iterator[None]:
     """Store whether the run finished or stopped, and why, however the block ends."""
     store, ledger = engine.runner.store, engine.runner.ledger
-    phase, reason = "stopped", "error"
+    phase, reason, message = "stopped", "error", None
     report_files.remove_reports(engine.run)  # they are about to be out of date
     try:
         yield
         phase = "done"
-    except (KeyboardInterrupt, Stopped) as error:
-        cause = error if isinstance(error, Stopped) else engine.cancel.reason
-        reason = cause.reason if cause else "interrupted"
-        raise
     except BudgetSpent as unit:
         reason = f"budget_{unit}"
         if store.state.phase == "testing":
             advice = "Raise it, or use `coevo test`, which ignores the budget"
-            raise TestCutShort(f"budget.{unit} ran out during the test. {advice}.") from None
-        raise Stopped(f"budget.{unit} ran out before a seed was scored. Raise it.") from None
-    except Exception:
-        if engine.cancel.reason:  # A child process may have died of the same signal.
-            reason = engine.cancel.reason.reason
+            message = f"budget.{unit} ran out during the test. {advice}."
+            raise TestCutShort(message) from None
+        message = f"budget.{unit} ran out before a seed was scored. Raise it."
+        raise Stopped(message) from None
+    except (KeyboardInterrupt, Exception) as error:
+        reason, message = cause_of(error, engine.cancel)
         raise
     finally:
         with suppress(Stopped):  # The disk may be full.
             ledger.charge(Spend())
             if phase == "stopped" and store.state.ended_under is None:
                 store.set_state(stop_reason=reason)
-            store.set_state(phase=phase, halted_by=reason if phase == "stopped" else None)
+            halted_by = reason if phase == "stopped" else None
+            store.set_state(phase=phase, halted_by=halted_by, stop_message=message)
 
 
 def _nothing_is_left(run: Reader, campaign: Campaign, inputs: Inputs, test: bool) -> bool:
@@ -254,9 +252,13 @@ def run_campaign(
         len(seeds) + len(earlier_run.best if earlier_run else []),
         test,
     )
+    launch = Launch(
+        work="search_and_test" if test else "search",
+        campaign_file=str(source.absolute()) if isinstance(source, Path) else None,
+    )
     with (
         explaining_ignored_files(campaign),
-        start_engine(campaign, inputs, seeds.values(), run, progress) as engine,
+        start_engine(campaign, inputs, seeds.values(), run, progress, launch=launch) as engine,
         _recording_the_end(engine),
     ):
         ended = _record_this_start(engine, ended)
@@ -293,8 +295,9 @@ def open_test(run: Path, *, progress: bool, trusted: Sequence[str] = ()) -> None
     reader.database.close()
     inputs = read_inputs(campaign, run)
     reconcile_scores(run, inputs)
+    launch = Launch(work="test")
     with (
-        start_engine(campaign, inputs, seeds, run, progress, testing=True) as engine,
+        start_engine(campaign, inputs, seeds, run, progress, testing=True, launch=launch) as engine,
         _recording_the_end(engine),
     ):
         store, ledger = engine.runner.store, engine.runner.ledger

@@ -3,17 +3,17 @@
 import errno
 import logging
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from archive.concurrency import CancelToken
 from archive.database import Database
 from archive.episode_log import EpisodeLog
-from archive.errors import AttemptFailed, Stopped
+from archive.errors import AttemptFailed, CoevoError, InputError, Stopped
 from archive.ledger import Ledger
 from archive.records import Harness
-from archive.results import Setup
+from archive.results import Launch, Setup
 from archive.store import Store
 from archive.vectors import Embed, StoredEmbedder
 from coevo.run_lock import LOG, run_lock
@@ -87,6 +87,47 @@ def _stopping_cleanly() -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise Stopped(f"A disk is full: {error}. Free some space.", "disk_full") from error
+
+
+def cause_of(error: BaseException, cancel: CancelToken) -> tuple[str, str | None]:
+    """Return the reason and the message to store for the error that stopped a run."""
+    # A child process may have died of the signal that cancelled the run.
+    stop = error if isinstance(error, Stopped) else cancel.reason
+    if stop:
+        return stop.reason, None if stop.reason == "interrupted" else str(stop)
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted", None
+    return "error", str(error) if isinstance(error, CoevoError) else repr(error)
+
+
+@contextmanager
+def _recording_the_start(
+    store: Store, cancel: CancelToken, launch: Launch | None
+) -> Iterator[None]:
+    """Store how the run was launched, and the cause if it fails to start.
+
+    Otherwise a run whose key is refused at once would seem to have been killed. A finished run
+    stays finished.
+    """
+    before = store.state
+    is_recorded = launch is not None and before.phase != "done"
+    if is_recorded:
+        store.set_state(phase="starting", launch=launch)
+    try:
+        with _stopping_cleanly():
+            yield
+    except (KeyboardInterrupt, Exception) as error:
+        with suppress(Stopped):  # The disk may be full.
+            if is_recorded and isinstance(error, InputError) and store.has_scores:
+                store.restore_state(before)  # The campaign that was refused may be another run's.
+            elif is_recorded:
+                reason, message = cause_of(error, cancel)
+                store.set_state(
+                    phase="stopped", halted_by=reason, stop_message=message, launch=launch
+                )
+        raise
+    if launch:  # again, because starting over empties the store
+        store.set_state(launch=launch)
 
 
 def _record_setup(engine: Engine, revisions: dict[str, str]) -> None:
@@ -241,6 +282,7 @@ def start_engine(
     progress: bool,
     *,
     testing: bool = False,
+    launch: Launch | None = None,
 ) -> Iterator[Engine]:
     """Lock the run folder and start the engine, which is shut down when the block ends.
 
@@ -250,20 +292,21 @@ def start_engine(
         stack.enter_context(closing(inputs.suite))
         opened = _open_run(stack, campaign, run, progress)
         store, ledger, cancel, display = opened.store, opened.ledger, opened.cancel, opened.display
-        store_mounted_files(campaign, seeds, run)
-        workers = start_workers(stack, campaign, run, imported_by(seeds), cancel.check)
-        stack.enter_context(watched(run, ledger, cancel, timed=not testing))
-        workers.server.start()
+        with _recording_the_start(store, cancel, launch):
+            store_mounted_files(campaign, seeds, run)
+            workers = start_workers(stack, campaign, run, imported_by(seeds), cancel.check)
+            stack.enter_context(watched(run, ledger, cancel, timed=not testing))
+            workers.server.start()
 
-        display.phase("loading models")
-        check_device(campaign.policy.device, workers.server)
-        display.scoring = " (model-judged)" if campaign.judge else ""
-        models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
-        connector = Connector(ledger, cancel, models, display.say, predates_thinking(store))
-        left_out = {} if testing else left_out_of(seeds, campaign)
-        engine = _connect(stack, campaign, inputs, run, opened, workers, connector, left_out)
-        display.phase(f"indexing {len(engine.labelled.tasks):,} train tasks")
-        if not testing:
-            _record_setup(engine, models.revisions)
-        engine.labelled.build()
+            display.phase("loading models")
+            check_device(campaign.policy.device, workers.server)
+            display.scoring = " (model-judged)" if campaign.judge else ""
+            models = PinnedModels(recorded_revisions(store.setup) if store.setup else {})
+            connector = Connector(ledger, cancel, models, display.say, predates_thinking(store))
+            left_out = {} if testing else left_out_of(seeds, campaign)
+            engine = _connect(stack, campaign, inputs, run, opened, workers, connector, left_out)
+            display.phase(f"indexing {len(engine.labelled.tasks):,} train tasks")
+            if not testing:
+                _record_setup(engine, models.revisions)
+            engine.labelled.build()
         yield engine

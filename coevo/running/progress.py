@@ -91,11 +91,11 @@ class Progress:
         self._count = f" ({done} of {total} queued episodes)"
         self._report()
 
-    def attempt(self, attempt: Attempt) -> None:
+    def attempt(self, attempt: Attempt, parent: Attempt | None) -> None:
         self._show_legend_once()
         figures = f"{dev_score(attempt):>6} {points(attempt.dev_gain):>5}"
         description = attempt.hypothesis if attempt.dev_n else attempt.detail
-        over = self._parent_and_its_score(attempt)
+        over = f"{parent.id} {dev_score(parent):>6}" if parent else ""
         line = f"{attempt.id}  {attempt.operator:<9} {figures}  {over:<18}  {attempt.outcome:<12}  "
         style = "green" if attempt.outcome == "improved" else ""
         self._console.print(Text(line + one_line(description, 110), style=style))
@@ -103,12 +103,6 @@ class Progress:
     def confirmed(self, attempt: Attempt) -> None:
         self._show_legend_once()
         self.say(f"{attempt.id}  has now run all of dev, and scores {dev_score(attempt)}")
-
-    def _parent_and_its_score(self, attempt: Attempt) -> str:
-        if not attempt.parents:
-            return ""
-        parent = self._store.attempts[attempt.parents[0]]
-        return f"{parent.id} {dev_score(parent):>6}"
 
     def _enter(self, name: str) -> None:
         logger.info("Phase: %s", name)

@@ -4,6 +4,8 @@ from functools import cache
 
 from archive.index import DesignIndex
 from archive.records import Attempt
+from archive.store import best_parent
+from coevo.reporting.attempts import with_plain_gain
 from coevo.running.engine import Engine
 from coevo.running.listener import Listener
 from evaluators.arena import Arena
@@ -43,9 +45,12 @@ def build_search(engine: Engine, *, test: bool, listener: Listener | None = None
     sft, score_controls_once = campaign.sft.model_dump(), cache(lambda: _score_dev_controls(engine))
 
     def on_attempt(attempt: Attempt) -> None:
-        engine.progress.attempt(attempt)
+        parents = {key: runner.store.attempts[key] for key in attempt.parents}
+        parent = best_parent(parents, attempt)
+        reported = with_plain_gain(attempt, parent)
+        engine.progress.attempt(reported, parent)
         if listener:
-            listener.add(attempt)
+            listener.add(reported)
         if attempt.complete:  # By now the scorer is known to work, and a seed has been paid for.
             score_controls_once()
 

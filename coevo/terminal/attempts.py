@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from archive.index import harness_diff
 from archive.records import Attempt, Harness, Turn
-from coevo.inspection.difference import Difference, Flip
+from coevo.inspection.difference import Difference, Flip, Side
 from coevo.inspection.reader import Reader
 from coevo.reporting import wording
-from coevo.reporting.fields import AttemptSummary
+from coevo.reporting.fields import AttemptSummary, Found
 from coevo.terminal.output import table, with_note
 from coevo.text import count, dev_score, fact_lines, points
 
 _LABEL_WIDTH = 12
 _MOST_LISTED = 8  # A folder with more files than this is shown as a count.
 _LEGEND = (
-    "gain: points over the first parent. n: dev tasks run. tokens: per task.\n"
+    "gain: points over the best parent. n: dev tasks run. tokens: per task.\n"
     "A * is the best attempt, a ~ an estimate from part of dev, and raced_out was stopped early."
 )
 
@@ -36,6 +36,17 @@ def attempts_text(attempts: Sequence[Attempt | AttemptSummary], best: str | None
     return f"{table(rows, figures=range(5, 9))}\n\n{_LEGEND}"
 
 
+def matches_text(matches: Sequence[Found], best: str | None) -> str:
+    """Lay out a search's results as `ls` does, with why each one matched under it."""
+    if not matches:
+        return "No attempt matches. Try other words, or an id."
+    heading, *rows = attempts_text(matches, best).split("\n")
+    lines = [heading]
+    for match, row in zip(matches, rows, strict=False):
+        lines += [row, with_note(f"      {match.matched}: ", match.excerpt)]
+    return "\n".join([*lines, *rows[len(matches) :]])
+
+
 def dialogue_text(turns: list[Turn]) -> str:
     parts = [f"======== {title}\n{text}" for title, text in wording.exchanges(turns)]
     return "\n\n".join(parts) or "No proposer took part in this attempt."
@@ -52,9 +63,8 @@ def _listing(harness: Harness) -> str:
 
 
 def attempt_text(run: Reader, attempt: Attempt) -> str:
-    gain = (
-        "" if attempt.dev_gain is None else f", {points(attempt.dev_gain)} points over its parent"
-    )
+    parent = "its best parent" if len(attempt.parents) > 1 else "its parent"
+    gain = "" if attempt.dev_gain is None else f", {points(attempt.dev_gain)} points over {parent}"
     dialogue = run.dialogue(attempt.id)
     facts = {
         "Attempt": f"{attempt.id}, {attempt.operator}, {attempt.outcome.replace('_', ' ')}",
@@ -86,12 +96,13 @@ def attempt_text(run: Reader, attempt: Attempt) -> str:
     return f"{lines}\n\n{code}".rstrip()
 
 
+def _side_line(side: Side) -> str:
+    repeats = f"({side.repeats}) " if side.repeats else ""
+    return with_note(f"    {side.episode[:8]} {side.score:4.2g}  {repeats}", side.answer)
+
+
 def _flip_lines(flip: Flip) -> list[str]:
-    sides = [
-        with_note(f"    {side.episode[:8]} {side.score:4.2g}  ", side.answer)
-        for side in (flip.before, flip.after)
-    ]
-    return [with_note("  ", flip.prompt), *sides]
+    return [with_note("  ", flip.prompt), _side_line(flip.before), _side_line(flip.after)]
 
 
 def difference_text(difference: Difference) -> str:

@@ -9,21 +9,25 @@ from typing import Annotated
 
 import typer
 
-from archive.episodes import Episode
 from archive.errors import InputError
-from archive.records import Attempt
 from archive.store import leader
-from coevo import views
 from coevo.inspection import graph_files, listing
 from coevo.inspection.difference import difference
 from coevo.inspection.family import family
+from coevo.inspection.json_views import attempt_json, episode_json
 from coevo.inspection.reader import Reader, split_named
 from coevo.inspection.status import status as status_of
 from coevo.reporting import wording
 from coevo.reporting.fields import summarise
 from coevo.running.signals import stopping_on_signals
 from coevo.terminal import output
-from coevo.terminal.attempts import attempt_text, attempts_text, dialogue_text, difference_text
+from coevo.terminal.attempts import (
+    attempt_text,
+    attempts_text,
+    dialogue_text,
+    difference_text,
+    matches_text,
+)
 from coevo.terminal.episodes import episodes_text, transcript_text
 from coevo.terminal.report import report_text, status_text
 from coevo.terminal.tree import tree_text
@@ -98,32 +102,10 @@ def ls(
         _show_attempts(run, attempts_text(attempts, _best(run)))
 
 
-def _attempt_json(run: Reader, attempt: Attempt) -> dict[str, object]:
-    exchanges = run.dialogue(attempt.id)
-    return dict(summarise(attempt, run.judged_by)) | {
-        "brief": exchanges[0].sent[0]["content"] if exchanges else None,
-        "reply": exchanges[-1].reply if exchanges else None,
-        "dialogue": exchanges,
-        "files": run.harness(attempt.id).files if attempt.pairing else None,
-    }
-
-
-def _episode_json(run: Reader, episode: Episode, *, steps: bool = False) -> dict[str, object]:
-    """Return an episode with its task, but without token ids or the task's `private` fields."""
-    token_ids = {"__all__": {"sampled"}}
-    fields = views.Episode.model_validate(episode).model_dump(
-        exclude={"steps": token_ids if steps else True, "judgement": {"calls": token_ids}}
-    )
-    task = views.Task.model_validate(run.task(episode)).model_dump(
-        exclude={"private"} if steps else {"private", "inputs"}
-    )
-    return fields | {"task": {"id": episode.task, **task}, "tokens": episode.tokens}
-
-
 def _show_episode(run: Reader, name: str, as_json: bool) -> None:
     episode = run.episode(name)
     if as_json:
-        output.show_json(_episode_json(run, episode, steps=True))
+        output.show_json(episode_json(run, episode, steps=True))
     else:
         output.show(transcript_text(run, episode), output.by_prefix(cyan="== ", blue="-- "))
 
@@ -150,11 +132,11 @@ def show(
     attempt = run.attempt(name)
     if episodes and as_json:
         listed = run.episodes(attempt.id, episodes)
-        output.show_json([_episode_json(run, episode) for episode in listed])
+        output.show_json([episode_json(run, episode) for episode in listed])
     elif episodes:
         output.show(episodes_text(run, run.episodes(attempt.id, episodes)))
     elif as_json:
-        output.show_json(_attempt_json(run, attempt))
+        output.show_json(attempt_json(run, attempt))
     elif dialogue:
         output.show(dialogue_text(run.dialogue(attempt.id)), output.by_prefix(cyan="======== "))
     else:
@@ -215,16 +197,16 @@ def search(
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 10,
     as_json: AsJson = False,
 ) -> None:
-    """Search the attempts' hypotheses, edits and diagnoses by meaning. The best match is first."""
+    """Find attempts by an id, or by what they did or set out to fix, and say why each matched."""
     from coevo.inspection.finding import Finder
 
     run = Reader(folder)
-    with contextlib.closing(Finder(run)) as finder:
-        matches = finder.find(" ".join(words), limit)
+    with contextlib.closing(Finder()) as finder:
+        matches = finder.find(run, " ".join(words), limit)
     if as_json:
         output.show_json(matches)
     else:
-        _show_attempts(run, attempts_text(matches, _best(run)))
+        _show_attempts(run, matches_text(matches, _best(run)))
 
 
 @app.command()
@@ -266,14 +248,16 @@ def compare(
 
 @app.command()
 def view(
-    folder: RunFolder,
+    folder: Annotated[
+        Path, typer.Argument(metavar="RUN", help="A run folder, or a folder of run folders.")
+    ],
     port: Annotated[
         int | None,
         typer.Option(min=0, max=65535, metavar="N", help="Default: 8720, or a free port."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Serve a read-only web app for a run. It needs the printed address, and only works locally."""
+    """Serve a read-only web app for a run, or to compare several. Open the printed address."""
     from coevo.viewer.server import HOST, serving
 
     token = secrets.token_hex(24)

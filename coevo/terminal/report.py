@@ -4,6 +4,7 @@ from coevo.inspection.status import Status
 from coevo.reporting import wording
 from coevo.reporting.breakdown import Breakdown
 from coevo.reporting.fields import Report
+from coevo.reporting.stops import stop_facts, why_it_stopped
 from coevo.terminal.attempts import attempts_text
 from coevo.text import fact_lines, gain_with_interval, one_line, score_with_interval
 
@@ -47,7 +48,7 @@ def _scores(report: Report) -> list[str]:
     lines = [f"  {heading:<22} score  95% interval"] if rows else []
     for name, score, meaning in rows:
         lines.append(f"  {name:<22}{score_with_interval(score):<25}{meaning}")
-    if report.test and "weights" in report.evolves:
+    if report.test and wording.changed_both_halves(report):
         interaction = gain_with_interval(report.test.interaction)
         lines.append(
             f"  {'interaction':<22} {interaction}: joint gain minus the two separate gains"
@@ -59,7 +60,9 @@ def _scores(report: Report) -> list[str]:
 
 def report_text(report: Report) -> str:
     lines = [f"Verdict: {report.verdict.replace('_', ' ')}"] if report.verdict else []
-    lines.append(wording.verdict(report))
+    lines += filter(None, [wording.verdict(report), wording.headline_figures(report)])
+    if advice := stop_facts(report):
+        lines.append(fact_lines(advice))
     if report.judged_by:
         lines.append(wording.judged(report.judged_by))
     facts = wording.facts(report) + [("Warning", warning) for warning in report.warnings]
@@ -69,8 +72,8 @@ def report_text(report: Report) -> str:
 def status_text(status: Status) -> str:
     state = f"{status.phase} ({status.doing})" if status.doing else status.phase
     if status.stop_reason and not status.running:
-        state += f", {wording.why_it_stopped(status.stop_reason)}"
-    facts = [("Running" if status.running else "State", state)]
+        state += f", {why_it_stopped(status.stop_reason)}"
+    facts = [("Running" if status.running else "State", state), *stop_facts(status)]
     if status.verdict and status.gain:
         verdict = status.verdict.replace("_", " ")
         facts.append(("Verdict", f"{verdict}, {gain_with_interval(status.gain)} on the test"))

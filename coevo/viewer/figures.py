@@ -85,8 +85,10 @@ def pareto_front(shown: list[Point]) -> list[Point]:
     return kept
 
 
-def score_against_cost(attempts: list[Attempt], costs: dict[str, Spend], unit: str) -> Figure:
-    """Plot each attempt's dev score against what the run had spent by then.
+def by_cost(
+    attempts: list[Attempt], costs: dict[str, Spend], unit: str
+) -> tuple[list[Point], list[Point]]:
+    """Place each scored attempt by what the run had spent by then, and trace the best so far.
 
     Running the rest of dev for the leading candidates is billed as one sum, "confirming", which is
     shared evenly among them here.
@@ -103,6 +105,11 @@ def score_against_cost(attempts: list[Attempt], costs: dict[str, Spend], unit: s
             shown.append(Point(total / scale, attempt))
     line = pareto_front(shown)
     line += [Point(total / scale, point.attempt) for point in line[-1:]]
+    return shown, line
+
+
+def score_against_cost(attempts: list[Attempt], costs: dict[str, Spend], unit: str) -> Figure:
+    shown, line = by_cost(attempts, costs, unit)
     return _scatter(shown, _steps(line), f"{UNITS[unit]} spent")
 
 

@@ -8,6 +8,7 @@ from archive.store import ancestry, by_id
 from coevo.inspection.reader import Reader
 from coevo.reporting import wording
 from coevo.reporting.fields import Report
+from coevo.reporting.stops import stop_facts
 from coevo.text import dev_score, duration, gain_with_interval, percent, points, printable
 from harness_gen.briefs.quoting import quoted
 
@@ -28,11 +29,11 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _evidence(report: Report) -> list[str]:
     rows = [
         (name, percent(score.value), f"{100 * score.low:.1f} to {100 * score.high:.1f}")
-        for name, score in wording.scores(report)
+        for name, score, _ in wording.explained_scores(report)
     ]
     split = "test" if report.test else "dev"
     parts = [_table([f"on {split}", "score", "95% interval"], rows)] if rows else []
-    if report.test and "weights" in report.evolves:
+    if report.test and wording.changed_both_halves(report):
         parts.append(f"Interaction: {gain_with_interval(report.test.interaction)}.")
     subsets = report.breakdown.subsets if report.breakdown else {}
     if len(subsets) > 1:
@@ -79,6 +80,8 @@ def report_markdown(run: Reader) -> str:
     parts = [
         f"# {_plain(run.path.resolve().name)}",
         f"**{_plain(wording.verdict(report))}**",
+        *filter(None, [_plain(wording.headline_figures(report))]),
+        *(f"{name}: {_plain(text)}" for name, text in stop_facts(report)),
         *([_plain(wording.judged(report.judged_by))] if report.judged_by else []),
         *(f"> Warning: {_plain(warning)}" for warning in report.warnings),
         *_evidence(report),

@@ -1,20 +1,20 @@
 """Turns a page's values into HTML. Whatever a template prints is escaped, as text."""
 
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
-from archive.store import baseline, leader
+from archive.store import baseline, best_parent, by_id, leader
 from coevo import text
 from coevo.inspection import transcript
 from coevo.inspection.reader import Reader
-from coevo.reporting import wording
+from coevo.reporting import stops, wording
 from coevo.run_lock import is_running
+from coevo.viewer.paging import Values
 
 STATIC = Path(__file__).parent / "static"
 _FILTERS = [
@@ -42,9 +42,11 @@ def _shown(value: Any) -> Any:
     return text.printable(value) if type(value) is str else value
 
 
-def _address(path: str, **query: Any) -> str:
+def _address(root: str, path: str, /, *queries: dict[str, Any], **more: Any) -> str:
+    """Return the address of one of a run's pages. Later parameters replace earlier ones."""
+    query = {name: value for part in (*queries, more) for name, value in part.items()}
     asked = urlencode({name: value for name, value in query.items() if value})
-    return f"{path}?{asked}" if asked else path
+    return f"{root}{path}?{asked}" if asked else root + path
 
 
 @cache
@@ -58,7 +60,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {function.__name__: function for function in _FILTERS}
-    environment.globals |= {"address": _address, "wording": wording}
+    environment.globals |= {"wording": wording, "stops": stops, "best_parent_in": best_parent}
     return environment
 
 
@@ -67,20 +69,29 @@ def refusal_page() -> str:
     return _environment().get_template("refusal.html").render()
 
 
-def render(run: Reader, page: str, values: dict[str, Any], *, alone: bool = False) -> str:
-    """Render a page. With `alone`, it embeds its scripts and style, and links to nothing."""
+def render_without_a_run(page: str, values: Values) -> str:
+    """Render a page. `values` has at least the `root` of its addresses, and the `run_name`."""
+    common = {
+        "run": None,
+        "running": False,
+        "view": page,
+        "alone": False,
+        "address": partial(_address, values["root"]),
+        "best_id": None,
+        "baseline_id": None,
+    }
+    return _environment().get_template(f"{page}.html").render(common | values)
+
+
+def render(run: Reader, page: str, values: Values) -> str:
+    """Render one of a run's pages."""
     attempts = run.attempts()
     best, start = leader(attempts), baseline(attempts)
     common = {
         "run": run,
-        "run_name": run.path.resolve().name,
-        "running": is_running(run.path) and not alone,
-        "view": page,
-        "alone": alone,
+        "running": is_running(run.path),
+        "attempts_by_id": by_id(attempts),
         "best_id": best and best.id,
         "baseline_id": start and start.id,
     }
-    if alone:
-        files = [STATIC / "style.css", plotly_script(), STATIC / "charts.js"]
-        common["inlined"] = [Markup(path.read_text(encoding="utf-8")) for path in files]
-    return _environment().get_template(f"{page}.html").render(common | values)
+    return render_without_a_run(page, common | values)

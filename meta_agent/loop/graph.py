@@ -53,6 +53,8 @@ class AttemptGraph:
 
     def run(self, attempt: Attempt) -> None:
         """Take the attempt from wherever it has got to, to its end."""
+        if attempt.began_s is None:
+            self._store.save(attempt.changed(began_s=self._search.ledger.spent.seconds))
         self._graph.invoke(
             {"attempt": attempt.id, "recalled": {}}, {"recursion_limit": sys.maxsize}
         )
@@ -133,13 +135,17 @@ class AttemptGraph:
                 if design.diff and attempt.dev_n:
                     attempt = attempt.changed(resembles=index.lookalike(text, besides=attempt.id))
                 index.add(Note(attempt=attempt.id, kind="design", text=text))
+            self._search.index.add_action(attempt)
             turns = Dialogue(self._store, attempt.id).turns
             # A child that was scored although its last reply was rejected is coevo's own choice.
             overruled = turns and attempt.dev_n and turns[-1].problem
             author = turns[-1].author if turns and not overruled else None
             if attempt.requested_by and not author:
                 author = self._population.by_id[attempt.requested_by].author
-            attempt = attempt.changed(begun_by_its_end=len(self._population.attempts))
+            attempt = attempt.changed(
+                begun_by_its_end=len(self._population.attempts),
+                ended_s=self._search.ledger.spent.seconds,
+            )
             attempt = self._store.save(attempt.changed(author=author, spent=account.total()))
             logger.info("Attempt %s ended as %s. %s", attempt.id, attempt.outcome, attempt.detail)
             self._search.on_attempt(attempt)

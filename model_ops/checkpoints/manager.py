@@ -234,6 +234,7 @@ class Checkpoints:
                     method=loss.method,
                     rows=sources[: trained.rows],
                     losses=trained.losses,
+                    settings=trained.settings,
                     seconds_per_token=trained.seconds_per_token,
                 ),
             )

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from evaluators.sandbox.pool import Sandbox
+from tests.browser import chromium
 from tests.invented_run import MARKUP, invent_run
 from tests.rig import ModelServer, copies_the_last_example, embed_words
 
@@ -46,3 +47,9 @@ def embedded(monkeypatch, shared_sandboxes):
 @pytest.fixture(scope="module")
 def invented(tmp_path_factory):
     return invent_run(tmp_path_factory.mktemp("invented") / "run", 60, MARKUP)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started

@@ -1,47 +1,23 @@
 """The viewer in Chromium, on a real campaign whose tasks hold markup."""
 
 import csv
+import re
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
 import coevo
 from coevo.viewer.crowds import CROWD
-from tests.browser import chromium, viewing
-from tests.coevo.campaigns import cli_json, command, write_campaign
+from tests.browser import viewing, watched_page
+from tests.coevo.campaigns import cli, cli_json, command, write_campaign
 from tests.invented_run import invent_run
 from tests.rig import ModelServer, copies_the_last_example
 
 MARKUP = '</script><img src=x onerror="window.hit=1"><b>bold</b>'
-VIEWS = ["/", "/attempts", "/attempts/best", "/diff", "/lineage", "/grid", "/front", "/search"]
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@contextmanager
-def watched_page(browser, url, **options):
-    """Opens the address, and gives the page and its site.
-
-    No script may fail or be smuggled in, and nothing may be fetched from elsewhere.
-    """
-    site = url.partition("/?")[0]
-    with browser.new_context(**options) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda said: "Content Security" in said.text and faults.append(said))
-        page.on("request", lambda asked: asked.url.startswith(site) or faults.append(asked.url))
-        page.goto(url)
-        yield page, site
-        assert not faults and page.evaluate("window.hit") is None
+VIEWS = ["/", "/attempts", "/attempts/best", "/diff", "/lineage", "/grid", "/front", "/timeline"]
 
 
 def press(page, name):
@@ -175,7 +151,7 @@ def test_every_view_fits_a_phone_in_the_dark(browser, finished):
     episode = coevo.open(run).episodes()[0].id
     phone = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
     with watched_page(browser, url, **phone) as (page, site):
-        for path in [*VIEWS, "/attempts/best/episodes", f"/episodes/{episode}"]:
+        for path in [*VIEWS, "/search", "/attempts/best/episodes", f"/episodes/{episode}"]:
             assert page.goto(site + path).ok
             expect(page.locator("figure:not([data-drawn])")).to_have_count(0)
             assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
@@ -188,10 +164,24 @@ def test_search_finds_an_edit_by_its_meaning(browser, finished):
         expect(page.locator("tbody tr").first).to_contain_text("nearest solved train tasks")
 
 
-def test_the_report_file_stands_alone(browser, finished):
+def test_a_run_that_changed_only_the_harness_has_no_rows_for_the_weights(browser, finished):
+    run, url = finished
+    with watched_page(browser, url) as (page, _):
+        expect(page.locator("#cells tbody th").nth(1)).to_have_text("winner")
+        shown = [page.locator("main").inner_text(), (run / "report.md").read_text()]
+    for text in [*shown, cli("report", run).stdout]:
+        assert "baseline" in text and not re.search("model.only|harness.only|Using both", text)
+
+
+def test_the_report_file_stands_alone_without_scripts_on_a_phone(browser, finished):
     file = finished[0] / "report.html"
-    with watched_page(browser, file.as_uri()) as (page, _):
-        expect(page.locator("figure[data-drawn] .point").first).to_be_attached()
+    phone = {"viewport": {"width": 360, "height": 700}, "java_script_enabled": False}
+    with watched_page(browser, file.as_uri(), **phone) as (page, _):
+        expect(page.locator("svg circle.best")).to_be_visible()
         expect(page.locator("main")).to_contain_text("@nearest_examples")
-        assert page.locator("main a[href]").count() == 0
+        expect(page.locator("#terms time")).to_contain_text(re.compile(r"\d{4}-\d\d-\d\d"))
+        expect(page.locator("#example")).to_contain_text("TRAIN 70")
+        assert page.locator("main a[href], script").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert "TEST 70" not in file.read_text()
     assert "beats the seed" in (finished[0] / "report.md").read_text()

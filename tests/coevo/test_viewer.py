@@ -13,18 +13,23 @@ import pytest
 from archive.database import Database
 from archive.episodes import Episode, ModelCall
 from archive.records import Harness, Pairing
+from archive.store import leader
+from coevo.inspection.finding import Finder
 from coevo.inspection.reader import Reader
 from coevo.inspection.transcript import entries
 from coevo.viewer.code import changes
-from coevo.viewer.pages import Pages
+from coevo.viewer.documents import report_html
+from coevo.viewer.folders import Folders
 from coevo.viewer.server import create_app
 from tests.browser import viewing
 from tests.coevo.campaigns import cli, cli_json
+from tests.invented_run import MARKUP, invent_run
+from tests.rig import DIRECT
+from tests.staged_run import going_on
 
 
 def client_of(folder):
-    run = Reader(folder)
-    client = create_app(run, Pages(run), "secret").test_client()
+    client = create_app(Folders(folder), Finder(), "secret").test_client()
     client.environ_base["HTTP_AUTHORIZATION"] = "Bearer secret"
     return client
 
@@ -73,8 +78,19 @@ def test_a_bad_address_says_what_is_wrong(invented, address, said):
 def test_a_run_that_is_still_being_set_up_is_waited_for(tmp_path):
     Database(tmp_path, writable=True).close()
     page = client_of(tmp_path).get("/").text
-    assert "has not got past its set-up" in page and "data-revision" in page
+    assert "not got past its set-up" in page and "data-revision" in page
     assert cli_json("status", tmp_path)["attempts"] == 0
+
+
+def test_the_report_file_of_a_large_run_with_a_large_harness_is_under_a_megabyte(tmp_path):
+    with going_on(invent_run(tmp_path / "run", 600, MARKUP * 20)) as stage:
+        code = "".join(f"x{n} = f(a[{n}], '<&>')\n" for n in range(1500))
+        files = {"harness.py": DIRECT} | {f"part{n}.py": code for n in range(4)}
+        best = leader(stage.store.attempts.all())
+        harness = stage.store.add_harness(Harness(files=files))
+        stage.store.save(best.changed(pairing=best.child.changed(harness=harness)))
+    page = report_html(Reader(tmp_path / "run"))
+    assert len(page.encode()) < 1_000_000 and "too long for this report" in page
 
 
 def test_the_address_is_given_as_json(invented):
@@ -83,8 +99,7 @@ def test_the_address_is_given_as_json(invented):
 
 
 def test_nothing_of_the_run_is_served_without_the_token(invented):
-    run = Reader(invented)
-    app = create_app(run, Pages(run), "secret")
+    app = create_app(Folders(invented), Finder(), "secret")
     paths = [re.sub("<.*>", "best", rule.rule) for rule in app.url_map.iter_rules()]
     paths = [path for path in paths if not path.startswith(("/static", "/plotly.js"))]
     wrong = {"Authorization": "Bearer secre", "Cookie": "coevo-token-80=s"}

@@ -1,6 +1,7 @@
 // Draws the page's figure with Plotly, and lets a pointer or the keyboard read and open its points.
 "use strict";
 
+const AXES = ["xaxis", "yaxis"];
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 
 function themed(layout) {
@@ -12,7 +13,7 @@ function themed(layout) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // On a touch screen, dragging must scroll.
-    uirevision: "keep the zoom",
+    uirevision: "keep the traces that were hidden",
     ...layout,
     margin: { l: 50, r: 12, t: 30, b: 44, ...layout.margin },
     xaxis: { ...axis, ...layout.xaxis },
@@ -25,6 +26,7 @@ class Chart {
     const part = (tag, className) =>
       figure.appendChild(Object.assign(document.createElement(tag), { className }));
     Object.assign(this, { figure, plot: part("div", ""), ring: part("i", "ring"), tip: part("p", "tip") });
+    Object.assign(this, { zoom: {}, drawings: 0 });
     this.tip.ariaLive = "polite";
     this.show(null);
     figure.addEventListener("keydown", (event) => this.press(event));
@@ -34,6 +36,8 @@ class Chart {
       this.plot.on("plotly_hover", ({ points }) => this.show(points[0]));
       this.plot.on("plotly_unhover", () => this.show(null));
       this.plot.on("plotly_click", ({ points }) => this.open(points[0]));
+      this.plot.on("plotly_relayout", (change) => this.noteZoom(change));
+      this.plot.on("plotly_doubleclick", () => this.zoomOut());
       figure.dataset.drawn = "";
     });
   }
@@ -47,7 +51,23 @@ class Chart {
     this.points = readable
       .flatMap(({ x, y, customdata }) => x.map((_, i) => ({ x: x[i], y: y[i], customdata: customdata[i] })))
       .sort((a, b) => a.x - b.x || b.y - a.y);
-    return Plotly.react(this.plot, data, themed(layout), { responsive: true, displayModeBar: false });
+    // Plotly forgets a zoom when new data changes an axis's range, so the zoom is kept here instead.
+    this.drawings += 1;
+    for (const axis of AXES) layout[axis] = { ...layout[axis], ...this.zoom[axis], uirevision: this.drawings };
+    return Plotly.react(this.plot, data, themed(layout), { responsive: true, displayModeBar: false, doubleClick: false });
+  }
+
+  noteZoom(change) {
+    for (const axis of AXES) {
+      if (Object.keys(change).some((key) => key.startsWith(`${axis}.range`))) {
+        this.zoom[axis] = { range: [...this.plot.layout[axis].range], autorange: false };
+      }
+    }
+  }
+
+  zoomOut() {
+    this.zoom = {};
+    setTimeout(() => this.draw()); // after Plotly's own handler has ended
   }
 
   show(point) {
@@ -63,8 +83,7 @@ class Chart {
   }
 
   open(point) {
-    const served = document.body.dataset.revision; // a report file has nothing to link to
-    if (served && point?.customdata[2]) location.href = point.customdata[2];
+    if (point?.customdata[2]) location.href = document.body.dataset.root + point.customdata[2];
   }
 
   press(event) {

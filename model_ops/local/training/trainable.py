@@ -12,6 +12,7 @@ from peft.tuners.lora import Linear as LoraLinear
 from transformers import TrainerCallback, set_seed
 
 from archive.episodes import Sampled
+from archive.records import TrainingSettings
 from model_ops.checkpoints.adapters import CONFIG
 from model_ops.jobs import Train, Trained
 from model_ops.local.loading import best_dtype, load_model
@@ -139,6 +140,20 @@ def _save(model: Any, tokenizer: Any, job: Train) -> None:
     path.write_text(json.dumps(config, indent=2, sort_keys=True))
 
 
+def _settings_used(trainer: Any, job: Train) -> TrainingSettings:
+    asked, is_sft = job.settings, job.loss.method == "sft"
+    return TrainingSettings(
+        learning_rate=trainer.args.learning_rate,
+        epochs=(asked.epochs or 1) if is_sft else 1,
+        batch_size=asked.batch_size * trainer.args.gradient_accumulation_steps,
+        # A LoRA that is trained further keeps its own rank.
+        rank=None if asked.full else trainer.model.peft_config["default"].r,
+        top_layers=None if asked.full else asked.top_layers,
+        rehearsal=asked.rehearsal if is_sft else 0.0,
+        seed=job.seed,
+    )
+
+
 def finish(trainer: Any, job: Train, used: list[Sampled]) -> Trained:
     """Save the weights that were trained on these rows. Raise ValueError if training diverged."""
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
@@ -150,4 +165,7 @@ def finish(trainer: Any, job: Train, used: list[Sampled]) -> Trained:
         raise ValueError(f"training diverged. Lower {section}.learning_rate.")
     _save(trainer.model, trainer.processing_class, job)
     tokens = sum(len(row.prompt_ids) + len(row.completion_ids) for row in used)
-    return Trained(losses=losses, rows=len(used), tokens=tokens, logprobs=logprobs)
+    settings = _settings_used(trainer, job)
+    return Trained(
+        settings=settings, losses=losses, rows=len(used), tokens=tokens, logprobs=logprobs
+    )
