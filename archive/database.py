@@ -127,7 +127,12 @@ class Database:
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         with self._lock:
-            return self._connection.execute(sql, values).fetchall()
+            try:
+                return self._connection.execute(sql, values).fetchall()
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
+                    raise
+                raise InputError(f"{self.path} is damaged: {error}.") from error
 
     def revision(self) -> int:
         """Return a number that changes whenever another process has written."""

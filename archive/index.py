@@ -58,20 +58,24 @@ _ACTIONS: dict[OperatorName, str] = {
 }
 
 
-def _action_note(attempt: Attempt) -> Note | None:
-    """Say what kind of step the attempt took. A plain edit's design says that already."""
-    if attempt.operator not in _ACTIONS or not (attempt.pairing or attempt.outcome == "made_tasks"):
-        return None
-    return Note(attempt=attempt.id, kind="action", text=_ACTIONS[attempt.operator])
+def _action_notes(store: Store) -> list[Note]:
+    """Say what kind of step each finished attempt took. That follows from its record."""
+    attempts = [design.attempt for design in store.inherited_designs.all()] + store.attempts.all()
+    return [
+        Note(attempt=attempt.id, kind="action", text=_ACTIONS[attempt.operator])
+        for attempt in attempts
+        if attempt.operator in _ACTIONS
+        and attempt.outcome != "unfinished"
+        and (attempt.pairing or attempt.outcome == "made_tasks")
+    ]
 
 
 def notes_of(store: Store) -> list[Note]:
-    """Return every text of the index: the stored ones, and what each finished attempt did."""
-    attempts = [design.attempt for design in store.inherited_designs.all()]
-    attempts += [attempt for attempt in store.attempts.all() if attempt.outcome != "unfinished"]
-    return [*store.notes.all(), *filter(None, map(_action_note, attempts))]
+    """Return every text that a search can match."""
+    return store.notes.all() + _action_notes(store)
 
 
+_LATEST_OF_A_KIND = 3  # Steps of one kind are all equally similar, and would crowd out the rest.
 _NEARLY_THE_SAME = 0.95  # cosine similarity
 
 
@@ -88,8 +92,8 @@ class DesignIndex:
     """Searches past attempts by what they did, or by the failures that they set out to fix."""
 
     def __init__(self, store: Store, embed: Embed) -> None:
-        self._store = store
-        self._notes = notes_of(store)
+        self._store, self._embed = store, embed
+        self._notes = store.notes.all()
         self._diffs: dict[tuple[str, Pairing | None], str] = {}
         self._index = TextIndex(embed, [note.text for note in self._notes])
 
@@ -100,12 +104,6 @@ class DesignIndex:
             self._notes.append(note)
             self._store.notes.put(key, note)
 
-    def add_action(self, attempt: Attempt) -> None:
-        """Index what a finished attempt did. That follows from its record, so it is not stored."""
-        if note := _action_note(attempt):
-            self._index.add([note.text])
-            self._notes.append(note)
-
     def recalled(self, attempt: str, similarity: float) -> Recalled:
         if inherited := self._store.inherited_designs.get(attempt):
             return Recalled(inherited.attempt, inherited.diff, similarity)
@@ -115,15 +113,26 @@ class DesignIndex:
         return Recalled(own, self._diffs[key], similarity)
 
     def recall(self, query: str, k: int) -> list[Recalled]:
-        """Return up to k finished attempts, most similar first."""
+        """Return up to k finished attempts whose design or diagnosis is similar, closest first."""
         similarities: dict[str, float] = {}
-        # Each attempt has up to three notes, and those under way may have one already.
-        for row, similarity in self._index.nearest(query, 4 * k):
+        # Each attempt has up to two notes, and those under way may have one already.
+        for row, similarity in self._index.nearest(query, 3 * k):
             similarities.setdefault(self._notes[row].attempt, similarity)
         recalled = (self.recalled(*item) for item in similarities.items())
         return list(
             islice((match for match in recalled if match.attempt.outcome != "unfinished"), k)
         )
+
+    def search(self, query: str, k: int) -> list[Recalled]:
+        """Like `recall`, but also match the kind of step, such as fine-tuning or merging."""
+        texts, actions = list(_ACTIONS.values()), _action_notes(self._store)
+        similarities = {match.attempt.id: match.similarity for match in self.recall(query, k)}
+        for row, similarity in TextIndex(self._embed, texts).nearest(query, len(texts)):
+            steps = [note.attempt for note in actions if note.text == texts[row]]
+            for key in steps[-_LATEST_OF_A_KIND:]:
+                similarities[key] = max(similarity, similarities.get(key, similarity))
+        closest = sorted(similarities.items(), key=lambda item: -item[1])[:k]
+        return [self.recalled(*item) for item in closest]
 
     def lookalike(self, design: str, besides: str) -> str | None:
         """Return the id of another attempt with nearly the same design, if there is one."""

@@ -42,6 +42,8 @@ def true_state(store: Store, running: bool) -> RunState:
     if state.phase == "stopped":
         return state.changed(stop_reason=state.halted_by or state.stop_reason)
     state = state.changed(stop_message=None)
+    if running and state.phase == "starting":  # It is being resumed.
+        return state.changed(stop_reason=None)
     if running or state.phase == "done":
         return state
     return state.changed(phase="stopped", stop_reason="killed")
@@ -70,7 +72,10 @@ def stop_sentence(run: Standing) -> str:
 
 
 def stop_facts(run: Standing) -> list[tuple[str, str]]:
-    """Return the labelled lines that tell the owner of a stopped run what to do."""
+    """Return the labelled lines that tell the owner of a stopped run what to do.
+
+    They are left out of the report files, because an error may quote a test task.
+    """
     if run.phase != "stopped":
         return []
     error = [("Error", run.stop_message)] if run.stop_message else []

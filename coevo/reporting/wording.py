@@ -86,11 +86,11 @@ def verdict(report: Report) -> str:
     return f"No verdict yet: the run is {report.phase}."
 
 
-def _relative_cost(winner: float, seed: float) -> str:
+def _relative_cost(winner: float, seed: float, split: str) -> str:
     """Compare the tokens that the winner and the seed use for a task."""
-    figures = f"{winner:,.0f} a task, against {seed:,.0f}"
+    figures = f"{winner:,.0f} per {split} task, against {seed:,.0f}"
     if round(winner) == round(seed):
-        return f"Both use {counted(round(seed), 'token')} a task."
+        return f"Both use {counted(round(seed), 'token')} per {split} task."
     if seed and winner >= _MANY_TIMES * seed:
         return f"The winner uses {winner / seed:.1f} times the seed's tokens: {figures}."
     return (
@@ -119,8 +119,8 @@ def headline_figures(report: Report) -> str:
         )
     if not report.breakdown:
         return scores
-    overall = report.breakdown.overall
-    return f"{scores} {_relative_cost(overall.best.tokens, overall.baseline.tokens)}"
+    overall, split = report.breakdown.overall, report.breakdown.split
+    return f"{scores} {_relative_cost(overall.best.tokens, overall.baseline.tokens, split)}"
 
 
 def changed_both_halves(report: Report) -> bool:

@@ -110,10 +110,13 @@ def difference_text(difference: Difference) -> str:
         (
             name,
             f"{attempt.id}, {dev_score(attempt)} on dev, "
-            f"{count(attempt.tokens_per_task)} tokens per task",
+            f"{count(attempt.tokens_per_task)} tokens per dev task",
         )
         for name, attempt in (("From", difference.before), ("To", difference.after))
     ]
+    parents = difference.after.parents
+    if difference.before.id in parents and len(parents) > 1:
+        facts.append(("Parents", f"{' and '.join(parents)}. `ls` compares it with the best one."))
     if difference.before.checkpoint != difference.after.checkpoint:
         facts.append(("Weights", "differ too, so the code may not be why a result flips"))
     if judge := difference.after.judged_by:

@@ -154,8 +154,8 @@ def diff(
 ) -> None:
     """Compare two harnesses, and list the tasks whose result flipped.
 
-    With one id, that attempt is compared with its parent. With none, the best attempt is compared
-    with the baseline.
+    With one id, that attempt is compared with its first parent. With none, the best attempt is
+    compared with the baseline.
     """
     run = Reader(folder)
     before, after = run.attempt(first or "baseline"), run.attempt(second or first or "best")

@@ -72,10 +72,13 @@ class Folders:
         return self._known.setdefault(name, RunFolder(self.path / name))
 
     def revision(self) -> str:
-        return content_id([(name, self.named(name).revision()) for name in self._names()])
+        return content_id([(ascii(name), self.named(name).revision()) for name in self._names()])
 
     def _row(self, name: str) -> Listed:
         """Summarise a run, but only if it has changed, since that reads all of its attempts."""
+        if not name.isprintable():
+            shown = name.encode(errors="replace").decode()
+            return Listed(shown, problem="No address can hold its name. Rename the folder.")
         folder = self.named(name)
         revision = folder.revision()
         if name not in self._rows or self._rows[name][0] != revision:

@@ -8,7 +8,6 @@ from archive.store import ancestry, by_id
 from coevo.inspection.reader import Reader
 from coevo.reporting import wording
 from coevo.reporting.fields import Report
-from coevo.reporting.stops import stop_facts
 from coevo.text import dev_score, duration, gain_with_interval, percent, points, printable
 from harness_gen.briefs.quoting import quoted
 
@@ -81,7 +80,6 @@ def report_markdown(run: Reader) -> str:
         f"# {_plain(run.path.resolve().name)}",
         f"**{_plain(wording.verdict(report))}**",
         *filter(None, [_plain(wording.headline_figures(report))]),
-        *(f"{name}: {_plain(text)}" for name, text in stop_facts(report)),
         *([_plain(wording.judged(report.judged_by))] if report.judged_by else []),
         *(f"> Warning: {_plain(warning)}" for warning in report.warnings),
         *_evidence(report),

@@ -104,7 +104,10 @@ def attempt(run: Reader, name: str) -> Values:
 
 def diff(run: Reader, before: str = "baseline", after: str = "best", split: str = "dev") -> Values:
     old, new = run.attempt(before), run.attempt(after)
+    openings = run.store.openings.all()
+    tests = [one.result for one in openings if (one.baseline, one.winner) == (old.id, new.id)]
     return {
+        "test": tests[-1] if tests else None,
         "difference": difference(run, old, new, split_named(split)),
         "changes": code.changes(run.harness(old.id), run.harness(new.id)),
         "splits": splits_run(run, old.child, new.child),

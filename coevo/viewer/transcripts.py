@@ -201,8 +201,10 @@ def _stops_through_a_list(
     theirs = run.log.tries(other.pairing, other.split)
     stops = []
     for episode in (row.episode for row in kept):
-        partners = [key for key, _ in theirs.get(episode.task, []) if key != episode.id]
-        stops += [Stop(episode.id, partner) for partner in partners[:1]]
+        runs = [(key, score) for key, score in theirs.get(episode.task, []) if key != episode.id]
+        # Of several runs, show one whose score differs from this episode's, if there is one.
+        runs.sort(key=lambda entry: entry[1] == episode.score)
+        stops += [Stop(episode.id, key) for key, _ in runs[:1]]
     return stops
 
 

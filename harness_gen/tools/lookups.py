@@ -82,9 +82,9 @@ class Lookups:
         return Toolset([*own, *more], self.lock, self._screened)
 
     def search_archive(self, query: str) -> str:
-        """Find past attempts by meaning: by what they changed, or by the failures they aimed at."""
-        found = self.index.recall(query, _RECALLED)
-        return self._rows(one.attempt for one in found) or "The archive has no finished edit yet."
+        """Find past attempts by meaning: by what they did, or by the failures they aimed at."""
+        found = self.index.search(query, _RECALLED)
+        return self._rows(one.attempt for one in found) or "No attempt has finished yet."
 
     def list_attempts(self, order: Literal["best", "latest"] = "best", offset: Offset = 0) -> str:
         """List the attempts so far, with their results."""

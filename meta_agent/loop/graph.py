@@ -135,7 +135,6 @@ class AttemptGraph:
                 if design.diff and attempt.dev_n:
                     attempt = attempt.changed(resembles=index.lookalike(text, besides=attempt.id))
                 index.add(Note(attempt=attempt.id, kind="design", text=text))
-            self._search.index.add_action(attempt)
             turns = Dialogue(self._store, attempt.id).turns
             # A child that was scored although its last reply was rejected is coevo's own choice.
             overruled = turns and attempt.dev_n and turns[-1].problem

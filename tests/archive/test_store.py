@@ -97,6 +97,17 @@ def test_the_index_is_rebuilt_from_the_store_and_recalls_by_meaning(store):
     assert recalled[0].similarity > recalled[1].similarity
 
 
+def test_a_search_finds_steps_on_the_weights_by_their_kind_and_lists_only_the_latest(store):
+    index, pairing = DesignIndex(store, embed_words), Pairing(harness="h", checkpoint="c")
+    store.harnesses.put("h", Harness(files={"harness.py": ""}))
+    for operator in ["mutate", "merge", *["sft"] * 5]:
+        attempt = store.next_attempt(operator=operator, outcome="improved", pairing=pairing)
+        index.add(Note(attempt=attempt.id, kind="design", text=f"an idea of {operator[0]}"))
+    found = index.search("supervised fine-tuning of the weights", 4)
+    assert sorted(one.attempt.number for one in found[:3]) == [4, 5, 6]
+    assert found[3].attempt.operator == "merge"
+
+
 def test_a_text_is_embedded_once(tmp_path):
     asked = []
     embed = StoredEmbedder(

@@ -159,6 +159,14 @@ def test_a_chosen_filter_applies_to_attempts_that_arrive(live):
     expect(page.locator("[name=operator]")).to_have_value("mutate")
 
 
+def test_search_results_follow_the_run(live):
+    page, open_view, stage = live
+    open_view(f"search?q={WINNER}")
+    expect(page.locator("tbody .tag.best")).to_have_count(1)
+    stage.attempt("feedbeef", "mutate", [WINNER], 0.9, "A better edit.")
+    expect(page.locator("tbody .tag.best")).to_have_count(0)
+
+
 def test_the_timeline_shows_an_attempt_in_flight_until_it_ends(live):
     page, open_view, stage = live
     fields = {"outcome": "unfinished", "dev_n": 0, "complete": False, "ended_s": None}

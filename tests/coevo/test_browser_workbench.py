@@ -146,6 +146,15 @@ def test_next_goes_through_the_gained_tasks_side_by_side(opened):
     expect(page.get_by_role("link", name="Next")).to_have_count(0)
 
 
+def test_next_beside_a_pairing_that_ran_twice_shows_the_run_that_differs(opened):
+    page = opened(f"attempts/{SEED}/episodes?split=test&only=failed")
+    page.get_by_role("link", name="test request 09").click()
+    page.locator("#others").get_by_role("link", name="best").first.click()
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("#task .lead")).to_contain_text("test request 10")
+    expect(page.locator(".transcript h2 .tag.good")).to_have_count(1)
+
+
 def test_the_timeline_has_a_lane_for_each_half_and_leads_to_the_training_settings(opened):
     page = opened("timeline")
     expect(page.locator("[data-lane=Harness] > div")).to_have_count(2)  # Two attempts overlapped.

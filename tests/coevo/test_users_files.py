@@ -108,9 +108,11 @@ def test_a_report_that_the_user_edited_stays_and_the_other_is_refreshed(tmp_path
 def test_a_report_from_before_hashes_were_kept_is_refreshed_unless_edited(tmp_path, run_in, edit):
     run = run_in(tmp_path / "run").path
     (run / ".reports.sha256").unlink(missing_ok=True)
-    report, written_at = run / "report.md", (run / "report.html").stat().st_mtime
-    text = report.read_text().replace("\n\n**", "\n\n**As an older release put it: ", 1)
-    put(report, text := text + ("My own remark.\n" if edit == "appended" else ""))
+    # Both are laid out as format 1's were.
+    page = "<!doctype html>\n<title>Report · run</title>\n<script></script>\n</body>\n</html>"
+    written_at = put(run / "report.html", page).stat().st_mtime
+    text = "# run\n\n**The seed won.**\n\n## What it cost\n\n| episodes |\n"
+    report = put(run / "report.md", text := text + "My own remark.\n" * (edit == "appended"))
     os.utime(report, (written_at, written_at + (60 if edit == "reworded later" else 0)))
     old_html = (run / "report.html").read_text()
     run_in(run, 40)

@@ -2,8 +2,11 @@
 
 import html
 import json
+import os
 import re
 import socket
+import sqlite3
+from contextlib import closing
 from urllib.parse import urljoin, urlsplit
 from urllib.request import urlopen
 
@@ -12,20 +15,23 @@ import pytest
 
 from archive.database import Database
 from archive.episodes import Episode, ModelCall
+from archive.errors import InputError
 from archive.records import Harness, Pairing
-from archive.store import leader
+from archive.results import Launch
+from archive.store import Store, leader
 from coevo.inspection.finding import Finder
 from coevo.inspection.reader import Reader
 from coevo.inspection.transcript import entries
 from coevo.viewer.code import changes
 from coevo.viewer.documents import report_html
 from coevo.viewer.folders import Folders
+from coevo.viewer.markdown import report_markdown
 from coevo.viewer.server import create_app
 from tests.browser import viewing
 from tests.coevo.campaigns import cli, cli_json
 from tests.invented_run import MARKUP, invent_run
 from tests.rig import DIRECT
-from tests.staged_run import going_on
+from tests.staged_run import going_on, stage_run
 
 
 def client_of(folder):
@@ -91,6 +97,41 @@ def test_the_report_file_of_a_large_run_with_a_large_harness_is_under_a_megabyte
         stage.store.save(best.changed(pairing=best.child.changed(harness=harness)))
     page = report_html(Reader(tmp_path / "run"))
     assert len(page.encode()) < 1_000_000 and "too long for this report" in page
+
+
+def test_the_report_files_leave_out_an_error_since_it_may_quote_a_test_task(tmp_path):
+    with going_on(run := stage_run(tmp_path / "run", tested=False)) as stage:
+        stage.store.set_state(phase="stopped", halted_by="outage", stop_message="Not request 07")
+    assert "Not request 07" in client_of(run).get("/").text
+    for text in (report_html(Reader(run)), report_markdown(Reader(run))):
+        assert "could not be reached" in text and "request 07" not in text
+
+
+def test_a_run_that_is_being_resumed_is_not_said_to_have_stopped(tmp_path):
+    with going_on(run := stage_run(tmp_path / "run", tested=False)) as stage:
+        stage.store.set_state(phase="starting", stop_reason="interrupted")
+        assert "interrupted" not in client_of(run).get("/").text
+
+
+def test_a_run_that_stopped_in_its_set_up_says_why_and_how_to_resume(tmp_path):
+    with closing(Database(tmp_path, writable=True)) as database:
+        launch = Launch(work="search", campaign_file="/my campaign.toml")
+        Store(database).set_state(phase="stopped", halted_by="interrupted", launch=launch)
+    with pytest.raises(InputError, match=r"interrupted.*run '/my campaign.toml' .* --no-test"):
+        Reader(tmp_path).report()
+
+
+def test_a_run_that_cannot_be_shown_does_not_hide_the_others(tmp_path):
+    for name in ("sound", "damaged", os.fsdecode(b"caf\xe9")):
+        stage_run(tmp_path / name)
+    with closing(sqlite3.connect(store := tmp_path / "damaged" / "archive.sqlite")) as connection:
+        sql = "SELECT rootpage, page_size FROM sqlite_master, pragma_page_size WHERE name = ?"
+        page, size = connection.execute(sql, ["attempts"]).fetchone()
+    with store.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+    listed = client_of(tmp_path).get("/").text
+    assert "68.8%" in listed and "is damaged" in listed and "Rename the folder" in listed
 
 
 def test_the_address_is_given_as_json(invented):

@@ -14,6 +14,7 @@ function applyFilters(form) {
 
 document.addEventListener("input", ({ target }) => {
   if (!target.form?.matches("[data-at-once]")) return;
+  if (target.name === "sort") target.form.elements.reverse.value = "";
   clearTimeout(typingTimer);
   typingTimer = setTimeout(() => applyFilters(target.form), target.type === "search" ? TYPING_PAUSE_MS : 0);
 });
