@@ -142,6 +142,16 @@ class EpisodeLog:
             by_task[task].append((key, score))
         return dict(by_task)
 
+    def mean_scores(self, split: Split) -> dict[Pairing, tuple[float | None, int]]:
+        """Return the mean score and number of tasks of each pairing that has run the split."""
+        rows = self._database.rows(
+            "SELECT json_extract(record, '$.pairing'), avg(score), count(DISTINCT task) "
+            "FROM episodes WHERE split = ? AND json_extract(record, '$.temperature') IS NULL "
+            "GROUP BY pairing",
+            split,
+        )
+        return {Pairing.model_validate_json(pairing): (mean, n) for pairing, mean, n in rows}
+
     def on_task(self, split: Split, task: str) -> list[tuple[str, str, float | None]]:
         """Return each episode's id, pairing and score, oldest first, leaving out rollouts."""
         sql = (

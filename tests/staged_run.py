@@ -133,6 +133,8 @@ def _test(stage, seed, winner):
         stage.play(cells[name], "test", [1] * solved + [0] * (16 - solved))
     for repeat, solved in enumerate([10, 12]):
         stage.play(winner.child, "test", [1] * solved + [0] * (16 - solved), 500, repeat)
+    rival = stage.store.attempts[WEAKER].child.changed(checkpoint=winner.child.checkpoint)
+    stage.play(rival, "test", [1] * 9 + [0] * 7)  # as the transfer control does
     scores = dict(zip(cells, map(_estimate, [4 / 16, 6 / 16, 8 / 16, 11 / 16]), strict=True))
     result = FourCells(
         n=16, unscored=0, cells=Cells(**scores), gain=_estimate(7 / 16),

@@ -10,6 +10,7 @@ from coevo.inspection.reader import Reader
 from coevo.reporting.fields import AttemptSummary, Report, summarise
 from coevo.reporting.report import current_test_result
 from coevo.reporting.stops import resume_command, true_state
+from coevo.reporting.wording import STEPS
 from coevo.run_lock import is_running
 
 _LATEST = 5
@@ -47,7 +48,8 @@ def status(run: Reader, report: Report | None = None) -> Status:
     result, doing = current_test_result(run.store.openings.all(), best), None
     if running and state.under_way:
         step, *others = state.under_way
-        doing = f"{step.attempt}, {run.store.attempts[step.attempt].operator}: {step.step}"
+        operator = run.store.attempts[step.attempt].operator
+        doing = f"{step.attempt}, {operator}: {STEPS.get(step.step, step.step)}"
         if others:
             doing += f", and {len(others)} more in flight"
     return Status(

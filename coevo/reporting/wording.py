@@ -28,6 +28,13 @@ _OBJECTIONS: dict[Objection, str] = {
     "only_in_simulation": "it is shown only in simulation",
     "leaked_tasks": "it rests on test tasks that had leaked",
 }
+STEPS = {
+    "diagnose": "studying the parent's failures",
+    "recall": "recalling past attempts",
+    "apply": "making the change",
+    "check": "checking that it runs",
+    "race": "scoring on dev",
+}
 _MANY_TIMES = 1.5  # From this ratio on, the winner's cost is given as a multiple of the seed's.
 _CELLS = {
     "baseline": "the seed: the agent that the run started from",

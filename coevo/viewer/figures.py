@@ -15,7 +15,7 @@ from coevo.viewer.layout import lay_out
 
 Place = tuple[int, int]
 UNITS = {"episodes": "Episodes", "tokens": "Tokens", "usd": "Dollars", "seconds": "Minutes"}
-_SCORE_AXIS = {"title": {"text": "Dev score"}, "tickformat": ".0%"}
+_SCORE_AXIS: Figure = {"title": {"text": "Dev score"}, "tickformat": ".0%"}
 _COLOUR_BAR = {"tickformat": ".0%", "thickness": 10, "len": 0.7, "outlinewidth": 0}
 _SYMBOLS = {
     "seed": "square",
@@ -28,7 +28,8 @@ _SYMBOLS = {
     "crossover": "diamond",
     "join": "diamond",
 }
-_MOST_LABELLED = 40  # With more members than this, labels would overlap.
+# Labels would overlap in a larger tree. In a bushier one, only the path to the best has them.
+_MOST_LABELLED, _MOST_ROWS_LABELLED = 40, 9
 
 
 class Point(NamedTuple):
@@ -72,7 +73,10 @@ def _scatter(shown: list[Point], line: Figure, x_title: str) -> Figure:
         _dots("best", winner, color="--path", symbol="star", size=17),
     ]
     axis = {"title": {"text": x_title}, "rangemode": "tozero"}
-    return lighten({"data": traces, "layout": {"xaxis": axis, "yaxis": _SCORE_AXIS}})
+    # Plotly would spread a single score over 200 points.
+    is_flat = len({point.attempt.dev_score for point in shown}) < 2
+    scores = _SCORE_AXIS | ({"range": [-0.05, 1.05]} if is_flat else {})
+    return lighten({"data": traces, "layout": {"xaxis": axis, "yaxis": scores}})
 
 
 def pareto_front(shown: list[Point]) -> list[Point]:
@@ -157,6 +161,11 @@ def address(member: Member, kind: str) -> str:
     return f"/checkpoints/{member.id}" if kind == "checkpoints" else f"/attempts/{member.attempt}"
 
 
+def _is_roomy(places: dict[str, Place]) -> bool:
+    rows = [row for _, row in places.values()] or [0]
+    return len(places) <= _MOST_LABELLED and max(rows) - min(rows) < _MOST_ROWS_LABELLED
+
+
 def _nodes(
     members: list[Member], places: dict[str, Place], kind: str, name: str, **marker: Any
 ) -> Figure:
@@ -172,7 +181,11 @@ def _nodes(
     ]
     trace = {"name": name, "mode": "markers", "marker": marker, "customdata": tips}
     if len(places) <= _MOST_LABELLED:
-        labels = ["" if member.dev_score is None else dev_score(member) for member in members]
+        is_roomy = _is_roomy(places)
+        labels = [
+            dev_score(one) if one.dev_score is not None and (is_roomy or one.leads_to_best) else ""
+            for one in members
+        ]
         trace |= {"mode": "markers+text", "text": labels, "textposition": "top center"}
     return trace | {
         "x": [places[member.id][0] for member in members],
@@ -192,7 +205,7 @@ def family_tree(members: list[Member], kind: str) -> Figure:
             else:
                 edges = joined
             edges.append((places[parent], places[member.id]))
-    size = 20 if len(members) <= _MOST_LABELLED else 12 if len(members) < CROWD else 6
+    size = 20 if _is_roomy(places) else 12 if len(members) < CROWD else 6
     scores = [member.dev_score for member in members if member.dev_score is not None] or [0.0]
 
     def scored(group: list[Member], size: int, bar: bool) -> Figure:

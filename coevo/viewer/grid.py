@@ -11,7 +11,7 @@ from coevo.viewer.transcripts import MIXED_CELLS
 
 
 class Tested(NamedTuple):
-    """Says how a pairing did on the test. One from a check after the verdict has no score."""
+    """Says how a pairing did on the test."""
 
     score: float | None
     n: int
@@ -46,13 +46,15 @@ def _key(pairing: Pairing) -> tuple[str, str]:
 
 def _tested(run: Reader, attempts: list[Attempt]) -> dict[tuple[str, str], Tested]:
     """Return every pairing that ran the test, at this opening or an earlier one."""
-    tested: dict[tuple[str, str], Tested] = {}
+    # The controls run further pairings, whose scores are not in the result.
+    tested = {
+        _key(pairing): Tested(mean, n, None)
+        for pairing, (mean, n) in run.log.mean_scores("test").items()
+    }
     known, start, best = by_id(attempts), baseline(attempts), leader(attempts)
     for opening in run.store.openings.all():
         if (result := opening.result) is None:
             continue
-        for transfer in opening.follow_ups.transfer if opening.follow_ups else []:
-            tested.setdefault(_key(transfer.pairing), Tested(None, transfer.n, None))
         seed, winner = known[opening.baseline], known[opening.winner]
         is_current = (seed, winner) == (start, best)
         pairings = four_pairings(seed.child, winner.child)

@@ -72,8 +72,9 @@ def test_a_gained_task_that_ran_twice_opens_on_its_success_and_explains_its_scor
 
 def test_the_grid_shows_the_pairings_that_ran_only_the_test(opened):
     page = opened("grid")
-    cell = page.locator("td.cell", has_text="not run on dev")
-    expect(cell).to_contain_text("test 37.5%")
+    only_tested = page.locator("td.cell", has_text="not run on dev")
+    expect(only_tested).to_contain_text(["test 37.5%", "test 56.2%"])
+    cell = only_tested.first
     expect(cell).not_to_have_class(re.compile("untried"))
     cell.get_by_role("link").click()
     expect(page.locator("#list")).to_contain_text("16 of 16 episodes")
