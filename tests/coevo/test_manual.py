@@ -2,6 +2,7 @@
 
 import csv
 import re
+import runpy
 import shlex
 import shutil
 import tomllib
@@ -75,6 +76,8 @@ def test_a_first_campaign_runs_as_written(page, tmp_path, server, embedded):
     with (tmp_path / "tickets.csv").open("w", newline="") as file:
         rows = [(one.prompt, one.answer) for one in tickets(60)]
         csv.writer(file).writerows([("text", "category"), *rows])
+    (tmp_path / "examples").mkdir()
+    shutil.copy(tmp_path / "tickets.csv", tmp_path / "examples")
     block = "".join(blocks("sh", text=PAGES[ROOT / page]))
     with chdir(tmp_path):
         for words in (words for words in commands(block) if words[0] != "view"):
@@ -100,6 +103,17 @@ def test_the_python_example_runs(tmp_path, server, embedded):
     with chdir(tmp_path):
         exec(block, {})
     assert (tmp_path / "my_agent" / "run.py").exists()
+
+
+def test_the_readmes_python_example_runs(tmp_path, server, embedded, capsys):
+    (block,) = blocks("python", text=PAGES[ROOT / "README.md"])
+    hosted = f'policy = {{"model": "openai/scripted", "api_base": "{server.url}"}}'
+    block = re.sub(r"(?m)^policy = .*", hosted, block).replace('"minutes": 5', '"episodes": 200')
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "example.py").write_text(block)
+    with chdir(tmp_path):
+        runpy.run_path("example.py", run_name="__main__")
+    assert "Verdict:" in capsys.readouterr().out
 
 
 def test_each_command_line_parses():
