@@ -40,6 +40,7 @@ class Reader:
         self.path = Path(path)
         self.database = Database(self.path)
         self.store, self.log = Store(self.database), EpisodeLog(self.database)
+        self._attempts: tuple[int | None, list[Attempt]] = None, []
         weakref.finalize(self, self.database.close)
 
     @property
@@ -76,10 +77,16 @@ class Reader:
         return since or datetime.fromtimestamp(self.database.path.stat().st_mtime, UTC)
 
     def report(self) -> Report:
-        return build_report(self.database, self.setup, is_running(self.path))
+        return build_report(self.database, self.setup, self.attempts(), is_running(self.path))
 
     def attempts(self) -> list[Attempt]:
-        return reported_attempts(self.database, self.store)
+        """Return the attempts. A page asks several times, so they are kept until the next write."""
+        revision = self.database.revision()
+        known_at, attempts = self._attempts
+        if revision != known_at:
+            attempts = reported_attempts(self.database, self.store)
+            self._attempts = revision, attempts
+        return list(attempts)
 
     def attempt(self, name: str = "best") -> Attempt:
         if name in _BY_ROLE:

@@ -17,7 +17,6 @@ from archive.results import (
     four_pairings,
 )
 from archive.store import Store, baseline, leader
-from coevo.reporting.attempts import reported_attempts
 from coevo.reporting.breakdown import break_down, misleading_score_warnings
 from coevo.reporting.fields import (
     ControlsResult,
@@ -144,11 +143,12 @@ def _notes(
     return notes
 
 
-def build_report(database: Database, setup: Setup, running: bool) -> Report:
+def build_report(
+    database: Database, setup: Setup, attempts: list[Attempt], running: bool
+) -> Report:
     store, log, by_account = Store(database), EpisodeLog(database), accounts(database)
     spent = sum(by_account.values(), Spend())
-    attempts, openings = reported_attempts(database, store), store.openings.all()
-    state = true_state(store, running)
+    openings, state = store.openings.all(), true_state(store, running)
     seed, best = baseline(attempts), leader(attempts)
     proposer = _proposer(store, setup, attempts)
     warnings = state.warnings + proposal_warnings(attempts, proposer.kind)
