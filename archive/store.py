@@ -137,8 +137,10 @@ class Store:
         # Attempts are never removed, so this is their count, which SQLite would have to scan for.
         ((number,),) = self._database.rows("SELECT coalesce(max(rowid), 0) FROM attempts")
         attempt = Attempt.model_validate({"id": "", "number": number, **fields})
-        identity = attempt.model_dump(exclude={"began_s", "ended_s"})
-        return self.save(attempt.changed(id=content_id(identity)[:8]))
+        digest = content_id(attempt.model_dump(exclude={"began_s", "ended_s"}))
+        while self.attempts.get(digest[:8]):  # Ids this short do collide in a very large run.
+            digest = content_id(digest)
+        return self.save(attempt.changed(id=digest[:8]))
 
 
 def _highest(attempts: Sequence[Attempt], score: Callable[[Attempt], float]) -> list[Attempt]:

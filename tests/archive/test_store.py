@@ -108,6 +108,15 @@ def test_a_search_finds_steps_on_the_weights_by_their_kind_and_lists_only_the_la
     assert found[3].attempt.operator == "merge"
 
 
+def test_an_attempt_whose_id_is_taken_gets_another(store, monkeypatch):
+    digests = iter(["aaaaaaaa1", "aaaaaaaa2", "bbbbbbbb3"])
+    monkeypatch.setattr("archive.store.content_id", lambda _: next(digests))
+    for hypothesis in ("first", "second"):
+        store.next_attempt(operator="mutate", hypothesis=hypothesis)
+    stored = {attempt.id: attempt.hypothesis for attempt in store.attempts.all()}
+    assert stored == {"aaaaaaaa": "first", "bbbbbbbb": "second"}
+
+
 def test_a_text_is_embedded_once(tmp_path):
     asked = []
     embed = StoredEmbedder(
