@@ -17,7 +17,7 @@ from archive.store import Store, baseline, leader
 from coevo.reporting.attempts import reported_attempts
 from coevo.reporting.fields import Report
 from coevo.reporting.report import build_report
-from coevo.reporting.stops import resume_command, true_state, why_it_stopped
+from coevo.reporting.stops import set_up_advice, true_state
 from coevo.run_lock import is_running
 
 _BY_ROLE = {"best": leader, "baseline": baseline}
@@ -47,16 +47,8 @@ class Reader:
     def setup(self) -> Setup:
         setup = self.store.setup
         if setup is None:
-            state = true_state(self.store, is_running(self.path))
-            advice = ["Wait until it has."]
-            if state.phase == "stopped":
-                command = resume_command(state, self.path)
-                advice = [
-                    f"It stopped {why_it_stopped(state.stop_reason or 'error')}.",
-                    *filter(None, [state.stop_message]),
-                    f"To resume it: {command}" if command else "Run it again.",
-                ]
-            raise InputError(" ".join([f"{self.path} has not got past its set-up.", *advice]))
+            advice = set_up_advice(true_state(self.store, is_running(self.path)), self.path)
+            raise InputError(f"{self.path} has not got past its set-up. {advice}")
         return setup
 
     @property

@@ -23,8 +23,8 @@ _REASONS = {
 }
 
 
-class Standing(Protocol):
-    """This is a run's report or its status."""
+class ReportOrStatus(Protocol):
+    """Names the fields that a run's report and its status both have."""
 
     @property
     def phase(self) -> str: ...
@@ -67,11 +67,11 @@ def why_it_stopped(reason: str) -> str:
     return f"because {_REASONS.get(reason, budget)}"
 
 
-def stop_sentence(run: Standing) -> str:
+def stop_sentence(run: ReportOrStatus) -> str:
     return f"The run stopped {why_it_stopped(run.stop_reason or 'error')}."
 
 
-def stop_facts(run: Standing) -> list[tuple[str, str]]:
+def stop_facts(run: ReportOrStatus) -> list[tuple[str, str]]:
     """Return the labelled lines that tell the owner of a stopped run what to do.
 
     They are left out of the report files, because an error may quote a test task.
@@ -80,3 +80,13 @@ def stop_facts(run: Standing) -> list[tuple[str, str]]:
         return []
     error = [("Error", run.stop_message)] if run.stop_message else []
     return [*error, ("Resume", run.resume_command or "Repeat the command or call that started it.")]
+
+
+def set_up_advice(state: RunState, run: Path) -> str:
+    """Say what to do about a run that has not got past its set-up."""
+    if state.phase != "stopped":
+        return "Wait until it has."
+    cause = f"It stopped {why_it_stopped(state.stop_reason or 'error')}."
+    command = resume_command(state, run)
+    remedy = f"To resume it: {command}" if command else "Run it again."
+    return " ".join(filter(None, [cause, state.stop_message, remedy]))

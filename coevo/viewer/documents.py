@@ -58,7 +58,8 @@ def _size(change: code.FileChange) -> int:
 
 def _changes(run: Reader) -> Values:
     """Return the changed files that fit in the report, and the number that do not."""
-    changes, shown, room = pages.diff(run)["changes"], [], _CODE_BYTES
+    changes = code.changes(run.harness("baseline"), run.harness("best"))
+    shown, room = [], _CODE_BYTES
     for change in changes:
         if (size := _size(change)) <= room:
             shown.append(change)
@@ -67,8 +68,7 @@ def _changes(run: Reader) -> Values:
 
 
 def report_html(run: Reader) -> str:
-    report = run.report()
-    values = pages.overview(run) | {
+    values: Values = pages.overview(run) | {
         "root": "",
         "run_name": run.path.resolve().name,
         "alone": True,
@@ -78,6 +78,8 @@ def report_html(run: Reader) -> str:
         "example": next(iter(run.log.tasks("train")), None),
         "most_warnings": _MOST_WARNINGS,
     }
+    # The overview can do without a report, but this file cannot. `run.report` then says why.
+    report = values["report"] or run.report()
     values["chart"] = _chart(run, values)
     if report.best and report.baseline:
         values |= _changes(run)

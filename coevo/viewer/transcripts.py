@@ -178,34 +178,34 @@ def episodes(run: Reader, chosen: Filter, name: str, split: str = "dev", page: s
     }
 
 
-class Stop(NamedTuple):
-    """A stop is a page that Next or Previous can lead to."""
+class Target(NamedTuple):
+    """A target is a page that Next or Previous can lead to."""
 
     episode: str
     beside: str | None = None
 
 
-def _stops_through_flips(run: Reader, this: Episode, other: Episode, only: str) -> list[Stop]:
+def _targets_through_flips(run: Reader, this: Episode, other: Episode, only: str) -> list[Target]:
     _, flips = flips_between(run, other.pairing, this.pairing, this.split)
     wanted = [flip for flip in flips if flip.is_a_gain == (only == "gained")]
-    return [Stop(flip.after.episode, flip.before.episode) for flip in wanted]
+    return [Target(flip.after.episode, flip.before.episode) for flip in wanted]
 
 
-def _stops_through_a_list(
+def _targets_through_a_list(
     run: Reader, rows: list[Row], other: Episode | None, chosen: Filter
-) -> list[Stop]:
+) -> list[Target]:
     """Beside another pairing, the tasks that it has not run are skipped."""
     kept = _filtered(run, rows, chosen)
     if other is None:
-        return [Stop(row.episode.id) for row in kept]
+        return [Target(row.episode.id) for row in kept]
     theirs = run.log.tries(other.pairing, other.split)
-    stops = []
+    targets = []
     for episode in (row.episode for row in kept):
         runs = [(key, score) for key, score in theirs.get(episode.task, []) if key != episode.id]
         # Of several runs, show one whose score differs from this episode's, if there is one.
         runs.sort(key=lambda entry: entry[1] == episode.score)
-        stops += [Stop(episode.id, key) for key, _ in runs[:1]]
-    return stops
+        targets += [Target(episode.id, key) for key, _ in runs[:1]]
+    return targets
 
 
 def _listed_with(run: Reader, this: Episode, chosen: Filter) -> list[Episode]:
@@ -216,24 +216,24 @@ def _listed_with(run: Reader, this: Episode, chosen: Filter) -> list[Episode]:
 
 
 def _neighbours(run: Reader, this: Episode, other: Episode | None, chosen: Filter) -> Values:
-    """Find the stops before and after this episode, which need not pass the filter itself."""
+    """Find the targets before and after this episode, which need not pass the filter itself."""
     if other and chosen.only in _FLIPS:
-        stops = _stops_through_flips(run, this, other, chosen.only)
+        targets = _targets_through_flips(run, this, other, chosen.only)
         tasks = run.log.tries(this.pairing, this.split).values()
         place = {key: number for number, tries in enumerate(tasks) for key, _ in tries}
     else:
         rows = _sorted(rows_of(run, _listed_with(run, this, chosen)), chosen)
-        stops = _stops_through_a_list(run, rows, other, chosen)
+        targets = _targets_through_a_list(run, rows, other, chosen)
         place = {row.episode.id: number for number, row in enumerate(rows)}
     here = place.get(this.id, -1)
-    earlier = [stop for stop in stops if place.get(stop.episode, here) < here]
-    later = [stop for stop in stops if place.get(stop.episode, here) > here]
-    is_listed = len(earlier) + len(later) < len(stops)
+    earlier = [target for target in targets if place.get(target.episode, here) < here]
+    later = [target for target in targets if place.get(target.episode, here) > here]
+    is_listed = len(earlier) + len(later) < len(targets)
     return {
         "previous": earlier[-1] if earlier else None,
         "next": later[0] if later else None,
         "position": len(earlier) + 1 if is_listed else None,
-        "listed": len(stops),
+        "listed": len(targets),
     }
 
 
